@@ -1,0 +1,77 @@
+"""The default runtime: a thread of this process for each partition."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+from relfit.cluster.interface import Placed, Result, Runtime, State, Sums, add_up
+from relfit.cluster.shelf import Shelf
+from relfit.errors import Error
+
+
+class Threads(Runtime):
+    """`threads` workers, by default one for each core that this process may use."""
+
+    def __init__(self, threads: int | None = None):
+        if threads is None:
+            usable = getattr(os, "sched_getaffinity", None)
+            threads = len(usable(0)) if usable else os.cpu_count() or 1
+        if not isinstance(threads, int) or threads < 1:
+            raise Error(f"threads must be a whole number, 1 or more, not {threads!r}")
+        self._threads = threads
+
+    @property
+    def partitions(self) -> int:
+        return self._threads
+
+    def place(
+        self, loaders: Sequence[Callable[[Shelf[Any]], State]], *, memory_limit: int
+    ) -> Placed[State]:
+        return _OnThreads(loaders, memory_limit, self._threads)
+
+
+class _OnThreads(Placed[State]):
+    def __init__(
+        self, loaders: Sequence[Callable[[Shelf[Any]], State]], memory_limit: int, threads: int
+    ):
+        self._pool = ThreadPoolExecutor(threads, thread_name_prefix="relfit")
+        self._shelves: list[Shelf[Any]] = [Shelf(memory_limit // len(loaders)) for _ in loaders]
+        self._states = self._run(list(map(partial, loaders, self._shelves)))
+
+    def sum(self, function: Callable[[State], Sums], *, exact: bool = True) -> Sums:
+        return add_up(self.gather(function))
+
+    def gather(self, function: Callable[[State], Result]) -> list[Result]:
+        return self._run([partial(function, state) for state in self._states])
+
+    def update(self, function: Callable[[State], None]) -> None:
+        self.gather(function)
+
+    def close(self) -> None:
+        for shelf in self._shelves:
+            shelf.abandon()
+        self._pool.shutdown(cancel_futures=True)
+        for shelf in self._shelves:
+            shelf.close()
+        self._states = []
+
+    def _run(self, jobs: Sequence[Callable[[], Result]]) -> list[Result]:
+        # BLAS threads inside worker threads fight for the same cores, and run many times slower.
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            try:
+                return [future.result() for future in [self._pool.submit(job) for job in jobs]]
+            except BaseException:
+                self.close()
+                raise
+
+
+@cache
+def _thread_pools() -> Any:
+    # SciPy brings a BLAS of its own, and the controller sees only the libraries already loaded.
+    import scipy.linalg  # noqa: F401
+
+    return ThreadpoolController()
