@@ -1,0 +1,6 @@
+"""The one reader: files, tables and databases in, Arrow batches out."""
+
+from relfit.data.opening import Data, read
+from relfit.data.source import Part, Source
+
+__all__ = ["Data", "Part", "Source", "read"]

@@ -1,0 +1,123 @@
+"""Files, on this machine or in S3: finding them, and opening their bytes."""
+
+import glob
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from relfit.errors import DataError, suggest
+
+_FORMATS = {
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".parq": "parquet",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "jsonl",
+    ".xlsx": "excel",
+    ".xlsm": "excel",
+    ".xls": "excel",
+}
+
+
+@dataclass(frozen=True)
+class File:
+    """`address` is an absolute path or an s3:// address. `label` is what messages call it."""
+
+    address: str
+    label: str
+    version: tuple[int, int]
+    """The size and the time of the last change, when the file was found."""
+
+    @property
+    def size(self) -> int:
+        return self.version[0]
+
+    @property
+    def format(self) -> str:
+        suffix = Path(self.address.lower().removesuffix(".gz")).suffix
+        if suffix in _FORMATS:
+            return _FORMATS[suffix]
+        return "parquet" if self._start() == b"PAR1" else "csv"
+
+    @property
+    def gzipped(self) -> bool:
+        return self._start().startswith(b"\x1f\x8b")
+
+    def _start(self) -> bytes:
+        with self.opened() as stream:
+            return bytes(stream.read(4))
+
+    @contextmanager
+    def opened(self) -> Iterator[pa.NativeFile]:
+        """The file's bytes. Failures to read or decode them, inside the block, name the file."""
+        try:
+            with self._open() as stream:
+                yield stream
+        except (OSError, EOFError, pa.ArrowException) as error:
+            if isinstance(error, MemoryError):
+                raise
+            if isinstance(error, OSError) and error.errno:
+                raise DataError(f"cannot read {self.label}: {os.strerror(error.errno)}") from None
+            raise DataError(
+                f"cannot read {self.label}, which may be cut short or damaged: {error}"
+            ) from None
+
+    def _open(self) -> pa.NativeFile:
+        if self.address.startswith("s3://"):
+            from relfit.data import s3
+
+            return s3.open_file(self.address)
+        if _version(Path(self.address)) != self.version:
+            raise DataError(f"{self.label} has changed since it was opened: read it again")
+        return pa.OSFile(self.address)
+
+
+def _version(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+def is_parquet_part(relative: str) -> bool:
+    """Whether a file under a folder holds rows, unlike `_SUCCESS` or `.part-0.parquet.crc`."""
+    path = Path(relative)
+    hidden = any(part.startswith((".", "_")) and "=" not in part for part in path.parts)
+    return not hidden and _FORMATS.get(path.suffix.lower()) == "parquet"
+
+
+def find(pattern: str) -> list[File]:
+    """The file, the Parquet files under the folder, or the glob's matches, sorted."""
+    if pattern.startswith("s3://"):
+        from relfit.data import s3
+
+        return s3.find(pattern)
+    try:
+        return [File(str(p.absolute()), str(p), _version(p)) for p in _paths(pattern)]
+    except (OSError, ValueError, RuntimeError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise DataError(f"cannot read {pattern[:200]!r}: {reason}") from None
+
+
+def _paths(pattern: str) -> list[Path]:
+    path = Path(pattern).expanduser()
+    if path.is_file():
+        return [path]
+    if pattern and path.is_dir():
+        found = [p for p in path.rglob("*") if is_parquet_part(str(p.relative_to(path)))]
+        problem = f'the folder {path} holds no Parquet file: give a glob, as in "{path}/*.csv"'
+    elif pattern and path.exists():
+        raise DataError(f"{path} is a pipe or a device, and cannot be read twice: save it first")
+    elif glob.escape(pattern) != pattern:
+        found = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207
+        problem = f"no file matches {pattern}"
+    else:
+        hint = suggest(path.name, (p.name for p in path.parent.glob("*")))
+        found = []
+        problem = f"there is no file {pattern!r}." + (f" {hint}" if hint.endswith("?") else "")
+    if files := sorted((p for p in found if p.is_file()), key=str):
+        return files
+    raise DataError(problem)

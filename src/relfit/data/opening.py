@@ -1,0 +1,147 @@
+"""`read`: from whatever a user calls data to a `Source`."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, TypeAlias
+
+import pyarrow as pa
+
+from relfit.data import files, streams, tables
+from relfit.data.options import Options, checked
+from relfit.data.source import Source
+from relfit.errors import DataError
+
+
+class ArrowStream(Protocol):
+    """A pandas, Polars or Arrow table, a DuckDB relation, or anything else that speaks Arrow."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
+class LazyFrame(Protocol):
+    def collect_schema(self) -> Any: ...
+
+
+Data: TypeAlias = str | os.PathLike[str] | Source | ArrowStream | LazyFrame | Mapping[str, Any]
+
+
+def read(
+    source: Data,
+    *,
+    sep: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    columns: Sequence[str] | None = None,
+    types: Mapping[str, object] | None = None,
+    na: str | Sequence[str] | None = None,
+    query: str | None = None,
+    skip: int | None = None,
+    sheet: str | int | None = None,
+) -> Source:
+    """Open data for reading in batches. Wherever relfit takes data, it takes the result.
+
+    `source` is a path, glob or `s3://` address of CSV, Parquet, JSON Lines or xlsx files, a
+    folder of Parquet, a `postgresql://` address, a pandas, Polars or Arrow table, a dict of
+    columns, or a DuckDB relation. Only an ambiguous file needs an option.
+
+    - `sep`, `decimal`: the text between fields, and the decimal mark, `"."` or `","`.
+    - `encoding`: that of a text file, by default UTF-8.
+    - `columns`: the columns to keep or, for a file with no header, the names of all of them.
+    - `types`: for some columns, `"text"`, `"number"`, `"integer"`, `"logical"`, `"date"`,
+      or the order of a date's parts, `"dmy"` or `"mdy"`.
+    - `na`: the texts that mean missing, in place of an empty field and `NA`.
+    - `query`: the SELECT to run on PostgreSQL.
+    - `skip`: the number of lines above the header.
+    - `sheet`: a workbook's sheet, by name or by number from 1.
+
+    >>> source = read({"dose": [1.5, 2.0], "arm": ["a", "b"]})
+    >>> source.names
+    ['dose', 'arm']
+    >>> [batch.to_pydict() for batch in source.batches(["dose"])]
+    [{'dose': [1.5, 2.0]}]
+    """
+    options = checked(
+        sep=sep,
+        decimal=decimal,
+        encoding=encoding,
+        columns=columns,
+        types=types,
+        na=na,
+        query=query,
+        skip=skip,
+        sheet=sheet,
+    )
+    if isinstance(source, Source):
+        if options.given:
+            raise DataError(f"this source is already open: give {options.given[0]}= to that read")
+        return source
+    if isinstance(source, str | os.PathLike):
+        return _from_address(os.fsdecode(source), options)
+    return _from_object(source, options)
+
+
+def _from_object(source: Any, options: Options) -> Source:
+    # By name, so that no library is imported just to learn that the data is not its own.
+    classes = {f"{c.__module__.split('.')[0]}.{c.__name__}" for c in type(source).__mro__}
+    if isinstance(source, pa.RecordBatch):
+        source = pa.Table.from_batches([source])
+    if isinstance(source, pa.Table):
+        return tables.from_arrow(source, options)
+    if "pandas.DataFrame" in classes:
+        return tables.from_pandas(source, options)
+    if "polars.DataFrame" in classes:
+        return tables.from_polars(source, options)
+    if "polars.LazyFrame" in classes:
+        return streams.from_lazy_polars(source, options)
+    if type(source).__name__ == "DuckDBPyRelation":
+        return streams.from_duckdb(source, options)
+    if isinstance(source, Mapping):
+        return tables.from_dict(source, options)
+    if hasattr(source, "__arrow_c_stream__"):
+        return streams.from_stream(source, options)
+    raise DataError(
+        "data must be a path, a pandas, Polars or Arrow table, a dict of columns or a DuckDB "
+        f"relation, not {type(source).__name__}"
+    )
+
+
+def _from_address(address: str, options: Options) -> Source:
+    scheme = re.match(r"([a-zA-Z][\w+.-]+)://", address)
+    if scheme and scheme[1].partition("+")[0] in ("postgresql", "postgres"):
+        from relfit.data import postgres
+
+        return postgres.from_query(address, options)
+    if scheme and scheme[1] != "s3":
+        raise DataError(
+            f"relfit reads paths, s3:// and postgresql://, not {scheme[0]}: fetch the data first"
+        )
+    found = files.find(address)
+    label = found[0].label if len(found) == 1 else address
+    formats = {file.format: file for file in found}
+    if len(formats) > 1:
+        first, second = (file.label for file in list(formats.values())[:2])
+        raise DataError(f"{address} matches files of different formats: {first} and {second}")
+    if "parquet" in formats:
+        from relfit.data.parquet import Parquet
+
+        return Parquet(label, found, options)
+    import pyarrow.csv  # THIN
+
+    convert = pyarrow.csv.ConvertOptions(
+        null_values=["", "NA"],
+        strings_can_be_null=True,
+        true_values=["TRUE"],
+        false_values=["FALSE"],
+        quoted_strings_can_be_null=False,
+    )
+    parse = pyarrow.csv.ParseOptions(delimiter=options.sep or ",")
+    return tables.from_arrow(
+        pa.concat_tables(
+            [
+                pyarrow.csv.read_csv(f.address, parse_options=parse, convert_options=convert)
+                for f in found
+            ]
+        ),
+        Options(),
+    )

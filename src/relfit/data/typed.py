@@ -1,0 +1,196 @@
+"""Columns that arrive with a type, brought to the few types that the layers above handle."""
+
+import datetime
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from relfit.data.arrow import TEXT, batch_of, is_number, is_text, strings
+from relfit.data.source import Run
+from relfit.errors import DataError
+
+_ASKED = {
+    "text": TEXT,
+    "number": pa.float64(),
+    "integer": pa.int64(),
+    "logical": pa.bool_(),
+    "date": pa.timestamp("us"),
+}
+_SUBSTITUTES = {
+    pa.string_view(): pa.large_string(),
+    pa.binary_view(): pa.large_string(),
+    pa.binary(): pa.string(),
+    pa.large_binary(): pa.large_string(),
+    pa.float16(): pa.float32(),
+    pa.date64(): pa.date32(),
+}
+
+
+def output_type(label: str, name: str, stored: pa.DataType, asked: str | None) -> pa.DataType:
+    """The type in which a column comes out, given what `types=` asks of it."""
+    plain = _plain(stored)
+    if asked in ("dmy", "mdy"):
+        raise DataError(f"types= gives {name!r} the type {asked!r}, which is for text files only")
+    if asked and not (asked == "date" and plain and pa.types.is_temporal(plain)):
+        return _ASKED[asked]
+    if plain is None:
+        raise DataError(
+            f"column {name!r} of {label} has the type {stored}, which relfit cannot use: "
+            "convert it to numbers or text, or leave it out"
+        )
+    return plain
+
+
+def _plain(stored: pa.DataType) -> pa.DataType | None:
+    types = pa.types
+    if isinstance(stored, pa.BaseExtensionType):
+        if stored.extension_name.startswith("pandas."):
+            return None
+        return pa.string() if stored == pa.uuid() else _plain(stored.storage_type)
+    if types.is_run_end_encoded(stored):
+        return _plain(stored.value_type)
+    if types.is_dictionary(stored):
+        return TEXT
+    if types.is_decimal(stored):
+        return pa.float64()
+    if types.is_list(stored) or types.is_large_list(stored) or types.is_fixed_size_list(stored):
+        item = _plain(stored.value_type)
+        if item is None or not (is_number(item) or item in (pa.null(), pa.bool_())):
+            return None
+        item = item if is_number(item) else pa.float64()
+        if types.is_fixed_size_list(stored):
+            return pa.list_(item, stored.list_size)
+        return pa.list_(item) if types.is_list(stored) else pa.large_list(item)
+    if is_number(stored) or is_text(stored) or types.is_timestamp(stored):
+        return _SUBSTITUTES.get(stored, stored)
+    return stored if stored in (pa.null(), pa.bool_(), pa.date32()) else _SUBSTITUTES.get(stored)
+
+
+def common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType | None:
+    """The type that holds a column of two files, if there is one."""
+    if is_text(first) and is_text(second):
+        return TEXT
+    if is_number(first) and is_number(second) and first != second:
+        whole = all(pa.types.is_integer(kind) for kind in (first, second))
+        return pa.int64() if whole else pa.float64()
+    try:
+        schemas = [pa.schema([("", first)]), pa.schema([("", second)])]
+        return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    except pa.ArrowException:
+        return None
+
+
+@dataclass(frozen=True)
+class Conformed:
+    """A run whose batches are brought to `schema`."""
+
+    run: Run
+    schema: pa.Schema
+    label: str
+
+    def __call__(self) -> Iterator[pa.RecordBatch]:
+        return (conformed(batch, self.schema, self.label) for batch in self.run())
+
+
+def conformed(batch: pa.RecordBatch, schema: pa.Schema, label: str) -> pa.RecordBatch:
+    columns = []
+    for field in schema:
+        try:
+            columns.append(_converted(batch.column(field.name), field.type))
+        except pa.ArrowException as error:
+            wanted = "text" if is_text(field.type) else field.type
+            raise DataError(
+                f"column {field.name!r} of {label} cannot be read as {wanted}: {error}"
+            ) from None
+    return batch_of(columns, schema.names, batch.num_rows)
+
+
+def _converted(column: pa.Array, target: pa.DataType) -> pa.Array:
+    if column.type == pa.uuid():
+        column = as_text(column)
+    elif isinstance(column, pa.ExtensionArray):
+        column = column.storage
+    elif pa.types.is_run_end_encoded(column.type):
+        column = pc.run_end_decode(column)
+    if target == TEXT:
+        return _encoded(column)
+    if column.type == target:
+        return column
+    if pa.types.is_dictionary(column.type):
+        column = _encoded(column).dictionary_decode()
+    if pa.types.is_decimal(column.type) and target == pa.float64():
+        # Arrow's direct cast can miss the nearest double, and then `x == 0.3` finds nothing.
+        column = column.cast(pa.string())
+    return column.cast(target, safe=target != pa.float64())
+
+
+def _encoded(column: pa.Array) -> pa.Array:
+    if not pa.types.is_dictionary(column.type):
+        column = column.dictionary_encode()
+    if column.type == TEXT and not column.dictionary.null_count:
+        return column
+    # Encoding the labels drops a null among them, and merges those that print alike.
+    return as_text(column.dictionary).dictionary_encode().take(column.indices)
+
+
+def as_text(values: pa.Array) -> pa.Array:
+    """Values as R would print them. NaN becomes missing."""
+    if values.type in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.null()):
+        return values.cast(pa.string())
+    if pa.types.is_integer(values.type):
+        return values.cast(pa.string())
+    if values.type == pa.float32():
+        values = values.cast(pa.string()).cast(pa.float64())
+    labels = [printed(value) for value in values.to_pylist()]
+    missing = strings("1" if label is None else "0" for label in labels).cast(pa.bool_())
+    return pc.if_else(missing, pa.nulls(len(labels)), strings(label or "" for label in labels))
+
+
+def printed(value: object) -> str | None:
+    """One value as R would print it.
+
+    >>> [printed(value) for value in (True, 2.0, 0.1 + 0.2, 100000.0, 0.0001)]
+    ['TRUE', '2', '0.3', '1e+05', '1e-04']
+    """
+    if value is None or value != value:
+        return None
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, datetime.datetime):
+        return value.replace(tzinfo=None).isoformat(" ").removesuffix(" 00:00:00")
+    if not isinstance(value, float):
+        return str(value)
+    if math.isinf(value):
+        return "Inf" if value > 0 else "-Inf"
+    mantissa, exponent = f"{value + 0.0:.14e}".split("e")
+    mantissa = mantissa.rstrip("0").rstrip(".")
+    decimals = len(mantissa.partition(".")[2]) - int(exponent)
+    return min(f"{value + 0.0:.{max(decimals, 0)}f}", f"{mantissa}e{exponent}", key=len)
+
+
+def declared_levels(field: pa.Field, dictionaries: Iterable[pa.Array]) -> list[str]:
+    """The levels of a categorical, from its field and the dictionaries of its batches."""
+    metadata = field.metadata or {}
+    if (packed := metadata.get(b"_PL_ENUM_VALUES2")) is not None:
+        return list(_polars_enum(packed))
+    levels: dict[str | None, None] = {}
+    previous = None
+    for dictionary in dictionaries:
+        if previous is None or not dictionary.equals(previous):
+            levels.update(dict.fromkeys(as_text(dictionary).to_pylist()))
+        previous = dictionary
+    found = [level for level in levels if level is not None]
+    # A Polars Categorical sorts as text. Its dictionary only tells what the process met first.
+    return sorted(found) if b"_PL_CATEGORICAL2" in metadata else found
+
+
+def _polars_enum(packed: bytes) -> Iterator[str]:
+    """Levels stored as `length;text`, one after another."""
+    start = 0
+    while start < len(packed):
+        mark = packed.index(b";", start)
+        start = mark + 1 + int(packed[start:mark])
+        yield packed[mark + 1 : start].decode()
