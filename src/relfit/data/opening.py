@@ -126,22 +126,16 @@ def _from_address(address: str, options: Options) -> Source:
         from relfit.data.parquet import Parquet
 
         return Parquet(label, found, options)
-    import pyarrow.csv  # THIN
+    from relfit.data.text.source import Sheets
 
-    convert = pyarrow.csv.ConvertOptions(
-        null_values=["", "NA"],
-        strings_can_be_null=True,
-        true_values=["TRUE"],
-        false_values=["FALSE"],
-        quoted_strings_can_be_null=False,
-    )
-    parse = pyarrow.csv.ParseOptions(delimiter=options.sep or ",")
-    return tables.from_arrow(
-        pa.concat_tables(
-            [
-                pyarrow.csv.read_csv(f.address, parse_options=parse, convert_options=convert)
-                for f in found
-            ]
-        ),
-        Options(),
-    )
+    if "jsonl" in formats:
+        from relfit.data.text.jsonl import JsonLines
+
+        return Sheets(label, [JsonLines(file, options) for file in found], options)
+    if "excel" in formats:
+        from relfit.data.text.workbook import Workbook
+
+        return Sheets(label, [Workbook(file, options) for file in found], options)
+    from relfit.data.text.delimited import Delimited
+
+    return Sheets(label, [Delimited(file, options) for file in found], options)

@@ -1,0 +1,1 @@
+"""Files whose cells have no declared type: CSV, JSON Lines and workbooks."""

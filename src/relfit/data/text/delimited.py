@@ -1,0 +1,149 @@
+"""CSV and its kin. Arrow parses each chunk, after a tidying pass if the chunk needs one."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from relfit.data.arrow import TEXT, batch_of
+from relfit.data.files import File
+from relfit.data.options import Options
+from relfit.data.text.layout import find_layout
+from relfit.data.text.records import Grammar, is_blank, unquoted
+from relfit.data.text.sheet import Chunk, Hints, Sheet
+from relfit.data.text.stream import TextStream
+from relfit.errors import DataError
+
+# ASCII's unit separator stands in for a longer one, which Arrow cannot take.
+_STAND_IN = b"\x1f"
+
+
+class Delimited(Sheet):
+    def __init__(self, file: File, options: Options):
+        options.allow("a CSV file", "sep", "decimal", "encoding", "na", "skip")
+        super().__init__(file, options)
+        self._stream = TextStream(file, options.encoding)
+        self._layout = layout = find_layout(file.label, self._stream, options)
+        self._grammar = Grammar(layout.sep)
+        self._sep = self._grammar.sep if len(self._grammar.sep) == 1 else _STAND_IN
+        self._positions = dict(layout.positions)
+        self.names = [name for name, _ in layout.positions]
+        self.quoted, self.quoted_na_is_text = layout.quoted, layout.quoted_na_is_text
+        if len(layout.marks) == 1:
+            self.point_is_decimal = "." in layout.marks
+            self.comma_is_decimal = "," in layout.marks
+            if layout.sep != ";" and "," in layout.marks:
+                self.point_is_decimal = None
+        elif layout.sep == ";":
+            self.point_is_decimal, self.comma_is_decimal = None, None if layout.marks else True
+
+    def chunks(self) -> Iterator[Chunk]:
+        return self._stream.chunks(self._layout.start, self._grammar.cut)
+
+    def refilled(self, chunks: Sequence[Chunk]) -> Iterator[Chunk]:
+        return self._stream.refilled(chunks)
+
+    def cells(self, chunk: Chunk, names: list[str], hints: Hints) -> pa.RecordBatch:
+        if chunk.messy is None:
+            chunk.messy = self._looks_messy(chunk.content)
+        text = self._regular(chunk)
+        for attempt in (hints, Hints()) if hints.types else (hints,):
+            try:
+                return self._parse(text, names, attempt)
+            except pa.ArrowInvalid as error:
+                failure = error
+        if chunk.messy:
+            raise DataError(f"cannot read on from {self._stream.place(chunk.start)}: {failure}")
+        chunk.messy = True
+        return self.cells(chunk, names, hints)
+
+    def unquoted(self, chunk: Chunk, names: list[str]) -> set[str]:
+        # Tripling each quote leaves the fields as they are, but keeps a quote at their ends.
+        cells = self._parse(self._regular(chunk).replace(b'"', b'"""'), names, Hints())
+        values = {n: self.cleaned(cells[n], verbatim=False)[0].drop_null() for n in names}
+        return {name for name in names if pc.starts_with(values[name], '"').false_count}
+
+    def locate(self, chunk: Chunk, name: str, value: str) -> str:
+        [chunk] = self.refilled([chunk])
+        at = self._positions[name]
+        records = self._grammar.records(chunk.content)
+        starts = (s for s, _, row in records if at < len(row) and unquoted(row[at]) == value)
+        return self._stream.place(chunk.start + next(starts, 0))
+
+    def _parse(self, text: bytes, names: list[str], hints: Hints) -> pa.RecordBatch:
+        types = {str(self._positions[name]): hints.types.get(name, TEXT) for name in names}
+        wanted = list(types)
+        trailing = [str(i) for i in range(self._layout.needed, self._layout.width)]
+        types = (types or {"0": pa.string()}) | dict.fromkeys(trailing, pa.null())
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(text or b"\n"),
+            pyarrow.csv.ReadOptions(
+                use_threads=False,
+                block_size=len(text) + 2,
+                column_names=[str(i) for i in range(self._layout.width)],
+            ),
+            pyarrow.csv.ParseOptions(delimiter=self._sep.decode()),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                include_columns=list(types),
+                column_types=types,
+                null_values=list(self.na),
+                strings_can_be_null=True,
+                quoted_strings_can_be_null=not self.quoted_na_is_text,
+                decimal_point=hints.decimal,
+            ),
+        )
+        columns = [table[key] for key in wanted]
+        whole = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in columns]
+        return batch_of(whole, names, table.num_rows)
+
+    def _looks_messy(self, text: bytes) -> bool:
+        """Whether Arrow might accept the text and still misread it."""
+        sep = self._grammar.sep
+        if self._grammar.spaces and (b"\t" in text or re.search(rb"(?:^|\s) | [\r\n]| $", text)):
+            return True
+        if len(sep) > 1 and _STAND_IN in text:
+            return True
+        data = np.frombuffer(text, np.uint8)
+        starts = np.append(0, np.flatnonzero(data[:-1] <= ord("\r")) + 1)
+        first, second = data[starts], data[np.minimum(starts + 1, len(data) - 1)]
+        spacing = np.isin(first, [sep[0], *b" \t"])
+        doubtful = spacing | ((first == ord('"')) & np.isin(second, list(b'" ')))
+        if not doubtful.any():
+            return False
+        blank = re.compile(rb'(?<![^\r\n])[%b \t"]++(?![^\r\n])' % re.escape(sep))
+        return any(blank.match(text, start) for start in starts[doubtful].tolist())
+
+    def _regular(self, chunk: Chunk) -> bytes:
+        """The chunk with a one-byte separator, rows of one width, and no blank rows."""
+        if not chunk.messy:
+            sep = self._grammar.sep
+            return bytes(
+                chunk.content if sep == self._sep else chunk.content.replace(sep, self._sep)
+            )
+        needed, lines = self._layout.needed, []
+        trailing = self._sep * (self._layout.width - needed)
+        for start, _, fields in self._grammar.records(chunk.content):
+            if is_blank(fields):
+                continue
+            if len(fields) != needed and (len(fields) < needed or not _are_empty(fields[needed:])):
+                raise self._ragged(chunk.start + start, fields)
+            lines.append(self._sep.join(fields[:needed]) + trailing)
+        return b"\n".join(lines)
+
+    def _ragged(self, offset: int, fields: list[bytes]) -> DataError:
+        shown = self._grammar.sep.join(fields).decode()[:80]
+        count = f"{len(fields)} field{'s' * (len(fields) > 1)}"
+        return DataError(
+            f"{self._stream.place(offset)} has {count} where {self._layout.needed} are expected: "
+            f"{shown!r}. Mend or remove the line or, if the separator is not "
+            f"{self._layout.sep!r} or the header is not the line with {self.names[0]!r}, "
+            "give sep= or skip="
+        )
+
+
+def _are_empty(fields: list[bytes]) -> bool:
+    return all(field in (b"", b'""') for field in fields)

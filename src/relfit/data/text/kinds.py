@@ -1,0 +1,190 @@
+"""The type that a column's cells add up to, or the reason why they add up to none."""
+
+import re
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from relfit.data.arrow import TEXT
+from relfit.data.options import Options
+from relfit.data.text.shapes import COMMA, DATES, LOGICALS, NUMBERS, POINT, WHOLE
+from relfit.data.text.tally import FEW, Seen, Tally
+from relfit.errors import DataError
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A column's type, and how to read its cells."""
+
+    type: pa.DataType
+    decimal: str = "."
+    month_first: bool = False
+    verbatim: bool = False
+
+
+class Column:
+    """Judges one column. `quoted` tells whether quotes mark it as text throughout."""
+
+    def __init__(self, name: str, tally: Tally, options: Options, *, quoted: bool):
+        self._name = name
+        self._tally = tally
+        self._shapes = set(tally.shapes)
+        self._options = options
+        self._quoted = quoted
+
+    def kind(self) -> Kind:
+        shapes = self._shapes
+        if "list" in shapes:
+            self._refuse_all_but({"list"}, "lists")
+            return Kind(pa.list_(pa.float64()))
+        if asked := self._options.types.get(self._name):
+            return self._asked(asked)
+        if not shapes:
+            return Kind(TEXT if "blank" in self._tally.flags and self._quoted else pa.null())
+        if self._quoted:
+            return Kind(TEXT, verbatim=True)
+        # A column of F alone is more likely to tell a sex than a falsehood.
+        if shapes <= LOGICALS and ("logical" in shapes or self._tally.distinct(shapes) > 1):
+            return Kind(pa.bool_())
+        if 2 * self._tally.count(DATES) > self._tally.count(shapes):
+            return self._dates(None)
+        if self._is_text():
+            return Kind(TEXT)
+        return self._codes() or self._numbers()
+
+    def _asked(self, asked: str) -> Kind:
+        if asked == "text":
+            return Kind(TEXT, verbatim=self._quoted)
+        if asked == "logical":
+            digits = {"whole"} if self._distinct("whole") <= {"0", "1"} else set()
+            self._refuse_all_but(LOGICALS | digits, "logicals")
+            return Kind(pa.bool_())
+        if asked in ("number", "integer"):
+            return Kind(pa.float64() if asked == "number" else pa.int64(), self._numbers().decimal)
+        return self._dates(None if asked == "date" else asked)
+
+    def _distinct(self, shape: str) -> set[str]:
+        return self._tally.shapes[shape].distinct if shape in self._shapes else set()
+
+    def _is_text(self) -> bool:
+        """Whether the cells that are no numbers belong in the column, or are strays."""
+        tally, shapes = self._tally, self._shapes
+        if shapes <= NUMBERS:
+            return False
+        numeric = NUMBERS - {"special"}
+        worded = shapes - NUMBERS - {"marker", "decorated"}
+        numbers, words = tally.count(numeric), tally.count(worded)
+        if not numbers:
+            # Prices and shares are numbers in disguise, unless they are a few repeated labels.
+            decorated, distinct = tally.count({"decorated"}), tally.distinct({"decorated"})
+            return decorated <= words or (distinct <= 12 and decorated >= 2 * distinct)
+        few_numbers, many_words = tally.distinct(numeric) <= FEW, tally.distinct(worded) > FEW
+        whole = shapes & numeric <= WHOLE | {"power"}
+        if words > numbers and (few_numbers or many_words):
+            return many_words or whole or tally.distinct(worded) >= tally.distinct(numeric)
+        if not whole:
+            return False
+        if many_words:
+            # Codes, such as tickets, of which some happen to have no letter.
+            return 10 * words >= numbers
+        # Levels such as 1, 2, 3, 4+. A letter, as in the chromosomes 1 to 22 and X, must recur.
+        letters = sum(len(band) == 1 for band in self._distinct("band"))
+        recurs = words > letters and 50 * words >= numbers
+        return few_numbers and shapes - WHOLE == {"band"} and (not letters or recurs)
+
+    def _codes(self) -> Kind | None:
+        """Whole numbers that would lose their identity as numbers."""
+        tally = self._tally
+        if not self._shapes <= WHOLE:
+            return None
+        if "overflow" in tally.flags:
+            raise self._error(
+                tally.shapes["long"],
+                "among whole numbers too long to keep exactly",
+                f'Give {self._types("text")} for codes, or "number" to round them',
+            )
+        if (padded := tally.shapes.get("padded")) is None:
+            return None
+        if padded.sheet.padding_is_text:
+            return Kind(TEXT)
+        if tally.longest_padded > tally.shortest_whole:
+            raise self._error(
+                padded,
+                "with leading zeros, beside shorter numbers",
+                f'Give {self._types("text")} for codes, or "number" to drop the zeros',
+            )
+        return None
+
+    def _numbers(self) -> Kind:
+        self._refuse_all_but(NUMBERS, "numbers")
+        decimal = self._decimal()
+        grouping = "comma or thousands" if decimal == "." else "point or thousands"
+        return Kind(pa.int64() if self._shapes <= WHOLE | {grouping} else pa.float64(), decimal)
+
+    def _decimal(self) -> str:
+        tally, shapes = self._tally, self._shapes
+        if given := self._options.decimal:
+            if wrong := tally.among(COMMA if given == "." else POINT):
+                raise self._error(wrong[0], f'which is no number with decimal="{given}"', "Mend it")
+            return given
+        dots, commas = POINT | {"point or thousands"}, COMMA | {"comma or thousands"}
+        if shapes & POINT and not shapes & COMMA and "grouped by commas" in shapes:
+            return "."
+        if shapes & COMMA and not shapes & POINT and "grouped by points" in shapes:
+            return ","
+        advice = 'Give the decimal mark with decimal="." or decimal=","'
+        if shapes & dots and shapes & commas:
+            rare, usual = sorted((dots, commas), key=tally.count)
+            beside = f"among numbers such as {tally.among(usual)[0].first!r}"
+            raise self._error(tally.among(rare)[0], beside, f"Mend it. Or: {advice.lower()}")
+        if shapes & (POINT | COMMA) or not shapes & (dots | commas):
+            return "," if shapes & COMMA else "."
+        [seen] = tally.among(dots | commas)
+        own, other = (".", ",") if shapes & dots else (",", ".")
+        is_decimal = seen.sheet.point_is_decimal if own == "." else seen.sheet.comma_is_decimal
+        if is_decimal is None:
+            raise self._error(seen, f"where {own!r} could mark decimals or thousands", advice)
+        return own if is_decimal else other
+
+    def _dates(self, order: str | None) -> Kind:
+        tally, shapes = self._tally, self._shapes
+        self._refuse_all_but(DATES, "dates")
+        if order is None and {"dmy", "mdy"} <= shapes:
+            first, second = tally.among({"dmy", "mdy"})
+            raise self._error(second, f"but also {first.first!r}", "Spell the dates in one way")
+        if order is None and "dmy or mdy" in shapes and not shapes & {"dmy", "mdy"}:
+            raise self._error(
+                tally.shapes["dmy or mdy"],
+                "which could start with the day or the month",
+                f'Give {self._types("dmy")}, "mdy" or "text"',
+            )
+        zone = "UTC" if "zone" in tally.flags else None
+        kind = pa.timestamp("us", zone) if "clock" in tally.flags else pa.date32()
+        return Kind(kind, month_first=order == "mdy" if order else "mdy" in shapes)
+
+    def _refuse_all_but(self, allowed: frozenset[str] | set[str], what: str) -> None:
+        strays = self._tally.among(self._shapes - allowed)
+        if not strays:
+            return
+        stray, count = strays[0], sum(seen.count for seen in strays)
+        problem = f"among {what}" if self._shapes & allowed else f"in place of {what}"
+        if count > 1:
+            problem += f" ({count:,} such cells in all)"
+        mend = "Remove the symbols and units" if "decorated" in self._shapes else "Mend it"
+        markers = ", ".join(f'"{marker}"' for marker in (*stray.sheet.na, stray.first[:80]))
+        advice = (
+            f"{mend}, or give na=[{markers}] if it means missing, "
+            f"or {self._types('text')} to make the column text on purpose"
+        )
+        if not re.search(r"\d", stray.first) and stray.chunk.start < 1000 and count == 1:
+            advice += ". If it is the column's real name, give the lines above it with skip="
+        raise self._error(stray, problem, advice)
+
+    def _types(self, kind: str) -> str:
+        return f'types={{"{self._name}": "{kind}"}}'
+
+    def _error(self, seen: Seen, problem: str, advice: str) -> DataError:
+        place = seen.sheet.locate(seen.chunk, self._name, seen.first)
+        return DataError(
+            f"{place}: column {self._name!r} has {seen.first[:80]!r} {problem}. {advice}"
+        )

@@ -1,0 +1,176 @@
+"""Sheets as a source: one pass over the cells settles the types, and later ones convert."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
+
+import pyarrow as pa
+
+from relfit import progress
+from relfit.data.arrow import batch_of, between, is_number
+from relfit.data.options import Options
+from relfit.data.source import Run, Source, Stretch
+from relfit.data.text.convert import converted
+from relfit.data.text.kinds import Column, Kind
+from relfit.data.text.shapes import COMMA, NUMBERS, POINT, shape_of
+from relfit.data.text.sheet import Chunk, Hints, Sheet
+from relfit.data.text.tally import Tally, tally_of
+from relfit.errors import DataError
+
+Result = TypeVar("Result")
+_MOST_THREADS = 8
+
+
+class Sheets(Source):
+    def __init__(self, label: str, sheets: Sequence[Sheet], options: Options):
+        self._sheets = sheets
+        self._kinds: dict[str, Kind] = {}
+        self._chunks: list[list[Chunk]] | None = None
+        names = list(sheets[0].names)
+        later = dict.fromkeys(name for sheet in sheets[1:] for name in sheet.names)
+        super().__init__(label, names + [name for name in later if name not in names], options)
+        # Arrow would take a marker such as -999 for a number, were it quoted or padded.
+        self._may_hint = not any(shape_of(marker) in NUMBERS for marker in options.na or ())
+
+    @property
+    def size_hint(self) -> int | None:
+        if self._chunks is None:
+            return None
+        return sum(chunk.rows for chunks in self._chunks for chunk in chunks)
+
+    def _settle(self, columns: list[str]) -> list[pa.DataType]:
+        for sheet in self._sheets:
+            counts = Counter(sheet.names)
+            if odd := [name for name in columns if counts[name] != 1]:
+                problem = "more than one" if counts[odd[0]] else "no"
+                raise DataError(
+                    f"{sheet.file.label} has {problem} column {odd[0]!r}, unlike the other files"
+                )
+        for name, tally in self._scan(columns).items():
+            quoted = "bare" not in tally.flags
+            self._kinds[name] = Column(name, tally, self._options, quoted=quoted).kind()
+        return [self._kinds[name].type for name in columns]
+
+    def _scan(self, columns: list[str]) -> dict[str, Tally]:
+        tallies = {name: Tally() for name in columns}
+        found: list[list[Chunk]] = []
+        size = sum(sheet.file.size for sheet in self._sheets)
+        plain = not any(sheet.file.gzipped for sheet in self._sheets)
+        with progress.task("Checking types", size if plain else None) as advance:
+            for sheet in self._sheets:
+                found.append([])
+                # A generator, so that each job gets the hints that the chunks before it gave.
+                jobs = (
+                    partial(_survey, sheet, chunk, columns, self._scan_hints(sheet, tallies))
+                    for chunk in sheet.chunks()
+                )
+                for chunk, more in _in_order(jobs):
+                    found[-1].append(chunk)
+                    for name, tally in more.items():
+                        tallies[name].add(tally)
+                    advance(chunk.size)
+        self._chunks = found
+        return tallies
+
+    def _scan_hints(self, sheet: Sheet, tallies: dict[str, Tally]) -> Hints:
+        """The columns already known to have fractions: all that is left is whether they parse."""
+        decimal = self._options.decimal or ("," if sheet.comma_is_decimal else ".")
+        own, other = (POINT, COMMA) if decimal == "." else (COMMA, POINT)
+        if decimal == "." and sheet.point_is_decimal:
+            own |= {"point or thousands"}
+        floats = {
+            name: pa.float64()
+            for name, tally in tallies.items()
+            if self._may_hint
+            and "bare" in tally.flags
+            and own & tally.shapes.keys()
+            and tally.shapes.keys() <= NUMBERS - other - {"grouped by commas", "grouped by points"}
+        }
+        return Hints(floats, decimal)
+
+    def _stretches(self, schema: pa.Schema) -> list[Stretch]:
+        if self._chunks is None:
+            self._scan([])
+        assert self._chunks is not None
+        kinds = {name: self._kinds[name] for name in schema.names}
+        decimal = "," if any(kind.decimal == "," for kind in kinds.values()) else "."
+        types = {
+            name: kind.type
+            for name, kind in kinds.items()
+            if self._may_hint
+            and is_number(kind.type)
+            and (kind.decimal == decimal or kind.type == pa.int64())
+        }
+        return [
+            Stretch(
+                sum(chunk.rows for chunk in chunks),
+                _Rows(sheet, chunks, kinds, Hints(types, decimal)).narrowed,
+            )
+            for sheet, chunks in zip(self._sheets, self._chunks, strict=True)
+        ]
+
+
+def _survey(
+    sheet: Sheet, chunk: Chunk, columns: list[str], hints: Hints
+) -> tuple[Chunk, dict[str, Tally]]:
+    cells = sheet.cells(chunk, columns, hints)
+    chunk.rows = cells.num_rows
+    tallies = {name: tally_of(cells[name], sheet, chunk, hints.decimal) for name in columns}
+    filled = {name: set(tally.shapes) for name, tally in tallies.items() if tally.shapes}
+    # Words are text with or without quotes, so they are not worth a second look.
+    doubtful = [name for name in filled if name in sheet.quoted and filled[name] != {"word"}]
+    bare = filled.keys() - sheet.quoted
+    for name in bare | (sheet.unquoted(chunk, doubtful) if doubtful else set()):
+        tallies[name].flags.add("bare")
+    return chunk.emptied(), tallies
+
+
+def _in_order(jobs: Iterable[Callable[[], Result]]) -> Iterator[Result]:
+    """The jobs' results. The first runs alone, and then only a few are in hand at a time."""
+    jobs = iter(jobs)
+    if first := next(jobs, None):
+        yield first()
+    threads = min(pa.cpu_count(), _MOST_THREADS)
+    with ThreadPoolExecutor(threads, thread_name_prefix="relfit") as pool:
+        running: deque[Future[Result]] = deque()
+        for job in jobs:
+            running.append(pool.submit(job))
+            if len(running) > threads:
+                yield running.popleft().result()
+        yield from (future.result() for future in running)
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """Rows `start` to `stop` of some adjacent chunks."""
+
+    sheet: Sheet
+    chunks: list[Chunk]
+    kinds: dict[str, Kind]
+    hints: Hints
+    start: int = 0
+    stop: int = 0
+
+    def narrowed(self, start: int, stop: int) -> Run:
+        chunks, first, dropped = [], 0, 0
+        for chunk in self.chunks:
+            if first + chunk.rows <= start:
+                dropped += chunk.rows
+            elif first < stop:
+                chunks.append(chunk)
+            first += chunk.rows
+        return replace(self, chunks=chunks, start=start - dropped, stop=stop - dropped)
+
+    def __call__(self) -> Iterator[pa.RecordBatch]:
+        return between(map(self._batch, self.sheet.refilled(self.chunks)), self.start, self.stop)
+
+    def _batch(self, chunk: Chunk) -> pa.RecordBatch:
+        names = list(self.kinds)
+        if not names:
+            return batch_of([], [], chunk.rows)
+        cells = self.sheet.cells(chunk, names, self.hints)
+        columns = [converted(n, cells[n], self.kinds[n], self.sheet, chunk) for n in names]
+        return batch_of(columns, names, cells.num_rows)

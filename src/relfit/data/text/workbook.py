@@ -1,0 +1,116 @@
+"""A sheet of an Excel workbook. It is loaded whole: the format allows a million rows at most."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from relfit.data.arrow import MOST_ROWS, batch_of
+from relfit.data.files import File
+from relfit.data.options import Options
+from relfit.data.text.header import find_header
+from relfit.data.text.sheet import SAMPLE_ROWS, Chunk, Hints, Sheet
+from relfit.errors import DataError, require, some_of, suggest
+
+_loading = threading.Lock()
+
+
+class Workbook(Sheet):
+    padding_is_text = True
+
+    def __init__(self, file: File, options: Options):
+        options.allow("a workbook", "decimal", "na", "skip", "sheet")
+        super().__init__(file, options)
+        self._sheet = options.sheet
+        self._loaded: pa.RecordBatch | None = None
+        skip = options.skip or 0
+        sample = self._grid.slice(min(skip, self._grid.num_rows), SAMPLE_ROWS)
+        columns = [column.to_pylist() for column in sample.columns]
+        rows = [[(cell or "").strip() for cell in row] for row in zip(*columns, strict=True)]
+        header = find_header(file.label, rows, options, row_names=False)
+        self._first = skip + header.first_row
+        self._positions = dict(header.positions)
+        self.names = [name for name, _ in header.positions]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_loaded": None}
+
+    @property
+    def _grid(self) -> pa.RecordBatch:
+        with _loading:
+            if self._loaded is None:
+                self._loaded = _load(self.file, self._sheet)
+            return self._loaded
+
+    def chunks(self) -> Iterator[Chunk]:
+        starts = range(self._first, self._grid.num_rows, MOST_ROWS)
+        return self.refilled([Chunk(start, MOST_ROWS) for start in starts])
+
+    def refilled(self, chunks: Sequence[Chunk]) -> Iterator[Chunk]:
+        return (replace(c, content=self._grid.slice(c.start, c.size)) for c in chunks)
+
+    def cells(self, chunk: Chunk, names: list[str], hints: Hints) -> pa.RecordBatch:
+        masks = (pc.match_substring_regex(column, r"\S") for column in chunk.content.columns)
+        filled = reduce(pc.or_kleene, masks)
+        columns = [chunk.content[self._positions[name]].filter(filled) for name in names]
+        return batch_of([c.dictionary_encode() for c in columns], names, filled.true_count)
+
+    def locate(self, chunk: Chunk, name: str, value: str) -> str:
+        column = self._grid[self._positions[name]].slice(chunk.start, chunk.size)
+        row = chunk.start + pc.utf8_trim_whitespace(column).to_pylist().index(value)
+        return f"row {row + 1:,} of {self.file.label}"
+
+
+def _load(file: File, sheet: str | int | None) -> pa.RecordBatch:
+    """Every cell as text, from the sheet's first row."""
+    fastexcel = require("fastexcel", "excel")
+    with file.opened() as stream:
+        content = (pa.CompressedInputStream(stream, "gzip") if file.gzipped else stream).read()
+    try:
+        book = fastexcel.read_excel(content)
+        name = _choose(file.label, book, sheet)
+        texts, numbers = (
+            book.load_sheet(
+                name, header_row=None, skip_rows=0, dtypes=kind, schema_sample_rows=None
+            ).to_arrow()
+            for kind in ("string", "float")
+        )
+    except fastexcel.FastExcelError as error:
+        reason = str(error).partition("\n")[0]
+        raise DataError(f"{file.label} is no whole Excel workbook: {reason}") from None
+    columns = list(map(_exact, texts.columns, numbers.columns))
+    return batch_of(columns, texts.schema.names, texts.num_rows)
+
+
+def _choose(label: str, book: Any, sheet: str | int | None) -> str:
+    names: list[str] = book.sheet_names
+    if isinstance(sheet, int):
+        if sheet > len(names):
+            raise DataError(f"{label} has no sheet {sheet}: its sheets are {some_of(names, 12)}")
+        return names[sheet - 1]
+    if sheet is not None:
+        if sheet not in names:
+            raise DataError(f"{label} has no sheet {sheet!r}. {suggest(sheet, names)}")
+        return sheet
+    if len(names) == 1:
+        return names[0]
+    loaded = {name: book.load_sheet(name, header_row=None, dtypes="string") for name in names}
+    filled = [n for n, each in loaded.items() if each.visible == "visible" and each.height]
+    tables = [name for name in filled if min(loaded[name].width, loaded[name].height) > 1]
+    if len(tables) > 1:
+        raise DataError(f"{label} has the sheets {some_of(tables, 12)}: choose one with sheet=")
+    return (tables or filled or names)[0]
+
+
+def _exact(texts: pa.Array, numbers: pa.Array) -> pa.Array:
+    """fastexcel rounds the numbers that it turns into text, so their digits are put back."""
+    rounded = pc.match_substring_regex(texts, r"^-?(?:0|(?:0|[1-9]\d*)\.\d*[1-9]|[1-9]\d{0,14})$")
+    digits = numbers.cast(pa.string())
+    same = pc.equal(pc.if_else(rounded, texts, pa.nulls(len(texts))).cast(pa.float64()), numbers)
+    texts = pc.coalesce(pc.if_else(same, texts, digits), texts)
+    # A workbook stores a plain date as its midnight.
+    return pc.replace_substring_regex(texts, r"^(\d{4}-\d\d-\d\d) 00:00:00$", r"\1")
