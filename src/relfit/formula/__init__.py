@@ -1,0 +1,22 @@
+"""R's formulas: text → syntax → terms → variables → design → blocks."""
+
+from relfit.formula.blocks import Block, Layout, Slot
+from relfit.formula.coding import Term
+from relfit.formula.design import Design, Response
+from relfit.formula.frame import Frame, learn, place
+from relfit.formula.transform import ModelMatrix, RFormula, model_matrix
+
+__all__ = [
+    "Block",
+    "Design",
+    "Frame",
+    "Layout",
+    "ModelMatrix",
+    "RFormula",
+    "Response",
+    "Slot",
+    "Term",
+    "learn",
+    "model_matrix",
+    "place",
+]

@@ -1,0 +1,64 @@
+"""Arrow arrays to NumPy and back, by their buffers: pyarrow's own converters import pandas."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from relfit.arrays import Codes, Floats, Mask
+
+
+def to_floats(array: pa.Array) -> Floats:
+    """Numbers or logicals, with NaN where they are missing. The result may be read-only."""
+    if pa.types.is_decimal(array.type):
+        # The direct cast can be off in the last place, and then x == 0.3 fails.
+        array = array.cast(pa.string())
+    return _filled(array.cast(pa.float64(), safe=False), np.float64, np.nan)
+
+
+def to_codes(array: pa.Array) -> Codes:
+    """Indices, with -1 where they are missing. The result may be read-only."""
+    return _filled(array.cast(pa.int32()), np.int32, -1)
+
+
+def from_numpy(values: NDArray[Any]) -> pa.Array:
+    """A vector of numbers as an Arrow array."""
+    buffer = pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
+
+
+def from_strings(strings: Sequence[str]) -> pa.Array:
+    encoded = [string.encode() for string in strings]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(pa.large_string(), len(encoded), buffers)
+
+
+def bitmap(mask: Mask) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(mask, bitorder="little"))
+
+
+def present(array: pa.Array) -> Mask:
+    """Which elements are not null."""
+    return to_codes(array.is_valid()) == 1
+
+
+def positions(wanted: pa.Array, among: pa.Array) -> Codes:
+    """Where each of `wanted` stands in `among`, or -1. Neither may hold a value twice."""
+    if len(among) <= len(wanted):
+        return to_codes(pc.index_in(wanted, value_set=among))
+    # Building the hash table costs more than probing it, so build it of the shorter array.
+    found = np.full(len(wanted) + 1, -1, np.int32)
+    found[to_codes(pc.index_in(among, value_set=wanted))] = np.arange(len(among))
+    return found[:-1]
+
+
+def _filled(array: pa.Array, dtype: type, missing: float) -> NDArray[Any]:
+    if not len(array):
+        return np.empty(0, dtype)
+    values: NDArray[Any] = np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))
+    values = values[array.offset :]
+    return np.where(present(array), values, dtype(missing)) if array.null_count else values

@@ -1,0 +1,108 @@
+"""From a syntax tree to a typed expression, learning what its functions need on the way."""
+
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import Any
+
+from relfit.errors import FormulaError, suggest
+from relfit.formula.columns import Column
+from relfit.formula.deparse import deparse
+from relfit.formula.expressions import Constant, Expression, Unfit
+from relfit.formula.functions import FUNCTIONS, PACKAGES, Arguments
+from relfit.formula.functions.arithmetic import CONSTANTS
+from relfit.formula.operators import apply, binary, constant
+from relfit.formula.sample import Sample
+from relfit.formula.syntax import MAX_DEPTH, Call, Chain, Literal, Name, Node, children, names_in
+
+Learned = dict[str, dict[str, list[Any]]]
+"""By the text of a call, the named lists of numbers or texts that training found for it."""
+
+
+def check_names(text: str, node: Node, columns: Collection[str]) -> None:
+    """Refuse an unknown column or function, before any row is read."""
+    if isinstance(node, Name) and node.name not in columns and node.name not in CONSTANTS:
+        message = f"there is no column {node.name!r}. {suggest(node.name, columns)}"
+        if node.name == ".":
+            message = ". stands for the other columns only as a term on the right of ~"
+        raise FormulaError(message, text, node.position)
+    if isinstance(node, Call) and node.function[0].isalpha():
+        if node.function not in FUNCTIONS:
+            message = f"unknown function {node.function}(). {suggest(node.function, FUNCTIONS)}"
+            raise FormulaError(message, text, node.position)
+        if node.package not in (None, *PACKAGES):
+            message = f"unknown package {node.package}. {suggest(str(node.package), PACKAGES)}"
+            raise FormulaError(message, text, node.position)
+        if node.package and node.function == "offset":
+            message = "write offset() without a package: R would take this for an ordinary term"
+            raise FormulaError(message, text, node.position)
+    for child in children(node):
+        check_names(text, child, columns)
+
+
+def names_to_learn_from(node: Node, columns: Mapping[str, Column]) -> list[str]:
+    """The columns that functions in a tree may ask about."""
+    function = FUNCTIONS.get(node.function) if isinstance(node, Call) else None
+    if function and function.learns:
+        return [name.name for name in names_in(node) if name.name in columns]
+    return [name for child in children(node) for name in names_to_learn_from(child, columns)]
+
+
+class Binder:
+    """Binds trees to columns. With a `sample` it adds to `learned`; without, it only recalls."""
+
+    def __init__(
+        self, text: str, columns: Mapping[str, Column], learned: Learned, sample: Sample | None
+    ):
+        self._text = text
+        self._columns = columns
+        self._learned = learned
+        self._sample = sample
+
+    def bind(self, node: Node) -> Expression:
+        inputs = [self.bind(child) for child in children(node)]
+        if not isinstance(node, Chain):
+            return self._at(node, self._simple, node, inputs)
+        result = inputs[0]
+        for operator, operand in zip(node.operators, inputs[1:], strict=True):
+            result = self._at(operator, binary, operator.name, result, operand)
+        return result
+
+    def _at(self, node: Node, build: Callable[..., Expression], *arguments: Any) -> Expression:
+        try:
+            expression = build(*arguments)
+            if expression.depth > 2 * MAX_DEPTH:
+                raise Unfit("this expression nests too deeply")
+        except Unfit as error:
+            raise FormulaError(str(error), self._text, node.position) from None
+        return expression
+
+    def _simple(self, node: Name | Literal | Call, inputs: list[Expression]) -> Expression:
+        match node:
+            case Name(name):
+                x = self._columns.get(name) or CONSTANTS[name]
+                if x.kind == "other":
+                    raise Unfit(f"column {name!r} holds neither numbers, logicals, dates nor text")
+                return x
+            case Literal("null"):
+                return Constant("null", (), ())
+            case Literal("text", value):
+                return Constant("text", (), (value,))
+            case Literal(kind, value):
+                return constant(value, kind)
+            case Call("(" | "+"):
+                return inputs[0]
+            case Call("-" | "!" as operator):
+                return apply("negate" if operator == "-" else "!", *inputs)
+        assert isinstance(node, Call)
+        function = FUNCTIONS[node.function]
+        return function.bind(
+            Arguments(node, function.parameters, inputs, partial(self._learn, node))
+        )
+
+    def _learn(self, call: Call, name: str, find: Callable[[Sample], list[Any]]) -> list[Any]:
+        label = deparse(call)
+        if name not in self._learned.get(label, {}):
+            if self._sample is None:
+                raise Unfit(f"nothing is recorded as the {name} of {label}")
+            self._learned.setdefault(label, {})[name] = find(self._sample)
+        return self._learned[label][name]

@@ -1,0 +1,144 @@
+"""R's rule for which levels of a factor get a column, and where each column stands."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from relfit.arrays import Codes, Indices
+from relfit.formula.blocks import Layout, Slot
+from relfit.formula.labels import MAX_COLUMNS
+from relfit.formula.variables import Variables, too_wide
+
+Levels = Mapping[str, Sequence[str]]
+_Labels = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Term:
+    label: str
+    columns: range
+    variables: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Cells:
+    """For each row of `Block.codes`, its factors as (index, stride). The first varies fastest."""
+
+    combinations: tuple[tuple[tuple[int, int], ...], ...]
+
+    def codes(self, factors: Sequence[Codes], rows: int) -> Codes:
+        codes = np.empty((len(self.combinations), rows), np.int32)
+        for cells, ((first, _), *rest) in zip(codes, self.combinations, strict=True):
+            cells[:] = factors[first]
+            for factor, stride in rest:
+                cells += factors[factor] * stride
+        return codes
+
+
+class Coding:
+    """The columns of a design."""
+
+    def __init__(self, variables: Variables, levels: Levels):
+        self._variables = variables
+        self._levels = levels
+        self._check_size()
+        self.contrasts = _contrasts(variables)
+        """For each term, the factors whose first level has no column."""
+        self.terms: list[Term] = []
+        width = int(variables.terms.intercept)
+        dense = np.full(variables.height, -1, np.intp)
+        dense[0] = width - 1
+        slots: list[Slot] = []
+        combinations: dict[_Labels, int] = {}
+        for term in variables.fitted:
+            numbers, factors = variables.split(term)
+            count, by_number, by_cell = self._offsets(term)
+            for row, first in zip(variables.products[numbers], width + by_number, strict=True):
+                if factors:
+                    code = combinations.setdefault(factors, len(combinations))
+                    slots.append(Slot(code, row, np.where(by_cell < 0, -1, first + by_cell)))
+                else:
+                    dense[row] = first
+            self.terms.append(Term(":".join(term), range(width, width + count), frozenset(term)))
+            width += count
+        self.layout = Layout(width, dense, tuple(slots))
+        index = {label: i for i, label in enumerate(variables.factors)}
+        self.cells = Cells(
+            tuple(
+                tuple((index[f], self._size(factors[:k])) for k, f in enumerate(factors))
+                for factors in combinations
+            )
+        )
+
+    def names(self) -> list[str]:
+        names = ["(Intercept)"] if self._variables.terms.intercept else []
+        for term in self._variables.fitted:
+            first, *rest = ([label + s for s in self._suffixes(term, label)] for label in term)
+            for following in rest:
+                first = [f"{before}:{after}" for after in following for before in first]
+            names += first
+        return names
+
+    def _suffixes(self, term: _Labels, label: str) -> Sequence[str]:
+        if self._variables.is_factor(label):
+            return self._levels[label][label in self.contrasts[term] :]
+        suffixes = self._variables.expressions[label].suffixes
+        if len(suffixes) == 1:
+            return [""]
+        return suffixes if any(suffixes) else [str(k + 1) for k in range(len(suffixes))]
+
+    def _size(self, labels: _Labels) -> int:
+        """How many cells the variables have together."""
+        variables = self._variables
+        return math.prod(
+            len(self._levels[x]) if variables.is_factor(x) else variables.expressions[x].width
+            for x in labels
+        )
+
+    def _check_size(self) -> None:
+        if sum(map(self._size, self._variables.fitted)) > MAX_COLUMNS:
+            widest = max(self._variables.fitted, key=self._size)
+            raise too_wide(":".join(widest), self._size(widest))
+
+    def _offsets(self, term: _Labels) -> tuple[int, Indices, Indices]:
+        """A term's width, and the two offsets that add up to a column within it.
+
+        One belongs to the product of its numbers, the other to the cell of its factors. A cell
+        without a column has a negative one.
+        """
+        stride, offsets = 1, [np.zeros(1, np.intp), np.zeros(1, np.intp)]
+        for label in term:
+            skipped, side = label in self.contrasts[term], self._variables.is_factor(label)
+            steps = (np.arange(self._size((label,))) - skipped) * stride
+            steps[:skipped] = -MAX_COLUMNS
+            offsets[side] = np.add.outer(steps, offsets[side]).ravel()
+            stride *= len(steps) - skipped
+        return stride, offsets[0], offsets[1]
+
+
+def _contrasts(variables: Variables) -> dict[_Labels, set[str]]:
+    """A factor drops its first level if the rest of its term lies within an earlier term."""
+    contrasts: dict[_Labels, set[str]] = {}
+    # Bit i says that term i holds the variable.
+    holders: defaultdict[str, int] = defaultdict(int)
+    for index, term in enumerate(variables.terms.terms):
+        contrasts[term] = set()
+        for factor in filter(variables.is_factor, term):
+            earlier = -1
+            for other in term:
+                earlier &= holders[other] if other != factor else -1
+            if earlier:
+                contrasts[term].add(factor)
+        for label in term if variables.factors else ():
+            holders[label] |= 1 << index
+    if not variables.terms.intercept:
+        # The first factor of the first term that has one stands in for the intercept.
+        for term in variables.terms.terms:
+            factors = [x for x in variables.split(term)[1] if x != variables.terms.response]
+            if factors:
+                contrasts[term].discard(factors[0])
+                break
+    return contrasts

@@ -1,0 +1,136 @@
+"""A trained formula: all that is needed to turn new rows into the same columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from relfit.arrays import Codes, Floats, Mask
+from relfit.errors import DataError, suggest
+from relfit.formula import arrow, stored
+from relfit.formula.blocks import Block, Layout
+from relfit.formula.coding import Coding, Levels, Term
+from relfit.formula.expressions import TEXTS, unseen
+from relfit.formula.labels import Coded
+from relfit.formula.variables import Rows, Variables
+
+if TYPE_CHECKING:
+    from sqlglot import exp
+
+
+@dataclass(frozen=True)
+class Response:
+    label: str
+    kind: str
+    """One of numeric, logical, factor and matrix."""
+    levels: tuple[str, ...]
+    """Of a factor: `Block.response` holds an index into them."""
+    width: int
+
+
+class Design:
+    """The columns of a model matrix, and what training learned in order to make them."""
+
+    def __init__(self, variables: Variables, levels: Levels):
+        self.variables = variables
+        self.levels = {label: tuple(found) for label, found in levels.items()}
+        self.labels = {label: arrow.from_strings(found) for label, found in levels.items()}
+        self.coding = Coding(variables, self.levels)
+
+    @property
+    def formula(self) -> str:
+        return self.variables.formula
+
+    @cached_property
+    def names(self) -> list[str]:
+        """R's name for each column."""
+        return self.coding.names()
+
+    @property
+    def layout(self) -> Layout:
+        return self.coding.layout
+
+    @property
+    def intercept(self) -> bool:
+        return self.variables.terms.intercept
+
+    @property
+    def terms(self) -> Sequence[Term]:
+        """In order, without the intercept."""
+        return self.coding.terms
+
+    @property
+    def has_offset(self) -> bool:
+        return bool(self.variables.terms.offsets)
+
+    @property
+    def response(self) -> Response | None:
+        if (label := self.variables.terms.response) is None:
+            return None
+        y = self.variables.expressions[label]
+        if y.kind in TEXTS:
+            return Response(label, "factor", self.levels[label], 1)
+        kind = "matrix" if y.width > 1 else "logical" if y.kind == "logical" else "numeric"
+        return Response(label, kind, (), y.width)
+
+    def columns(self, *, response: bool = False) -> list[str]:
+        """The source columns that `encode` needs.
+
+        With `response`, they include the columns of removed terms: R drops a row in which one
+        of those is missing.
+        """
+        return self.variables.source_columns(self.variables.labels(response))
+
+    def text_columns(self) -> list[str]:
+        """The source columns that were text in training."""
+        return [name for name, x in self.variables.columns.items() if x.kind in TEXTS]
+
+    def encode(self, batch: pa.RecordBatch, *, response: bool = False) -> tuple[Block, Mask]:
+        """The complete rows of a batch, and which they are."""
+        require_columns(self.columns(response=response), batch.schema.names)
+        rows = self.variables.evaluate(batch, response)
+        return self._block(rows), rows.complete
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain data, from which `from_json` makes the same design."""
+        return stored.write(self.variables, self.levels)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        """Raises `StoreError` if the data is not a whole design."""
+        return stored.read(data, cls)
+
+    def linear_sql(self, beta: Floats) -> "exp.Expr":
+        """The linear predictor with its offsets, as a sqlglot tree. NaN in `beta` counts as 0.
+
+        It is NULL where `encode` would drop the row or refuse it.
+        """
+        from relfit.formula.sql import linear_predictor
+
+        return linear_predictor(self.variables, self.levels, self.coding, beta)
+
+    def _block(self, rows: Rows) -> Block:
+        factors = list(map(self.codes, self.variables.factors, rows.factors))
+        codes = self.coding.cells.codes(factors, rows.values.shape[1])
+        response = rows.response
+        if isinstance(response, Coded):
+            response = self.codes(str(self.variables.terms.response), response)[None].astype(float)
+        return Block(rows.values, codes, response, rows.offset, rows.weights)
+
+    def codes(self, label: str, coded: Coded) -> Codes:
+        """The position of each row's label among a factor's levels."""
+        codes = coded.among(self.labels[label])
+        if codes.min(initial=0) < 0:
+            level = coded.label(int(np.argmin(codes)))
+            raise unseen(self.variables.expressions[label], level, self.levels[label])
+        return codes
+
+
+def require_columns(needed: Sequence[str], present: Sequence[str]) -> None:
+    known = set(present)
+    for name in needed:
+        if name not in known:
+            raise DataError(f"the table has no column {name!r}. {suggest(name, present)}")

@@ -1,0 +1,284 @@
+"""Typed expressions: what a formula's functions come down to once training has settled them.
+
+Each evaluates on a batch here, and has a translation in `sql.py`. Numbers and logicals evaluate
+to floats (n,) with NaN for missing, a matrix to floats (width, n), and text to `Coded`.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from relfit.arrays import Floats
+from relfit.errors import DataError, some_of
+from relfit.formula import arrow
+from relfit.formula.labels import Coded, parse_number, spread
+from relfit.formula.operations import OPERATIONS
+
+NUMBERS = ("numeric", "integer", "logical", "date", "timestamp")
+TEXTS = ("text", "factor")
+
+
+class Unfit(Exception):
+    """An expression makes no sense. Whoever knows its place in the formula reports it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    kind: str
+    """One of `NUMBERS` or `TEXTS`, or "matrix". A "factor" is text that was declared one."""
+    inputs: tuple["Expression", ...]
+    suffixes: tuple[str, ...] = field(default=("",), kw_only=True)
+    """What each column of a matrix adds to the variable's name."""
+    levels: tuple[str, ...] = field(default=(), kw_only=True)
+    """The order of a factor's levels, where it is declared."""
+    by_number: bool = field(default=False, kw_only=True)
+    """Whether a factor's other levels sort as numbers."""
+    depth: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "depth", 1 + max((x.depth for x in self.inputs), default=0))
+
+    @property
+    def width(self) -> int:
+        return len(self.suffixes)
+
+    def columns(self) -> list[str]:
+        """The source columns that this reads."""
+        return list(dict.fromkeys(name for x in self.inputs for name in x.columns()))
+
+    def evaluate(self, batch: pa.RecordBatch) -> Any:
+        return self.compute(*(x.evaluate(batch) for x in self.inputs))
+
+    def compute(self, *values: Any) -> Any:
+        """The value, given those of the inputs."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Expression):
+    """A vector that depends on no row. Only one of length 1 may meet a column."""
+
+    values: tuple[Any, ...]
+
+    def evaluate(self, batch: pa.RecordBatch) -> Any:
+        (value,) = self.values
+        if self.kind in NUMBERS:
+            return np.broadcast_to(value, len(batch))
+        codes = np.full(len(batch), -1 if value is None else 0, np.int32)
+        return Coded(codes, arrow.from_strings([value or ""]))
+
+
+@dataclass(frozen=True, eq=False)
+class Apply(Expression):
+    """One of `OPERATIONS`, element by element."""
+
+    operation: str
+
+    def evaluate(self, batch: pa.RecordBatch) -> Any:
+        operation = OPERATIONS[self.operation]
+        values = (x.evaluate(batch) for x in self.inputs)
+        return reduce(operation.compute, values) if operation.folds else operation.compute(*values)
+
+
+@dataclass(frozen=True, eq=False)
+class Stack(Expression):
+    """Vectors and matrices side by side."""
+
+    def compute(self, *parts: Floats) -> Floats:
+        return np.vstack(parts)
+
+
+@dataclass(frozen=True, eq=False)
+class Pick(Expression):
+    """One column of a matrix."""
+
+    index: int
+
+    def compute(self, *values: Floats) -> Any:
+        return values[0][self.index]
+
+
+@dataclass(frozen=True, eq=False)
+class Scale(Expression):
+    centre: Floats
+    scale: Floats
+
+    def compute(self, *values: Floats) -> Floats:
+        return (values[0] - self.centre[:, None]) / self.scale[:, None]
+
+
+@dataclass(frozen=True, eq=False)
+class Piecewise(Expression):
+    """Columns that are polynomials in x between `breaks`. A break starts the next piece."""
+
+    breaks: Floats
+    origins: Floats
+    coefficients: Floats
+    """(width, degree + 1, pieces): of the powers 0, 1, ... of x less the piece's origin."""
+
+    def compute(self, *values: Floats) -> Floats:
+        piece = np.searchsorted(self.breaks, values[0], side="right")
+        x = values[0] - self.origins[piece]
+        matrix = np.zeros((self.width, len(x)))
+        for column, coefficients in zip(matrix, self.coefficients, strict=True):
+            for coefficient in coefficients[::-1]:
+                column *= x
+                column += coefficient[piece]
+        matrix[:, np.isinf(x)] = np.inf
+        return matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Orthogonal(Expression):
+    """The polynomials p[k + 1] = (x - alpha[k]) p[k] - beta[k] p[k - 1], each over its norm."""
+
+    alpha: tuple[float, ...]
+    norms: tuple[float, ...]
+    """Of p[0] = 1, p[1], ..., over the training column. beta[k] is (norms[k] / norms[k - 1])²."""
+
+    def compute(self, *values: Floats) -> Floats:
+        matrix = orthonormal(values[0], self.alpha, self.norms)[1:]
+        matrix[:, np.isinf(values[0])] = np.inf
+        return matrix
+
+
+def orthonormal(x: Floats, alpha: tuple[float, ...], norms: tuple[float, ...]) -> Floats:
+    """The columns of `Orthogonal`, after the constant one."""
+    matrix = np.full((len(norms), len(x)), 1 / norms[0])
+    for k in range(len(norms) - 1):
+        before = norms[k] / norms[k - 1] * matrix[k - 1] if k else 0
+        matrix[k + 1] = ((x - alpha[k]) * matrix[k] - before) * (norms[k] / norms[k + 1])
+    return matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Bin(Expression):
+    """The interval between `breaks` that x falls in, from 0; missing outside them all."""
+
+    breaks: tuple[float, ...]
+    right: bool
+    include_lowest: bool
+
+    def compute(self, *values: Floats) -> Floats:
+        x, last = values[0], len(self.breaks) - 2
+        index = np.searchsorted(self.breaks, x, side="left" if self.right else "right") - 1
+        if self.include_lowest:
+            index[x == self.breaks[0 if self.right else -1]] = 0 if self.right else last
+        return np.where((index >= 0) & (index <= last), index, np.nan)
+
+
+@dataclass(frozen=True, eq=False)
+class Text(Expression):
+    """Its input as text, under this node's own order of levels."""
+
+    drops_unused: bool = False
+    """Whether declared levels that never occur are no longer levels, as after `factor()`."""
+
+    def compute(self, *values: Any) -> Any:
+        kind = self.inputs[0].kind
+        return values[0] if kind in TEXTS else Coded.of_numbers(kind, values[0])
+
+
+@dataclass(frozen=True, eq=False)
+class Position(Expression):
+    """Where a text stands in `among`, from 0."""
+
+    among: tuple[str, ...]
+    closed: bool
+    """Whether any other text is an error. If not, it counts as missing."""
+
+    @cached_property
+    def _among(self) -> pa.Array:
+        return arrow.from_strings(self.among)
+
+    def compute(self, *values: Coded) -> Floats:
+        codes = values[0].among(self._among)
+        if self.closed and (strange := (codes < 0) & (values[0].codes >= 0)).any():
+            raise unseen(self, values[0].label(int(strange.argmax())), self.among)
+        return np.where(codes < 0, np.nan, codes)
+
+
+@dataclass(frozen=True, eq=False)
+class Member(Expression):
+    """R's `%in%`, which is never missing."""
+
+    among: tuple[Any, ...]
+    or_missing: bool
+
+    def compute(self, *values: Any) -> Floats:
+        x = values[0]
+        if isinstance(x, Coded):
+            found, missing = x.among(arrow.from_strings(self.among)) >= 0, x.codes < 0
+        else:
+            found, missing = np.isin(x, self.among), np.isnan(x)
+        return np.where(missing, float(self.or_missing), found)
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(Expression):
+    """The label at a position."""
+
+    labels: tuple[str, ...]
+
+    @cached_property
+    def _labels(self) -> Coded:
+        return Coded.of_text(arrow.from_strings(self.labels))
+
+    def compute(self, *values: Floats) -> Coded:
+        index = np.where(np.isnan(values[0]), -1, values[0]).astype(np.int32)
+        return Coded(spread(self._labels.codes, index, -1), self._labels.labels)
+
+
+@dataclass(frozen=True, eq=False)
+class Parse(Expression):
+    """The number that a text spells."""
+
+    seen: tuple[str, ...]
+    """The texts of training. SQL has no portable way to tell any other from a number."""
+
+    def compute(self, *values: Coded) -> Floats:
+        numbers = np.array([parse_number(label) for label in values[0].labels.to_pylist()], float)
+        return spread(numbers, values[0].codes, np.nan)
+
+
+@dataclass(frozen=True, eq=False)
+class Choose(Expression):
+    """`ifelse` between two texts."""
+
+    def compute(self, *values: Any) -> Coded:
+        test, yes, no = values
+        shifted = np.where(no.codes < 0, -1, no.codes + len(yes.labels))
+        codes = np.where(np.isnan(test), -1, np.where(test != 0, yes.codes, shifted))
+        return Coded.of_codes(codes, pa.concat_arrays([yes.labels, no.labels]))
+
+
+@dataclass(frozen=True, eq=False)
+class Compare(Expression):
+    """A comparison of two texts, by code point."""
+
+    operation: str
+
+    def compute(self, *values: Coded) -> Any:
+        left, right = values
+        labels = Coded.of_text(pa.concat_arrays([left.labels, right.labels]))
+        ranks = arrow.to_floats(pc.rank(labels.labels))[labels.codes]
+        return OPERATIONS[self.operation].compute(
+            spread(ranks[: len(left.labels)], left.codes, np.nan),
+            spread(ranks[len(left.labels) :], right.codes, np.nan),
+        )
+
+
+def numbered(count: int) -> tuple[str, ...]:
+    return tuple(map(str, range(1, count + 1)))
+
+
+def unseen(x: Expression, level: str, levels: tuple[str, ...]) -> DataError:
+    """The error for a level that training did not see."""
+    return DataError(
+        f"column {some_of(x.columns())} gives the level {level!r}, which training never saw. "
+        f"The known levels are {some_of(levels)}."
+    )

@@ -1,0 +1,180 @@
+"""A table's complete rows, placed on a runtime as blocks."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+from relfit import progress
+from relfit.cluster import Placed, Runtime, Shelf
+from relfit.data import Source
+from relfit.errors import DataError, FormulaError
+from relfit.formula import arrow
+from relfit.formula.binding import check_names, names_to_learn_from
+from relfit.formula.blocks import Block
+from relfit.formula.columns import KINDS, Column, describe
+from relfit.formula.design import Design, require_columns
+from relfit.formula.expressions import NUMBERS, TEXTS, unseen
+from relfit.formula.labels import distinct, sort_levels
+from relfit.formula.operators import as_factor
+from relfit.formula.partition import Reader, Recoder, Shelves, Tally, tally_of
+from relfit.formula.sample import Meter, Sample
+from relfit.formula.syntax import names_in, parse
+from relfit.formula.terms import expand, uses_dot
+from relfit.formula.variables import LOGICAL_LEVELS, Variables
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Use it in a `with` block, which frees the blocks."""
+
+    design: Design
+    placed: Placed[Shelf[Block]]
+    """The complete rows in the source's order. No block is empty."""
+    rows: int
+    dropped: int
+    """How many rows lack a variable of the formula, or their weight."""
+    group_levels: list[str]
+    """What `Block.groups` indexes."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.placed.close()
+
+
+def learn(
+    formula: str,
+    source: Source,
+    runtime: Runtime,
+    *,
+    memory_limit: int,
+    weights: str | None = None,
+    groups: str | None = None,
+    response: bool = True,
+) -> Frame:
+    """Train a formula on a table, and place its rows.
+
+    With `response=False` the formula may be one-sided. A response that it has is still used.
+    """
+    parsed = parse(formula)
+    if response and parsed.left is None:
+        raise FormulaError("a model needs a response on the left of ~", formula, formula.index("~"))
+    require_columns([name for name in (weights, groups) if name is not None], source.names)
+    taken = {groups, *(name.name for name in (names_in(parsed.left) if parsed.left else ()))}
+    terms = expand(parsed, [n for n in source.names if n not in taken] if uses_dot(parsed) else [])
+    known = dict.fromkeys(source.names)
+    for node in terms.variables.values():
+        check_names(formula, node, known)
+    named = {name.name for node in terms.variables.values() for name in names_in(node)}
+    columns = describe(source, [name for name in known if name in named])
+    raw = [name for node in terms.variables.values() for name in names_to_learn_from(node, columns)]
+    with closing(Sample(source, list(dict.fromkeys(raw)), runtime, memory_limit)) as sample:
+        variables = Variables(parsed, terms, columns, {}, sample)
+    train = partial(_train, variables)
+    return _place(variables, train, source, runtime, memory_limit, weights, groups)
+
+
+def place(
+    design: Design,
+    source: Source,
+    runtime: Runtime,
+    *,
+    memory_limit: int,
+    weights: str | None = None,
+    groups: str | None = None,
+) -> Frame:
+    """Place a table's rows, response and all, under a design that is already trained."""
+    extras = [name for name in (weights, groups) if name is not None]
+    require_columns(design.columns(response=True) + extras, source.names)
+    check = partial(_check_levels, design)
+    return _place(design.variables, check, source, runtime, memory_limit, weights, groups)
+
+
+def _place(
+    variables: Variables,
+    design_for: Callable[[dict[str, list[str]]], Design],
+    source: Source,
+    runtime: Runtime,
+    memory_limit: int,
+    weights: str | None,
+    groups: str | None,
+) -> Frame:
+    extras = describe(source, list(dict.fromkeys(n for n in (weights, groups) if n is not None)))
+    weight = _expect(extras, weights, "weights", NUMBERS[:3])
+    group = _expect(extras, groups, "groups", NUMBERS + TEXTS)
+    grouping = as_factor(group) if group else None
+    names = list(dict.fromkeys([*variables.source_columns(variables.expressions), *extras]))
+    parts = source.parts(names or list(source.names[:1]), runtime.partitions)
+    with ExitStack() as on_failure:
+        with progress.task("Reading", source.size_hint) as advance:
+            reader = Reader(variables, weight, grouping, Meter(advance))
+            loaders = [partial(reader.load, index, part) for index, part in enumerate(parts)]
+            placed = on_failure.enter_context(runtime.place(loaders, memory_limit=memory_limit))
+        tallies = placed.gather(tally_of)
+        *starts, rows = itertools.accumulate((tally.rows for tally in tallies), initial=0)
+        if not rows:
+            raise _no_rows(tallies)
+        filled = [tally for tally in tallies if tally.rows]
+        design = design_for(
+            {
+                label: distinct(tally.factors[label].labels for tally in filled).to_pylist()
+                for label in filled[0].factors
+            }
+        )
+        found = distinct(tally.groups.labels for tally in filled).to_pylist()
+        group_levels = sort_levels(found, grouping.levels, grouping.by_number) if grouping else []
+        y = design.response
+        placed.update(
+            Recoder(
+                levels=design.labels,
+                factors=variables.factors,
+                response=y.label if y and y.kind == "factor" else None,
+                groups=arrow.from_strings(group_levels),
+                cells=design.coding.cells,
+                starts=starts,
+            )
+        )
+        on_failure.pop_all()
+    return Frame(design, Shelves(placed), rows, sum(t.dropped for t in tallies), group_levels)
+
+
+def _train(variables: Variables, found: dict[str, list[str]]) -> Design:
+    levels: dict[str, list[str]] = {}
+    for label, labels in found.items():
+        x = variables.expressions[label]
+        logical = x.kind == "logical"
+        levels[label] = sort_levels(LOGICAL_LEVELS if logical else labels, x.levels, x.by_number)
+        if len(levels[label]) < 2 and label in variables.predictors:
+            raise DataError(
+                f"{label} has only the level {labels[0]!r} in the complete rows, and a factor "
+                "needs two or more. Take it out of the formula."
+            )
+    return Design(variables, levels)
+
+
+def _check_levels(design: Design, found: dict[str, list[str]]) -> Design:
+    for label, labels in found.items():
+        if strange := set(labels).difference(design.levels[label]):
+            raise unseen(design.variables.expressions[label], min(strange), design.levels[label])
+    return design
+
+
+def _expect(
+    columns: dict[str, Column], name: str | None, role: str, kinds: tuple[str, ...]
+) -> Column | None:
+    if name is not None and columns[name].kind not in kinds:
+        raise DataError(f"column {name!r} holds {KINDS[columns[name].kind]}, so cannot give {role}")
+    return None if name is None else columns[name]
+
+
+def _no_rows(tallies: list[Tally]) -> DataError:
+    if not (dropped := sum(tally.dropped for tally in tallies)):
+        return DataError("the table has no rows")
+    missing = sum((tally.missing for tally in tallies), Counter[str]())
+    worst = "; ".join(f"{label} is missing in {count:,}" for label, count in missing.most_common(3))
+    return DataError(f"none of the {dropped:,} rows is complete: {worst}")

@@ -1,0 +1,90 @@
+"""Functions that work row by row."""
+
+import math
+from functools import partial, reduce
+
+from relfit.formula.expressions import TEXTS, Choose, Constant, Expression, Member, Unfit
+from relfit.formula.functions.arguments import Arguments, Function
+from relfit.formula.operations import MATHEMATICS
+from relfit.formula.operators import (
+    apply,
+    as_text,
+    constant,
+    require_numbers,
+    require_scalars,
+    vector,
+)
+
+
+def _mathematics(call: Arguments) -> Expression:
+    return apply(call.function, call["x"])
+
+
+def _log(call: Arguments) -> Expression:
+    if "base" not in call:
+        return apply("log", call["x"])
+    base = call["base"]
+    # These two are exact at powers of the base, which floor(log(x, 10)) relies on.
+    if isinstance(base, Constant) and base.values in ((2,), (10,)):
+        return apply(f"log{base.values[0]:.0f}", call["x"])
+    return apply("/", apply("log", call["x"]), apply("log", base))
+
+
+def _round(call: Arguments) -> Expression:
+    return apply("round", call["x"], constant(call.whole("digits", -300, 300, 0), "integer"))
+
+
+def _parallel(call: Arguments) -> Expression:
+    if not call.rest:
+        raise Unfit(f"{call.function}() needs something to compare")
+    operation = call.function.replace("p", "f") if call.flag("na.rm", False) else call.function
+    return reduce(partial(apply, operation), call.rest)
+
+
+def _ifelse(call: Arguments) -> Expression:
+    test, yes, no = call["test"], call["yes"], call["no"]
+    if yes.kind in TEXTS or no.kind in TEXTS:
+        require_numbers(test)
+        require_scalars(test, yes, no)
+        return Choose("text", (vector(test), as_text(yes), as_text(no)))
+    logical = yes.kind == no.kind == "logical"
+    return apply("ifelse", test, yes, no, kind="logical" if logical else None)
+
+
+def _is_na(call: Arguments) -> Expression:
+    x = call["x"]
+    if x.kind not in TEXTS:
+        return apply("is.na", x)
+    require_scalars(x)
+    return Member("logical", (x,), (), or_missing=True)
+
+
+def _offset(call: Arguments) -> Expression:
+    return call.column("object")
+
+
+def _plogis(call: Arguments) -> Expression:
+    one = constant(1)
+    return apply("/", one, apply("+", one, apply("exp", apply("negate", call["q"]))))
+
+
+def _qlogis(call: Arguments) -> Expression:
+    p = call["p"]
+    return apply("log", apply("/", p, apply("+", constant(1), apply("negate", p))))
+
+
+CONSTANTS = {"T": constant(1, "logical"), "F": constant(0, "logical"), "pi": constant(math.pi)}
+
+FUNCTIONS = {
+    **dict.fromkeys(MATHEMATICS, Function("x", _mathematics)),
+    "I": Function("x", lambda call: call["x"]),
+    "ifelse": Function("test yes no", _ifelse),
+    "is.na": Function("x", _is_na),
+    "log": Function("x base", _log),
+    "offset": Function("object", _offset),
+    "plogis": Function("q", _plogis),
+    "pmax": Function("... na.rm", _parallel),
+    "pmin": Function("... na.rm", _parallel),
+    "qlogis": Function("p", _qlogis),
+    "round": Function("x digits", _round),
+}

@@ -1,0 +1,186 @@
+"""Functions that make factors, and those that convert between kinds."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from relfit.arrays import Floats
+from relfit.errors import suggest
+from relfit.formula.expressions import (
+    TEXTS,
+    Bin,
+    Constant,
+    Expression,
+    Lookup,
+    Parse,
+    Position,
+    Text,
+    Unfit,
+)
+from relfit.formula.functions.arguments import Arguments, Function
+from relfit.formula.functions.vectors import evenly
+from relfit.formula.labels import MAX_COLUMNS, parse_number
+from relfit.formula.operators import (
+    MAX_VECTOR,
+    apply,
+    as_factor,
+    as_text,
+    constant,
+    moments,
+    vector,
+)
+
+_TRUTHS = ("FALSE", "TRUE", "F", "T", "false", "true", "False", "True")
+
+
+def _labelled(position: Expression, labels: Sequence[str]) -> Expression:
+    return Lookup("factor", (position,), tuple(labels), levels=tuple(dict.fromkeys(labels)))
+
+
+def _factor(call: Arguments) -> Expression:
+    x = as_factor(call["x"])
+    x = Text("factor", (x,), drops_unused=True, levels=x.levels, by_number=x.by_number)
+    if "levels" not in call and "labels" not in call:
+        return x
+    levels = tuple(call.texts("levels")) if "levels" in call else call.levels(x)
+    if len(set(levels)) < len(levels) or not levels:
+        raise Unfit("levels of factor() must be one or more distinct values")
+    labels = call.texts("labels") if "labels" in call else list(levels)
+    if len(labels) == 1 < len(levels):
+        labels = [f"{labels[0]}{number}" for number in range(1, len(levels) + 1)]
+    if len(labels) != len(levels):
+        raise Unfit(f"factor() has {len(levels)} levels, but is given {len(labels)} labels")
+    return _labelled(Position("integer", (x,), levels, closed="levels" not in call), labels)
+
+
+def _relevel(call: Arguments) -> Expression:
+    if call["x"].kind not in TEXTS:
+        raise Unfit("relevel() needs a factor: write relevel(factor(x), ref = ...)")
+    x = as_factor(call["x"])
+    levels = call.levels(x)
+    if call["ref"].kind != "text":
+        reference = levels[call.whole("ref", 1, len(levels)) - 1]
+    elif len(given := call.texts("ref")) != 1:
+        raise Unfit("ref of relevel() must be one level")
+    elif (reference := given[0]) not in levels:
+        raise Unfit(f"{reference!r} is not a level. {suggest(reference, levels[:10_000])}")
+    return Text("factor", (x,), levels=tuple(dict.fromkeys([reference, *levels])))
+
+
+def _interaction(call: Arguments) -> Expression:
+    factors = [as_factor(x) for x in call.rest]
+    if not factors:
+        raise Unfit("interaction() needs factors")
+    levels = [call.levels(x, f"levels {number}") for number, x in enumerate(factors, 1)]
+    if math.prod(map(len, levels)) > MAX_COLUMNS:
+        raise Unfit(f"this interaction has more than {MAX_COLUMNS:,} levels")
+    order = slice(None, None, 1 if call.flag("lex.order", False) else -1)
+    cell: Expression = constant(0)
+    for x, among in list(zip(factors, levels, strict=True))[order]:
+        position = Position("integer", (x,), among, closed=True)
+        cell = apply("+", apply("*", cell, constant(len(among))), position)
+    separator = "".join(call.texts("sep")) if "sep" in call else "."
+    x = _labelled(cell, [separator.join(c[order]) for c in itertools.product(*levels[order])])
+    return Text("factor", (x,), drops_unused=call.flag("drop", False), levels=x.levels)
+
+
+def _cut(call: Arguments) -> Expression:
+    x = call.column()
+    if x.kind in ("date", "timestamp"):
+        raise Unfit("cut() takes numbers; write cut(as.numeric(x), ...) for days or seconds")
+    breaks = np.sort(call.numbers("breaks", finite=False))
+    if len(breaks) < 2:
+        count = call.whole("breaks", 2, MAX_VECTOR)
+        breaks = _even_breaks(*call.learn_numbers("range", lambda s: s.extent(x)[2:], 2), count)
+    if (breaks[1:] == breaks[:-1]).any():
+        raise Unfit("breaks of cut() must be distinct; wrap them in unique()")
+    right, lowest = call.flag("right", True), call.flag("include.lowest", False)
+    position = Bin("integer", (x,), tuple(breaks.tolist()), right, lowest)
+    if "labels" not in call:
+        return _labelled(
+            position, _intervals(breaks, call.whole("dig.lab", 1, 50, 3), right, lowest)
+        )
+    if call["labels"].kind == "logical" and call.texts("labels") == ["FALSE"]:
+        return apply("+", position, constant(1, "integer"))
+    if len(labels := call.texts("labels")) != len(breaks) - 1:
+        raise Unfit(f"cut() makes {len(breaks) - 1} intervals, but is given {len(labels)} labels")
+    return _labelled(position, labels)
+
+
+def _even_breaks(low: float, high: float, count: int) -> Floats:
+    margin = (high - low or abs(low) or 1) / 1000
+    if low == high:
+        return evenly(low - margin, high + margin, count + 1)
+    return np.array([low - margin, *evenly(low, high, count + 1)[1:-1], high + margin])
+
+
+def _intervals(breaks: Floats, digits: int, right: bool, lowest: bool) -> list[str]:
+    infinities = {-math.inf: "-Inf", math.inf: " Inf" if breaks[0] == -math.inf else "Inf"}
+    for precision in range(digits, max(digits, 12) + 1):
+        ends = [infinities.get(end, f"{end + 0.0:.{precision}g}") for end in breaks.tolist()]
+        if len(set(ends)) == len(ends):
+            break
+    else:
+        return [f"Range_{number}" for number in range(1, len(breaks))]
+    labels = [f"({a},{b}]" if right else f"[{a},{b})" for a, b in itertools.pairwise(ends)]
+    if lowest:
+        index = 0 if right else -1
+        labels[index] = f"[{labels[index][1:-1]}]"
+    return labels
+
+
+def _as_numeric(call: Arguments) -> Expression:
+    x = call["x"]
+    if x.kind not in TEXTS:
+        return apply("same", vector(x))
+    if isinstance(x, Constant):
+        return constant([parse_number(text or "") for text in x.values])
+    levels = call.levels(x)
+    spelled = [not math.isnan(parse_number(level)) for level in levels]
+    # R gives the codes of a factor, but the numbers that a text spells. A column of text could
+    # be either there, so its values decide.
+    is_column = x.kind == "text" and not x.inputs
+    if is_column and any(spelled) and not all(spelled):
+        raise Unfit(
+            f"column {x.columns()[0]!r} mixes numbers with text such as "
+            f"{levels[spelled.index(False)]!r}. Write as.numeric(as.character(x)) for the "
+            "numbers, or as.numeric(factor(x)) for the codes of the levels."
+        )
+    if x.kind == "factor" or (is_column and not any(spelled)):
+        return apply("+", Position("numeric", (x,), levels, closed=True), constant(1))
+    return Parse("numeric", (x,), tuple(itertools.compress(levels, spelled)))
+
+
+def _as_logical(call: Arguments) -> Expression:
+    x = call["x"]
+    if x.kind in TEXTS:
+        x = apply("%%", Position("integer", (as_factor(x),), _TRUTHS, closed=False), constant(2))
+    return apply("!=", vector(x), constant(0))
+
+
+def _as_date(call: Arguments) -> Expression:
+    x = moments(call["x"], "date")
+    if x.kind == "timestamp":
+        return apply("floor", apply("/", x, constant(86400)), kind="date")
+    if x.kind != "date":
+        raise Unfit("as.Date() takes a date, a timestamp, or a constant such as '2024-01-31'")
+    return x
+
+
+FUNCTIONS = {
+    "as.character": Function("x", lambda call: as_text(call["x"])),
+    "as.Date": Function("x", _as_date),
+    "as.double": Function("x", _as_numeric, learns=True),
+    "as.factor": Function("x", lambda call: as_factor(call["x"])),
+    "as.integer": Function(
+        "x", lambda call: apply("trunc", _as_numeric(call), kind="integer"), learns=True
+    ),
+    "as.logical": Function("x", _as_logical),
+    "as.numeric": Function("x", _as_numeric, learns=True),
+    "cut": Function("x breaks labels include.lowest right dig.lab", _cut, learns=True),
+    "factor": Function("x levels labels", _factor, learns=True),
+    "interaction": Function("... drop sep lex.order", _interaction, learns=True),
+    "relevel": Function("x ref", _relevel, learns=True),
+}

@@ -1,0 +1,103 @@
+"""Functions of a whole column. Prediction uses the values that training found."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from relfit.formula.expressions import Constant, Expression, Scale, Unfit
+from relfit.formula.functions.arguments import Arguments, Function
+from relfit.formula.operators import constant, require_numbers, vector
+from relfit.formula.sample import Sample
+
+_Statistic = Callable[[Sample, Expression], Any]
+
+
+def _sd(sample: Sample, x: Expression) -> Any:
+    return sample.spread(x, sample.mean(x))
+
+
+def _summary(statistic: _Statistic, call: Arguments, count: int = 1) -> Expression:
+    return constant(_learn(statistic, call, call.column(), "value", count), _kind(call, call["x"]))
+
+
+def _learn(statistic: _Statistic, call: Arguments, x: Expression, name: str, count: int) -> Any:
+    def find(sample: Sample) -> Any:
+        if sample.extent(x).missing and not skips_missing:
+            raise Unfit(f"{call.function}() meets missing values; add na.rm = TRUE to skip them")
+        return statistic(sample, x)
+
+    skips_missing = call.flag("na.rm", False)
+    return call.learn_numbers(name, find, count)
+
+
+def _kind(call: Arguments, x: Expression) -> str:
+    is_moment = x.kind in ("date", "timestamp") and call.function not in ("sd", "var", "sum")
+    return x.kind if is_moment else "numeric"
+
+
+def _quantile(call: Arguments) -> Expression:
+    probabilities = call.numbers("probs") if "probs" in call else np.arange(5) / 4
+    if not len(probabilities) or (np.abs(probabilities - 0.5) > 0.5 + 1e-14).any():
+        raise Unfit("probs of quantile() must lie from 0 to 1")
+    call.whole("type", 7, 7, 7)
+    probabilities = probabilities.clip(0, 1)
+    return _summary(lambda sample, x: sample.quantiles(x, probabilities), call, len(probabilities))
+
+
+def _extreme(call: Arguments) -> Expression:
+    require_numbers(*call.rest)
+    values: list[float] = []
+    for index, x in enumerate(call.rest, 1):
+        if isinstance(x, Constant):
+            values.extend(v for v in x.values if v == v or not call.flag("na.rm", False))
+        else:
+            values.extend(
+                _learn(lambda s, x: s.extent(x)[2:], call, vector(x), f"range {index}", 2)
+            )
+    if not values:
+        raise Unfit(f"{call.function}() needs something to compare")
+    low, high = np.min(values), np.max(values)
+    chosen = {"min": low, "max": high, "range": [low, high]}[call.function]
+    return constant(chosen, _kind(call, call.rest[0]))
+
+
+def _scale(call: Arguments) -> Expression:
+    x = call["x"] if call["x"].kind == "matrix" else call.column()
+
+    def setting(name: str, find: Callable[[Sample], Any], neutral: float) -> Any:
+        if name in call and call[name].kind != "logical":
+            return call.numbers(name, count=x.width)
+        if not call.flag(name, True):
+            return np.full(x.width, neutral)
+        return call.learn_numbers(name, lambda sample: sample.extent(x) and find(sample), x.width)
+
+    centre = setting("center", lambda sample: sample.mean(x), 0.0)
+    scale = setting("scale", lambda sample: sample.spread(x, centre), 1.0)
+    if not scale.all():
+        raise Unfit("scale() cannot divide by 0: the column is constant")
+    return Scale("matrix", (x,), centre, scale, suffixes=x.suffixes)
+
+
+def _summarising(statistic: _Statistic) -> Function:
+    return Function("x ... na.rm", lambda call: _summary(statistic, _without_rest(call)), True)
+
+
+def _without_rest(call: Arguments) -> Arguments:
+    if call.rest:
+        raise Unfit(f"{call.function}() takes one column, and na.rm by name")
+    return call
+
+
+FUNCTIONS = {
+    **dict.fromkeys(["max", "min", "range"], Function("... na.rm", _extreme, learns=True)),
+    "mean": _summarising(Sample.mean),
+    "median": Function(
+        "x na.rm", partial(_summary, lambda s, x: s.quantiles(x, np.array([0.5]))), learns=True
+    ),
+    "quantile": Function("x probs na.rm names type", _quantile, learns=True),
+    "scale": Function("x center scale", _scale, learns=True),
+    "sd": Function("x na.rm", partial(_summary, _sd), learns=True),
+    "var": _summarising(lambda sample, x: _sd(sample, x) ** 2),
+}

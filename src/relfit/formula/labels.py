@@ -1,0 +1,122 @@
+"""Text as codes, and the order of a factor's levels."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from relfit.arrays import Codes, Floats, Mask
+from relfit.formula import arrow
+from relfit.formula.deparse import value_label
+
+MAX_COLUMNS = 5_000_000
+"""The most columns in a design, and so the most levels in a factor."""
+
+
+@dataclass(frozen=True)
+class Coded:
+    """Row i holds `labels[codes[i]]`, or is missing where its code is -1.
+
+    The labels are distinct and in no order, and some may be unused.
+    """
+
+    codes: Codes
+    labels: pa.Array
+
+    @classmethod
+    def of_text(cls, array: pa.Array) -> Self:
+        """From Arrow strings, or from a dictionary array of them."""
+        if pa.types.is_dictionary(array.type):
+            return cls.of_codes(arrow.to_codes(array.indices), array.dictionary)
+        encoded = pc.dictionary_encode(array.cast(pa.large_string()))
+        return cls(arrow.to_codes(encoded.indices), encoded.dictionary)
+
+    @classmethod
+    def of_codes(cls, codes: Codes, labels: pa.Array) -> Self:
+        """From labels that may repeat, or be null."""
+        distinct = cls.of_text(labels)
+        if len(distinct.labels) < len(labels):
+            codes = spread(distinct.codes, codes, -1)
+        return cls(codes, distinct.labels)
+
+    @classmethod
+    def of_numbers(cls, kind: str, values: Floats) -> Self:
+        """Numbers, logicals or dates as R's `as.character` writes them."""
+        encoded = pc.dictionary_encode(arrow.from_numpy(values))
+        distinct = arrow.to_floats(encoded.dictionary)
+        codes, known = arrow.to_codes(encoded.indices), ~np.isnan(distinct)
+        if not known.all():
+            codes = np.where(known, np.cumsum(known) - 1, -1).astype(np.int32)[codes]
+        return cls.of_codes(codes, _number_labels(kind, distinct[known]))
+
+    def __getitem__(self, rows: Mask | slice) -> "Coded":
+        return Coded(self.codes[rows], self.labels)
+
+    def among(self, levels: pa.Array) -> Codes:
+        """Each row's position among `levels`; -1 if it is missing, or is none of them."""
+        return spread(arrow.positions(self.labels, levels), self.codes, -1)
+
+    def label(self, row: int) -> str:
+        return str(self.labels[int(self.codes[row])].as_py())
+
+
+class Vocabulary:
+    """The labels met so far, numbered as they come."""
+
+    def __init__(self) -> None:
+        self.labels = arrow.from_strings([])
+
+    def add(self, coded: Coded) -> Codes:
+        """Take in the labels that the rows use, and return each row's number."""
+        numbers = arrow.positions(coded.labels, self.labels).copy()
+        if (numbers < 0).any():
+            used = np.zeros(len(numbers) + 1, bool)
+            used[coded.codes] = True
+            new = np.flatnonzero(used[:-1] & (numbers < 0))
+            numbers[new] = len(self.labels) + np.arange(len(new))
+            self.labels = pa.concat_arrays([self.labels, coded.labels.take(arrow.from_numpy(new))])
+        return spread(numbers, coded.codes, -1)
+
+
+def distinct(parts: Iterable[pa.Array]) -> pa.Array:
+    return pc.unique(pa.concat_arrays([arrow.from_strings([]), *parts]))
+
+
+def sort_levels(labels: Iterable[str], declared: Sequence[str], by_number: bool) -> list[str]:
+    """Labels in their declared order; failing that, by their number or by code point."""
+    rest = set(labels)
+    first = [level for level in declared if level in rest]
+    ordered = sorted(rest.difference(first))
+    return first + (sorted(ordered, key=parse_number) if by_number else ordered)
+
+
+def parse_number(text: str) -> float:
+    """The number that a text spells, or NaN."""
+    try:
+        return float(text) if text.isascii() and "_" not in text else math.nan
+    except ValueError:
+        return math.nan
+
+
+def spread(table: NDArray[Any], codes: Codes, missing: float) -> NDArray[Any]:
+    """`table[codes]`, with `missing` for the code -1."""
+    return np.append(table, table.dtype.type(missing)).take(codes)
+
+
+def _number_labels(kind: str, values: Floats) -> pa.Array:
+    if kind in ("date", "timestamp"):
+        moments = np.floor(values).astype(np.int64).astype("M8[D]" if kind == "date" else "M8[s]")
+        return arrow.from_strings([t.replace("T", " ") for t in np.datetime_as_string(moments)])
+    # A factor of ids has a great many labels, and nearly all are plain whole numbers.
+    plain = (np.abs(values) < 1e15) & (kind != "logical")
+    whole = np.where(plain, values, 0).astype(np.int64)
+    plain &= (whole == values) & (whole % 100_000 != 0)
+    rest = arrow.from_strings([value_label(kind, value) for value in values[~plain].tolist()])
+    labels = pa.concat_arrays([arrow.from_numpy(whole[plain]).cast(pa.large_string()), rest])
+    order = np.where(plain, np.cumsum(plain), plain.sum() + np.cumsum(~plain)) - 1
+    return labels.take(arrow.from_numpy(order))

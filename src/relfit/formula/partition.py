@@ -1,0 +1,166 @@
+"""The work on one partition: its batches to blocks, and its own factor codes to the table's."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from relfit.arrays import Codes
+from relfit.cluster import Placed, Shelf, Sums
+from relfit.cluster.interface import Result
+from relfit.data import Part
+from relfit.errors import DataError
+from relfit.formula import arrow
+from relfit.formula.blocks import Block
+from relfit.formula.coding import Cells
+from relfit.formula.columns import Column
+from relfit.formula.expressions import Expression
+from relfit.formula.labels import MAX_COLUMNS, Coded, Vocabulary
+from relfit.formula.sample import Meter
+from relfit.formula.variables import Rows, Variables, too_wide
+
+_BLOCK_NUMBERS = 1 << 22
+
+
+@dataclass
+class Tally:
+    """What a partition's pass found."""
+
+    rows: int = 0
+    dropped: int = 0
+    missing: Counter[str] = field(default_factory=Counter)
+    factors: dict[str, Vocabulary] = field(default_factory=dict)
+    groups: Vocabulary = field(default_factory=Vocabulary)
+
+    def number(self, label: str, coded: Coded) -> Codes:
+        vocabulary = self.factors.setdefault(label, Vocabulary())
+        codes = vocabulary.add(coded)
+        if len(vocabulary.labels) > MAX_COLUMNS:
+            raise too_wide(label, len(vocabulary.labels))
+        return codes
+
+
+@dataclass(frozen=True)
+class Partition:
+    index: int
+    shelf: Shelf[Block]
+    tally: Tally
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Writes blocks whose `codes` hold one row a factor, numbered by the partition itself."""
+
+    variables: Variables
+    weights: Column | None
+    groups: Expression | None
+    meter: Meter
+
+    def load(self, index: int, part: Part, shelf: Shelf[Block]) -> Partition:
+        tally = Tally()
+        for batch in self._batches(part):
+            rows = self.variables.evaluate(batch, True, self.weights)
+            count = rows.values.shape[1]
+            if count:
+                shelf.append(self._block(batch, rows, tally))
+            tally.rows += count
+            tally.dropped += len(batch) - count
+            tally.missing.update(rows.missing)
+        return Partition(index, shelf, tally)
+
+    def _batches(self, part: Part) -> Iterator[pa.RecordBatch]:
+        size = max(1, _BLOCK_NUMBERS // (self.variables.height + len(self.variables.factors)))
+        for batch in self.meter.batches(part):
+            for start in range(0, len(batch), size):
+                yield batch.slice(start, size)
+
+    def _block(self, batch: pa.RecordBatch, rows: Rows, tally: Tally) -> Block:
+        codes = np.empty((len(rows.factors), rows.values.shape[1]), np.int32)
+        for row, label, coded in zip(codes, self.variables.factors, rows.factors, strict=True):
+            row[:] = tally.number(label, coded)
+        response = rows.response
+        if isinstance(response, Coded):
+            response = tally.number(str(self.variables.terms.response), response)[None].astype(
+                float
+            )
+        groups = None
+        if self.groups:
+            groups = tally.groups.add(self.groups.evaluate(batch)[rows.complete])
+            if groups.min() < 0:
+                name = self.groups.columns()[0]
+                raise DataError(f"column {name!r} gives the groups, but is missing in some rows")
+        return Block(rows.values, codes, response, rows.offset, rows.weights, groups, tally.rows)
+
+
+@dataclass(frozen=True)
+class Recoder:
+    """Changes each partition's numbers into those of the whole table."""
+
+    levels: dict[str, pa.Array]
+    factors: list[str]
+    response: str | None
+    """Its label, if it is a factor."""
+    groups: pa.Array
+    cells: Cells
+    starts: Sequence[int]
+
+    def __call__(self, partition: Partition) -> None:
+        tally = partition.tally
+        if tally.rows:
+            tables = {
+                k: arrow.positions(v.labels, self.levels[k]) for k, v in tally.factors.items()
+            }
+            factors = [tables[label] for label in self.factors]
+            response = tables[self.response].astype(float) if self.response else None
+            groups = arrow.positions(tally.groups.labels, self.groups)
+            start = self.starts[partition.index]
+            partition.shelf.map(partial(_recode, self.cells, factors, response, groups, start))
+
+
+def _recode(
+    cells: Cells,
+    factors: list[Codes],
+    response: Codes | None,
+    groups: Codes,
+    start: int,
+    block: Block,
+) -> Block:
+    codes = [table.take(row) for table, row in zip(factors, block.codes, strict=True)]
+    return replace(
+        block,
+        codes=cells.codes(codes, len(block)),
+        response=block.response if response is None else response[block.response.astype(np.intp)],
+        groups=None if block.groups is None else groups.take(block.groups),
+        start=start + block.start,
+    )
+
+
+def tally_of(partition: Partition) -> Tally:
+    return partition.tally
+
+
+class Shelves(Placed[Shelf[Block]]):
+    """Placed partitions, of which a function sees only the shelf."""
+
+    def __init__(self, partitions: Placed[Partition]):
+        self._partitions = partitions
+        self.approximates = partitions.approximates
+
+    def sum(self, function: Callable[[Shelf[Block]], Sums], *, exact: bool = True) -> Sums:
+        return self._partitions.sum(partial(_on_shelf, function), exact=exact)
+
+    def gather(self, function: Callable[[Shelf[Block]], Result]) -> list[Result]:
+        return self._partitions.gather(partial(_on_shelf, function))
+
+    def update(self, function: Callable[[Shelf[Block]], None]) -> None:
+        self._partitions.update(partial(_on_shelf, function))
+
+    def close(self) -> None:
+        self._partitions.close()
+
+
+def _on_shelf(function: Callable[[Shelf[Block]], Result], partition: Partition) -> Result:
+    return function(partition.shelf)

@@ -1,0 +1,228 @@
+"""Statistics of whole columns, from passes over partitions, in bounded memory."""
+
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from relfit import progress
+from relfit.arrays import Floats, Indices
+from relfit.cluster import Placed, Runtime, Shelf
+from relfit.data import Part, Source
+from relfit.formula.expressions import Expression, Unfit
+from relfit.formula.labels import MAX_COLUMNS, Vocabulary, distinct, sort_levels
+
+_HISTOGRAM_BITS = 18
+_SORTED_AT_ONCE = 1 << 20
+_Keys = NDArray[np.uint64]
+
+
+class Extent(NamedTuple):
+    known: int
+    missing: int
+    low: float
+    high: float
+
+
+class Sample:
+    """The columns that a formula's functions learn from. They are read when first needed."""
+
+    def __init__(self, source: Source, columns: list[str], runtime: Runtime, memory_limit: int):
+        self._source = source
+        self._columns = columns
+        self._runtime = runtime
+        self._memory_limit = memory_limit
+        self._placed: Placed[Shelf[_Stored]] | None = None
+
+    def close(self) -> None:
+        if self._placed:
+            self._placed.close()
+
+    def reduce(
+        self,
+        x: Expression,
+        function: Callable[[Any], Any],
+        combine: Callable[[Any, Any], Any] = operator.add,
+    ) -> Any:
+        """`function` of the values of `x` in each batch, combined two at a time."""
+        results = self._gather(partial(_reduce, x, function, combine))
+        total = _combined(results, combine)
+        if total is None:
+            raise Unfit("the table has no rows to learn from")
+        return total
+
+    def extent(self, x: Expression) -> Extent:
+        """How many values are known and missing, and the range of the known ones."""
+        extent: Extent = self.reduce(x, _extent, _widen)
+        if not extent.known:
+            raise Unfit("there is nothing to learn from: every value is missing")
+        if np.isinf([extent.low, extent.high]).any():
+            raise Unfit("cannot learn from infinite values, such as log(0)")
+        return extent
+
+    def mean(self, x: Expression) -> Floats:
+        """Of the known values in each column."""
+        count, total = self.reduce(x, partial(_powers, np.zeros(x.width), 1))
+        first = total / np.maximum(count, 1)
+        # The second pass takes out the rounding of the first, so a constant's mean is itself.
+        means: Floats = first + self.reduce(x, partial(_powers, first, 1))[1] / np.maximum(count, 1)
+        return means
+
+    def spread(self, x: Expression, centre: Floats) -> Floats:
+        """Each column's root mean square about `centre`, with the divisor n - 1."""
+        count, squares = self.reduce(x, partial(_powers, centre, 2))
+        spreads: Floats = np.sqrt(squares / np.maximum(count - 1, 1))
+        return spreads
+
+    def quantiles(self, x: Expression, probabilities: Floats) -> Floats:
+        """R's default quantiles, type 7, of the known values."""
+        known = self.extent(x).known
+        index = 1 + (known - 1) * probabilities
+        ranks = np.concatenate([np.floor(index), np.ceil(index)]).astype(np.intp) - 1
+        low, high = self._order_statistics(x, ranks, known).reshape(2, -1)
+        share = index - np.floor(index)
+        return np.where(low == high, low, (1 - share) * low + share * high)
+
+    def levels(self, x: Expression) -> list[str]:
+        """The labels that occur, in order."""
+        labels = distinct(self._gather(partial(_labels, x)))
+        if len(labels) > MAX_COLUMNS:
+            raise Unfit(f"this factor has more than {MAX_COLUMNS:,} levels")
+        return sort_levels(labels.to_pylist(), x.levels, x.by_number)
+
+    def _order_statistics(self, x: Expression, ranks: Indices, candidates: int) -> Floats:
+        """Radix selection: each pass fixes more leading bits of every value that is sought.
+
+        The candidates are the values whose leading bits are among `heads`, and `ranks` count
+        among the candidates.
+        """
+        heads, shift = np.zeros(1, np.uint64), 64
+        while candidates > _SORTED_AT_ONCE and shift:
+            bits = min(shift, max(4, _HISTOGRAM_BITS - len(heads).bit_length()))
+            counts = self.reduce(x, partial(_histogram, heads, shift, bits))
+            ends = counts.cumsum()
+            cells, which = np.unique(np.searchsorted(ends, ranks, "right"), return_inverse=True)
+            ranks = ranks - (ends[cells] - counts[cells].cumsum())[which]
+            heads = heads[cells >> bits] << bits | (cells % (1 << bits)).astype(np.uint64)
+            shift, candidates = shift - bits, counts[cells].sum()
+            if not shift:
+                return _unkey(heads[which])
+        keys = np.concatenate(self.reduce(x, partial(_candidates, heads, shift)))
+        return _unkey(np.sort(keys)[ranks])
+
+    def _gather(self, function: Callable[["Shelf[_Stored]"], Any]) -> list[Any]:
+        if self._placed is None:
+            parts = self._source.parts(self._columns, self._runtime.partitions)
+            with progress.task("Learning from the columns", self._source.size_hint) as advance:
+                loaders = [partial(_store, part, Meter(advance)) for part in parts]
+                self._placed = self._runtime.place(loaders, memory_limit=self._memory_limit)
+        return self._placed.gather(function)
+
+
+@dataclass(frozen=True)
+class Meter:
+    """Reports rows read. A copy that is sent to another process is silent."""
+
+    advance: progress.Advance | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Meter, ()
+
+    def batches(self, part: Part) -> Iterator[pa.RecordBatch]:
+        for batch in part.batches():
+            yield batch
+            if self.advance:
+                self.advance(len(batch))
+
+
+@dataclass(frozen=True)
+class _Stored:
+    """A batch in Arrow's stream format, which a shelf can spill."""
+
+    stream: NDArray[np.uint8]
+
+
+def _store(part: Part, meter: Meter, shelf: Shelf[_Stored]) -> Shelf[_Stored]:
+    for batch in meter.batches(part):
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, batch.schema) as writer:
+            writer.write_batch(batch)
+        if len(batch):
+            shelf.append(_Stored(np.frombuffer(sink.getvalue(), np.uint8).copy()))
+    return shelf
+
+
+def _values(x: Expression, shelf: Shelf[_Stored]) -> Iterator[Any]:
+    for stored in shelf:
+        yield x.evaluate(pa.ipc.open_stream(pa.py_buffer(stored.stream)).read_next_batch())
+
+
+def _reduce(x: Expression, function: Any, combine: Any, shelf: Shelf[_Stored]) -> Any:
+    with np.errstate(all="ignore"):
+        return _combined(map(function, _values(x, shelf)), combine)
+
+
+def _combined(results: Any, combine: Any) -> Any:
+    total = None
+    for result in results:
+        if result is not None:
+            total = result if total is None else combine(total, result)
+    return total
+
+
+def _labels(x: Expression, shelf: Shelf[_Stored]) -> pa.Array:
+    vocabulary = Vocabulary()
+    with np.errstate(all="ignore"):
+        for coded in _values(x, shelf):
+            vocabulary.add(coded)
+            if len(vocabulary.labels) > MAX_COLUMNS:
+                break
+    return vocabulary.labels
+
+
+def _extent(values: Floats) -> Extent:
+    known = values[~np.isnan(values)]
+    low, high = float(known.min(initial=np.inf)), float(known.max(initial=-np.inf))
+    return Extent(known.size, values.size - known.size, low, high)
+
+
+def _widen(a: Extent, b: Extent) -> Extent:
+    return Extent(a.known + b.known, a.missing + b.missing, min(a.low, b.low), max(a.high, b.high))
+
+
+def _powers(centre: Floats, power: int, values: Floats) -> Floats:
+    deviations = np.atleast_2d(values) - centre[:, None]
+    return np.array([(~np.isnan(deviations)).sum(axis=1), np.nansum(deviations**power, axis=1)])
+
+
+def _key(values: Floats) -> _Keys:
+    """Integers in the same order as the floats."""
+    bits = values[~np.isnan(values)].view(np.int64)
+    return (bits ^ (bits >> 63 | np.int64(-(1 << 63)))).view(np.uint64)
+
+
+def _unkey(keys: _Keys) -> Floats:
+    bits = keys.view(np.int64)
+    return (bits ^ (~bits >> 63 | np.int64(-(1 << 63)))).view(np.float64)
+
+
+def _under(heads: _Keys, shift: int, values: Floats) -> tuple[_Keys, Indices]:
+    keys = _key(values)
+    head = np.minimum(np.searchsorted(heads, keys >> shift), len(heads) - 1)
+    inside = heads[head] == keys >> shift
+    return keys[inside], head[inside]
+
+
+def _histogram(heads: _Keys, shift: int, bits: int, values: Floats) -> Indices:
+    keys, head = _under(heads, shift, values)
+    digit = (keys >> (shift - bits) & (1 << bits) - 1).astype(np.intp)
+    return np.bincount(head << bits | digit, minlength=len(heads) << bits)
+
+
+def _candidates(heads: _Keys, shift: int, values: Floats) -> list[_Keys]:
+    return [_under(heads, shift, values)[0]]

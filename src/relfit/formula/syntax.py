@@ -1,0 +1,247 @@
+"""R's grammar: the text of a formula to a syntax tree."""
+
+import math
+import re
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import lark
+
+from relfit.errors import FormulaError
+
+MAX_LENGTH = 1_000_000
+MAX_DEPTH = 50
+
+
+@dataclass(frozen=True)
+class Name:
+    name: str
+    position: int = 0
+
+
+@dataclass(frozen=True)
+class Literal:
+    """A constant. A missing number or logical is NaN, and a missing text is None."""
+
+    kind: str
+    value: float | str | None
+    position: int
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function call. Parentheses and prefix operators are calls too, as they are in R."""
+
+    function: str
+    arguments: tuple["Node", ...]
+    keywords: tuple[str | None, ...]
+    position: int
+    package: str | None = None
+    depth: int = field(default=0, compare=False)
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Operands joined from the left by operators of one precedence.
+
+    A sum of thousands of terms is one node, so that no walk over a tree goes deep.
+    """
+
+    operands: tuple["Node", ...]
+    operators: tuple[Name, ...]
+    position: int
+    depth: int = field(default=0, compare=False)
+
+
+Node = Name | Literal | Call | Chain
+
+
+@dataclass(frozen=True)
+class Formula:
+    text: str
+    left: Node | None
+    right: Node
+
+
+# `!` binds loosely, yet may follow any operator. That is a shift/reduce conflict, and shifting,
+# which Lark does, is R's reading: a * !b + c is a * !(b + c).
+_GRAMMAR = r"""
+start: [either] "~" either
+?either: both (OR both)* -> chain
+?both: comparison (AND comparison)* -> chain
+?comparison: sum (COMPARE sum)? -> chain
+?sum: product ((PLUS | MINUS) product)* -> chain
+?product: special (TIMES special)* -> chain
+?special: range (SPECIAL range)* -> chain
+?range: signed (COLON signed)* -> chain
+?signed: (PLUS | MINUS) signed -> prefix
+       | NOT comparison -> prefix
+       | atom (POWER signed)? -> chain
+?atom: NUMBER -> number
+     | STRING -> string
+     | NAME -> name
+     | OPEN either ")" -> prefix
+     | [NAME "::"] NAME OPEN (argument ("," argument)*)? ")" -> call
+argument: [(NAME | STRING) "="] either
+
+OR: "|"
+AND: "&"
+COMPARE: /[<>]=?|[=!]=/
+PLUS: "+"
+MINUS: "-"
+TIMES: /\*(?!\*)|\//
+SPECIAL: /%[^%\n]*%/
+COLON: /:(?!:)/
+NOT: /!(?!=)/
+POWER: "^" | "**"
+OPEN: "("
+NUMBER.2: /(0[xX][0-9a-fA-F]{1,16}|([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?)L?/
+STRING: /"(\\.|[^"\\])*"|'(\\.|[^'\\])*'/s
+NAME: /([^\W\d_]|\.)[\w.]*|`(\\.|[^`\\])+`/s
+%ignore /\s+|#[^\n]*/
+"""
+
+RESERVED: dict[str, tuple[str, float | None]] = {
+    "TRUE": ("logical", 1.0),
+    "FALSE": ("logical", 0.0),
+    "NA": ("logical", math.nan),
+    "NA_integer_": ("integer", math.nan),
+    "NA_real_": ("numeric", math.nan),
+    "NA_character_": ("text", None),
+    "NaN": ("numeric", math.nan),
+    "Inf": ("numeric", math.inf),
+    "NULL": ("null", None),
+}
+ESCAPES = dict(zip("abfnrtv\\", "\a\b\f\n\r\t\v\\", strict=True))
+_ESCAPE = re.compile(
+    r"\\(?:x([\da-fA-F]{1,2})|[uU]\{([\da-fA-F]{1,8})\}|u([\da-fA-F]{1,4})|U([\da-fA-F]{1,8})|(.))",
+    re.DOTALL,
+)
+_HINTS = {
+    "$": "Name the column alone, without its table.",
+    "[": "A formula cannot index; choose the rows in the data.",
+    "=": "Compare with ==, and put ~ after the response.",
+    "~": "A formula has one ~.",
+    "|": "Write | for 'or'.",
+    "&": "Write & for 'and'.",
+    **dict.fromkeys("\"'`", "This quote is never closed."),
+}
+
+
+def parse(text: str) -> Formula:
+    """The syntax tree of a formula."""
+    if not isinstance(text, str):
+        raise FormulaError(f"a formula is a string such as 'y ~ x', not {type(text).__name__}")
+    if len(text) > MAX_LENGTH:
+        raise FormulaError(f"the formula is longer than {MAX_LENGTH:,} characters")
+    if surrogate := re.search("[\ud800-\udfff]", text):
+        raise FormulaError(f"the formula is not valid text at character {surrogate.start() + 1}")
+    if "~" not in text:
+        raise FormulaError("a formula needs a ~, as in 'y ~ x'", text, 0)
+    try:
+        sides: Any = _parser().parse(text)
+    except lark.UnexpectedInput as error:
+        raise _explain(error, text) from None
+    except FormulaError as error:
+        raise FormulaError(error.message, text, error.position) from None
+    return Formula(text, *sides)
+
+
+def children(node: Node) -> tuple[Node, ...]:
+    if isinstance(node, Call):
+        return node.arguments
+    return node.operands if isinstance(node, Chain) else ()
+
+
+def names_in(node: Node) -> list[Name]:
+    """Every name in a tree that is not a function's, from left to right."""
+    if isinstance(node, Name):
+        return [node]
+    return [name for child in children(node) for name in names_in(child)]
+
+
+def _explain(error: lark.UnexpectedInput, text: str) -> FormulaError:
+    token = getattr(error, "token", None)
+    if token is not None and token.type == "$END":
+        problem = "a ) is missing" if text.count("(") > text.count(")") else "it ends too soon"
+        return FormulaError(f"cannot read the formula: {problem}", text, len(text.rstrip()))
+    position = error.pos_in_stream or 0
+    found = text[position] if token is None else str(token)
+    hint = _HINTS.get(found, "")
+    if not hint and (token is None or token.type in ("NAME", "NUMBER")):
+        hint = "Join terms with +, and put a name with spaces or signs in `backquotes`."
+    return FormulaError(f"unexpected {found!r} in the formula. {hint}".rstrip(), text, position)
+
+
+@cache
+def _parser() -> lark.Lark:
+    return lark.Lark(_GRAMMAR, parser="lalr", lexer="basic", transformer=_Builder())
+
+
+def _unquote(token: Any) -> str:
+    def character(escape: re.Match[str]) -> str:
+        if (letter := escape[5]) is None:
+            code = int(next(filter(None, escape.groups())), 16)
+            if 0 < code < 0xD800 or 0xE000 <= code < 0x110000:
+                return chr(code)
+        elif letter in ESCAPES or letter in "\"'` \n":
+            return ESCAPES.get(letter, letter)
+        raise FormulaError(
+            f"{escape[0]} is not an escape; write \\\\ for a backslash",
+            position=token.start_pos + 1 + escape.start(),
+        )
+
+    return _ESCAPE.sub(character, token[1:-1]) if token[0] in "\"'`" else str(token)
+
+
+def _depth(nodes: tuple[Node, ...], position: int) -> int:
+    depth = 1 + max((getattr(node, "depth", 0) for node in nodes), default=0)
+    if depth > MAX_DEPTH:
+        raise FormulaError(f"the formula nests more than {MAX_DEPTH} deep", position=position)
+    return depth
+
+
+@lark.v_args(inline=True)
+class _Builder(lark.Transformer[Any, Any]):
+    def start(self, left: Node | None, right: Node) -> tuple[Node | None, Node]:
+        return left, right
+
+    def chain(self, *items: Any) -> Node:
+        operands: tuple[Node, ...] = items[::2]
+        if len(operands) == 1:
+            return operands[0]
+        operators = tuple(Name("^" if t == "**" else str(t), t.start_pos) for t in items[1::2])
+        position = operands[0].position
+        return Chain(operands, operators, position, _depth(operands, position))
+
+    def prefix(self, operator: Any, operand: Node) -> Call:
+        position = operator.start_pos
+        return Call(
+            str(operator), (operand,), (None,), position, None, _depth((operand,), position)
+        )
+
+    def call(self, package: Any, name: Any, _: Any, *pairs: tuple[str | None, Node]) -> Call:
+        position = (package or name).start_pos
+        keywords, arguments = tuple(k for k, _ in pairs), tuple(a for _, a in pairs)
+        if not name[0].isalpha():
+            raise FormulaError(f"{name} is not the name of a function", position=position)
+        home = package and _unquote(package)
+        return Call(str(name), arguments, keywords, position, home, _depth(arguments, position))
+
+    def argument(self, keyword: Any, value: Node) -> tuple[str | None, Node]:
+        return keyword and _unquote(keyword), value
+
+    def number(self, token: Any) -> Literal:
+        digits = token.removesuffix("L")
+        value = float(int(digits, 16)) if digits[:2] in ("0x", "0X") else float(digits)
+        whole = token.endswith("L") and value.is_integer()
+        return Literal("integer" if whole else "numeric", value, token.start_pos)
+
+    def string(self, token: Any) -> Literal:
+        return Literal("text", _unquote(token), token.start_pos)
+
+    def name(self, token: Any) -> Node:
+        if token in RESERVED:
+            return Literal(*RESERVED[token], token.start_pos)
+        return Name(_unquote(token), token.start_pos)

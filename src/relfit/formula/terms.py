@@ -1,0 +1,168 @@
+"""The algebra of a formula: from a syntax tree to R's list of terms."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from relfit.errors import FormulaError
+from relfit.formula.deparse import deparse
+from relfit.formula.syntax import Call, Chain, Formula, Literal, Name, Node, names_in
+
+MAX_TERMS = 200_000
+# Powers and crossings form far more products than they keep.
+_MAX_PRODUCTS = 2_000_000
+_OPERATORS = {"+", "-", "*", "/", ":", "^", "%in%"}
+
+_Set = dict[frozenset[int], None]
+"""Terms in order, without repeats. A term is the positions of its variables."""
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What R's `terms()` finds in a formula."""
+
+    variables: dict[str, Node]
+    """By label: the response, then the rest as they appear, even if their terms were removed."""
+    response: str | None
+    offsets: tuple[str, ...]
+    terms: tuple[tuple[str, ...], ...]
+    intercept: bool
+    dot: tuple[str, ...]
+    """The columns that `.` stands for."""
+
+
+def uses_dot(formula: Formula) -> bool:
+    return any(name.name == "." for name in names_in(formula.right))
+
+
+def expand(formula: Formula, dot: Sequence[str]) -> Terms:
+    """Multiply a formula out. `dot` holds the columns that `.` stands for."""
+    expander = _Expander(formula, dot)
+    if formula.left:
+        expander.variable(formula.left)
+    found = expander.expand(formula.right, adding=True)
+    labels = list(expander.nodes)
+    offsets = [i for i, node in enumerate(expander.nodes.values()) if _is_offset(node)]
+    kept = sorted((sorted(term) for term in found if term.isdisjoint(offsets)), key=len)
+    return Terms(
+        variables=expander.nodes,
+        response=labels[0] if formula.left else None,
+        offsets=tuple(labels[i] for i in offsets if i or not formula.left),
+        terms=tuple(tuple(labels[i] for i in term) for term in kept),
+        intercept=expander.intercept,
+        dot=tuple(dot),
+    )
+
+
+def _is_offset(node: Node) -> bool:
+    return isinstance(node, Call) and node.function == "offset"
+
+
+class _Expander:
+    def __init__(self, formula: Formula, dot: Sequence[str]):
+        self.nodes: dict[str, Node] = {}
+        self.intercept = True
+        self._text = formula.text
+        self._dot = dot
+        self._positions: dict[str, int] = {}
+        self._products = 0
+
+    def variable(self, node: Node) -> frozenset[int]:
+        label = deparse(node)
+        self.nodes.setdefault(label, node)
+        return frozenset([self._positions.setdefault(label, len(self._positions))])
+
+    def expand(self, node: Node, *, adding: bool) -> _Set:
+        """The terms of a tree. `adding` is false under an odd number of minus signs."""
+        match node:
+            case Name(".", position):
+                self._spend(len(self._dot), node)
+                return dict.fromkeys(self.variable(Name(name, position)) for name in self._dot)
+            case Literal(_, 0.0 | 1.0 as value):
+                self.intercept = bool(value) == adding
+                return {}
+            case Literal("null"):
+                return {}
+            case Literal():
+                message = (
+                    f"{deparse(node)} cannot be a term. Do arithmetic inside I(), "
+                    "and put a column's name in `backquotes`."
+                )
+                raise FormulaError(message, self._text, node.position)
+            case Call("(" | "+", (operand,)):
+                return self.expand(operand, adding=adding)
+            case Call("-", (operand,)):
+                self.expand(operand, adding=not adding)
+                return {}
+            case Chain((Literal(), *_), (Name("|"), *_)):
+                message = "random effects such as (1 | group) are not supported"
+                raise FormulaError(message, self._text, node.position)
+            case Chain(operands, operators) if any(o.name in _OPERATORS for o in operators):
+                # In a %% b %in% c, all that comes before the last foreign operator is a variable.
+                foreign = [i for i, o in enumerate(operators) if o.name not in _OPERATORS]
+                first = foreign[-1] + 1 if foreign else 0
+                head = Chain(operands[: first + 1], operators[:first], node.position)
+                terms = (
+                    {self.variable(head): None}
+                    if first
+                    else self.expand(operands[0], adding=adding)
+                )
+                for operator, operand in zip(operators[first:], operands[first + 1 :], strict=True):
+                    terms = self._combine(terms, operator, operand, adding)
+                return terms
+        return {self.variable(node): None}
+
+    def _combine(self, left: _Set, operator: Name, operand: Node, adding: bool) -> _Set:
+        if operator.name == "^":
+            return self._power(left, operand)
+        right = self.expand(operand, adding=adding != (operator.name == "-"))
+        match operator.name:
+            case "+":
+                left |= right
+            case "-":
+                for term in right:
+                    left.pop(term, None)
+            case ":":
+                left = self._interact(left, right, operator)
+            case "%in%":
+                left = self._interact(left, _union(right), operator)
+            # To R, 1 * a and 1 / a have no terms at all.
+            case "*" if left:
+                left |= right | self._interact(left, right, operator)
+            case "/" if left:
+                left |= self._interact(_union(left), right, operator)
+        return self._bounded(left, operator)
+
+    def _power(self, base: _Set, exponent: Node) -> _Set:
+        power = exponent.value if isinstance(exponent, Literal) else None
+        if not isinstance(power, float) or not power >= 1:
+            message = "the power of a term must be 1, 2, 3...; for arithmetic write I(x^p)"
+            raise FormulaError(message, self._text, exponent.position)
+        terms = base
+        # Beyond this power the terms, and their order, stay the same.
+        for _ in range(int(min(power, 2 * len(base))) - 1):
+            terms = self._interact(base, terms, exponent)
+        return terms
+
+    def _interact(self, left: _Set, right: _Set, at: Node) -> _Set:
+        self._spend(len(left) * len(right), at)
+        terms: _Set = {}
+        for first in left:
+            terms |= dict.fromkeys(first | second for second in right)
+            self._bounded(terms, at)
+        return terms
+
+    def _spend(self, products: int, at: Node) -> None:
+        self._products += products
+        if self._products > _MAX_PRODUCTS:
+            message = f"the formula multiplies out to more than {_MAX_PRODUCTS:,} products"
+            raise FormulaError(message, self._text, at.position)
+
+    def _bounded(self, terms: _Set, at: Node) -> _Set:
+        if len(terms) > MAX_TERMS:
+            message = f"the formula multiplies out to more than {MAX_TERMS:,} terms"
+            raise FormulaError(message, self._text, at.position)
+        return terms
+
+
+def _union(terms: Iterable[frozenset[int]]) -> _Set:
+    return {frozenset[int]().union(*terms): None}

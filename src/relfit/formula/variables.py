@@ -1,0 +1,194 @@
+"""A formula's variables, evaluated on a batch: R's model frame."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from relfit.arrays import Floats, Mask
+from relfit.errors import DataError, FormulaError
+from relfit.formula import arrow
+from relfit.formula.binding import Binder, Learned
+from relfit.formula.columns import Column
+from relfit.formula.expressions import Expression
+from relfit.formula.labels import MAX_COLUMNS, Coded
+from relfit.formula.sample import Sample
+from relfit.formula.syntax import Formula, Name
+from relfit.formula.terms import Terms
+
+LOGICAL_LEVELS = ("FALSE", "TRUE")
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The complete rows of a batch, with factors still as labels."""
+
+    complete: Mask
+    missing: dict[str, int]
+    """How many rows of the batch each variable lacks."""
+    values: Floats
+    factors: list[Coded]
+    response: Floats | Coded
+    offset: Floats | None
+    weights: Floats | None
+
+
+class Variables:
+    """A formula bound to columns: all of a design but the levels of its factors."""
+
+    def __init__(
+        self,
+        formula: Formula,
+        terms: Terms,
+        columns: Mapping[str, Column],
+        learned: Learned,
+        sample: Sample | None = None,
+    ):
+        self.formula = formula.text
+        self.terms = terms
+        self.columns = columns
+        self.learned = learned
+        # R codes the other terms as if the response's own term were there, and then drops it.
+        self.fitted = [term for term in terms.terms if term != (terms.response,)]
+        self.predictors = list(dict.fromkeys(label for term in self.fitted for label in term))
+        self.expressions = self._bind(Binder(formula.text, columns, learned, sample))
+        self.factors = [label for label in self.predictors if self.is_factor(label)]
+        self.products: dict[tuple[str, ...], range] = {(): range(1)}
+        """The rows of `Block.values` that hold each product of numeric variables."""
+        self.height = 1
+        for term in self.fitted:
+            self._add_product(term)
+
+    def is_factor(self, label: str) -> bool:
+        return self.expressions[label].kind in ("text", "factor", "logical")
+
+    def split(self, term: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """A term's numeric variables, and its factors."""
+        factors = tuple(filter(self.is_factor, term))
+        return tuple(label for label in term if label not in factors), factors
+
+    def labels(self, response: bool) -> list[str]:
+        """The variables in use. As in R, those of removed terms decide which rows are fitted."""
+        if response:
+            return list(self.expressions)
+        return list(dict.fromkeys([*self.predictors, *self.terms.offsets]))
+
+    def source_columns(self, labels: Iterable[str]) -> list[str]:
+        return list(dict.fromkeys(c for label in labels for c in self.expressions[label].columns()))
+
+    def evaluate(
+        self, batch: pa.RecordBatch, response: bool, weights: Column | None = None
+    ) -> Rows:
+        with np.errstate(all="ignore"):
+            expressions = {label: self.expressions[label] for label in self.labels(response)}
+            if weights:
+                expressions[f"the weights, {weights.name},"] = weights
+            frame = _Frame(expressions, batch)
+            return Rows(
+                complete=frame.complete,
+                missing=frame.missing,
+                values=self._values(frame),
+                factors=[frame.factor(label) for label in self.factors],
+                response=self._response(frame, self.terms.response if response else None),
+                offset=frame.total(self.terms.offsets),
+                weights=frame.total(list(expressions)[-1:] if weights else []),
+            )
+
+    def _bind(self, binder: Binder) -> dict[str, Expression]:
+        expressions: dict[str, Expression] = {}
+        used = {*self.predictors, *self.terms.offsets, self.terms.response}
+        for label, node in self.terms.variables.items():
+            if label not in used and isinstance(node, Name) and node.name in self.columns:
+                expressions[label] = self.columns[node.name].presence()
+                continue
+            expressions[label] = binder.bind(node)
+            if not expressions[label].columns():
+                message = f"{label} is the same in every row: a variable must use a column"
+                raise FormulaError(message, self.formula, node.position)
+        return expressions
+
+    def _add_product(self, term: tuple[str, ...]) -> None:
+        numbers = self.split(term)[0]
+        if numbers not in self.products:
+            count = math.prod(self.expressions[label].width for label in numbers)
+            self.products[numbers] = range(self.height, self.height + count)
+            self.height += count
+            if self.height > MAX_COLUMNS:
+                raise too_wide(":".join(term), count)
+
+    def _values(self, frame: "_Frame") -> Floats:
+        values = np.empty((self.height, frame.count))
+        values[0] = 1
+        for labels, rows in list(self.products.items())[1:]:
+            product = frame.numbers(labels[0])
+            for label in labels[1:]:
+                other = frame.numbers(label)
+                product = (other[:, None] * product).reshape(len(other) * len(product), frame.count)
+            if len(labels) > 1 and not np.isfinite(product).all():
+                raise DataError(f"{':'.join(labels)} overflows; rescale its variables")
+            values[rows.start : rows.stop] = product
+        return values
+
+    def _response(self, frame: "_Frame", label: str | None) -> Floats | Coded:
+        if label is None:
+            return np.empty((0, frame.count))
+        if self.expressions[label].kind in ("text", "factor"):
+            return frame.factor(label)
+        return frame.numbers(label).copy()
+
+
+def too_wide(label: str, count: int) -> FormulaError:
+    return FormulaError(
+        f"the design would have more than {MAX_COLUMNS:,} columns or cells, and {label} alone "
+        f"makes {count:,} or more. Remove that term, or merge its levels."
+    )
+
+
+class _Frame:
+    """Variables on the rows where none is missing."""
+
+    def __init__(self, expressions: dict[str, Expression], batch: pa.RecordBatch):
+        self._values: dict[str, Any] = {k: x.evaluate(batch) for k, x in expressions.items()}
+        self._suspect: set[str] = set()
+        self.missing: dict[str, int] = {}
+        self.complete = np.ones(len(batch), bool)
+        for label, value in self._values.items():
+            if isinstance(value, Coded):
+                absent = value.codes < 0
+            elif np.isfinite(value).all():
+                continue
+            else:
+                self._suspect.add(label)
+                absent = np.isnan(np.atleast_2d(value)).any(axis=0)
+            if count := int(np.count_nonzero(absent)):
+                self.missing[label] = count
+                self.complete &= ~absent
+        self.count = int(np.count_nonzero(self.complete))
+
+    def numbers(self, label: str) -> Floats:
+        """(width, rows)."""
+        values = np.atleast_2d(self._values[label])
+        if self.missing:
+            values = values.compress(self.complete, axis=1)
+        if label in self._suspect and np.isinf(values).any():
+            raise DataError(
+                f"{label} is infinite in some rows, as log(0) or x/0 would be. "
+                "Remove those rows, or make them NA with ifelse()."
+            )
+        return values
+
+    def total(self, labels: Iterable[str]) -> Floats | None:
+        parts = [self.numbers(label)[0] for label in labels]
+        return sum(parts[1:], parts[0].copy()) if parts else None
+
+    def factor(self, label: str) -> Coded:
+        value = self._values[label]
+        if isinstance(value, Coded):
+            return value[self.complete] if self.missing else value
+        return Coded(self.numbers(label)[0].astype(np.int32), _LOGICAL_LABELS)
+
+
+_LOGICAL_LABELS = arrow.from_strings(LOGICAL_LEVELS)
