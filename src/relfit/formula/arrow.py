@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from relfit.arrays import Codes, Floats, Mask
+from relfit.data.arrow import strings
 
 
 def to_floats(array: pa.Array) -> Floats:
@@ -30,11 +31,8 @@ def from_numpy(values: NDArray[Any]) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
 
 
-def from_strings(strings: Sequence[str]) -> pa.Array:
-    encoded = [string.encode() for string in strings]
-    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
-    return pa.Array.from_buffers(pa.large_string(), len(encoded), buffers)
+def from_strings(texts: Sequence[str]) -> pa.Array:
+    return strings(texts).cast(pa.large_string())
 
 
 def bitmap(mask: Mask) -> pa.Buffer:
@@ -43,7 +41,7 @@ def bitmap(mask: Mask) -> pa.Buffer:
 
 def present(array: pa.Array) -> Mask:
     """Which elements are not null."""
-    return to_codes(array.is_valid()) == 1
+    return to_codes(array.is_valid()).astype(bool)
 
 
 def positions(wanted: pa.Array, among: pa.Array) -> Codes:

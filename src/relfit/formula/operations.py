@@ -13,6 +13,8 @@ import numpy as np
 
 from relfit.arrays import Floats
 
+_TRUTH = "WHEN TRUE THEN 1 WHEN FALSE THEN 0 END"
+
 
 @dataclass(frozen=True)
 class Operation:
@@ -28,9 +30,7 @@ def _comparison(compare: Callable[..., Any], sql: str) -> Operation:
     def compute(a: Floats, b: Floats) -> Floats:
         return np.where(np.isnan(a) | np.isnan(b), np.nan, compare(a, b))
 
-    return Operation(
-        compute, f"CASE a {sql} b WHEN TRUE THEN 1.0 WHEN FALSE THEN 0.0 END", "logical"
-    )
+    return Operation(compute, f"CASE a {sql} b {_TRUTH}", "logical")
 
 
 def _both(a: Floats, b: Floats) -> Floats:
@@ -58,11 +58,17 @@ def _round(x: Floats, digits: Floats) -> Floats:
     return np.where(np.abs(x * scale) > 1e15, x, np.where(up, np.ceil(x * scale), down) / scale)
 
 
+def _log_sql(base: int) -> str:
+    """Exact at powers of the base, which not every database's own function is."""
+    log = f"LN({_POSITIVE}) / LN({base})"
+    whole = f"FLOOR({log} + 0.5)"
+    return f"CASE WHEN a = POWER({base}, {whole}) THEN {whole} ELSE {log} END"
+
+
 _POSITIVE = "CASE WHEN a > 0 THEN a END"
 _SCALE = "POWER(10.0, FLOOR(b + 0.5))"
 _DOWN, _UP = f"FLOOR(a * {_SCALE})", f"CEIL(a * {_SCALE})"
 _BELOW, _ABOVE = f"a - {_DOWN} / {_SCALE}", f"{_UP} / {_SCALE} - a"
-_TRUTH = "WHEN TRUE THEN 1.0 WHEN FALSE THEN 0.0 END"
 
 OPERATIONS = {
     "+": Operation(np.add, "a + b", "integer", folds=True),
@@ -88,7 +94,7 @@ OPERATIONS = {
     ">=": _comparison(np.greater_equal, ">="),
     "&": Operation(_both, f"CASE (a <> 0 AND b <> 0) {_TRUTH}", "logical", folds=True),
     "|": Operation(_either, f"CASE (a <> 0 OR b <> 0) {_TRUTH}", "logical", folds=True),
-    "!": Operation(_not, "1 - ABS(SIGN(a))", "logical"),
+    "!": Operation(_not, f"CASE a = 0 {_TRUTH}", "logical"),
     "is.na": Operation(
         lambda a: np.isnan(a).astype(float), "CASE WHEN a IS NULL THEN 1.0 ELSE 0.0 END", "logical"
     ),
@@ -117,15 +123,15 @@ MATHEMATICS = {
         "CASE WHEN ABS(a) < 1e-5 THEN a * (1 + a / 2) WHEN a < -708 THEN -1.0 "
         "WHEN a < 709.78 THEN EXP(a) - 1 END",
     ),
-    "log2": Operation(np.log2, f"LN({_POSITIVE}) / LN(2.0)"),
-    "log10": Operation(np.log10, f"LOG(10, {_POSITIVE})"),
+    "log2": Operation(np.log2, _log_sql(2)),
+    "log10": Operation(np.log10, _log_sql(10)),
     "log1p": Operation(
         np.log1p, "CASE WHEN ABS(a) < 1e-5 THEN a * (1 - a / 2) WHEN a > -1 THEN LN(1 + a) END"
     ),
     "floor": Operation(np.floor, "FLOOR(a)"),
     "ceiling": Operation(np.ceil, "CEIL(a)"),
     "trunc": Operation(np.trunc, "SIGN(a) * FLOOR(ABS(a))"),
-    "sign": Operation(np.sign, "SIGN(a) * 1.0"),
+    "sign": Operation(np.sign, "CAST(SIGN(a) AS DOUBLE)"),
     "sin": Operation(np.sin, "SIN(a)"),
     "cos": Operation(np.cos, "COS(a)"),
     "tan": Operation(np.tan, "TAN(a)"),

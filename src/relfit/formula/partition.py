@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from relfit.arrays import Codes
+from relfit.arrays import Codes, Floats
 from relfit.cluster import Placed, Shelf, Sums
 from relfit.cluster.interface import Result
 from relfit.data import Part
@@ -123,7 +123,7 @@ class Recoder:
 def _recode(
     cells: Cells,
     factors: list[Codes],
-    response: Codes | None,
+    response: Floats | None,
     groups: Codes,
     start: int,
     block: Block,

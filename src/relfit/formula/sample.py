@@ -14,6 +14,7 @@ from relfit import progress
 from relfit.arrays import Floats, Indices
 from relfit.cluster import Placed, Runtime, Shelf
 from relfit.data import Part, Source
+from relfit.data.arrow import from_bytes, to_bytes
 from relfit.formula.expressions import Expression, Unfit
 from relfit.formula.labels import MAX_COLUMNS, Vocabulary, distinct, sort_levels
 
@@ -149,17 +150,13 @@ class _Stored:
 
 def _store(part: Part, meter: Meter, shelf: Shelf[_Stored]) -> Shelf[_Stored]:
     for batch in meter.batches(part):
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, batch.schema) as writer:
-            writer.write_batch(batch)
-        if len(batch):
-            shelf.append(_Stored(np.frombuffer(sink.getvalue(), np.uint8).copy()))
+        shelf.append(_Stored(np.frombuffer(to_bytes(batch), np.uint8).copy()))
     return shelf
 
 
 def _values(x: Expression, shelf: Shelf[_Stored]) -> Iterator[Any]:
     for stored in shelf:
-        yield x.evaluate(pa.ipc.open_stream(pa.py_buffer(stored.stream)).read_next_batch())
+        yield x.evaluate(from_bytes(pa.py_buffer(stored.stream)))
 
 
 def _reduce(x: Expression, function: Any, combine: Any, shelf: Shelf[_Stored]) -> Any:

@@ -11,6 +11,10 @@ def b_spline(
 ) -> Expression:
     """R's `bs`. Beyond the boundary, the end pieces go on."""
     breaks, coefficients = _pieces(knots, boundary, degree)
+    if (knots >= boundary[1]).sum() > degree:
+        # Where this many knots pile up at the end, R gives that point a column of its own.
+        coefficients[:, :, -1] = 0
+        coefficients[-1 - degree, 0, -1] = 1
     return _piecewise(x, breaks, coefficients[0 if intercept else 1 :])
 
 

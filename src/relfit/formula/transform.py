@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from relfit.arrays import Floats, Mask
 from relfit.cluster import Shelf, Threads, format_size
-from relfit.data import read
+from relfit.data import Data, read
 from relfit.errors import DataError, Error
 from relfit.formula import arrow
 from relfit.formula.blocks import Block, Layout
@@ -29,7 +29,7 @@ class ModelMatrix:
     """(complete rows, columns)."""
 
 
-def model_matrix(formula: str, data: Any) -> ModelMatrix:
+def model_matrix(formula: str, data: Data) -> ModelMatrix:
     """R's `model.matrix`: a dense matrix of the complete rows. The formula may be one-sided.
 
     >>> import pyarrow as pa
@@ -67,13 +67,13 @@ class RFormula:
         design = self._fitted()
         return design.names[design.intercept :]
 
-    def fit(self, data: Any) -> Self:
+    def fit(self, data: Data) -> Self:
         """Learn levels, knots and centres."""
         with _learn(self.formula, data) as frame:
             self._design = frame.design
         return self
 
-    def transform(self, data: Any) -> pa.Table:
+    def transform(self, data: Data) -> pa.Table:
         """Every row and column of `data`, then `features` and `label`.
 
         `features` is null where a predictor is missing. `label` is added if `data` has the
@@ -111,7 +111,7 @@ class RFormula:
         return self._design
 
 
-def _learn(formula: str, data: Any) -> Frame:
+def _learn(formula: str, data: Data) -> Frame:
     return learn(formula, read(data), Threads(), memory_limit=_MEMORY_LIMIT, response=False)
 
 

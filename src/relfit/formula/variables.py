@@ -85,7 +85,7 @@ class Variables:
         with np.errstate(all="ignore"):
             expressions = {label: self.expressions[label] for label in self.labels(response)}
             if weights:
-                expressions[f"the weights, {weights.name},"] = weights
+                expressions[f"the weight {weights.name}"] = weights
             frame = _Frame(expressions, batch)
             return Rows(
                 complete=frame.complete,

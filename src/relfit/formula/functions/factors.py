@@ -93,7 +93,7 @@ def _cut(call: Arguments) -> Expression:
     breaks = np.sort(call.numbers("breaks", finite=False))
     if len(breaks) < 2:
         count = call.whole("breaks", 2, MAX_VECTOR)
-        breaks = _even_breaks(*call.learn_numbers("range", lambda s: s.extent(x)[2:], 2), count)
+        breaks = _even_breaks(call.learn_numbers("range", lambda s: s.extent(x)[2:], 2), count)
     if (breaks[1:] == breaks[:-1]).any():
         raise Unfit("breaks of cut() must be distinct; wrap them in unique()")
     right, lowest = call.flag("right", True), call.flag("include.lowest", False)
@@ -109,7 +109,8 @@ def _cut(call: Arguments) -> Expression:
     return _labelled(position, labels)
 
 
-def _even_breaks(low: float, high: float, count: int) -> Floats:
+def _even_breaks(ends: Floats, count: int) -> Floats:
+    low, high = ends
     margin = (high - low or abs(low) or 1) / 1000
     if low == high:
         return evenly(low - margin, high + margin, count + 1)
