@@ -1,8 +1,9 @@
 """Where work runs: one small interface, on threads or on Ray."""
 
+from relfit.cluster.cluster import Cluster
 from relfit.cluster.interface import Placed, Runtime, Sums
 from relfit.cluster.memory import format_size, parse_size
 from relfit.cluster.shelf import Shelf
 from relfit.cluster.threads import Threads
 
-__all__ = ["Placed", "Runtime", "Shelf", "Sums", "Threads", "format_size", "parse_size"]
+__all__ = ["Cluster", "Placed", "Runtime", "Shelf", "Sums", "Threads", "format_size", "parse_size"]

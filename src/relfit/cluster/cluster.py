@@ -1,0 +1,135 @@
+"""Worker processes on Ray, as users ask for them."""
+
+import math
+import weakref
+from collections.abc import Callable, Sequence
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, Self
+
+from relfit.cluster.interface import Placed, Runtime, State
+from relfit.cluster.messages import Worker
+from relfit.cluster.shelf import Shelf
+from relfit.cluster.threads import Threads
+from relfit.errors import ClusterError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from relfit.coding import Code
+
+_MOST_WORKERS = 5000
+
+
+class Cluster(Runtime):
+    """Workers that finish a round although `stragglers` of them are slow, frozen or dead.
+
+    Without `address` this starts a private Ray on loopback, by default with a worker a core.
+    With the `address` of a Ray head, or "auto", it starts workers there, by default one a CPU.
+
+    `stragglers` is 1 by default, or 0 for a single worker. `scheme` is "replicas" or one of
+    `relfit.coding.make_code`'s, whose options are `d` and `seed`. When no worker has shown a sign
+    of life for `timeout` seconds, a fit fails with an error that names them.
+
+    The workers end with `close`, with a `with` block, or with this process.
+    """
+
+    def __init__(
+        self,
+        *,
+        workers: int | None = None,
+        stragglers: int | None = None,
+        scheme: str = "replicas",
+        address: str | None = None,
+        d: int | None = None,
+        seed: int = 0,
+        timeout: float = 30,
+    ):
+        # Imported here, so that a fit on threads does not pay for them.
+        from relfit.cluster.link import Link
+        from relfit.cluster.scheduler import Scheduler
+        from relfit.cluster.tolerant import Tolerant
+
+        if address is not None and not (isinstance(address, str) and address):
+            raise ClusterError(f"address must be 'auto' or 'host:port', not {address!r}")
+        if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
+            raise ClusterError(f"timeout must be a positive number of seconds, not {timeout!r}")
+        if workers is None and address is None:
+            workers = Threads().partitions
+        plan = None
+        if workers is not None:
+            workers = _whole("workers", workers, 1, _MOST_WORKERS)
+            plan = _redundancy(workers, stragglers, scheme, d, seed)
+
+        link = Link(address, workers)
+        try:
+            link.wait_for_workers()
+            stragglers, code = plan or _redundancy(len(link.workers), stragglers, scheme, d, seed)
+        except BaseException:
+            link.close()
+            raise
+        self.scheme, self.stragglers = scheme, stragglers
+        self._scheduler = Scheduler(link, timeout=timeout)
+        self._runtime = Tolerant(self._scheduler, stragglers=stragglers, code=code)
+        # Placed partitions share the scheduler, so the workers last as long as anything uses them.
+        self._close = weakref.finalize(self._scheduler, link.close)
+
+    @property
+    def workers(self) -> list[Worker]:
+        """Each worker's process, with its `host` and `pid`. A replacement takes the same index."""
+        return list(self._scheduler.transport.workers)
+
+    @property
+    def partitions(self) -> int:
+        return self._runtime.partitions
+
+    def place(
+        self, loaders: Sequence[Callable[[Shelf[Any]], State]], *, memory_limit: int
+    ) -> Placed[State]:
+        return self._runtime.place(loaders, memory_limit=memory_limit)
+
+    def rounds(self) -> "pa.Table":
+        """A row for each worker in each of the latest rounds, up to 100,000 rows.
+
+        The columns are `round`, `step`, `worker`, `status` ("on time", "late", "frozen", "dead"
+        or "idle"), `seconds` until its reply or the round's end, and `backups`: how many
+        partitions it did for others.
+        """
+        return self._scheduler.history.table()
+
+    def plot(self) -> Any:
+        """A Matplotlib figure of `rounds`: how long each took, and who was late in it."""
+        return self._scheduler.history.plot()
+
+    def close(self) -> None:
+        """End the workers, and a private Ray with them. `rounds` and `plot` still work."""
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return (
+            f"Cluster(workers={len(self.workers)}, stragglers={self.stragglers}, "
+            f"scheme={self.scheme!r})"
+        )
+
+
+def _redundancy(
+    workers: int, stragglers: int | None, scheme: str, d: int | None, seed: int
+) -> "tuple[int, Code | None]":
+    from relfit.coding import make_code
+
+    stragglers = min(1, workers - 1) if stragglers is None else stragglers
+    stragglers = _whole(f"with {workers} workers, stragglers", stragglers, 0, workers - 1)
+    if scheme == "replicas" and d is None:
+        return stragglers, None
+    return stragglers, make_code(scheme, n=workers, s=stragglers, d=d, seed=seed)
+
+
+def _whole(name: str, given: object, least: int, most: int) -> int:
+    if isinstance(given, Integral) and not isinstance(given, bool) and least <= int(given) <= most:
+        return int(given)
+    raise ClusterError(f"{name} must be a whole number from {least} to {most}, not {given!r}")

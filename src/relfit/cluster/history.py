@@ -1,0 +1,82 @@
+"""Which workers were late in which rounds."""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from relfit.errors import require
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+MOST_ROWS = 100_000
+_COLOURS = {
+    "on time": "#b8d8ea",
+    "idle": "#f0f0f0",
+    "late": "#e69f00",
+    "frozen": "#7b3294",
+    "dead": "#222222",
+}
+
+
+class Outcome(NamedTuple):
+    """One worker's part in one round."""
+
+    status: str
+    seconds: float
+    backups: int
+
+
+class History:
+    """The latest rounds, up to `MOST_ROWS` outcomes in all."""
+
+    def __init__(self) -> None:
+        self._rounds: deque[tuple[int, str, Sequence[Outcome]]] = deque()
+        self._count = 0
+
+    def add(self, step: str, outcomes: Sequence[Outcome]) -> None:
+        """Record a round, with an outcome for each worker."""
+        self._count += 1
+        self._rounds.append((self._count, step, outcomes))
+        if len(self._rounds) * len(outcomes) > MOST_ROWS:
+            self._rounds.popleft()
+
+    def table(self) -> "pa.Table":
+        """A row for each worker in each round."""
+        import pyarrow as pa
+
+        types = {"round": "int64", "step": "string", "worker": "int64"}
+        types |= {"status": "string", "seconds": "float64", "backups": "int64"}
+        rows = [
+            dict(zip(types, (number, step, worker, *outcome), strict=True))
+            for number, step, outcomes in self._rounds.copy()
+            for worker, outcome in enumerate(outcomes)
+        ]
+        return pa.Table.from_pylist(rows, pa.schema(types.items()))
+
+    def plot(self) -> Any:
+        """A figure of each round's time, above a grid of each worker's status in it."""
+        pyplot = require("matplotlib.pyplot", "plot")
+        from matplotlib.colors import to_rgb
+        from matplotlib.patches import Patch
+        from matplotlib.ticker import MaxNLocator
+
+        figure, (times, grid) = pyplot.subplots(
+            2, sharex=True, figsize=(8, 4.5), height_ratios=(1, 2), layout="constrained"
+        )
+        if rounds := self._rounds.copy():
+            edges = [rounds[0][0] - 0.5, *(number + 0.5 for number, _, _ in rounds)]
+            seconds = [max(outcome.seconds for outcome in outcomes) for _, _, outcomes in rounds]
+            times.stairs(seconds, edges, fill=True, color="#777777")
+            rgb = {status: to_rgb(colour) for status, colour in _COLOURS.items()}
+            by_worker = zip(*(outcomes for _, _, outcomes in rounds), strict=True)
+            cells = [[rgb[outcome.status] for outcome in row] for row in by_worker]
+            extent = (edges[0], edges[-1], len(cells) - 0.5, -0.5)
+            grid.imshow(cells, extent=extent, aspect="auto")
+        times.set(ylabel="seconds")
+        grid.set(xlabel="round", ylabel="worker")
+        for axis in (grid.xaxis, grid.yaxis):
+            axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        keys = [Patch(color=colour, label=status) for status, colour in _COLOURS.items()]
+        figure.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False)
+        return figure
