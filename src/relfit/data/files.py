@@ -1,6 +1,7 @@
 """Files, on this machine or in S3: finding them, and opening their bytes."""
 
 import glob
+import itertools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,6 +33,8 @@ class File:
     label: str
     version: tuple[int, int]
     """The size and the time of the last change, when the file was found."""
+    folders: tuple[str, ...] = ()
+    """Those that lead to the file from the folder that the user named."""
 
     @property
     def size(self) -> int:
@@ -89,6 +92,11 @@ def is_parquet_part(relative: str) -> bool:
     return not hidden and _FORMATS.get(path.suffix.lower()) == "parquet"
 
 
+def folders_below(pattern: str, match: str) -> tuple[str, ...]:
+    named = itertools.takewhile(lambda part: glob.escape(part) == part, Path(pattern).parts)
+    return () if Path(pattern) == Path(match) else Path(match).parts[len(list(named)) : -1]
+
+
 def find(pattern: str) -> list[File]:
     """The file, the Parquet files under the folder, or the glob's matches, sorted."""
     if pattern.startswith("s3://"):
@@ -96,7 +104,11 @@ def find(pattern: str) -> list[File]:
 
         return s3.find(pattern)
     try:
-        return [File(str(p.absolute()), str(p), _version(p)) for p in _paths(pattern)]
+        whole = str(Path(pattern).expanduser())
+        return [
+            File(str(path.absolute()), str(path), _version(path), folders_below(whole, str(path)))
+            for path in _paths(pattern)
+        ]
     except (OSError, ValueError, RuntimeError) as error:
         reason = getattr(error, "strerror", None) or error
         raise DataError(f"cannot read {pattern[:200]!r}: {reason}") from None

@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from relfit.data.arrow import TEXT, batch_of, between, constant, is_text, rows_per_batch
 from relfit.data.files import File
 from relfit.data.options import Options
-from relfit.data.source import Run, Source, Stretch
+from relfit.data.source import Run, Source, Stretch, all_names
 from relfit.data.typed import Conformed, common_type, declared_levels, output_type
 from relfit.errors import DataError
 
@@ -35,13 +35,13 @@ class _Footer:
             if written:
                 self.written = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written)))
         stored = [name for name in self.schema.names if not name.startswith("__index_level_")]
-        folders = (folder.partition("=") for folder in file.label.split("/")[:-1])
+        folders = (folder.partition("=") for folder in file.folders)
         self.keys = {unquote(k): unquote(v) for k, mark, v in folders if mark and k not in stored}
         self.names = [*stored, *self.keys]
 
     def is_categorical(self, name: str) -> bool:
         index = self.written.get_field_index(name)
-        return index >= 0 and pa.types.is_dictionary(self.written.field(index).type)
+        return bool(index >= 0 and pa.types.is_dictionary(self.written.field(index).type))
 
     def type_of(self, name: str) -> pa.DataType:
         if name in self.keys:
@@ -65,6 +65,13 @@ class _Footer:
                 values = len(stored) + sum(group.column(i).num_values for i in lists) / rows
                 step = rows_per_batch(8 * values)
                 yield _RowGroup(self.file, index, rows, stored, text, keys, step, self.metadata)
+
+
+@lru_cache(maxsize=8)
+def _metadata(file: File) -> Any:
+    """The footer, for a worker: it gets none with its row groups, and should read it but once."""
+    with file.opened() as stream:
+        return pq.read_metadata(stream)
 
 
 @dataclass
@@ -101,7 +108,7 @@ class _RowGroup:
         with self.file.opened() as stream:
             parquet = pq.ParquetFile(
                 stream,
-                metadata=self.metadata,
+                metadata=self.metadata or _metadata(self.file),
                 read_dictionary=self.text,
                 pre_buffer=False,
                 buffer_size=buffer_size,
@@ -117,9 +124,7 @@ class Parquet(Source):
         options.allow("Parquet")
         self._footers = [_Footer(file) for file in files]
         self._levels: dict[str, list[str] | None] = {}
-        names = list(self._footers[0].names)
-        later = dict.fromkeys(name for footer in self._footers[1:] for name in footer.names)
-        super().__init__(label, names + [name for name in later if name not in names], options)
+        super().__init__(label, all_names([footer.names for footer in self._footers]), options)
 
     @property
     def size_hint(self) -> int:

@@ -109,6 +109,13 @@ class Source(ABC):
                 )
 
 
+def all_names(by_file: Sequence[list[str]]) -> list[str]:
+    """The first file's names, then those that only later files have."""
+    first = set(by_file[0])
+    later = dict.fromkeys(name for names in by_file[1:] for name in names if name not in first)
+    return [*by_file[0], *later]
+
+
 @dataclass(frozen=True)
 class _Repeated:
     """A part's rows, with some columns given more than once."""

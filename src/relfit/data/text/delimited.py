@@ -19,6 +19,7 @@ from relfit.errors import DataError
 
 # ASCII's unit separator stands in for a longer one, which Arrow cannot take.
 _STAND_IN = b"\x1f"
+_WIDE_GAPS = (b"\t", b"  ", b"\n ", b"\r ", b" \n", b" \r")
 
 
 class Delimited(Sheet):
@@ -26,6 +27,7 @@ class Delimited(Sheet):
         options.allow("a CSV file", "sep", "decimal", "encoding", "na", "skip")
         super().__init__(file, options)
         self._stream = TextStream(file, options.encoding)
+        self.size = self._stream.size
         self._layout = layout = find_layout(file.label, self._stream, options)
         self._grammar = Grammar(layout.sep)
         self._sep = self._grammar.sep if len(self._grammar.sep) == 1 else _STAND_IN
@@ -41,7 +43,7 @@ class Delimited(Sheet):
             self.point_is_decimal, self.comma_is_decimal = None, None if layout.marks else True
 
     def chunks(self) -> Iterator[Chunk]:
-        return self._stream.chunks(self._layout.start, self._grammar.cut)
+        return self._stream.chunks(self._layout.start, self._grammar.cut, self._layout.width)
 
     def refilled(self, chunks: Sequence[Chunk]) -> Iterator[Chunk]:
         return self._stream.refilled(chunks)
@@ -61,6 +63,8 @@ class Delimited(Sheet):
         return self.cells(chunk, names, hints)
 
     def unquoted(self, chunk: Chunk, names: list[str]) -> set[str]:
+        if b'"' not in chunk.content:
+            return set(names)
         # Tripling each quote leaves the fields as they are, but keeps a quote at their ends.
         cells = self._parse(self._regular(chunk).replace(b'"', b'"""'), names, Hints())
         values = {n: self.cleaned(cells[n], verbatim=False)[0].drop_null() for n in names}
@@ -79,7 +83,8 @@ class Delimited(Sheet):
         trailing = [str(i) for i in range(self._layout.needed, self._layout.width)]
         types = (types or {"0": pa.string()}) | dict.fromkeys(trailing, pa.null())
         table = pyarrow.csv.read_csv(
-            pa.BufferReader(text or b"\n"),
+            # Arrow would take a quoted line end in an unended last row for the end of the rows.
+            pa.BufferReader(text if text.endswith((b"\n", b"\r")) else text + b"\n"),
             pyarrow.csv.ReadOptions(
                 use_threads=False,
                 block_size=len(text) + 2,
@@ -103,12 +108,13 @@ class Delimited(Sheet):
     def _looks_messy(self, text: bytes) -> bool:
         """Whether Arrow might accept the text and still misread it."""
         sep = self._grammar.sep
-        if self._grammar.spaces and (b"\t" in text or re.search(rb"(?:^|\s) | [\r\n]| $", text)):
+        if self._grammar.spaces and any(gap in b"\n%b\n" % text for gap in _WIDE_GAPS):
             return True
         if len(sep) > 1 and _STAND_IN in text:
             return True
         data = np.frombuffer(text, np.uint8)
-        starts = np.append(0, np.flatnonzero(data[:-1] <= ord("\r")) + 1)
+        controls = np.flatnonzero(data[:-1] <= ord("\r"))
+        starts = np.append(0, controls[data[controls] != ord("\t")] + 1)
         first, second = data[starts], data[np.minimum(starts + 1, len(data) - 1)]
         spacing = np.isin(first, [sep[0], *b" \t"])
         doubtful = spacing | ((first == ord('"')) & np.isin(second, list(b'" ')))

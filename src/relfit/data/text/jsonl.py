@@ -32,6 +32,8 @@ class JsonLines(Sheet):
         options.allow("JSON Lines", "decimal", "encoding", "na")
         super().__init__(file, options)
         self._stream = TextStream(file, options.encoding)
+        self._decimal = options.decimal or "."
+        self.size = self._stream.size
         self._start = len(BOM) if self._stream.head(1)[0].startswith(BOM) else 0
         rows = (row for chunk in self.chunks() for _, row in self._objects(chunk))
         sample = list(itertools.islice(rows, SAMPLE_ROWS))
@@ -40,7 +42,7 @@ class JsonLines(Sheet):
         self.names = list(dict.fromkeys(key for c in self.chunks() for key in self._keys(c)))
         if not self.names:
             raise DataError(f"{file.label} is empty")
-        bare = {k for row in sample for k, v in row.items() if isinstance(v, _Number | bool | list)}
+        bare = {k for row in sample for k, v in row.items() if isinstance(v, _Number)}
         self.quoted = frozenset(self.names) - bare if bare else frozenset()
 
     def chunks(self) -> Iterator[Chunk]:
@@ -74,7 +76,7 @@ class JsonLines(Sheet):
 
     def _keys(self, chunk: Chunk) -> list[str]:
         table = self._table(chunk)
-        # Arrow puts the keys that it was told of first, so only Python knows the first line's order.
+        # Arrow puts the keys that it was told of first, so Python reads the first chunk.
         if table is None or chunk.start == self._start:
             return [key for _, row in self._objects(chunk) for key in row]
         return list(table.column_names)
@@ -120,6 +122,7 @@ class JsonLines(Sheet):
                 )
         if lists:
             return pa.array(values, pa.list_(pa.string())).cast(_LIST)
+        values = [v.replace(".", self._decimal) if isinstance(v, _Number) else v for v in values]
         texts = [None if v is None else str(v).encode(errors="replace") for v in values]
         return pa.array(texts, pa.string()).dictionary_encode()
 

@@ -1,11 +1,11 @@
 """The type that a column's cells add up to, or the reason why they add up to none."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from relfit.data.arrow import TEXT
+from relfit.data.arrow import TEXT, is_number
 from relfit.data.options import Options
 from relfit.data.text.shapes import COMMA, DATES, LOGICALS, NUMBERS, POINT, WHOLE
 from relfit.data.text.tally import FEW, Seen, Tally
@@ -23,16 +23,26 @@ class Kind:
 
 
 class Column:
-    """Judges one column. `quoted` tells whether quotes mark it as text throughout."""
+    """Judges one column, from a tally for each of its files."""
 
-    def __init__(self, name: str, tally: Tally, options: Options, *, quoted: bool):
+    def __init__(self, name: str, tallies: list[Tally], options: Options):
         self._name = name
-        self._tally = tally
-        self._shapes = set(tally.shapes)
+        self._by_file = tallies
+        self._tally = Tally()
+        for tally in tallies:
+            self._tally.add(tally)
+        self._shapes = set(self._tally.shapes)
         self._options = options
-        self._quoted = quoted
+        self._quoted = "bare" not in self._tally.flags
 
-    def kind(self) -> Kind:
+    def kinds(self) -> list[Kind]:
+        """One for each file. They share a type, but each has its own decimal mark."""
+        kind = self._kind()
+        if not is_number(kind.type):
+            return [kind] * len(self._by_file)
+        return [replace(kind, decimal=self._decimal(tally)) for tally in self._by_file]
+
+    def _kind(self) -> Kind:
         shapes = self._shapes
         if "list" in shapes:
             self._refuse_all_but({"list"}, "lists")
@@ -60,7 +70,8 @@ class Column:
             self._refuse_all_but(LOGICALS | digits, "logicals")
             return Kind(pa.bool_())
         if asked in ("number", "integer"):
-            return Kind(pa.float64() if asked == "number" else pa.int64(), self._numbers().decimal)
+            self._refuse_all_but(NUMBERS, "numbers")
+            return Kind(pa.float64() if asked == "number" else pa.int64())
         return self._dates(None if asked == "date" else asked)
 
     def _distinct(self, shape: str) -> set[str]:
@@ -117,12 +128,12 @@ class Column:
 
     def _numbers(self) -> Kind:
         self._refuse_all_but(NUMBERS, "numbers")
-        decimal = self._decimal()
-        grouping = "comma or thousands" if decimal == "." else "point or thousands"
-        return Kind(pa.int64() if self._shapes <= WHOLE | {grouping} else pa.float64(), decimal)
+        grouping = {".": "comma or thousands", ",": "point or thousands"}
+        whole = all(t.shapes.keys() <= WHOLE | {grouping[self._decimal(t)]} for t in self._by_file)
+        return Kind(pa.int64() if whole else pa.float64())
 
-    def _decimal(self) -> str:
-        tally, shapes = self._tally, self._shapes
+    def _decimal(self, tally: Tally) -> str:
+        shapes = set(tally.shapes)
         if given := self._options.decimal:
             if wrong := tally.among(COMMA if given == "." else POINT):
                 raise self._error(wrong[0], f'which is no number with decimal="{given}"', "Mend it")
@@ -136,7 +147,7 @@ class Column:
         if shapes & dots and shapes & commas:
             rare, usual = sorted((dots, commas), key=tally.count)
             beside = f"among numbers such as {tally.among(usual)[0].first!r}"
-            raise self._error(tally.among(rare)[0], beside, f"Mend it. Or: {advice.lower()}")
+            raise self._error(tally.among(rare)[0], beside, f"{advice}, or mend the cell")
         if shapes & (POINT | COMMA) or not shapes & (dots | commas):
             return "," if shapes & COMMA else "."
         [seen] = tally.among(dots | commas)

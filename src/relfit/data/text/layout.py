@@ -114,7 +114,10 @@ def _find_sep(text: bytes, start: int) -> str:
     best = max(merits, key=merits.__getitem__, default=",")
     if merits.get(best, (0, 0))[0]:
         return best
-    return " " if b" " in text and merit(" ")[0] else ";" if b"," in text else ","
+    if b" " in text and merit(" ")[0]:
+        return " "
+    # One column, in which a comma is part of a value.
+    return ";" if any(len(row) > 1 for row in rows_of(",")) else ","
 
 
 def _is_one_column(sep: str, rows: list[list[str]]) -> bool:

@@ -42,6 +42,8 @@ class Sheet(ABC):
     """One file. It can be pickled, and then holds none of the file's rows."""
 
     names: list[str]
+    size: int | None = None
+    """What the sizes of the chunks add up to, roughly, if that is known beforehand."""
     quoted: frozenset[str] = frozenset()
     """The columns whose first rows are quoted in a way that marks them as text."""
     quoted_na_is_text = False

@@ -10,9 +10,9 @@ from typing import TypeVar
 import pyarrow as pa
 
 from relfit import progress
-from relfit.data.arrow import batch_of, between, is_number
+from relfit.data.arrow import batch_of, between
 from relfit.data.options import Options
-from relfit.data.source import Run, Source, Stretch
+from relfit.data.source import Run, Source, Stretch, all_names
 from relfit.data.text.convert import converted
 from relfit.data.text.kinds import Column, Kind
 from relfit.data.text.shapes import COMMA, NUMBERS, POINT, shape_of
@@ -27,11 +27,9 @@ _MOST_THREADS = 8
 class Sheets(Source):
     def __init__(self, label: str, sheets: Sequence[Sheet], options: Options):
         self._sheets = sheets
-        self._kinds: dict[str, Kind] = {}
+        self._kinds: dict[str, list[Kind]] = {}
         self._chunks: list[list[Chunk]] | None = None
-        names = list(sheets[0].names)
-        later = dict.fromkeys(name for sheet in sheets[1:] for name in sheet.names)
-        super().__init__(label, names + [name for name in later if name not in names], options)
+        super().__init__(label, all_names([sheet.names for sheet in sheets]), options)
         # Arrow would take a marker such as -999 for a number, were it quoted or padded.
         self._may_hint = not any(shape_of(marker) in NUMBERS for marker in options.na or ())
 
@@ -49,28 +47,28 @@ class Sheets(Source):
                 raise DataError(
                     f"{sheet.file.label} has {problem} column {odd[0]!r}, unlike the other files"
                 )
-        for name, tally in self._scan(columns).items():
-            quoted = "bare" not in tally.flags
-            self._kinds[name] = Column(name, tally, self._options, quoted=quoted).kind()
-        return [self._kinds[name].type for name in columns]
+        scanned = self._scan(columns)
+        for name in columns:
+            self._kinds[name] = Column(name, [own[name] for own in scanned], self._options).kinds()
+        return [self._kinds[name][0].type for name in columns]
 
-    def _scan(self, columns: list[str]) -> dict[str, Tally]:
-        tallies = {name: Tally() for name in columns}
-        found: list[list[Chunk]] = []
-        size = sum(sheet.file.size for sheet in self._sheets)
-        plain = not any(sheet.file.gzipped for sheet in self._sheets)
-        with progress.task("Checking types", size if plain else None) as advance:
-            for sheet in self._sheets:
-                found.append([])
+    def _scan(self, columns: list[str]) -> list[dict[str, Tally]]:
+        """Tally the columns of each sheet, and note its chunks."""
+        tallies = [{name: Tally() for name in columns} for _ in self._sheets]
+        found: list[list[Chunk]] = [[] for _ in self._sheets]
+        sizes = [sheet.size for sheet in self._sheets]
+        total = None if None in sizes else sum(filter(None, sizes))
+        with progress.task("Checking types", total) as advance:
+            for sheet, own, chunks in zip(self._sheets, tallies, found, strict=True):
                 # A generator, so that each job gets the hints that the chunks before it gave.
                 jobs = (
-                    partial(_survey, sheet, chunk, columns, self._scan_hints(sheet, tallies))
+                    partial(_survey, sheet, chunk, columns, self._scan_hints(sheet, own))
                     for chunk in sheet.chunks()
                 )
                 for chunk, more in _in_order(jobs):
-                    found[-1].append(chunk)
+                    chunks.append(chunk)
                     for name, tally in more.items():
-                        tallies[name].add(tally)
+                        own[name].add(tally)
                     advance(chunk.size)
         self._chunks = found
         return tallies
@@ -95,22 +93,22 @@ class Sheets(Source):
         if self._chunks is None:
             self._scan([])
         assert self._chunks is not None
-        kinds = {name: self._kinds[name] for name in schema.names}
-        decimal = "," if any(kind.decimal == "," for kind in kinds.values()) else "."
-        types = {
-            name: kind.type
-            for name, kind in kinds.items()
-            if self._may_hint
-            and is_number(kind.type)
-            and (kind.decimal == decimal or kind.type == pa.int64())
-        }
-        return [
-            Stretch(
-                sum(chunk.rows for chunk in chunks),
-                _Rows(sheet, chunks, kinds, Hints(types, decimal)).narrowed,
-            )
-            for sheet, chunks in zip(self._sheets, self._chunks, strict=True)
-        ]
+        stretches = []
+        for i, (sheet, chunks) in enumerate(zip(self._sheets, self._chunks, strict=True)):
+            kinds = {name: self._kinds[name][i] for name in schema.names}
+            rows = _Rows(sheet, chunks, kinds, _read_hints(kinds) if self._may_hint else Hints())
+            stretches.append(Stretch(sum(chunk.rows for chunk in chunks), rows.narrowed))
+        return stretches
+
+
+def _read_hints(kinds: dict[str, Kind]) -> Hints:
+    decimal = "," if any(kind.decimal == "," for kind in kinds.values()) else "."
+    types = {
+        name: kind.type
+        for name, kind in kinds.items()
+        if kind.type == pa.int64() or (kind.type == pa.float64() and kind.decimal == decimal)
+    }
+    return Hints(types, decimal)
 
 
 def _survey(
@@ -121,7 +119,7 @@ def _survey(
     tallies = {name: tally_of(cells[name], sheet, chunk, hints.decimal) for name in columns}
     filled = {name: set(tally.shapes) for name, tally in tallies.items() if tally.shapes}
     # Words are text with or without quotes, so they are not worth a second look.
-    doubtful = [name for name in filled if name in sheet.quoted and filled[name] != {"word"}]
+    doubtful = [name for name in filled if name in sheet.quoted and filled[name] - {"word", "band"}]
     bare = filled.keys() - sheet.quoted
     for name in bare | (sheet.unquoted(chunk, doubtful) if doubtful else set()):
         tallies[name].flags.add("bare")

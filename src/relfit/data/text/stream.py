@@ -12,7 +12,7 @@ from relfit.errors import DataError
 
 BOM = "\ufeff".encode()
 FIRST_BYTES = 1 << 16
-CHUNK_BYTES = 2 << 20
+CHUNK_BYTES = 4 << 20
 LONGEST_RECORD = 64 << 20
 
 
@@ -49,14 +49,18 @@ class TextStream:
         self._check(whole, 0)
         return whole, ended
 
-    def chunks(self, start: int, cut: Callable[[bytes], tuple[int, bool]]) -> Iterator[Chunk]:
+    def chunks(
+        self, start: int, cut: Callable[[bytes], tuple[int, bool]], width: int = 1
+    ) -> Iterator[Chunk]:
         """`cut` gives the end of the last whole record in some bytes, and whether it is messy."""
+        # Each column costs a little in each chunk, so many columns call for larger chunks.
+        usual = CHUNK_BYTES * min(1 + width // 500, 4)
         with self._opened(start) as stream:
             # A small first chunk tells how to parse the others quickly.
             rest, size = b"", FIRST_BYTES
             while True:
                 more = stream.read(max(size, len(rest)))
-                text, size = rest + more, CHUNK_BYTES
+                text, size = rest + more, usual
                 if not text:
                     return
                 end, messy = cut(text if more else text + b"\n")

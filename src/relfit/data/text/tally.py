@@ -1,7 +1,7 @@
 """What a column's cells look like, added up over all the chunks of all its files."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -40,7 +40,7 @@ class Tally:
                 if len(own.distinct) <= FEW:
                     own.distinct |= seen.distinct
             else:
-                self.shapes[shape] = seen
+                self.shapes[shape] = replace(seen, distinct=set(seen.distinct))
         self.flags |= other.flags
         self.shortest_whole = min(self.shortest_whole, other.shortest_whole)
         self.longest_padded = max(self.longest_padded, other.longest_padded)
@@ -69,9 +69,8 @@ def tally_of(column: pa.Array, sheet: Sheet, chunk: Chunk, decimal: str) -> Tall
         return tally
     if not pa.types.is_dictionary(column.type):
         shape = "list" if pa.types.is_list(column.type) else "point" if decimal == "." else "comma"
-        some = [str(value) for value in column.drop_null().slice(0, FEW + 1).to_pylist()]
-        count = len(column) - column.null_count
-        tally.shapes[shape] = Seen(count, some[0], sheet, chunk, set(some))
+        first = str(next(value for value in column if value.is_valid).as_py())
+        tally.shapes[shape] = Seen(len(column) - column.null_count, first, sheet, chunk, {first})
         return tally
 
     texts, indices = sheet.cleaned(column, verbatim=False)

@@ -1,22 +1,25 @@
 """A sheet of an Excel workbook. It is loaded whole: the format allows a million rows at most."""
 
+import re
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from relfit.data.arrow import MOST_ROWS, batch_of
+from relfit.data.arrow import MOST_ROWS, batch_of, strings
 from relfit.data.files import File
 from relfit.data.options import Options
 from relfit.data.text.header import find_header
+from relfit.data.text.shapes import PATTERNS
 from relfit.data.text.sheet import SAMPLE_ROWS, Chunk, Hints, Sheet
 from relfit.errors import DataError, require, some_of, suggest
 
 _loading = threading.Lock()
+_ERRORS = {"Div0": "#DIV/0!", "NA": "#N/A", "Name": "#NAME?"}
 
 
 class Workbook(Sheet):
@@ -25,7 +28,7 @@ class Workbook(Sheet):
     def __init__(self, file: File, options: Options):
         options.allow("a workbook", "decimal", "na", "skip", "sheet")
         super().__init__(file, options)
-        self._sheet = options.sheet
+        self._sheet, self._decimal = options.sheet, options.decimal or "."
         self._loaded: pa.RecordBatch | None = None
         skip = options.skip or 0
         sample = self._grid.slice(min(skip, self._grid.num_rows), SAMPLE_ROWS)
@@ -43,7 +46,8 @@ class Workbook(Sheet):
     def _grid(self) -> pa.RecordBatch:
         with _loading:
             if self._loaded is None:
-                self._loaded = _load(self.file, self._sheet)
+                self._loaded, doubtful = _load(self.file, self._sheet, self._decimal)
+                self.point_is_decimal = None if doubtful else True
             return self._loaded
 
     def chunks(self) -> Iterator[Chunk]:
@@ -65,25 +69,30 @@ class Workbook(Sheet):
         return f"row {row + 1:,} of {self.file.label}"
 
 
-def _load(file: File, sheet: str | int | None) -> pa.RecordBatch:
-    """Every cell as text, from the sheet's first row."""
+def _load(file: File, sheet: str | int | None, decimal: str) -> tuple[pa.RecordBatch, bool]:
+    """Every cell as text, and whether any was typed as text that reads like `1.234`."""
     fastexcel = require("fastexcel", "excel")
     with file.opened() as stream:
         content = (pa.CompressedInputStream(stream, "gzip") if file.gzipped else stream).read()
     try:
         book = fastexcel.read_excel(content)
         name = _choose(file.label, book, sheet)
-        texts, numbers = (
-            book.load_sheet(
-                name, header_row=None, skip_rows=0, dtypes=kind, schema_sample_rows=None
-            ).to_arrow()
-            for kind in ("string", "float")
-        )
+        load = partial(book.load_sheet, name, header_row=None, skip_rows=0, schema_sample_rows=None)
+        texts, failed = load(dtypes="string").to_arrow_with_errors()
+        numbers = load(dtypes="float").to_arrow()
+        # Text can be coerced to a float but not to a logical, which tells the two apart.
+        logicals = load(dtypes="boolean").to_arrow()
     except fastexcel.FastExcelError as error:
         reason = str(error).partition("\n")[0]
         raise DataError(f"{file.label} is no whole Excel workbook: {reason}") from None
-    columns = list(map(_exact, texts.columns, numbers.columns))
-    return batch_of(columns, texts.schema.names, texts.num_rows)
+    columns, doubtful = [], False
+    for text, number, logical in zip(texts.columns, numbers.columns, logicals.columns, strict=True):
+        typed = text.filter(logical.is_null())
+        pattern = f"^{PATTERNS['point or thousands']}$"
+        doubtful |= pc.match_substring_regex(typed, pattern).true_count > 0
+        columns.append(_spelled(text, number, logical, decimal))
+    columns = _with_errors(columns, failed.errors if failed else [])
+    return batch_of(columns, texts.schema.names, texts.num_rows), doubtful
 
 
 def _choose(label: str, book: Any, sheet: str | int | None) -> str:
@@ -106,11 +115,26 @@ def _choose(label: str, book: Any, sheet: str | int | None) -> str:
     return (tables or filled or names)[0]
 
 
-def _exact(texts: pa.Array, numbers: pa.Array) -> pa.Array:
+def _spelled(texts: pa.Array, numbers: pa.Array, logicals: pa.Array, decimal: str) -> pa.Array:
     """fastexcel rounds the numbers that it turns into text, so their digits are put back."""
-    rounded = pc.match_substring_regex(texts, r"^-?(?:0|(?:0|[1-9]\d*)\.\d*[1-9]|[1-9]\d{0,14})$")
-    digits = numbers.cast(pa.string())
-    same = pc.equal(pc.if_else(rounded, texts, pa.nulls(len(texts))).cast(pa.float64()), numbers)
-    texts = pc.coalesce(pc.if_else(same, texts, digits), texts)
+    numeric = pc.and_kleene(logicals.is_valid(), pc.match_substring_regex(texts, r"^-?\d"))
+    # Arrow would spell a whole number of more than ten digits with an exponent.
+    whole = pc.match_substring_regex(texts, r"^-?[1-9]\d{9,15}$")
+    digits = pc.replace_substring(numbers.cast(pa.string()), ".", decimal)
+    texts = pc.if_else(pc.and_not_kleene(numeric, whole), digits, texts)
     # A workbook stores a plain date as its midnight.
     return pc.replace_substring_regex(texts, r"^(\d{4}-\d\d-\d\d) 00:00:00$", r"\1")
+
+
+def _with_errors(columns: list[pa.Array], errors: list[Any]) -> list[pa.Array]:
+    """Cells such as #DIV/0! as they are shown, lest they pass for missing values."""
+    shown: dict[int, dict[int, str]] = {}
+    for error in errors:
+        if code := re.search(r"Error\((\w+)\)", error.detail):
+            row, i = error.offset_position
+            shown.setdefault(i, {})[row] = _ERRORS.get(code[1], f"#{code[1].upper()}!")
+    patched = list(columns)
+    for i, cells in shown.items():
+        texts = strings(cells.get(row, "") for row in range(len(columns[i])))
+        patched[i] = pc.if_else(pc.starts_with(texts, "#"), texts, columns[i])
+    return patched

@@ -1,0 +1,105 @@
+"""The result of a query on PostgreSQL, streamed through connectorx."""
+
+import re
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from urllib.parse import unquote, urlsplit
+
+import pyarrow as pa
+
+from relfit.data.options import Options
+from relfit.data.source import Source
+from relfit.data.streams import Streamed
+from relfit.errors import DataError, require
+
+# connectorx rounds NUMERIC to ten decimals and fails on many types, so the server converts.
+_KEPT = {"int2", "int4", "int8", "float4", "float8", "bool", "date", "timestamp", "timestamptz"}
+_NUMBER_LISTS = {"_int2", "_int4", "_int8", "_float4", "_float8", "_numeric"}
+_BY_CATEGORY = {"N": "::numeric::float8", "B": "::bool"}
+
+
+def from_query(url: str, options: Options) -> Source:
+    options.allow("PostgreSQL", "query")
+    if options.query is None:
+        raise DataError('a postgresql:// address needs a query, as in query="SELECT * FROM sales"')
+    server = _Server(url)
+    # On lines of its own, in case it ends with a comment.
+    query = "(\n" + re.sub(r";[\s;]*(?:--[^\n']*\s*)*$", "", options.query) + "\n)"
+    empty = f"(SELECT) AS one LEFT JOIN (SELECT * FROM {query} AS q LIMIT 0) AS q"
+    keys = f"SELECT json_object_keys(row_to_json(r)) FROM (SELECT q.* FROM {empty} ON true) AS r"
+    names = server.run(keys).read_all()[0].to_pylist()
+    # Columns go by position, so no name is ever written into SQL.
+    aliases = ", ".join(f"c{i}" for i in range(len(names)))
+
+    def stream(positions: list[int]) -> pa.RecordBatchReader:
+        types = ", ".join(f"pg_typeof(c{i})::oid" for i in positions)
+        described = server.run(
+            f"SELECT typname::text AS name, typcategory::text AS category FROM {empty} ({aliases}) "
+            f"ON true, unnest(ARRAY[{types}]) WITH ORDINALITY AS u (id, place) "
+            "JOIN pg_type ON pg_type.oid = u.id ORDER BY u.place"
+        )
+        casts = [_cast(**row) for row in described.read_all().to_pylist()]
+        chosen = ", ".join(f"c{i}{cast}" for i, cast in zip(positions, casts, strict=True))
+        return server.run(
+            f"SELECT {chosen} FROM {query} AS q ({aliases})", [names[i] for i in positions]
+        )
+
+    return Streamed(f"the query on {server.label}", names, stream, options)
+
+
+def _cast(name: str, category: str) -> str:
+    if name in _KEPT:
+        return ""
+    if name in _NUMBER_LISTS:
+        return "::float8[]"
+    return _BY_CATEGORY.get(category, "::text")
+
+
+class _Server:
+    def __init__(self, url: str):
+        self._connectorx = require("connectorx", "postgres")
+        self._url = "postgresql://" + url.partition("://")[2]
+        try:
+            parts = urlsplit(self._url)
+            host, port = parts.hostname, parts.port or 5432
+            if "@" in parts.path + parts.fragment or "@" in parts.query.partition("=")[0]:
+                raise ValueError
+        except ValueError:
+            raise DataError(
+                "the address must read postgresql://user:password@host:port/database, "
+                "with any @, /, ? or # in the password percent-encoded"
+            ) from None
+        self.label = f"{host or 'localhost'}:{port}{parts.path}"
+        written = [parts.password or "", *re.findall(r"password=([^&]*)", parts.query)]
+        self._secrets = {form for text in written if text for form in (text, unquote(text))}
+        if host and not unquote(host).startswith("/"):
+            # connectorx would retry for half a minute before it said so.
+            with self._reporting(), socket.create_connection((host, port), timeout=30):
+                pass
+
+    def run(self, query: str, names: list[str] | None = None) -> pa.RecordBatchReader:
+        with self._reporting():
+            reader = self._connectorx.read_sql(self._url, query, return_type="arrow_stream")
+        names = names or reader.schema.names
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            with self._reporting():
+                for batch in reader:
+                    yield batch.rename_columns(names)
+
+        schema = pa.schema(map(pa.Field.with_name, reader.schema, names))
+        return pa.RecordBatchReader.from_batches(schema, batches())
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except (KeyboardInterrupt, SystemExit, GeneratorExit):
+            raise
+        except BaseException as error:  # A failure mid-stream is a Rust panic, not an Exception.
+            inner = re.search(r'message: "((?:[^"\\]|\\.)*)"', str(error))
+            reason = inner[1] if inner else str(error)
+            for secret in self._secrets:
+                reason = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", reason)
+            raise DataError(f"cannot query PostgreSQL at {self.label}: {reason}") from None

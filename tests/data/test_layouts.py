@@ -1,0 +1,208 @@
+"""Delimited files as people save them."""
+
+import csv
+import gzip
+import io
+import subprocess
+import sys
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import relfit
+from relfit.errors import DataError
+
+CLEAN = {"name": ["a b", "c", "d"], "x": [1.5, None, -3.0], "n": [1, 2, 30]}
+BODY = "a b,1.5,1\nc,NA,2\nd,-3,30\n"
+TEXT = "name,x,n\n" + BODY
+FORMS = {
+    "clean": TEXT,
+    "no last line end": TEXT.rstrip(),
+    "byte-order mark": "\ufeff" + TEXT,
+    "crlf": TEXT.replace("\n", "\r\n"),
+    "cr": TEXT.replace("\n", "\r"),
+    "mixed line ends": "name,x,n\r\na b,1.5,1\nc,NA,2\rd,-3,30\r\n",
+    "tabs": TEXT.replace(",", "\t"),
+    "pipes": TEXT.replace(",", "|"),
+    "double colons": TEXT.replace(",", "::"),
+    "decimal commas": TEXT.replace(",", ";").replace(".", ","),
+    "quoted decimal commas": TEXT.replace("1.5", '"1,5"'),
+    "sep line": "sep=;\n" + TEXT.replace(",", ";"),
+    "title": "Results\n" + TEXT,
+    "titles and blanks": "\nResults, 2024\nMade by: me\n\n" + TEXT,
+    "padded title": "Results,,\n,,\n" + TEXT,
+    "title as wide as the table": "Results, by arm, final\n\n" + TEXT,
+    "title with a date": "Exported,2024-01-05,\n" + TEXT,
+    "comments": "# name, x, n\n# more\n" + TEXT,
+    "title over semicolons": "Results, final\n" + TEXT.replace(",", ";").replace(".", ","),
+    "blank rows": 'name,x,n\n\na b,1.5,1\n   \nc,NA,2\n,,\n"","",""\nd,-3,30\n , ,\n\n',
+    "trailing separators": TEXT.replace("\n", ",,\n"),
+    "trailing separators in rows": "name,x,n\n" + BODY.replace("\n", ",\n"),
+    "trailing separator in header": "name,x,n,\n" + BODY,
+    "leading separators": "," + TEXT.replace("\n", "\n,"),
+    "spaces": TEXT.replace(",", " , "),
+    "spaces before quotes": 'x, "name", n\n1.5, "a b", 1\nNA, "c", 2\n-3, "d" , 30\n',
+    "all quoted": '"name","x","n"\n"a b","1.5","1"\n"c","NA","2"\n"d","-3","30"\n',
+    "write.csv": '"","name","x","n"\n"1","a b",1.5,1\n"2","c",NA,2\n"3","d",-3,30\n',
+    "write.csv2": '"";"name";"x";"n"\n"1";"a b";1,5;1\n"2";"c";NA;2\n"3";"d";-3;30\n',
+    "write.table": '"name" "x" "n"\n"1" "a b" 1.5 1\n"2" "c" NA 2\n"3" "d" -3 30\n',
+    "write.table with tabs": "name\tx\tn\n1\ta b\t1.5\t1\n2\tc\tNA\t2\n3\td\t-3\t30\n",
+    "aligned": '  name    x   n\n "a b"  1.5   1\n     c   NA   2 \n     d   -3  30\n',
+    "pandas index": ",name,x,n\n0,a b,1.5,1\n1,c,,2\n2,d,-3.0,30\n",
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_gives_the_clean_result(form, write, values):
+    assert values(write(FORMS[form])) == CLEAN
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_gives_the_clean_result_gzipped_in_many_chunks(form, write, values, tiny_chunks):
+    assert values(write(gzip.compress(FORMS[form].encode()), "TABLE.CSV.GZ")) == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("x\n1\n\n2\n  \nNA\n", {"x": [1, 2, None]}),
+        ('x\n1\n""\n2\n', {"x": [1, None, 2]}),
+        ("x\n1,5\n2,5\n3\n", {"x": [1.5, 2.5, 3.0]}),
+        ("Title\n\nx\n1\n2\n", {"x": [1, 2]}),
+        ("home town\nNew York\nSan Jose\n", {"home town": ["New York", "San Jose"]}),
+        ("town\nNew York\nOslo\n", {"town": ["New York", "Oslo"]}),
+        ("a,b\nu,v\nw,x\n", {"a": ["u", "w"], "b": ["v", "x"]}),
+        ("a,b\nu,\nw,\n", {"a": ["u", "w"], "b": [None, None]}),
+        ("a,b\n\nu,v\nw,x\n", {"a": ["u", "w"], "b": ["v", "x"]}),
+        ("Title\na,b\nu,v\nw,x\n", {"a": ["u", "w"], "b": ["v", "x"]}),
+        ("a,b\n", {"a": [], "b": []}),
+        ("a,A\n1,2\n", {"a": [1], "A": [2]}),
+        ("a,,c\n1,2,3\n", {"a": [1], "V2": [2], "c": [3]}),
+        ("a,b\nNA,NA\n1,2\n", {"a": [None, 1], "b": [None, 2]}),
+        (",x\nu,1\nv,2\n", {"x": [1, 2]}),
+        ("land,1990,1991\nPeru,5,6\n", {"land": ["Peru"], "1990": [5], "1991": [6]}),
+        ("id,tags\n1,a|b|c\n2,d|e|f\n", {"id": [1, 2], "tags": ["a|b|c", "d|e|f"]}),
+        ("a, kg;b, m\n1,5;2,5\n", {"a, kg": [1.5], "b, m": [2.5]}),
+        ('a,b\n5" pipe,1\n6" pipe,2\n', {"a": ['5" pipe', '6" pipe'], "b": [1, 2]}),
+        ('a,b\n"say \\"x, y\\"",1\n', {"a": ['say "x, y"'], "b": [1]}),
+        ('a,b\n"u\n\n,\nv",1\n,\n', {"a": ["u\n\n,\nv"], "b": [1]}),
+    ],
+)
+def test_small_and_odd_tables(text, expected, write, values):
+    assert values(write(text)) == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        (" \n\n,,\n", "is empty"),
+        (TEXT + "e,1\n", "line 5 of .*table.csv has 2 fields where 3"),
+        (TEXT.replace("\n", "\r\n") + "e,1,2,3\r\n", "line 5 .* has 4 fields"),
+        ("x,y\n1,2,5\n2,3,5\n3,4,5\n", "line 2 .* has 3 fields where 2"),
+        ("x,y\n1,2\n2,3,5\n3,4,5\n4,4,5\n", "line 3 .* has 3 fields where 2"),
+        (TEXT + '"e,1,2\nf,1,2\n', "line 5 .* quote that never closes"),
+        (TEXT + '"e,1,2\n"f,1,2\n', "line 5 .* quote that never closes"),
+        (BODY, "no header.*columns="),
+        ((TEXT + "é,1,2\n").encode("cp1252"), "line 5 .*0xE9.*UTF-8.*encoding="),
+        (TEXT.encode("utf-16"), "UTF-8.*encoding="),
+        (TEXT.encode("utf-16-le"), "UTF-8.*encoding="),
+        (gzip.compress(TEXT.encode())[:-12], "cut short"),
+        ("a,a,b\n1,2,3\n", "2 columns named 'a'"),
+    ],
+)
+def test_refuses(content, message, write, values):
+    with pytest.raises(DataError, match=message):
+        values(write(content))
+
+
+def test_a_repeated_name_does_not_hinder_the_others(write, values):
+    assert values(write("a,a,b\n1,2,3\n"), ["b"]) == {"b": [3]}
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8-sig"])
+def test_encoding(encoding, write, values, tiny_chunks):
+    path = write(("é,n\n" + "Köln,1\n" * 40).encode(encoding))
+    assert values(path, encoding=encoding) == {"é": ["Köln"] * 40, "n": [1] * 40}
+
+
+def test_columns_name_a_file_without_a_header(write, values):
+    path = write('1::Heat (1995)::4.5\n2::"Up", Again: II::3\n', "movies.dat")
+    expected = {"id": [1, 2], "title": ["Heat (1995)", '"Up", Again: II'], "stars": [4.5, 3.0]}
+    assert values(path, sep="::", columns=list(expected)) == expected
+    with pytest.raises(DataError, match=r"2 names.*3 fields"):
+        values(path, sep="::", columns=["id", "title"])
+
+
+def test_columns_select_from_a_header(write, values):
+    assert list(values(write(TEXT), columns=["n", "x"]).items()) == [
+        ("n", CLEAN["n"]),
+        ("x", CLEAN["x"]),
+    ]
+    with pytest.raises(DataError, match=r"no column 'nam'. Did you mean 'name'"):
+        values(write(TEXT), columns=["nam", "x"])
+
+
+def test_skip_settles_the_header(write, values):
+    assert values(write("5,7\n1,2\n"), skip=0) == {"5": [1], "7": [2]}
+    assert values(write("p,q\na,b\nu,v\n"), skip=1) == {"a": ["u"], "b": ["v"]}
+    assert values(write("p,q\n1,2\n"), skip=1, columns=["a", "b"]) == {"a": [1], "b": [2]}
+
+
+QUICK = settings(
+    derandomize=True,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+
+
+@QUICK
+@given(
+    rows=st.lists(
+        st.tuples(
+            st.text('ab ,;\t|"\n\ré', max_size=8).map(lambda text: f"w{text}w"),
+            st.floats(allow_nan=False).filter(lambda x: len(str(x).partition(".")[2]) != 3),
+            st.integers(-(2**63), 2**63 - 1),
+        ),
+        min_size=1,
+        max_size=25,
+    ),
+    sep=st.sampled_from(",;\t|"),
+    end=st.sampled_from(["\n", "\r\n"]),
+    quoting=st.sampled_from([csv.QUOTE_ALL, csv.QUOTE_NONNUMERIC]),
+)
+def test_reads_what_python_writes(rows, sep, end, quoting, write, values, tiny_chunks):
+    text = io.StringIO()
+    csv.writer(text, delimiter=sep, lineterminator=end, quoting=quoting).writerows(["txn", *rows])
+    columns = map(list, zip(*rows, strict=True))
+    assert values(write(text.getvalue())) == dict(zip("txn", columns, strict=True))
+
+
+@settings(QUICK, max_examples=300)
+@given(st.lists(st.sampled_from([*'a1,;."\n\n\r\t -', "NA", "::", "\ufeff", "\xa0"]), max_size=30))
+def test_any_text_is_read_or_refused_clearly(write, values, tiny_chunks, pieces):
+    try:
+        table = values(write("".join(pieces)))
+    except DataError as error:
+        assert "table.csv" in str(error)  # noqa: PT017
+    else:
+        assert len({len(column) for column in table.values()}) == 1
+
+
+def test_a_changed_file_is_refused(write):
+    source = relfit.read(write(TEXT))
+    source.schema(["x"])
+    write(TEXT + BODY)
+    with pytest.raises(DataError, match="has changed"):
+        list(source.batches(["x"]))
+
+
+def test_a_small_file_loads_no_large_library(write):
+    script = (
+        "import sys, relfit; list(relfit.read(sys.argv[1]).batches());"
+        "print({'pandas', 'duckdb', 'pyarrow.fs', 'pyarrow.dataset'} & set(sys.modules))"
+    )
+    command = [sys.executable, "-c", script, write(FORMS["write.csv2"])]
+    assert subprocess.run(command, capture_output=True, text=True).stdout == "set()\n"

@@ -1,0 +1,119 @@
+"""PostgreSQL and S3, against servers on loopback."""
+
+import gzip
+import os
+from datetime import date
+
+import pyarrow as pa
+import pyarrow.fs
+import pyarrow.parquet as pq
+import pytest
+import servers
+
+import relfit
+from relfit.data import s3
+from relfit.errors import DataError
+
+
+def test_postgres_types(database, values):
+    servers.psql(
+        database,
+        """
+        CREATE TYPE mood AS ENUM ('sad', 'glad');
+        CREATE TABLE sales (
+            "a"" b" int, price numeric, ok bool, day date, mood mood, wait interval, v numeric[]);
+        INSERT INTO sales VALUES
+            (1, 1.25e-15, true, '2024-01-05', 'glad', '1 day', '{1, 2.5}'),
+            (2, 1e30, NULL, NULL, NULL, NULL, NULL);
+        """,
+    )
+    assert values(database, query="SELECT * FROM sales ORDER BY price DESC; -- all") == {
+        'a" b': [2, 1],
+        "price": [1e30, 1.25e-15],
+        "ok": [None, True],
+        "day": [None, date(2024, 1, 5)],
+        "mood": [None, "glad"],
+        "wait": [None, "1 day"],
+        "v": [None, [1.0, 2.5]],
+    }
+
+
+def test_postgres_many_rows_and_none(database, values):
+    query = "SELECT g, 1 / (g - g) AS unused FROM generate_series(1, {}) AS g"
+    assert values(database, ["g"], query=query.format(70_000)) == {"g": list(range(1, 70_001))}
+    assert values(database, query=query.format(0)) == {"g": [], "unused": []}
+
+
+@pytest.mark.parametrize(
+    ("query", "message"),
+    [
+        (None, "needs a query"),
+        ("SELECT * FROM nowhere", '"nowhere" does not exist'),
+        ("SELECT 1 / (30000 - g) FROM generate_series(1, 40000) AS g", "division by zero"),
+        (f"SELECT '{servers.PASSWORD}'::int", "invalid input syntax"),
+    ],
+)
+def test_postgres_errors_keep_the_password(query, message, database, values):
+    with pytest.raises(DataError, match=message) as caught:
+        values(database, query=query)
+    assert servers.PASSWORD not in str(caught.value)
+
+
+@pytest.mark.parametrize("password", ["hunter2", "hunter2/x", "12/hunter2", "hunter2#"])
+def test_postgres_out_of_reach(password):
+    pytest.importorskip("connectorx")
+    with pytest.raises(DataError, match=r"refused|percent-encoded") as caught:
+        relfit.read(f"postgresql://me:{password}@127.0.0.1:{servers.free_port()}/db", query="1")
+    assert "hunter2" not in str(caught.value)
+
+
+@pytest.fixture
+def aws(monkeypatch, tmp_path):
+    """An environment with none of this machine's AWS settings."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    return monkeypatch
+
+
+def test_s3(s3_endpoint, aws, values):
+    aws.setenv("AWS_ENDPOINT_URL", s3_endpoint)
+    aws.setenv("AWS_ACCESS_KEY_ID", "key")
+    aws.setenv("AWS_SECRET_ACCESS_KEY", "secret")
+    aws.setenv("AWS_REGION", "us-east-1")
+    store = pyarrow.fs.S3FileSystem(
+        access_key="key",
+        secret_key="secret",
+        region="us-east-1",
+        endpoint_override=s3_endpoint,
+        allow_bucket_creation=True,
+    )
+    store.create_dir("lake")
+    for i, key in enumerate(["0", "1", "deep/2"]):
+        pq.write_table(pa.table({"x": [i]}), f"lake/rows/{key}.parquet", filesystem=store)
+    for key, pack in (("t.csv", bytes), ("t.csv.gz", gzip.compress)):
+        with store.open_output_stream(f"lake/{key}", compression=None) as sink:
+            sink.write(pack(b"x;y\n1,5;a\n2;b\n"))
+        assert values(f"s3://lake/{key}") == {"x": [1.5, 2.0], "y": ["a", "b"]}
+    assert values("s3://lake/rows/*.parquet") == {"x": [0, 1]}
+    assert values("s3://lake/rows/") == values("s3://lake/**/*.parquet") == {"x": [0, 1, 2]}
+    for address in ("s3://lake/none.csv", "s3://pond/t.csv"):
+        with pytest.raises(DataError, match=address):
+            relfit.read(address)
+
+
+def test_s3_settings_leave_the_client_nothing_to_look_up(aws, write):
+    aws.delenv("AWS_EC2_METADATA_DISABLED")
+    assert s3._settings() == {"region": "us-east-1", "endpoint_override": None, "anonymous": True}
+    aws.setenv("AWS_PROFILE", "work")
+    write("[profile work]\nregion = eu-west-1\n", "config")
+    write("[work]\naws_access_key_id = key\naws_secret_access_key = 100%\n", "credentials")
+    assert s3._settings() == {
+        "region": "eu-west-1",
+        "endpoint_override": None,
+        "access_key": "key",
+        "secret_key": "100%",
+        "session_token": None,
+    }

@@ -1,0 +1,286 @@
+"""The type that a column of cells gets."""
+
+import json
+import math
+from datetime import UTC, date, datetime
+
+import pyarrow as pa
+import pytest
+
+import relfit
+from relfit.errors import DataError
+
+
+@pytest.fixture
+def column(write, values):
+    """Reads cells, given with | between them, as the column x beside a column of numbers."""
+
+    def read(cells, sep=",", **options):
+        rows = (f"{cell}{sep}{i}\n" for i, cell in enumerate(cells.split("|")))
+        return values(write(f"x{sep}row\n" + "".join(rows)), ["x"], **options)["x"]
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ("1|+2|-3| 4 ||NA", [1, 2, -3, 4, None, None]),
+        ("1|2.5|1e3|.5|5.|\u22121", [1.0, 2.5, 1000.0, 0.5, 5.0, -1.0]),
+        ("1|Inf|-Inf|NaN", [1.0, math.inf, -math.inf, math.nan]),
+        ("9007199254740993|-9223372036854775808", [2**53 + 1, -(2**63)]),
+        ("01|02|12", [1, 2, 12]),
+        ("1.234|2.345", [1.234, 2.345]),
+        ('"1,234.5"|"12,345,678"|7.25', [1234.5, 12345678.0, 7.25]),
+        ('"1,234.5"|"2,000.25"', [1234.5, 2000.25]),
+        ("1 234|1'000.5", [1234.0, 1000.5]),
+        ("TRUE|False|true|NA", [True, False, True, None]),
+        ("T|F", [True, False]),
+        ("F|F", ["F", "F"]),
+        ("F|M", ["F", "M"]),
+        ("Yes|No| NA |", ["Yes", "No", None, None]),
+        ("a| a |b", ["a", "a", "b"]),
+        ('"01"|"2"|NA|""', ["01", "2", None, None]),
+        ('"TRUE"|"FALSE"', ["TRUE", "FALSE"]),
+        ('"NA"|NA|"SE"|" a"', ["NA", None, "SE", " a"]),
+        ('"1"|2', [1, 2]),
+        ("1|2|3|4+", ["1", "2", "3", "4+"]),
+        ("1|X|2|X", ["1", "X", "2", "X"]),
+        ("Golf|Polo|240", ["Golf", "Polo", "240"]),
+        ("None|Some|NaN", ["None", "Some", "NaN"]),
+        ("5%|10%|5%|10%", ["5%", "10%", "5%", "10%"]),
+        ("NA|", [None, None]),
+        ("2024-01-05|2024/2/9", [date(2024, 1, 5), date(2024, 2, 9)]),
+        ("01/02/2024|13/2/24", [date(2024, 2, 1), date(2024, 2, 13)]),
+        ("01/02/2024|2/13/1999", [date(2024, 1, 2), date(1999, 2, 13)]),
+        ("01.02.2024", [date(2024, 2, 1)]),
+        ('5 March 2024|"Mar 5, 2024"|05-MAR-24', [date(2024, 3, 5)] * 3),
+        ("2024-01-05T07:08:09|2024-01-06", [datetime(2024, 1, 5, 7, 8, 9), datetime(2024, 1, 6)]),
+        (
+            "1/13/2024 1:05 PM|1/13/2024 12:05 AM",
+            [datetime(2024, 1, 13, 13, 5), datetime(2024, 1, 13, 0, 5)],
+        ),
+    ],
+)
+def test_cells(cells, expected, column):
+    assert repr(column(cells)) == repr(expected)
+
+
+def test_times_with_zones_become_utc(column):
+    moment = datetime(2024, 1, 5, 7, tzinfo=UTC)
+    assert column("2024-01-05T08:00:00+01:00|2024-01-05 07:00:00 UTC") == [moment] * 2
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ("1.5|5O.1|2.5", r"line 3 of .*column 'x' has '5O.1' among numbers.*types="),
+        ("1|5O", "'5O'"),
+        ("0|1|0|1|O", "'O'"),
+        ("1|2|?|?|?", r"'\?'.*na="),
+        ("1.5|lost|lost|2.5|lost", "'lost'"),
+        ("1|TRUE|2", "'TRUE'"),
+        ("$5|$7.50", r"'\$5'.*symbols"),
+        ("12%|13%", "'12%'"),
+        ('"1,234"|5', "decimals or thousands.*decimal="),
+        ('2.620|2.875|"2,5"', "line 4.*'2,5'"),
+        ("007|7", "leading zeros.*types="),
+        ("12345678901234567890|12345678901234567891", "too long.*types="),
+        ("01/02/2024|03/04/2024", "day or the month.*types="),
+        ("13/02/2024|02/13/2024", "one way"),
+        ("2024-01-05|2024-02-30", "line 3.*'2024-02-30'"),
+        ("2024-01-05|2024-01-06|soon", "'soon' among dates"),
+    ],
+)
+def test_refused_cells(cells, message, column):
+    with pytest.raises(DataError, match=message):
+        column(cells)
+
+
+def test_marks_in_a_file_with_semicolons(column, write, values):
+    assert column("1,234|2,345", ";") == [1.234, 2.345]
+    assert column("1.234,5|1.000|7", ";") == [1234.5, 1000.0, 7.0]
+    assert column("1.234|2.5", ";") == [1.234, 2.5]
+    assert values(write("a;b\n1.234;2,5\n")) == {"a": [1234], "b": [2.5]}
+    assert values(write("a;b\n1.234;2.5\n")) == {"a": [1.234], "b": [2.5]}
+    with pytest.raises(DataError, match="decimal="):
+        column("1.234|2.345", ";")
+    assert column("1.234|2.345", ";", decimal=",") == [1234, 2345]
+    assert column("1.234|2.345", ";", decimal=".") == [1.234, 2.345]
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind", "expected"),
+    [
+        ("1.50|5O.1", "text", ["1.50", "5O.1"]),
+        ("007|7", str, ["007", "7"]),
+        ("007|7", "INT", [7, 7]),
+        ('"1"|"2"', float, [1.0, 2.0]),
+        ("1.0|2", "integer", [1, 2]),
+        ("0|1", bool, [False, True]),
+        ("F|F", "logical", [False, False]),
+        ("01/02/2024", "dmy", [date(2024, 2, 1)]),
+        ("01/02/2024", "mdy", [date(2024, 1, 2)]),
+    ],
+)
+def test_types_option(cells, kind, expected, column):
+    assert repr(column(cells, types={"x": kind})) == repr(expected)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"types": {"x": "integer"}}, "line 3.*'2.5', which is no whole number"),
+        ({"types": {"x": "logical"}}, "logicals"),
+        ({"types": {"x": "nmber"}}, "Did you mean 'number'"),
+        ({"types": {"X": "text"}}, "Did you mean 'x'"),
+        ({"types": "text"}, "types= must map"),
+        ({"decimal": ","}, "'2.5'"),
+        ({"decimal": ";"}, "decimal= must"),
+        ({"encoding": "klingon"}, "encoding= must"),
+        ({"skip": -1}, "skip= must"),
+        ({"query": "SELECT 1"}, "query= does not apply"),
+    ],
+)
+def test_wrong_options(options, message, column):
+    with pytest.raises(DataError, match=message):
+        column("1|2.5", **options)
+
+
+def test_na_replaces_the_markers(column):
+    assert column("NA|SE|?|", na="?") == ["NA", "SE", None, ""]
+    assert column('1.5|-999|| -999|"-999"', na=[-999]) == [1.5, None, None, None, None]
+    with pytest.raises(DataError, match="'NA' among numbers"):
+        column("1|NA", na=[""])
+
+
+def test_codes_of_which_most_are_digits(column):
+    tickets = [f"PC {i}" if i % 4 == 0 else str(7000 + i) for i in range(400)]
+    assert column("|".join(tickets)) == tickets
+
+
+def test_the_last_row_counts(write, values):
+    rows = "x,y,z,q\n" + '1,0.5,1,"1"\n' * 150_000
+    path = write(rows + "2.5,5O.1,,2\n")
+    table = values(path, ["x", "z", "q"])
+    assert [table[name][-2:] for name in table] == [[1.0, 2.5], [1, None], [1, 2]]
+    with pytest.raises(DataError, match=r"line 150,002 .* column 'y' has '5O.1'"):
+        values(path, ["y"])
+
+
+def test_a_glob_is_typed_as_one_table(write, values, tmp_path):
+    write("y;x;z\nb;2,5;1\n", "2.csv")
+    write("x,y\n1,\n", "1.csv")
+    assert values(tmp_path / "*.csv", ["x", "y"]) == {"x": [1.0, 2.5], "y": [None, "b"]}
+    with pytest.raises(DataError, match=r"1.csv has no column 'z'"):
+        values(tmp_path / "*.csv")
+
+
+def test_files_of_a_glob_may_differ_in_their_decimal_mark(write, values, tmp_path):
+    write("x,y\n1.5,a\n", "1.csv")
+    write("x;y\n2,125;b\n", "2.csv")
+    assert values(tmp_path / "*.csv")["x"] == [1.5, 2.125]
+
+
+def lines(*rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def test_json_lines(write, values):
+    rows = [{"n": 1, "id": "007", "v": [1, 2], "ok": True, "land": "NA", "odd": {}}] * 1500
+    last = {"n": 0.1, "id": "", "v": [0.5, 3], "late": 2**53 + 1, "odd": 1}
+    path = write("\ufeff" + lines(*rows) + "\r\n" + lines(last), "rows.JSONL")
+    assert relfit.read(path).names == ["n", "id", "v", "ok", "land", "odd", "late"]
+    table = values(path, ["n", "id", "v", "ok", "land", "late"])
+    assert {name: column[-2:] for name, column in table.items()} == {
+        "n": [1.0, 0.1],
+        "id": ["007", None],
+        "v": [[1.0, 2.0], [0.5, 3.0]],
+        "ok": [True, None],
+        "land": ["NA", None],
+        "late": [None, 2**53 + 1],
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (lines({"x": 1.5}, {"x": "5O.1"}), "line 2 .* 'x' has '5O.1'"),
+        (lines({"x": 1}) + '{"x": 2', "line 2 .* not one whole JSON object"),
+        (lines([{"x": 1}]), "line 1 .* not one whole JSON object"),
+        (lines({"x": {"y": 1}}), "line 1 .* plain values"),
+        ('{"x":' * 100_000, "line 1"),
+        ("\n", "empty"),
+    ],
+    ids=range(6),
+)
+def test_refused_json_lines(text, message, write, values):
+    with pytest.raises(DataError, match=message):
+        values(write(text, "rows.jsonl"))
+
+
+@pytest.fixture
+def workbook(tmp_path):
+    pytest.importorskip("fastexcel")
+    openpyxl = pytest.importorskip("openpyxl")
+
+    def save(**sheets):
+        book = openpyxl.Workbook()
+        for name, rows in sheets.items():
+            sheet = book.create_sheet(name)
+            for row in rows:
+                sheet.append(row)
+        book.save(tmp_path / "book.xlsx")
+        return tmp_path / "book.xlsx"
+
+    return save
+
+
+def test_workbook(workbook, values):
+    rows = [
+        [],
+        [None, "Results"],
+        [None, "x", "n", "code", "ok", "day"],
+        [None, 1 / 3, 1, "007", True, date(2024, 1, 5)],
+        [],
+        [None, 1e-12, "NA", "12", False, None],
+    ]
+    assert values(workbook(data=rows)) == {
+        "x": [1 / 3, 1e-12],
+        "n": [1, None],
+        "code": ["007", "12"],
+        "ok": [True, False],
+        "day": [date(2024, 1, 5), None],
+    }
+
+
+@pytest.mark.parametrize("stray", ["5O.1", "#DIV/0!"])
+def test_a_late_stray_cell_in_a_workbook(stray, workbook, values):
+    path = workbook(data=[[], ["x", "y"], *[[1.5, 1]] * 1100, [stray, 1]])
+    assert relfit.read(path).schema(["y"]).types == [pa.int64()]
+    with pytest.raises(DataError, match=r"row 1,103 .* column 'x' has"):
+        values(path)
+
+
+def test_choosing_a_sheet(workbook, values, write):
+    path = workbook(old=[["x", "y"], [1, 2]], new=[["x", "y"], [3, 4]])
+    with pytest.raises(DataError, match=r"'old', 'new'.*sheet="):
+        values(path)
+    assert values(path, sheet="new") == values(path, sheet=3) == {"x": [3], "y": [4]}
+    with pytest.raises(DataError, match="no whole Excel workbook"):
+        values(write(path.read_bytes()[:-40], "cut.xlsx"))
+
+
+def test_a_workbook_s_numbers_are_not_subject_to_its_text_s_decimal_mark(workbook, values):
+    path = workbook(data=[["x", "typed", "id"], [1.234, "1.200", 123456789012345]])
+    with pytest.raises(DataError, match="decimal="):
+        values(path, ["typed"])
+    assert repr(values(path, decimal=",")) == repr(
+        {"x": [1.234], "typed": [1200], "id": [123456789012345]}
+    )
+
+
+def test_json_numbers_that_are_all_quoted_or_beside_decimal_commas(write, values):
+    assert values(write(lines({"x": "1.5", "ok": True}), "a.jsonl")) == {"x": [1.5], "ok": [True]}
+    path = write(lines({"x": 1.234}, {"x": "2,5"}), "b.jsonl")
+    assert values(path, decimal=",") == {"x": [1.234, 2.5]}
