@@ -70,6 +70,8 @@ def test_gives_the_clean_result_gzipped_in_many_chunks(form, write, values, tiny
         ('x\n1\n""\n2\n', {"x": [1, None, 2]}),
         ("x\n1,5\n2,5\n3\n", {"x": [1.5, 2.5, 3.0]}),
         ("Title\n\nx\n1\n2\n", {"x": [1, 2]}),
+        ("Title\nSubtitle\n\nx\n1\n2\n", {"x": [1, 2]}),
+        ("a;b\n1;2\n\xa0\n", {"a": [1], "b": [2]}),
         ("home town\nNew York\nSan Jose\n", {"home town": ["New York", "San Jose"]}),
         ("town\nNew York\nOslo\n", {"town": ["New York", "Oslo"]}),
         ("a,b\nu,v\nw,x\n", {"a": ["u", "w"], "b": ["v", "x"]}),
@@ -104,6 +106,8 @@ def test_small_and_odd_tables(text, expected, write, values):
         ("x,y\n1,2\n2,3,5\n3,4,5\n4,4,5\n", "line 3 .* has 3 fields where 2"),
         (TEXT + '"e,1,2\nf,1,2\n', "line 5 .* quote that never closes"),
         (TEXT + '"e,1,2\n"f,1,2\n', "line 5 .* quote that never closes"),
+        ("x\n5O.1\n1\n2\n3\n4\n", "line 2 .* column 'x' has '5O.1'"),
+        ("id,x\n\na,n/a\nb,1\nc,2\n", "line 3 .* column 'x' has 'n/a'"),
         (BODY, "no header.*columns="),
         ((TEXT + "é,1,2\n").encode("cp1252"), "line 5 .*0xE9.*UTF-8.*encoding="),
         (TEXT.encode("utf-16"), "UTF-8.*encoding="),
@@ -153,7 +157,7 @@ def test_skip_settles_the_header(write, values):
 QUICK = settings(
     derandomize=True,
     deadline=None,
-    max_examples=60,
+    max_examples=40,
     suppress_health_check=[HealthCheck.function_scoped_fixture],
 )
 

@@ -113,6 +113,7 @@ def test_conversions(values):
         "price": pa.array([Decimal("0.3"), Decimal("1.1")], pa.decimal128(38, 18)),
         "half": np.array([0.5, 2], np.float16),
         "matrix": np.eye(2),
+        "sparse": pd.Series(pd.arrays.SparseArray([0.0, 1.0])),
         "code": [1.0, float("nan")],
         "count": ["1", None],
     }
@@ -120,6 +121,7 @@ def test_conversions(values):
         "price": [0.3, 1.1],
         "half": [0.5, 2.0],
         "matrix": [[1.0, 0.0], [0.0, 1.0]],
+        "sparse": [0.0, 1.0],
         "code": ["1", None],
         "count": [1.0, None],
     }
@@ -197,7 +199,10 @@ def test_tables_without_rows(tmp_path, values):
 def test_refusals(tmp_path, write):
     cut = write(saved(TABLE, tmp_path / "cars.parquet").read_bytes()[:-9], "cut.parquet")
     write("x\n1\n", "cars.csv")
+    with duckdb.connect() as connection:
+        closed = connection.sql("SELECT 1")
     for data, options, message in [
+        (closed, {}, "closed"),
         (cut, {}, "cut.parquet, which may be cut short"),
         (tmp_path / "car.csv", {}, "no file .* Did you mean 'cars.csv'"),
         (tmp_path / "*.tsv", {}, "no file matches"),

@@ -82,6 +82,7 @@ def test_times_with_zones_become_utc(column):
         ("1|TRUE|2", "'TRUE'"),
         ("$5|$7.50", r"'\$5'.*symbols"),
         ("12%|13%", "'12%'"),
+        ("110 hp|93 hp", "'110 hp'.*units"),
         ('"1,234"|5', "decimals or thousands.*decimal="),
         ('2.620|2.875|"2,5"', "line 4.*'2,5'"),
         ("007|7", "leading zeros.*types="),
@@ -284,3 +285,13 @@ def test_json_numbers_that_are_all_quoted_or_beside_decimal_commas(write, values
     assert values(write(lines({"x": "1.5", "ok": True}), "a.jsonl")) == {"x": [1.5], "ok": [True]}
     path = write(lines({"x": 1.234}, {"x": "2,5"}), "b.jsonl")
     assert values(path, decimal=",") == {"x": [1.234, 2.5]}
+
+
+@pytest.mark.parametrize(
+    ("last", "message"), [("007", "leading zeros"), ("0x1F", "'0x1F'"), ("4+", r"'4\+'")]
+)
+def test_a_late_cell_among_many_whole_numbers(last, message, write, values):
+    rows = "x,y\n" + "".join(f"{i},1\n" for i in range(20_000))
+    assert values(write(rows + " 2.5,1\n"))["x"][-2:] == [19_999.0, 2.5]
+    with pytest.raises(DataError, match=f"line 20,002 .*{message}"):
+        values(write(f"{rows}{last},1\n"))

@@ -143,8 +143,13 @@ def from_stream(producer: Any, options: Options) -> Source:
 
 
 def from_duckdb(relation: Any, options: Options) -> Source:
+    import duckdb
+
     options.allow("a DuckDB relation")
-    names = relation.columns
+    try:
+        names = relation.columns
+    except duckdb.Error as error:
+        raise DataError(f"cannot read the DuckDB relation: {error}") from error
 
     def stream(positions: list[int]) -> pa.RecordBatchReader:
         # By position, because DuckDB takes `a` and `A` for one name.

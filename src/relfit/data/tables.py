@@ -130,6 +130,8 @@ def _array(values: Any) -> pa.Array | pa.ChunkedArray:
         categorical = getattr(values, "array", values)
         labels = strings(map(_category, categorical.categories.tolist()))
         return pa.DictionaryArray.from_arrays(categorical.codes, labels, mask=categorical.codes < 0)
+    if hasattr(values, "sparse"):
+        values = values.sparse.to_dense()
     return pa.array(values, from_pandas=True)
 
 

@@ -66,23 +66,9 @@ def _below_titles(rows: list[Row], filled: list[int]) -> int:
     spans = sorted(span(rows[i]) for i in filled if len(rows[i]) == usual)
     width = spans[len(spans) // 2]
     at = filled[0]
-    for k, below in enumerate(filled[1:_MOST_TITLES], 2):
-        row, body = rows[at], [rows[i] for i in filled[k : k + 20]]
-        heads = _heads(rows[below], body)
-        named = sum(map(bool, row))
-        if named <= 1 < width or span(row) < width - 1 or 2 * named < width:
-            # A lone name over a column of row names is a header all the same.
-            is_title = heads or not (span(row) >= width or _row_names_below(row, rows[below], body))
-        else:
-            apart = below > at + 1 or row[0].startswith("#")
-            short = span(row) < span(rows[below]) or width == 1
-            lettered = not any(map(is_value, rows[below]))
-            is_title = (heads and (apart or short or any(map(is_value, row)))) or (
-                lettered and span(row) < width and (apart or len(row) == usual)
-            )
-            if not is_title and (apart or span(row) < width) and sum(map(bool, rows[below])) <= 1:
-                is_title = any(_heads(row, body[i + 1 :]) for i, row in enumerate(body[:10]))
-        if not is_title:
+    for k, below in enumerate(filled[1:_MOST_TITLES], 1):
+        rest = [rows[i] for i in filled[k : k + 21]]
+        if not _is_title(rows[at], rest, width, padded=len(rows[at]) == usual, gap=below > at + 1):
             break
         at = below
     # Had a ragged file's header been passed over, rows of data would now be lost as titles.
@@ -92,8 +78,23 @@ def _below_titles(rows: list[Row], filled: list[int]) -> int:
     return at
 
 
-def _row_names_below(row: Row, below: Row, body: list[Row]) -> bool:
-    return len(below) == len(row) + 1 and _is_data(below, body)
+def _is_title(row: Row, rest: list[Row], width: int, *, padded: bool, gap: bool) -> bool:
+    """`rest` follows the row, after a blank one if `gap`. The table has `width` filled columns."""
+    below, body = rest[0], rest[1:]
+    header_below, narrow = _heads(below, body), span(row) < width
+    named = sum(map(bool, row))
+    if named <= 1 < width or span(row) < width - 1 or 2 * named < width:
+        over_row_names = len(below) == len(row) + 1 and _is_data(below, body)
+        return header_below or (narrow and not over_row_names)
+
+    # The row is wide enough to be the header, so it takes more to show that it is not.
+    apart = gap or row[0].startswith("#")
+    if header_below and (apart or width == 1 or span(row) < span(below) or any(map(is_value, row))):
+        return True
+    if narrow and (apart or padded) and not any(map(is_value, below)):
+        return True
+    subtitle_below = sum(map(bool, below)) <= 1 and (apart or narrow or width == 1)
+    return subtitle_below and any(_heads(r, body[i + 1 :]) for i, r in enumerate(body[:10]))
 
 
 def _value_columns(body: list[Row]) -> list[int]:
@@ -108,7 +109,9 @@ def _value_columns(body: list[Row]) -> list[int]:
 def _heads(row: Row, body: list[Row]) -> bool:
     """Whether the row has words above the columns of numbers."""
     above = [row[i] if i < len(row) else "NA" for i in _value_columns(body)]
-    return any(above) and not any(cell == "NA" or is_value(cell) for cell in above)
+    # A first row of data may hold strays such as n/a or 5O.1, which head nothing.
+    named = any(cell[:1].isalpha() and shape_of(cell) != "marker" for cell in above)
+    return named and not any(cell == "NA" or is_value(cell) for cell in above)
 
 
 def _is_data(row: Row, body: list[Row]) -> bool:

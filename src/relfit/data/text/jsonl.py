@@ -136,8 +136,8 @@ def _fits(value: object, lists: bool) -> bool:
 def _cells(column: pa.Array, hint: pa.DataType | None) -> pa.Array | None:
     """The column as cells, or None if Arrow's reading of it has lost its spelling."""
     kind = column.type
-    if kind == hint:
-        return column
+    if kind == hint or (kind, hint) == (pa.int64(), pa.string()):
+        return column.cast(hint)
     if kind in (_LIST, pa.list_(pa.int64())):
         return column.cast(_LIST, safe=False)
     if kind in (pa.string(), pa.int64(), pa.bool_(), pa.null()):

@@ -95,4 +95,4 @@ def unquoted(field: bytes) -> str:
 
 def is_blank(fields: list[bytes]) -> bool:
     # Alone on its line, "" is how a file of one column writes a missing value.
-    return fields != [b'""'] and not any(field.strip(b'" \t') for field in fields)
+    return fields != [b'""'] and not any(field.decode().strip('" \t\u00a0') for field in fields)

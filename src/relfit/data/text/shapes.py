@@ -54,9 +54,10 @@ PATTERNS = {
         "|[-.?*_\u2013\u2014]+"
     ),
     "decorated": (
-        rf"{_SIGN}\(?[$€£¥₹][ \x{{a0}}]?{_SIGN}{_LOOSE}\)?|{_SIGN}{_LOOSE}\x{{a0}}?[%$€£¥₹]"
+        rf"{_SIGN}\(?[$€£¥₹]{GAP}?{_SIGN}{_LOOSE}\)?|{_SIGN}{_LOOSE}{GAP}?[%$€£¥₹]"
         rf"|\({_LOOSE}\)|{_SIGN}\d+[.,]\d+ ?[a-zA-Z]{{1,3}}|'{_SIGN}{_LOOSE}'?|{_LOOSE}-"
-    ).replace(r"\x{a0}", "\u00a0"),
+        rf"|{_SIGN}\d+ [a-z]{{1,3}}"
+    ),
     "band": r"\d+ ?(?:\+|plus|(?:or )?more)|[<>≤≥]=? ?\d+|\d+ ?(?:-|to) ?\d+|[A-Z]",
 }
 WHOLE = frozenset({"whole", "padded", "long", "spaced"})

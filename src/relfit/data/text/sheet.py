@@ -32,7 +32,7 @@ class Chunk:
 
 @dataclass(frozen=True)
 class Hints:
-    """Columns that may be parsed straight to numbers, which is faster than going through text."""
+    """Columns that may be parsed straight to a type, which is faster than a dictionary."""
 
     types: Mapping[str, pa.DataType] = field(default_factory=dict)
     decimal: str = "."
@@ -67,7 +67,7 @@ class Sheet(ABC):
 
     @abstractmethod
     def cells(self, chunk: Chunk, names: list[str], hints: Hints) -> pa.RecordBatch:
-        """These columns as dictionaries of text or, where hinted, perhaps as numbers."""
+        """These columns as dictionaries of text or, where hinted, perhaps of that type."""
 
     @abstractmethod
     def locate(self, chunk: Chunk, name: str, value: str) -> str:

@@ -15,9 +15,9 @@ from relfit.data.options import Options
 from relfit.data.source import Run, Source, Stretch, all_names
 from relfit.data.text.convert import converted
 from relfit.data.text.kinds import Column, Kind
-from relfit.data.text.shapes import COMMA, NUMBERS, POINT, shape_of
+from relfit.data.text.shapes import COMMA, NUMBERS, POINT, WHOLE, shape_of
 from relfit.data.text.sheet import Chunk, Hints, Sheet
-from relfit.data.text.tally import Tally, tally_of
+from relfit.data.text.tally import FEW, Tally, tally_of
 from relfit.errors import DataError
 
 Result = TypeVar("Result")
@@ -74,7 +74,7 @@ class Sheets(Source):
         return tallies
 
     def _scan_hints(self, sheet: Sheet, tallies: dict[str, Tally]) -> Hints:
-        """The columns already known to have fractions: all that is left is whether they parse."""
+        """Shortcuts for the columns that have so far held fractions, or many whole numbers."""
         decimal = self._options.decimal or ("," if sheet.comma_is_decimal else ".")
         own, other = (POINT, COMMA) if decimal == "." else (COMMA, POINT)
         if decimal == "." and sheet.point_is_decimal:
@@ -87,7 +87,13 @@ class Sheets(Source):
             and own & tally.shapes.keys()
             and tally.shapes.keys() <= NUMBERS - other - {"grouped by commas", "grouped by points"}
         }
-        return Hints(floats, decimal)
+        # Hashing such a column into a dictionary would cost more than it saves.
+        wholes = {
+            name: pa.string()
+            for name, tally in tallies.items()
+            if self._may_hint and set(tally.shapes) == {"whole"} and tally.distinct(WHOLE) > FEW
+        }
+        return Hints(floats | wholes, decimal)
 
     def _stretches(self, schema: pa.Schema) -> list[Stretch]:
         if self._chunks is None:

@@ -41,7 +41,7 @@ class TextStream:
         """The start of the file, with at least this many whole lines, and whether that is all."""
         with self._opened(0) as stream:
             text, ended = b"", False
-            while not ended and count_lines(text) <= lines and len(text) < LONGEST_RECORD:
+            while not ended and count_lines(text.lstrip()) <= lines and len(text) < LONGEST_RECORD:
                 more = stream.read(max(FIRST_BYTES, len(text)))
                 text, ended = text + more, not more
             ended = ended or not stream.read(1)

@@ -67,8 +67,12 @@ def tally_of(column: pa.Array, sheet: Sheet, chunk: Chunk, decimal: str) -> Tall
     tally, chunk = Tally(), chunk.emptied()
     if column.null_count == len(column):
         return tally
+    if column.type == pa.string() and not _plainly_whole(column):
+        column = column.dictionary_encode()
     if not pa.types.is_dictionary(column.type):
-        shape = "list" if pa.types.is_list(column.type) else "point" if decimal == "." else "comma"
+        fraction = "point" if decimal == "." else "comma"
+        shape = {pa.string(): "whole", pa.float64(): fraction}.get(column.type, "list")
+        _note_details(tally, shape, column)
         first = str(next(value for value in column if value.is_valid).as_py())
         tally.shapes[shape] = Seen(len(column) - column.null_count, first, sheet, chunk, {first})
         return tally
@@ -86,6 +90,13 @@ def tally_of(column: pa.Array, sheet: Sheet, chunk: Chunk, decimal: str) -> Tall
         tally.shapes[shape] = Seen(count, some[0], sheet, chunk, set(some))
         _note_details(tally, shape, values)
     return tally
+
+
+def _plainly_whole(texts: pa.Array) -> bool:
+    try:
+        return bool(texts.cast(pa.int64()).cast(pa.string()).equals(texts))
+    except pa.ArrowInvalid:
+        return False
 
 
 def _note_details(tally: Tally, shape: str, values: pa.Array) -> None:
