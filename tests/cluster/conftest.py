@@ -5,7 +5,7 @@ from relfit.cluster.tolerant import Tolerant
 from relfit.coding import make_code
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def cluster():
     with Cluster(workers=4) as cluster:
         yield cluster

@@ -42,7 +42,9 @@ def test_closing_leaves_nothing_even_of_a_frozen_worker(tmp_path, monkeypatch):
         placed = cluster.place(toys.loaders(2), memory_limit=1000)
         toys.check(placed.sum(toys.totals), 2)
         assert dict(os.environ) == before
+        assert not cluster.closed
         cluster.close()
+        assert cluster.closed
         assert not [process for process in processes if process.is_running()]
     assert not folder.exists()
     assert not list(tmp_path.iterdir())

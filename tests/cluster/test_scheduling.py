@@ -132,6 +132,22 @@ def test_a_frozen_workers_share_is_spread_evenly_over_the_others(n, s):
     assert world.last_round("status")[1] == "frozen"
 
 
+def test_a_worker_that_stays_slow_is_waited_for_once_and_trusted_again_when_it_recovers():
+    world = World(n=6)
+    world.transport._cancelling = 0.01
+    placed = world.place()
+    world.slowness[4] = 10
+    assert world.time(placed.sum, toys.totals) == pytest.approx(1.52 + 0.2)
+    for _ in range(3):
+        assert world.time(placed.sum, toys.totals) == pytest.approx(1.2)
+    world.slowness[4] = 1
+    placed.sum(toys.totals)
+    world.slowness[4] = 1.3
+    world.calls.clear()
+    placed.sum(toys.totals)
+    assert len(world.calls) == 6
+
+
 @pytest.mark.parametrize("scheme", EXACT[1:])
 def test_a_coded_round_does_not_wait_for_a_slow_worker_or_pile_work_on_it(scheme):
     world = World(scheme)
@@ -158,7 +174,8 @@ def test_a_round_waits_for_one_more_worker_where_rounding_would_be_amplified():
 def test_only_an_estimate_leaves_out_a_straggler(scheme):
     world = World(scheme, n=8)
     placed = world.place()
-    exact = placed.sum(toys.totals)
+    world.slowness[5] = 1.1
+    toys.check(exact := placed.sum(toys.totals, exact=False), 8)
     world.transport.freeze(0)
     estimate = placed.sum(toys.totals, exact=False)
     assert placed.approximates
@@ -298,8 +315,9 @@ def test_history_is_bounded_and_plotted(monkeypatch):
         placed.sum(toys.totals)
     assert world.scheduler.history.table()["round"].unique().to_pylist() == [6, 7, 8, 9, 10]
     figure = world.scheduler.history.plot()
-    cells = figure.axes[1].images[0].get_array()
     pyplot.close(figure)
-    assert cells.shape == (4, 5, 3)
-    assert (cells[0] == cells[2]).all()
-    assert (cells[0] != cells[3]).all()
+    labels = [text.get_text() for text in figure.legends[0].texts]
+    drawn = dict(zip(labels, figure.axes[1].collections, strict=True))
+    assert len(drawn["on time"].get_paths()) == 3
+    (frozen,) = drawn["frozen"].get_paths()
+    np.testing.assert_allclose(frozen.get_extents(), [[5.5, 2.55], [10.5, 3.45]])

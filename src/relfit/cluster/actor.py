@@ -6,7 +6,7 @@ import time
 from threadpoolctl import threadpool_limits
 
 from relfit.cluster.keeper import Keeper
-from relfit.cluster.messages import Tables, Worker
+from relfit.cluster.messages import Call, Reply, Tables, Worker
 
 PULSE_SECONDS = 0.4
 
@@ -19,11 +19,11 @@ _THREAD_COUNTS = (
 )
 
 
-class Actor(Keeper):
+class Actor:
     """Computes on one thread, so that every copy of a partition gives the same numbers."""
 
     def __init__(self, environment: dict[str, str]):
-        super().__init__()
+        self._keeper = Keeper()
         os.environ.update(environment | dict.fromkeys(_THREAD_COUNTS, "1"))
         threadpool_limits(1)
         import pyarrow
@@ -37,7 +37,15 @@ class Actor(Keeper):
         host = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
         return Worker(host, os.getpid(), ray.get_runtime_context().get_node_id())
 
+    def run(self, call: Call) -> Reply:
+        """Carry out a call."""
+        return self._keeper.run(call)
+
+    def cancel(self, number: int) -> None:
+        """Stop a call."""
+        self._keeper.cancel(number)
+
     def pulse(self, tables: Tables) -> None:
         """Show that the process runs, however long its work takes, and free closed tables."""
-        self.keep(tables)
+        self._keeper.keep(tables)
         time.sleep(PULSE_SECONDS)

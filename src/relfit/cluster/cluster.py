@@ -82,6 +82,10 @@ class Cluster(Runtime):
     def partitions(self) -> int:
         return self._runtime.partitions
 
+    @property
+    def closed(self) -> bool:
+        return not self._close.alive
+
     def place(
         self, loaders: Sequence[Callable[[Shelf[Any]], State]], *, memory_limit: int
     ) -> Placed[State]:

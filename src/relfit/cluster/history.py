@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
+from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from relfit.errors import require
@@ -57,7 +58,7 @@ class History:
     def plot(self) -> Any:
         """A figure of each round's time, above a grid of each worker's status in it."""
         pyplot = require("matplotlib.pyplot", "plot")
-        from matplotlib.colors import to_rgb
+        from matplotlib.collections import PolyCollection
         from matplotlib.patches import Patch
         from matplotlib.ticker import MaxNLocator
 
@@ -67,12 +68,12 @@ class History:
         if rounds := self._rounds.copy():
             edges = [rounds[0][0] - 0.5, *(number + 0.5 for number, _, _ in rounds)]
             seconds = [max(outcome.seconds for outcome in outcomes) for _, _, outcomes in rounds]
-            times.stairs(seconds, edges, fill=True, color="#777777")
-            rgb = {status: to_rgb(colour) for status, colour in _COLOURS.items()}
-            by_worker = zip(*(outcomes for _, _, outcomes in rounds), strict=True)
-            cells = [[rgb[outcome.status] for outcome in row] for row in by_worker]
-            extent = (edges[0], edges[-1], len(cells) - 0.5, -0.5)
-            grid.imshow(cells, extent=extent, aspect="auto")
+            times.stairs(seconds, edges, fill=True, color="#777777", linewidth=0.6)
+            boxes = _boxes(rounds[0][0], [outcomes for _, _, outcomes in rounds])
+            for status, colour in _COLOURS.items():
+                # The outline keeps a single late round visible among thousands.
+                grid.add_collection(PolyCollection(boxes[status], color=colour, linewidth=0.6))
+            grid.set(xlim=(edges[0], edges[-1]), ylim=(len(rounds[0][2]) - 0.5, -0.5))
         times.set(ylabel="seconds")
         grid.set(xlabel="round", ylabel="worker")
         for axis in (grid.xaxis, grid.yaxis):
@@ -80,3 +81,15 @@ class History:
         keys = [Patch(color=colour, label=status) for status, colour in _COLOURS.items()]
         figure.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False)
         return figure
+
+
+def _boxes(first: int, rounds: Sequence[Sequence[Outcome]]) -> dict[str, list[Any]]:
+    """By status, the corners of a rectangle for each run of rounds in which a worker had it."""
+    boxes: dict[str, list[Any]] = {status: [] for status in _COLOURS}
+    for worker, outcomes in enumerate(zip(*rounds, strict=True)):
+        left, low, high = first - 0.5, worker - 0.45, worker + 0.45
+        for status, run in groupby(outcome.status for outcome in outcomes):
+            right = left + len(list(run))
+            boxes[status].append([(left, low), (right, low), (right, high), (left, high)])
+            left = right
+    return boxes

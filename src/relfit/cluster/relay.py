@@ -202,6 +202,8 @@ def _seats() -> list[str]:
     """The live nodes in turn, each as often as it has CPUs."""
     nodes = ray.nodes()  # type: ignore[no-untyped-call]
     cpus = {n["NodeID"]: math.ceil(n["Resources"].get("CPU", 0)) for n in nodes if n["Alive"]}
+    if not cpus:
+        raise RuntimeError("Ray has no node left")
     seats = [node for turn in range(max(cpus.values())) for node in cpus if turn < cpus[node]]
     return seats or list(cpus)
 

@@ -4,24 +4,19 @@ Nothing here sends or waits. Times are seconds since the round began.
 """
 
 import math
-from collections.abc import Iterator, Sequence, Set
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from collections.abc import Iterator, Set
+from typing import Any
 
 from relfit.cluster.interface import Sums
 from relfit.cluster.layout import Layout
 from relfit.cluster.messages import Failure, Task
-from relfit.cluster.sums import combine, decoded
-from relfit.errors import Error
-
-if TYPE_CHECKING:
-    from relfit.coding import Code
+from relfit.cluster.sums import combine
 
 # A call is late after this many times the median reply or, until half are in, the first reply.
 _AFTER_MEDIAN = 1.5
 _AFTER_FIRST = 4.0
-_AFTER_ONE_COPY = 1.2
+# A round that could end, but would be better for one more reply, lasts this many times as long.
+_LINGER = 1.2
 _JITTER = 0.02
 
 
@@ -36,6 +31,7 @@ class Round:
         self.answered: dict[int, float] = {}
         self.backups = [0] * len(layout.held)
         self.called_off = False
+        self._deadline = math.inf
 
     def offers(self, idle: Set[int], now: float) -> Iterator[tuple[int, Task]]:
         """Tasks for idle workers, at most one each."""
@@ -61,7 +57,11 @@ class Round:
 
     def alarm(self) -> float:
         """When to look again if no event comes."""
-        return math.inf
+        return self._deadline
+
+    def _lingers(self, awaited: Set[int], now: float) -> bool:
+        self._deadline = min(self._deadline, _LINGER * now + _JITTER)
+        return bool(awaited) and now < self._deadline
 
 
 class CatchUp(Round):
@@ -70,30 +70,26 @@ class CatchUp(Round):
     def __init__(self, layout: Layout, lagging: Set[int]):
         super().__init__(layout)
         self._prompt = self.expected - lagging
-        self._deadline = math.inf
 
     def finished(self, absent: Set[int], now: float) -> bool:
         if self.missing:
             return False
         # A moment's wait for the last copies spares the next round needless backup work.
-        self._deadline = min(self._deadline, _AFTER_ONE_COPY * now + _JITTER)
-        return now >= self._deadline or not self._prompt - self.answered.keys() - absent
-
-    def alarm(self) -> float:
-        return self._deadline
+        return not self._lingers(self._prompt - self.answered.keys() - absent, now)
 
 
 class Cover(Round):
     """Each worker does its own share, and then copies that nobody is about to deliver.
 
     With `adding`, a whole share comes back as one sum. Pieces are added in the same order, so
-    the total is the same to the last bit whoever did the work.
+    the total is the same to the last bit whoever did the work. Nobody waits for the `suspects`:
+    their shares are open to the first worker that has done its own.
     """
 
-    def __init__(self, layout: Layout, *, adding: bool):
+    def __init__(self, layout: Layout, *, adding: bool, suspects: Set[int]):
         super().__init__(layout)
         self.expected = {worker for worker, share in enumerate(layout.shares) if share}
-        self._adding = adding
+        self._adding, self._suspects = adding, suspects
         self._wanted = set(self.missing)
         self._timely: dict[int, tuple[Task, float]] = {}
         self._asked: dict[int, float] = {}
@@ -113,11 +109,15 @@ class Cover(Round):
             for rank, worker in enumerate(holders[partition])
             if worker in idle
         ]
+        taken = set()
         for rank, partition, worker in sorted(choices):
-            if partition in self._wanted and worker not in self._timely:
+            if partition in self._wanted and worker not in taken:
+                taken.add(worker)
                 task = Task((partition,)) if rank else self._rest_of_share(worker)
-                self._wanted.difference_update(task.partitions)
-                self._timely[worker], self._asked[worker] = (task, now), now
+                self._asked[worker] = now
+                if worker not in self._suspects:
+                    self._wanted.difference_update(task.partitions)
+                    self._timely[worker] = task, now
                 yield worker, task
 
     def _rest_of_share(self, worker: int) -> Task:
@@ -167,62 +167,3 @@ class Cover(Round):
             pieces = (self._pieces[partition] for partition in self.layout.shares[worker])
             self._shares[worker] = combine((1, piece) for piece in pieces)
         return combine((1, self._shares[worker]) for worker in sorted(self._shares))
-
-
-class Coded(Round):
-    """Each worker sends its row of the code, until the rows that are in can be decoded.
-
-    The round gives up, with no total, on a failure or when the workers that are left cannot do.
-    """
-
-    def __init__(self, layout: Layout, code: "Code", rows: Sequence[int], tasks: Sequence[Task]):
-        super().__init__(layout)
-        self.expected = {worker for worker, task in enumerate(tasks) if task.partitions}
-        self._uncovered, self.missing = self.missing, set()
-        self._code, self._rows, self._tasks = code, rows, tasks
-        self._pending = set(self.expected)
-        self._replies: dict[int, Sums] = {}
-        self._weights: Any = None
-        self._failed = False
-        self._borne: Set[int] = frozenset()
-
-    def offers(self, idle: Set[int], now: float) -> Iterator[tuple[int, Task]]:
-        return ((worker, self._tasks[worker]) for worker in sorted(self._pending & idle))
-
-    def accept(self, worker: int, task: Task, result: Any, now: float) -> None:
-        self.answered[worker] = now
-        self._replies[worker] = result
-        self._pending.discard(worker)
-        self._uncovered.difference_update(task.partitions)
-        if self._weights is None and not (self._code.exact and self._uncovered):
-            self._weights = self._decode(without=self._pending)
-
-    def fail(self, worker: int, task: Task, failure: Failure, now: float) -> None:
-        self._failed = True
-
-    def finished(self, absent: Set[int], now: float) -> bool:
-        if self._weights is not None or self._failed or self._pending <= absent:
-            return True
-        lost = self._pending & absent
-        if not lost <= self._borne and self._decode(without=lost) is None:
-            return True
-        self._borne = lost
-        return False
-
-    def _decode(self, *, without: Set[int]) -> Any:
-        if not self._code.exact and len(without) > self._code.s:
-            return None
-        try:
-            return self._code.decode(r for w, r in enumerate(self._rows) if w not in without)
-        except Error:
-            return None
-
-    def total(self) -> Sums | None:
-        """The decoded sum, if there is one."""
-        if self._weights is None:
-            return None
-        weights = self._weights
-        if not self._code.exact:
-            # Give the partitions a mean weight of 1, so that the estimate has the sum's scale.
-            weights = weights / np.mean(weights @ self._code.matrix)
-        return decoded((weights[self._rows[w]], self._replies[w]) for w in sorted(self._replies))

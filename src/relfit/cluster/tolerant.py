@@ -2,14 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import numpy as np
-
+from relfit.cluster.coded import Encoding, Estimate, Exact
 from relfit.cluster.interface import Placed, Result, Runtime, State, Sums
-from relfit.cluster.layout import follow, pieces_per_share, replicate, seat
-from relfit.cluster.messages import Task
-from relfit.cluster.rounds import Coded, Cover
+from relfit.cluster.layout import pieces_per_share, replicate
+from relfit.cluster.rounds import Cover, Round
 from relfit.cluster.scheduler import Scheduler
 from relfit.cluster.shelf import Shelf
 from relfit.cluster.table import dumps
@@ -17,6 +15,8 @@ from relfit.errors import ClusterError
 
 if TYPE_CHECKING:
     from relfit.coding import Code
+
+_Round = TypeVar("_Round", bound=Round)
 
 
 class Tolerant(Runtime):
@@ -44,41 +44,35 @@ class _OnWorkers(Placed[State]):
     def __init__(
         self, runtime: Tolerant, loaders: Sequence[Callable[[Shelf[Any]], State]], memory_limit: int
     ):
-        self._scheduler, self._code = runtime.scheduler, runtime.code
+        self._scheduler, code = runtime.scheduler, runtime.code
+        self._late: set[int] = set()
         nodes = [worker.node for worker in self._scheduler.transport.workers]
-        if self._code is None:
-            layout = replicate(nodes, len(loaders), runtime.stragglers)
+        self._encoding = Encoding(code, nodes, len(loaders)) if code else None
+        # With fewer partitions than workers, an estimate might leave out all of them.
+        self.approximates = code is not None and not code.exact and len(loaders) == len(nodes)
+        if self._encoding:
+            layout = self._encoding.layout
         else:
-            # Partitions that the table lacks count as zero.
-            matrix = self._code.matrix[:, : len(loaders)]
-            self._rows = seat(matrix != 0, nodes)
-            self._tasks = [
-                Task(tuple(np.flatnonzero(row).tolist()), tuple(row[row != 0].tolist()))
-                for row in matrix[self._rows]
-            ]
-            layout = follow(matrix[self._rows] != 0)
-            # With fewer partitions than workers, an estimate might leave out all of them.
-            self.approximates = not self._code.exact and len(loaders) == len(nodes)
+            layout = replicate(nodes, len(loaders), runtime.stragglers)
         self._table = self._scheduler.open(loaders, layout, memory_limit)
         with self._closing_on_error():
             self._scheduler.catch_up("place", self._table)
 
     def sum(self, function: Callable[[State], Sums], *, exact: bool = True) -> Sums:
-        pickled = dumps(function)
-        if self._code and (self._code.exact or (self.approximates and not exact)):
-            coded = Coded(self._table.layout, self._code, self._rows, self._tasks)
-            step = "sum" if self._code.exact else "estimate"
-            self._scheduler.run(step, self._table, coded, pickled)
-            if (total := coded.total()) is not None:
-                return total
-        cover = Cover(self._table.layout, adding=True)
-        self._scheduler.run("sum", self._table, cover, pickled)
-        return cover.total()
+        pickled, total = dumps(function), None
+        if self._encoding and self._encoding.code.exact:
+            total = self._run("sum", Exact(self._encoding), pickled).total()
+        elif self._encoding and self.approximates and not exact:
+            estimate = Estimate(self._encoding, suspects=self._late)
+            total = self._run("estimate", estimate, pickled).total()
+        if total is not None:
+            return total
+        cover = Cover(self._table.layout, adding=True, suspects=self._late)
+        return self._run("sum", cover, pickled).total()
 
     def gather(self, function: Callable[[State], Result]) -> list[Result]:
-        cover = Cover(self._table.layout, adding=False)
-        self._scheduler.run("gather", self._table, cover, dumps(function))
-        return cover.results()
+        cover = Cover(self._table.layout, adding=False, suspects=self._late)
+        return self._run("gather", cover, dumps(function)).results()
 
     def update(self, function: Callable[[State], None]) -> None:
         with self._closing_on_error():
@@ -86,6 +80,11 @@ class _OnWorkers(Placed[State]):
 
     def close(self) -> None:
         self._scheduler.close(self._table)
+
+    def _run(self, step: str, round: _Round, function: bytes) -> _Round:
+        self._scheduler.run(step, self._table, round, function)
+        self._late = round.expected - round.answered.keys()
+        return round
 
     @contextmanager
     def _closing_on_error(self) -> Iterator[None]:

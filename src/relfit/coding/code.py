@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -67,4 +66,4 @@ def least_squares(matrix: Numbers, alive: Mask) -> Numbers:
 
 def is_whole(value: object) -> bool:
     """Whether this is an integer of Python's or NumPy's, and no truth value."""
-    return isinstance(value, Integral) and not isinstance(value, bool)
+    return isinstance(value, (int, np.integer)) and not isinstance(value, bool)

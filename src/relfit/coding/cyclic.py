@@ -102,7 +102,8 @@ class CyclicCode(Code):
 
     def _decode(self, alive: Mask) -> Numbers:
         weights = np.zeros(self.n, dtype=self.matrix.dtype)
-        for group in self._groups:
+        # The group with most stragglers first, since a round asks again with each reply.
+        for group in sorted(self._groups, key=lambda group: -np.count_nonzero(~alive[group])):
             block = self.matrix[group, group]
             weights[group] = least_squares(block, alive[group])
             error = _worst_error(weights[group], block)
