@@ -14,9 +14,6 @@ from relfit.data.arrow import strings
 
 def to_floats(array: pa.Array) -> Floats:
     """Numbers or logicals, with NaN where they are missing. The result may be read-only."""
-    if pa.types.is_decimal(array.type):
-        # The direct cast can be off in the last place, and then x == 0.3 fails.
-        array = array.cast(pa.string())
     return _filled(array.cast(pa.float64(), safe=False), np.float64, np.nan)
 
 

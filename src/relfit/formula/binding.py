@@ -4,6 +4,8 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from relfit.errors import FormulaError, suggest
 from relfit.formula.columns import Column
 from relfit.formula.deparse import deparse
@@ -39,12 +41,12 @@ def check_names(text: str, node: Node, columns: Collection[str]) -> None:
         check_names(text, child, columns)
 
 
-def names_to_learn_from(node: Node, columns: Mapping[str, Column]) -> list[str]:
+def columns_to_learn_from(node: Node, columns: Mapping[str, Column]) -> list[Column]:
     """The columns that functions in a tree may ask about."""
     function = FUNCTIONS.get(node.function) if isinstance(node, Call) else None
     if function and function.learns:
-        return [name.name for name in names_in(node) if name.name in columns]
-    return [name for child in children(node) for name in names_to_learn_from(child, columns)]
+        return [columns[name.name] for name in names_in(node) if name.name in columns]
+    return [x for child in children(node) for x in columns_to_learn_from(child, columns)]
 
 
 class Binder:
@@ -69,7 +71,8 @@ class Binder:
 
     def _at(self, node: Node, build: Callable[..., Expression], *arguments: Any) -> Expression:
         try:
-            expression = build(*arguments)
+            with np.errstate(all="ignore"):
+                expression = build(*arguments)
             if expression.depth > 2 * MAX_DEPTH:
                 raise Unfit("this expression nests too deeply")
         except Unfit as error:

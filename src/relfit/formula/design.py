@@ -1,5 +1,6 @@
 """A trained formula: all that is needed to turn new rows into the same columns."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from relfit.arrays import Codes, Floats, Mask
+from relfit.data import Data, Source, read
 from relfit.errors import DataError, suggest
 from relfit.formula import arrow, stored
 from relfit.formula.blocks import Block, Layout
@@ -87,6 +89,14 @@ class Design:
     def text_columns(self) -> list[str]:
         """The source columns that were text in training."""
         return [name for name, x in self.variables.columns.items() if x.kind in TEXTS]
+
+    def open(self, data: Data) -> Source:
+        """New data. A file's column is text if it was text in training, whatever it looks like."""
+        source = read(data)
+        texts = set(self.text_columns()).intersection(source.names)
+        if texts and isinstance(data, str | os.PathLike):
+            return read(data, types=dict.fromkeys(texts, "text"))
+        return source
 
     def encode(self, batch: pa.RecordBatch, *, response: bool = False) -> tuple[Block, Mask]:
         """The complete rows of a batch, and which they are."""

@@ -13,7 +13,7 @@ from relfit.cluster import Placed, Runtime, Shelf
 from relfit.data import Source
 from relfit.errors import DataError, FormulaError
 from relfit.formula import arrow
-from relfit.formula.binding import check_names, names_to_learn_from
+from relfit.formula.binding import check_names, columns_to_learn_from
 from relfit.formula.blocks import Block
 from relfit.formula.columns import KINDS, Column, describe
 from relfit.formula.design import Design, require_columns
@@ -72,7 +72,7 @@ def learn(
         check_names(formula, node, known)
     named = {name.name for node in terms.variables.values() for name in names_in(node)}
     columns = describe(source, [name for name in known if name in named])
-    raw = [name for node in terms.variables.values() for name in names_to_learn_from(node, columns)]
+    raw = [x for node in terms.variables.values() for x in columns_to_learn_from(node, columns)]
     with closing(Sample(source, list(dict.fromkeys(raw)), runtime, memory_limit)) as sample:
         variables = Variables(parsed, terms, columns, {}, sample)
     train = partial(_train, variables)

@@ -144,12 +144,8 @@ def moments(x: Expression, kind: str) -> Expression:
 
 def _fold(node: Apply, constants: list[tuple[Any, ...]]) -> Constant:
     size = max(map(len, constants)) if all(constants) else 0
-    operation = OPERATIONS[node.operation]
     values = [np.resize(np.array(values, float), size) for values in constants]
-    with np.errstate(all="ignore"):
-        while operation.folds and len(values) > 2:
-            values[:2] = [operation.compute(*values[:2])]
-        return constant(operation.compute(*values), node.kind)
+    return constant(OPERATIONS[node.operation].compute(*values), node.kind)
 
 
 def _compare(operator: str, left: Expression, right: Expression) -> Expression:

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,29 +15,25 @@ from relfit.arrays import Floats, Indices
 from relfit.cluster import Placed, Runtime, Shelf
 from relfit.data import Part, Source
 from relfit.data.arrow import from_bytes, to_bytes
-from relfit.formula.expressions import Expression, Unfit
+from relfit.formula.columns import Column
+from relfit.formula.expressions import NUMBERS, Expression, Unfit
 from relfit.formula.labels import MAX_COLUMNS, Vocabulary, distinct, sort_levels
+from relfit.formula.moments import Moments
 
 _HISTOGRAM_BITS = 18
 _SORTED_AT_ONCE = 1 << 20
 _Keys = NDArray[np.uint64]
 
 
-class Extent(NamedTuple):
-    known: int
-    missing: int
-    low: float
-    high: float
-
-
 class Sample:
     """The columns that a formula's functions learn from. They are read when first needed."""
 
-    def __init__(self, source: Source, columns: list[str], runtime: Runtime, memory_limit: int):
+    def __init__(self, source: Source, columns: list[Column], runtime: Runtime, memory_limit: int):
         self._source = source
         self._columns = columns
         self._runtime = runtime
         self._memory_limit = memory_limit
+        self._moments: dict[Expression, Moments] = {}
         self._placed: Placed[Shelf[_Stored]] | None = None
 
     def close(self) -> None:
@@ -51,38 +47,27 @@ class Sample:
         combine: Callable[[Any, Any], Any] = operator.add,
     ) -> Any:
         """`function` of the values of `x` in each batch, combined two at a time."""
-        results = self._gather(partial(_reduce, x, function, combine))
-        total = _combined(results, combine)
-        if total is None:
-            raise Unfit("the table has no rows to learn from")
-        return total
+        return _combined(self._gather(partial(_reduce, x, function, combine)), combine)
 
-    def extent(self, x: Expression) -> Extent:
-        """How many values are known and missing, and the range of the known ones."""
-        extent: Extent = self.reduce(x, _extent, _widen)
-        if not extent.known:
-            raise Unfit("there is nothing to learn from: every value is missing")
-        if np.isinf([extent.low, extent.high]).any():
+    def moments(self, x: Expression) -> Moments:
+        """Of a column that has known values, all finite."""
+        if x not in self._moments:
+            # One pass serves every plain column, however many of them a formula scales.
+            plain = [] if self._moments else [c for c in self._columns if c.kind in NUMBERS]
+            wanted = list(dict.fromkeys([x, *plain]))
+            parts = self._gather(partial(_moments, wanted))
+            totals = [sum(rest, first) for first, *rest in zip(*parts, strict=True)]
+            self._moments |= zip(wanted, totals, strict=True)
+        moments = self._moments[x]
+        if not moments.known.all():
+            raise Unfit("there is nothing to learn from: every value is missing or out of range")
+        if np.isinf(moments.range).any():
             raise Unfit("cannot learn from infinite values, such as log(0)")
-        return extent
-
-    def mean(self, x: Expression) -> Floats:
-        """Of the known values in each column."""
-        count, total = self.reduce(x, partial(_powers, np.zeros(x.width), 1))
-        first = total / np.maximum(count, 1)
-        # The second pass takes out the rounding of the first, so a constant's mean is itself.
-        means: Floats = first + self.reduce(x, partial(_powers, first, 1))[1] / np.maximum(count, 1)
-        return means
-
-    def spread(self, x: Expression, centre: Floats) -> Floats:
-        """Each column's root mean square about `centre`, with the divisor n - 1."""
-        count, squares = self.reduce(x, partial(_powers, centre, 2))
-        spreads: Floats = np.sqrt(squares / np.maximum(count - 1, 1))
-        return spreads
+        return moments
 
     def quantiles(self, x: Expression, probabilities: Floats) -> Floats:
         """R's default quantiles, type 7, of the known values."""
-        known = self.extent(x).known
+        known = self.moments(x).known.item()
         index = 1 + (known - 1) * probabilities
         ranks = np.concatenate([np.floor(index), np.ceil(index)]).astype(np.intp) - 1
         low, high = self._order_statistics(x, ranks, known).reshape(2, -1)
@@ -118,7 +103,7 @@ class Sample:
 
     def _gather(self, function: Callable[["Shelf[_Stored]"], Any]) -> list[Any]:
         if self._placed is None:
-            parts = self._source.parts(self._columns, self._runtime.partitions)
+            parts = self._source.parts([x.name for x in self._columns], self._runtime.partitions)
             with progress.task("Learning from the columns", self._source.size_hint) as advance:
                 loaders = [partial(_store, part, Meter(advance)) for part in parts]
                 self._placed = self._runtime.place(loaders, memory_limit=self._memory_limit)
@@ -154,14 +139,13 @@ def _store(part: Part, meter: Meter, shelf: Shelf[_Stored]) -> Shelf[_Stored]:
     return shelf
 
 
-def _values(x: Expression, shelf: Shelf[_Stored]) -> Iterator[Any]:
-    for stored in shelf:
-        yield x.evaluate(from_bytes(pa.py_buffer(stored.stream)))
+def _batches(shelf: Shelf[_Stored]) -> Iterator[pa.RecordBatch]:
+    return (from_bytes(pa.py_buffer(stored.stream)) for stored in shelf)
 
 
 def _reduce(x: Expression, function: Any, combine: Any, shelf: Shelf[_Stored]) -> Any:
     with np.errstate(all="ignore"):
-        return _combined(map(function, _values(x, shelf)), combine)
+        return _combined(map(function, map(x.evaluate, _batches(shelf))), combine)
 
 
 def _combined(results: Any, combine: Any) -> Any:
@@ -175,26 +159,19 @@ def _combined(results: Any, combine: Any) -> Any:
 def _labels(x: Expression, shelf: Shelf[_Stored]) -> pa.Array:
     vocabulary = Vocabulary()
     with np.errstate(all="ignore"):
-        for coded in _values(x, shelf):
+        for coded in map(x.evaluate, _batches(shelf)):
             vocabulary.add(coded)
             if len(vocabulary.labels) > MAX_COLUMNS:
                 break
     return vocabulary.labels
 
 
-def _extent(values: Floats) -> Extent:
-    known = values[~np.isnan(values)]
-    low, high = float(known.min(initial=np.inf)), float(known.max(initial=-np.inf))
-    return Extent(known.size, values.size - known.size, low, high)
-
-
-def _widen(a: Extent, b: Extent) -> Extent:
-    return Extent(a.known + b.known, a.missing + b.missing, min(a.low, b.low), max(a.high, b.high))
-
-
-def _powers(centre: Floats, power: int, values: Floats) -> Floats:
-    deviations = np.atleast_2d(values) - centre[:, None]
-    return np.array([(~np.isnan(deviations)).sum(axis=1), np.nansum(deviations**power, axis=1)])
+def _moments(xs: list[Expression], shelf: Shelf[_Stored]) -> list[Moments]:
+    totals = [Moments.of(np.empty((x.width, 0))) for x in xs]
+    with np.errstate(all="ignore"):
+        for batch in _batches(shelf):
+            totals = [t + Moments.of(x.evaluate(batch)) for t, x in zip(totals, xs, strict=True)]
+    return totals
 
 
 def _key(values: Floats) -> _Keys:

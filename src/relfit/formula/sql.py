@@ -21,8 +21,10 @@ from relfit.formula.columns import Column, read_moments
 from relfit.formula.deparse import value_label
 from relfit.formula.labels import parse_number
 from relfit.formula.operations import OPERATIONS
-from relfit.formula.templates import MAX_NODES, add, case, fill, fold, multiply, number, too_large
+from relfit.formula.templates import add, case, fill, fold, multiply, number, too_large
 from relfit.formula.variables import Variables
+
+MAX_CELLS = 500_000
 
 _Outcomes = Mapping[str, exp.Expr]
 _READ = {
@@ -44,7 +46,7 @@ def linear_predictor(
     layout = coding.layout
     if len(beta) != layout.width:
         raise ValueError(f"the design has {layout.width} columns, not {len(beta)}")
-    if sum(len(slot.columns) for slot in layout.slots) > MAX_NODES // 8:
+    if sum(len(slot.columns) for slot in layout.slots) > MAX_CELLS:
         raise too_large()
     # The extra 0 is the coefficient of column -1, which stands for no column.
     beta = np.append(np.where(np.isnan(beta), 0, beta), 0)
@@ -85,10 +87,9 @@ def _columns(x: e.Expression) -> list[exp.Expr]:
     """A tree for each column of a matrix, or one for a vector."""
     match x:
         case Column(kind="matrix"):
-            items = (exp.Literal.number(index) for index in range(x.width))
-            return [
-                fill(_READ["numeric"], exp.Bracket(this=_name(x), expressions=[i])) for i in items
-            ]
+            items = (exp.Literal.number(index + 1) for index in range(x.width))
+            cells = (exp.Bracket(this=_name(x), expressions=[i], offset=1) for i in items)
+            return [fill(_READ["numeric"], cell) for cell in cells]
         case e.Apply():
             operands = [_columns(operand) for operand in x.inputs]
             return [_apply(x, [each[k % len(each)] for each in operands]) for k in range(x.width)]

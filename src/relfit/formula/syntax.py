@@ -10,7 +10,7 @@ import lark
 
 from relfit.errors import FormulaError
 
-MAX_LENGTH = 1_000_000
+MAX_LENGTH = 300_000
 MAX_DEPTH = 50
 
 

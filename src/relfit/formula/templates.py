@@ -9,7 +9,8 @@ from sqlglot import exp
 
 from relfit.errors import FormulaError
 
-MAX_NODES = 2_000_000
+# A template repeats its operands, so nested ones grow exponentially.
+_MAX_REPEATED = 100_000
 _IN_A_ROW = 16
 
 
@@ -18,7 +19,7 @@ def fill(template: str, *operands: exp.Expr | float) -> exp.Expr:
     trees = [number(x) if isinstance(x, float | int) else x for x in operands]
     holder = exp.Paren(this=_parsed(template).copy())
     holes = [(hole, trees["abcd".index(hole.name)]) for hole in holder.find_all(exp.Column)]
-    if sum(1 for _, tree in holes for _ in tree.walk()) > MAX_NODES:
+    if len(holes) > len(trees) and sum(1 for _, x in holes for _ in x.walk()) > _MAX_REPEATED:
         raise too_large()
     for hole, tree in holes:
         hole.replace(_enclosed(tree.copy()) if _is_operator(hole.parent) else tree.copy())

@@ -8,6 +8,7 @@ from relfit.formula.deparse import deparse
 from relfit.formula.syntax import Call, Chain, Formula, Literal, Name, Node, names_in
 
 MAX_TERMS = 200_000
+MAX_ORDER = 50
 # Powers and crossings form far more products than they keep.
 _MAX_PRODUCTS = 2_000_000
 _OPERATORS = {"+", "-", "*", "/", ":", "^", "%in%"}
@@ -149,6 +150,9 @@ class _Expander:
         for first in left:
             terms |= dict.fromkeys(first | second for second in right)
             self._bounded(terms, at)
+        if max(map(len, terms), default=0) > MAX_ORDER:
+            message = f"an interaction may join at most {MAX_ORDER} variables"
+            raise FormulaError(message, self._text, at.position)
         return terms
 
     def _spend(self, products: int, at: Node) -> None:

@@ -9,17 +9,17 @@ import pyarrow as pa
 
 from relfit.arrays import Floats, Mask
 from relfit.cluster import Shelf, Threads, format_size
-from relfit.data import Data, read
+from relfit.data import Data, Source, read
 from relfit.errors import DataError, Error
 from relfit.formula import arrow
 from relfit.formula.blocks import Block, Layout
-from relfit.formula.design import Design, require_columns
+from relfit.formula.design import Design, Response, require_columns
 from relfit.formula.frame import Frame, learn
 from relfit.formula.labels import Coded
 from relfit.formula.syntax import parse
 
 _MEMORY_LIMIT = 1_000_000_000
-_MAX_NUMBERS = 4_000_000_000
+_MAX_BYTES = 16_000_000_000
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,8 @@ def model_matrix(formula: str, data: Data) -> ModelMatrix:
     array([1., 3., 1., 3.])
     """
     with _learn(formula, data) as frame:
-        values = _allocate(frame.design, frame.rows)
+        _check_size(frame.design, frame.rows)
+        values = np.empty((frame.rows, frame.design.layout.width))
         frame.placed.gather(partial(_fill, values, frame.design.layout))
         return ModelMatrix(frame.design.names, values)
 
@@ -77,32 +78,25 @@ class RFormula:
         """Every row and column of `data`, then `features` and `label`.
 
         `features` is null where a predictor is missing. `label` is added if `data` has the
-        response's columns: a factor gives its code from 0, and a logical 0 or 1.
+        response's columns: a factor gives its code from 0, and a logical 0 or 1. A response
+        that is itself called `label` is replaced.
         """
-        design, source = self._fitted(), read(data)
+        design = self._fitted()
+        source = design.open(data)
         require_columns(design.columns(), source.names)
         y = design.response
-        labelled = y and set(design.variables.source_columns([y.label])) <= set(source.names)
-        # A response that is itself called label gives way to its own encoding.
-        kept = [n for n in source.names if not (y and n == y.label == "label")]
-        if clash := {"features", *(["label"] if labelled else [])}.intersection(kept):
-            raise DataError(f"the table already has a column {min(clash)!r}; rename it")
-        table = pa.concat_tables(
-            [pa.Table.from_batches([batch]) for batch in source.batches(list(source.names))]
-            or [source.schema(list(source.names)).empty_table()]
-        )
-        batches = table.to_batches() or [pa.RecordBatch.from_pylist([], table.schema)]
-        features = _allocate(design, len(table))[:, design.intercept :].copy()
-        complete, start = np.zeros(len(table), bool), 0
-        for batch in batches:
-            rows = slice(start, start := start + len(batch))
-            block, complete[rows] = design.encode(batch)
-            features[rows][complete[rows]] = design.layout.matrix(block)[:, design.intercept :]
-        table = table.select(kept).append_column("features", _lists(features, complete))
-        if labelled:
-            table = table.append_column(
-                "label", pa.chunked_array([_label(design, b) for b in batches])
-            )
+        added = {"features": _features(design, source)}
+        if y and set(design.variables.source_columns([y.label])) <= set(source.names):
+            added["label"] = _labels(design, y, source)
+        table = data
+        if not isinstance(table, pa.Table):
+            table = pa.Table.from_batches(source.batches(), source.schema())
+        for name, column in added.items():
+            if y and name == y.label == "label":
+                table = table.drop_columns(name)
+            if name in table.column_names:
+                raise DataError(f"the table already has a column {name!r}; rename it")
+            table = table.append_column(name, column)
         return table
 
     def _fitted(self) -> Design:
@@ -115,14 +109,13 @@ def _learn(formula: str, data: Data) -> Frame:
     return learn(formula, read(data), Threads(), memory_limit=_MEMORY_LIMIT, response=False)
 
 
-def _allocate(design: Design, rows: int) -> Floats:
-    if (count := rows * design.layout.width) > _MAX_NUMBERS:
+def _check_size(design: Design, rows: int) -> None:
+    if (size := 8 * rows * design.layout.width) > _MAX_BYTES:
         widest = max(design.terms, key=lambda term: len(term.columns))
         raise DataError(
-            f"a dense matrix would take {format_size(8 * count)}, most of all for {widest.label}. "
-            "glm() fits such a design without building it."
+            f"a dense matrix would take {format_size(size)} or more, most of all for "
+            f"{widest.label}. glm() fits such a design without building it."
         )
-    return np.zeros((rows, design.layout.width))
 
 
 def _fill(values: Floats, layout: Layout, shelf: Shelf[Block]) -> None:
@@ -130,23 +123,33 @@ def _fill(values: Floats, layout: Layout, shelf: Shelf[Block]) -> None:
         values[block.start : block.start + len(block)] = layout.matrix(block)
 
 
-def _label(design: Design, batch: pa.RecordBatch) -> pa.Array:
-    label = str(design.variables.terms.response)
-    with np.errstate(all="ignore"):
-        y = design.variables.expressions[label].evaluate(batch)
-    if isinstance(y, Coded):
-        known, codes = y.codes >= 0, np.full(len(batch), np.nan)
-        codes[known] = design.codes(label, y[known])
-        y = codes
-    values = np.ascontiguousarray(np.atleast_2d(y).T)
-    known = ~np.isnan(values).any(axis=1)
-    if values.shape[1] > 1:
-        return _lists(values, known)
-    return pa.Array.from_buffers(
-        pa.float64(), len(values), [arrow.bitmap(known), pa.py_buffer(values)]
-    )
+def _features(design: Design, source: Source) -> pa.ChunkedArray:
+    (part,) = source.parts(design.columns(), 1)
+    _check_size(design, part.rows)
+    width, chunks = design.layout.width - design.intercept, []
+    for batch in part.batches():
+        block, complete = design.encode(batch)
+        values = np.zeros((len(batch), width))
+        values[complete] = design.layout.matrix(block)[:, design.intercept :]
+        chunks.append(_nullable(pa.list_(pa.float64(), width), values, complete))
+    return pa.chunked_array(chunks, pa.list_(pa.float64(), width))
 
 
-def _lists(values: Floats, known: Mask) -> pa.Array:
-    type_, flat = pa.list_(pa.float64(), values.shape[1]), arrow.from_numpy(values.ravel())
-    return pa.Array.from_buffers(type_, len(values), [arrow.bitmap(known)], children=[flat])
+def _labels(design: Design, y: Response, source: Source) -> pa.ChunkedArray:
+    type_, chunks = pa.list_(pa.float64(), y.width) if y.width > 1 else pa.float64(), []
+    for batch in source.batches(design.variables.source_columns([y.label])):
+        with np.errstate(all="ignore"):
+            values = design.variables.expressions[y.label].evaluate(batch)
+        if isinstance(coded := values, Coded):
+            values = np.full(len(batch), np.nan)
+            values[coded.codes >= 0] = design.codes(y.label, coded[coded.codes >= 0])
+        values = np.atleast_2d(values).T
+        chunks.append(_nullable(type_, values, ~np.isnan(values).any(axis=1)))
+    return pa.chunked_array(chunks, type_)
+
+
+def _nullable(type_: pa.DataType, values: Floats, known: Mask) -> pa.Array:
+    flat, valid = arrow.from_numpy(values.ravel()), arrow.bitmap(known)
+    if type_ == pa.float64():
+        return pa.Array.from_buffers(type_, len(values), [valid, flat.buffers()[1]])
+    return pa.Array.from_buffers(type_, len(values), [valid], children=[flat])

@@ -69,14 +69,14 @@ def _powers(call: Arguments, x: Expression, degree: int, number: int) -> Express
 
 def _recurrence(x: Expression, degree: int, sample: Sample) -> list[float]:
     """Stieltjes' procedure: each pass gives the next polynomial's norm and centre."""
-    known = sample.extent(x).known
+    moments = sample.moments(x)
     fewest = partial(_fewest, degree + 1)
     if (points := len(sample.reduce(x, fewest, fewest))) <= degree:
         raise Unfit(f"degree of poly() must be below the number of distinct values, {points}")
-    alpha, norms = [float(sample.mean(x)[0])], [math.sqrt(known)]
+    alpha, norms = [moments.mean.item()], [math.sqrt(moments.known.item())]
     for _ in range(degree):
         # With the last norm repeated, the new polynomial comes out over that norm.
-        square, moment = sample.reduce(x, partial(_moments, tuple(alpha), (*norms, norms[-1])))
+        square, moment = sample.reduce(x, partial(_sums, tuple(alpha), (*norms, norms[-1])))
         if not 0 < square < math.inf:
             raise Unfit("poly() overflows on these values; rescale them")
         norms.append(norms[-1] * math.sqrt(square))
@@ -89,7 +89,7 @@ def _fewest(count: int, *values: Floats) -> Floats:
     return distinct[~np.isnan(distinct)][:count]
 
 
-def _moments(alpha: tuple[float, ...], norms: tuple[float, ...], values: Floats) -> Floats:
+def _sums(alpha: tuple[float, ...], norms: tuple[float, ...], values: Floats) -> Floats:
     x = values[~np.isnan(values)]
     squares = orthonormal(x, alpha, norms)[-1] ** 2
     return np.array([squares.sum(), ((x - alpha[0]) * squares).sum()])
@@ -114,7 +114,7 @@ def _knots(call: Arguments, df_without_knots: int) -> tuple[Floats, Floats]:
         low, high = apply(">=", x, constant(boundary[0])), apply("<=", x, constant(boundary[1]))
         x = apply("ifelse", apply("&", low, high), x, constant(math.nan))
     else:
-        boundary = call.learn_numbers("boundary", lambda sample: sample.extent(x)[2:], 2)
+        boundary = call.learn_numbers("boundary", lambda sample: sample.moments(x).range, 2)
     if not boundary[0] < boundary[1]:
         raise Unfit(f"{call.function}() needs a range of values, but has only {boundary[0]:g}")
     if "knots" in call:

@@ -93,7 +93,7 @@ def _cut(call: Arguments) -> Expression:
     breaks = np.sort(call.numbers("breaks", finite=False))
     if len(breaks) < 2:
         count = call.whole("breaks", 2, MAX_VECTOR)
-        breaks = _even_breaks(call.learn_numbers("range", lambda s: s.extent(x)[2:], 2), count)
+        breaks = _even_breaks(call.learn_numbers("range", lambda s: s.moments(x).range, 2), count)
     if (breaks[1:] == breaks[:-1]).any():
         raise Unfit("breaks of cut() must be distinct; wrap them in unique()")
     right, lowest = call.flag("right", True), call.flag("include.lowest", False)
@@ -138,6 +138,11 @@ def _as_numeric(call: Arguments) -> Expression:
         return apply("same", vector(x))
     if isinstance(x, Constant):
         return constant([parse_number(text or "") for text in x.values])
+    origin = x
+    while isinstance(origin, Text):
+        origin = origin.inputs[0]
+    if x.kind == "text" and origin.kind in ("numeric", "integer"):
+        return apply("same", origin)
     levels = call.levels(x)
     spelled = [not math.isnan(parse_number(level)) for level in levels]
     # R gives the codes of a factor, but the numbers that a text spells. A column of text could

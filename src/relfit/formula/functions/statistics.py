@@ -14,8 +14,9 @@ from relfit.formula.sample import Sample
 _Statistic = Callable[[Sample, Expression], Any]
 
 
-def _sd(sample: Sample, x: Expression) -> Any:
-    return sample.spread(x, sample.mean(x))
+def _variance(sample: Sample, x: Expression) -> Any:
+    moments = sample.moments(x)
+    return np.where(moments.known > 1, moments.variance(), np.nan)
 
 
 def _summary(statistic: _Statistic, call: Arguments, count: int = 1) -> Expression:
@@ -24,7 +25,7 @@ def _summary(statistic: _Statistic, call: Arguments, count: int = 1) -> Expressi
 
 def _learn(statistic: _Statistic, call: Arguments, x: Expression, name: str, count: int) -> Any:
     def find(sample: Sample) -> Any:
-        if sample.extent(x).missing and not skips_missing:
+        if sample.moments(x).missing.any() and not skips_missing:
             raise Unfit(f"{call.function}() meets missing values; add na.rm = TRUE to skip them")
         return statistic(sample, x)
 
@@ -33,7 +34,7 @@ def _learn(statistic: _Statistic, call: Arguments, x: Expression, name: str, cou
 
 
 def _kind(call: Arguments, x: Expression) -> str:
-    is_moment = x.kind in ("date", "timestamp") and call.function not in ("sd", "var", "sum")
+    is_moment = x.kind in ("date", "timestamp") and call.function not in ("sd", "var")
     return x.kind if is_moment else "numeric"
 
 
@@ -54,7 +55,7 @@ def _extreme(call: Arguments) -> Expression:
             values.extend(v for v in x.values if v == v or not call.flag("na.rm", False))
         else:
             values.extend(
-                _learn(lambda s, x: s.extent(x)[2:], call, vector(x), f"range {index}", 2)
+                _learn(lambda s, x: s.moments(x).range, call, vector(x), f"range {index}", 2)
             )
     if not values:
         raise Unfit(f"{call.function}() needs something to compare")
@@ -71,10 +72,10 @@ def _scale(call: Arguments) -> Expression:
             return call.numbers(name, count=x.width)
         if not call.flag(name, True):
             return np.full(x.width, neutral)
-        return call.learn_numbers(name, lambda sample: sample.extent(x) and find(sample), x.width)
+        return call.learn_numbers(name, find, x.width)
 
-    centre = setting("center", lambda sample: sample.mean(x), 0.0)
-    scale = setting("scale", lambda sample: sample.spread(x, centre), 1.0)
+    centre = setting("center", lambda sample: sample.moments(x).mean, 0.0)
+    scale = setting("scale", lambda sample: np.sqrt(sample.moments(x).variance(centre)), 1.0)
     if not scale.all():
         raise Unfit("scale() cannot divide by 0: the column is constant")
     return Scale("matrix", (x,), centre, scale, suffixes=x.suffixes)
@@ -92,12 +93,14 @@ def _without_rest(call: Arguments) -> Arguments:
 
 FUNCTIONS = {
     **dict.fromkeys(["max", "min", "range"], Function("... na.rm", _extreme, learns=True)),
-    "mean": _summarising(Sample.mean),
+    "mean": _summarising(lambda sample, x: sample.moments(x).mean),
     "median": Function(
         "x na.rm", partial(_summary, lambda s, x: s.quantiles(x, np.array([0.5]))), learns=True
     ),
     "quantile": Function("x probs na.rm names type", _quantile, learns=True),
     "scale": Function("x center scale", _scale, learns=True),
-    "sd": Function("x na.rm", partial(_summary, _sd), learns=True),
-    "var": _summarising(lambda sample, x: _sd(sample, x) ** 2),
+    "sd": Function(
+        "x na.rm", partial(_summary, lambda s, x: np.sqrt(_variance(s, x))), learns=True
+    ),
+    "var": _summarising(_variance),
 }
