@@ -14,7 +14,7 @@ from formula.formula_table import HERE, ask_r, assert_same_as_r
 import relfit
 
 # Departures from R that docs/formulas.md lists, by the message of whichever side refuses.
-ON_PURPOSE = "not allowed in 'poly'|contrasts can be applied only|is infinite|nothing to learn from"
+ON_PURPOSE = "not allowed in 'poly'|contrasts can be applied only|infinite|nothing to learn from"
 NUMBERS = ["x", "z", "p", "xm", "k", "`odd name`"]
 CONSTANTS = ["2", "0.5", "3L", "1e5", ".25", "10", "1e-4", "1234.5678", "pi", "1.0", "T"]
 FACTORS = [

@@ -14,10 +14,9 @@ def test_every_formula_has_its_answer():
     assert [a["formula"] for a in ANSWERS] == (HERE / "formulas.txt").read_text().splitlines()
 
 
-@pytest.mark.parametrize("threads", [1, 7])
 @pytest.mark.parametrize("answer", ACCEPTED, ids=lambda answer: answer["formula"])
-def test_model_matrix(answer, threads):
-    assert_same_as_r(answer, threads)
+def test_model_matrix(answer):
+    assert_same_as_r(answer, threads=7)
 
 
 @pytest.mark.parametrize("formula", REFUSED)

@@ -66,6 +66,8 @@ def test_a_categorical_keeps_its_order_and_loses_unused_levels():
 def test_as_numeric_of_text_gives_its_numbers_or_else_its_codes():
     x = model_matrix("~ 0 + as.numeric(n) + as.numeric(t)", {"n": ["10", "9"], "t": ["b", "a"]})
     assert x.values.tolist() == [[10, 2], [9, 1]]
+    x = model_matrix("~ 0 + as.numeric(as.character(n))", {"n": ["10", "n/a", "9.5"]})
+    assert x.values.tolist() == [[10], [9.5]]
 
 
 def test_a_list_column_is_a_matrix():

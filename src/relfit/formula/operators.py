@@ -75,7 +75,7 @@ def as_text(x: Expression) -> Expression:
     """R's `as.character`."""
     if isinstance(x, Constant):
         return Constant("text", (), tuple(texts(x)))
-    return x if x.kind == "text" else Text("text", (vector(x),))
+    return Text("text", (vector(x),))
 
 
 def as_factor(x: Expression) -> Expression:
