@@ -1,0 +1,115 @@
+"""The one saved format: a zip archive of a JSON header and NumPy arrays. No code, no pickle."""
+
+import json
+import os
+import secrets
+import shutil
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relfit.errors import StoreError
+
+FORMAT = 1
+_HEADER = "relfit.json"
+
+FilePath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Record:
+    """What a file holds. `kind` tells which class can make sense of the rest."""
+
+    kind: str
+    fields: dict[str, Any]
+    arrays: dict[str, NDArray[Any]]
+
+
+@contextmanager
+def replacing(path: FilePath) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` once it is whole and on disk, and not before."""
+    named = Path(path).expanduser()
+    target = named.resolve()
+    draft = target.with_name(f".relfit-{secrets.token_hex(8)}.part")
+    try:
+        if named.exists() and not named.is_file():
+            raise StoreError(f"cannot write {path}: it is not a plain file. Name a file.")
+        with draft.open("xb") as file:
+            with suppress(FileNotFoundError):
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise StoreError(f"cannot write {path}: {error.strerror or error}") from error
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def save(path: FilePath, record: Record) -> None:
+    """Write a record, atomically."""
+    header = {
+        "format": FORMAT,
+        "kind": record.kind,
+        "fields": record.fields,
+        "arrays": list(record.arrays),
+    }
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(header))
+        for name, array in record.arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def load(path: FilePath) -> Record:
+    """Read a record. The archive's checksums expose a damaged one."""
+    try:
+        file = Path(path).expanduser().open("rb")
+    except OSError as error:
+        raise StoreError(f"cannot open {path}: {error.strerror}") from error
+    with file:
+        if file.read(2) not in (b"PK", b"P", b""):
+            raise StoreError(f"{path} is not a relfit model")
+        with damage_reported(path), zipfile.ZipFile(file) as archive:
+            return _read(archive, path)
+
+
+@contextmanager
+def damage_reported(path: FilePath) -> Iterator[None]:
+    """Blame the file for whatever goes wrong while its contents are taken in."""
+    try:
+        yield
+    except StoreError:
+        raise
+    except Exception as error:
+        raise StoreError(
+            f"{path} is truncated or damaged ({error}). Copy it again, or save the model again."
+        ) from error
+
+
+def _read(archive: zipfile.ZipFile, path: FilePath) -> Record:
+    # relfit never compresses, so no file can unpack to more than its own size.
+    compressed = any(member.compress_type for member in archive.infolist())
+    if _HEADER not in archive.namelist() or compressed:
+        raise StoreError(f"{path} is not a relfit model, or another program has repacked it")
+    header = json.loads(archive.read(_HEADER))
+    if header["format"] > FORMAT:
+        raise StoreError(
+            f"{path} was saved by a newer relfit, in format {header['format']}; "
+            f"this version reads up to format {FORMAT}. Upgrade relfit."
+        )
+    arrays = {}
+    for name in header["arrays"]:
+        with archive.open(f"{name}.npy") as member:
+            arrays[name] = np.lib.format.read_array(member, allow_pickle=False)
+            if member.read():
+                raise ValueError(f"{name} is longer than its shape")
+    return Record(header["kind"], header["fields"], arrays)
