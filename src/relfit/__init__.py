@@ -6,17 +6,43 @@ from typing import TYPE_CHECKING, Any
 from relfit.errors import Error, FitWarning
 
 if TYPE_CHECKING:
+    from relfit import coding
+    from relfit.cluster import Cluster
     from relfit.data import read
+    from relfit.formula import RFormula, model_matrix
+    from relfit.loading import load
+    from relfit.regression import LambdaPath, Model, anova, glm, glmnet, lm
 
 # Imported on first use, so that `import relfit` and `relfit --help` start at once.
 _HOMES = {
+    "Cluster": "relfit.cluster",
     "read": "relfit.data",
+    "load": "relfit.loading",
+    **dict.fromkeys(("RFormula", "model_matrix"), "relfit.formula"),
+    **dict.fromkeys(("LambdaPath", "Model", "anova", "glm", "glmnet", "lm"), "relfit.regression"),
 }
 
-__all__ = ["Error", "FitWarning", "read"]
+__all__ = [
+    "Cluster",
+    "Error",
+    "FitWarning",
+    "LambdaPath",
+    "Model",
+    "RFormula",
+    "anova",
+    "coding",
+    "glm",
+    "glmnet",
+    "lm",
+    "load",
+    "model_matrix",
+    "read",
+]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "coding":
+        return importlib.import_module("relfit.coding")
     if name not in _HOMES:
         raise AttributeError(f"module 'relfit' has no attribute {name!r}")
     return getattr(importlib.import_module(_HOMES[name]), name)

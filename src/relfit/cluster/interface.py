@@ -50,6 +50,11 @@ class Runtime(ABC):
     """Workers that hold partitions."""
 
     @property
+    def closed(self) -> bool:
+        """Whether the workers are gone for good."""
+        return False
+
+    @property
     @abstractmethod
     def partitions(self) -> int:
         """How many partitions to cut a table into. `place` also takes fewer."""

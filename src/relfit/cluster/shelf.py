@@ -57,6 +57,14 @@ class Shelf(Generic[Item]):
                 self._held -= _size(item)
                 self._items[index] = self._admit(change(item))
 
+    def shrink(self, share: float) -> None:
+        """Keep only this share of the budget, and spill what no longer fits."""
+        self._budget = int(self._budget * share)
+        for index, item in reversed(list(enumerate(self._items))):
+            if self._held > self._budget and not isinstance(item, _Spilled):
+                self._held -= _size(item)
+                self._items[index] = self._admit(item)
+
     def __iter__(self) -> Iterator[Item]:
         for item in self._items:
             self._checkpoint()

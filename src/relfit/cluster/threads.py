@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from functools import cache, partial
 from typing import Any
 
@@ -61,12 +62,18 @@ class _OnThreads(Placed[State]):
 
     def _run(self, jobs: Sequence[Callable[[], Result]]) -> list[Result]:
         # BLAS threads inside worker threads fight for the same cores, and run many times slower.
-        with _thread_pools().limit(limits=1, user_api="blas"):
+        with blas_threads(1):
             try:
                 return [future.result() for future in [self._pool.submit(job) for job in jobs]]
             except BaseException:
                 self.close()
                 raise
+
+
+def blas_threads(count: int) -> AbstractContextManager[object]:
+    """Hold BLAS to `count` threads inside a `with` block."""
+    limiter: AbstractContextManager[object] = _thread_pools().limit(limits=count, user_api="blas")
+    return limiter
 
 
 @cache

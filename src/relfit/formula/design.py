@@ -15,6 +15,7 @@ from relfit.errors import DataError, suggest
 from relfit.formula import arrow, stored
 from relfit.formula.blocks import Block, Layout
 from relfit.formula.coding import Coding, Levels, Term
+from relfit.formula.columns import Column
 from relfit.formula.expressions import TEXTS, unseen
 from relfit.formula.labels import Coded
 from relfit.formula.variables import Rows, Variables
@@ -86,23 +87,37 @@ class Design:
         """
         return self.variables.source_columns(self.variables.labels(response))
 
-    def text_columns(self) -> list[str]:
-        """The source columns that were text in training."""
-        return [name for name, x in self.variables.columns.items() if x.kind in TEXTS]
-
-    def open(self, data: Data) -> Source:
+    def open(self, data: Data, **options: Any) -> Source:
         """New data. A file's column is text if it was text in training, whatever it looks like."""
-        source = read(data)
-        texts = set(self.text_columns()).intersection(source.names)
-        if texts and isinstance(data, str | os.PathLike):
-            return read(data, types=dict.fromkeys(texts, "text"))
-        return source
+        source = read(data, **options)
+        texts = {name for name, x in self.variables.columns.items() if x.kind in TEXTS}
+        if texts.isdisjoint(source.names) or not isinstance(data, str | os.PathLike):
+            return source
+        types = dict.fromkeys(texts.intersection(source.names), "text")
+        return read(data, **{**options, "types": types | (options.get("types") or {})})
 
-    def encode(self, batch: pa.RecordBatch, *, response: bool = False) -> tuple[Block, Mask]:
+    def encode(
+        self, batch: pa.RecordBatch, *, response: bool = False, weights: Column | None = None
+    ) -> tuple[Block, Mask]:
         """The complete rows of a batch, and which they are."""
         require_columns(self.columns(response=response), batch.schema.names)
-        rows = self.variables.evaluate(batch, response)
+        rows = self.variables.evaluate(batch, response, weights)
         return self._block(rows), rows.complete
+
+    def encode_known(self, batch: pa.RecordBatch) -> tuple[Block, Mask]:
+        """As `encode`, but a row with an unseen level counts as incomplete.
+
+        Training data has such rows where a level occurs only beside a missing response.
+        """
+        rows = self.variables.evaluate(batch, False)
+        unknown = np.zeros(rows.values.shape[1], bool)
+        for label, coded in zip(self.variables.factors, rows.factors, strict=True):
+            unknown |= coded.among(self.labels[label]) < 0
+        if not unknown.any():
+            return self._block(rows), rows.complete
+        known = rows.complete.copy()
+        known[known] = ~unknown
+        return self.encode(batch.filter(known))[0], known
 
     def to_json(self) -> dict[str, Any]:
         """Plain data, from which `from_json` makes the same design."""

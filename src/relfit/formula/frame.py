@@ -105,7 +105,7 @@ def _place(
     groups: str | None,
 ) -> Frame:
     extras = describe(source, list(dict.fromkeys(n for n in (weights, groups) if n is not None)))
-    weight = _expect(extras, weights, "weights", NUMBERS[:3])
+    weight = weights_column(source, weights)
     group = _expect(extras, groups, "groups", NUMBERS + TEXTS)
     grouping = as_factor(group) if group else None
     names = list(dict.fromkeys([*variables.source_columns(variables.expressions), *extras]))
@@ -141,6 +141,10 @@ def _place(
         )
         on_failure.pop_all()
     return Frame(design, Shelves(placed), rows, sum(t.dropped for t in tallies), group_levels)
+
+
+def weights_column(source: Source, name: str | None) -> Column | None:
+    return None if name is None else _expect(describe(source, [name]), name, "weights", NUMBERS[:3])
 
 
 def _train(variables: Variables, found: dict[str, list[str]]) -> Design:

@@ -1,0 +1,93 @@
+"""Actual against expected, summed batch by batch so that any number of rows will do."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from relfit.arrays import Floats
+from relfit.data import Source
+from relfit.errors import FitError
+from relfit.regression.arguments import check_whole
+from relfit.regression.rows import prior_weights
+from relfit.regression.scoring import score
+
+if TYPE_CHECKING:
+    from relfit.regression.model import Model
+
+_SAMPLE = 200_000
+
+
+def actual_vs_expected(model: Model, source: Source, by: str, bins: int) -> pa.Table:
+    """The columns are value, rows, weight, actual and expected. A band's value is its mean."""
+    check_whole("bins", bins, 1)
+    kind = source.schema([by]).field(0).type
+    if pa.types.is_nested(kind):
+        raise FitError(f"the column {by!r} holds lists, so rows cannot be grouped by it")
+    measurable = (
+        pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_temporal(kind)
+    )
+    edges = _band_edges(source, by, bins) if measurable else None
+    totals: list[pa.Table] = []
+    for scored in score(model, source, response=True, also=[by]):
+        values, weights = scored.batch[by].filter(scored.complete), prior_weights(scored.block)
+        sums = {"rows": np.ones(len(weights), int), "weight": weights}
+        sums |= {"actual": weights * scored.block.response[0], "expected": weights * scored.mu}
+        if edges is not None:
+            sums["place"] = _as_numbers(values)
+            values = pa.array(np.searchsorted(edges, sums["place"]), mask=np.isnan(sums["place"]))
+        elif pa.types.is_dictionary(kind):
+            values = values.dictionary_decode()
+        totals = [_grouped(pa.concat_tables([*totals, pa.table({"value": values, **sums})]))]
+    if not totals or not len(totals[0]):
+        raise FitError("the data has no complete rows to compare")
+
+    levels = source.levels(by)
+    order = (
+        totals[0]["value"] if levels is None else pc.index_in(totals[0]["value"], pa.array(levels))
+    )
+    table = totals[0].take(pc.sort_indices(order))
+    values = table["value"]
+    if edges is not None:
+        means = pa.array(table["place"].to_numpy() / table["rows"].to_numpy(), from_pandas=True)
+        values = (
+            pc.round(means).cast(_storage(kind)).cast(kind) if pa.types.is_temporal(kind) else means
+        )
+    ratios = {name: pc.divide(table[name], table["weight"]) for name in ("actual", "expected")}
+    return pa.table({"value": values, "rows": table["rows"], "weight": table["weight"], **ratios})
+
+
+def _band_edges(source: Source, by: str, bins: int) -> Floats | None:
+    """Quantiles of a sample of the column, or None if it has few enough values to show each."""
+    distinct, sample, share = np.empty(0), np.empty(0), 1.0
+    random = np.random.default_rng(0)
+    for batch in source.batches([by]):
+        values = _as_numbers(batch[by])
+        values = values[np.isfinite(values)]
+        if len(distinct) <= bins:
+            distinct = np.union1d(distinct, values)
+        sample = np.concatenate([sample, values[random.random(len(values)) < share]])
+        if len(sample) > _SAMPLE:
+            sample, share = sample[random.random(len(sample)) < 0.5], share / 2
+    if len(distinct) <= bins:
+        return None
+    return np.unique(np.quantile(sample, np.linspace(0, 1, bins + 1)[1:-1]))
+
+
+def _storage(kind: pa.DataType) -> pa.DataType:
+    return pa.int32() if kind.bit_width == 32 else pa.int64()
+
+
+def _as_numbers(values: pa.Array) -> Floats:
+    if pa.types.is_temporal(values.type):
+        values = values.cast(_storage(values.type))
+    return np.asarray(values.cast(pa.float64(), safe=False), dtype=np.float64)
+
+
+def _grouped(table: pa.Table) -> pa.Table:
+    names = table.column_names[1:]
+    grouped = table.group_by("value", use_threads=False).aggregate([(n, "sum") for n in names])
+    return grouped.rename_columns({f"{n}_sum": n for n in names}).select(table.column_names)

@@ -1,0 +1,43 @@
+"""The kernels for factor columns in NumPy, for fits too small to repay loading Numba.
+
+A row of `slots` is (row of codes, row of values, first cell, number of cells). A table has a
+number for every cell of every slot. Each kernel adds to its first arguments.
+"""
+
+import numpy as np
+
+from relfit.arrays import Codes, Floats, Indices
+
+
+def gather(eta: Floats, tables: Floats, values: Floats, codes: Codes, slots: Indices) -> None:
+    """Add X times each table to that row of `eta`."""
+    for code, value, first, _ in slots:
+        eta += tables[:, first + codes[code]] * values[value]
+
+
+def scatter(tables: Floats, rows: Floats, values: Floats, codes: Codes, slots: Indices) -> None:
+    """Add X' times each of `rows` to that table."""
+    for code, value, first, cells in slots:
+        for table, row in zip(tables, rows, strict=True):
+            table[first : first + cells] += np.bincount(codes[code], row * values[value], cells)
+
+
+def cross(
+    mixed: Floats,
+    paired: Floats,
+    weights: Floats,
+    values: Floats,
+    codes: Codes,
+    slots: Indices,
+    pairs: Indices,
+) -> None:
+    """Add X'WX: each cell by each numeric row to `mixed`, and cell by cell to `paired`.
+
+    A row of `pairs` is (slot a, slot b, start, stride): cells i and j meet at
+    `start + i * stride + j`.
+    """
+    scatter(mixed.T, values * weights, values, codes, slots)
+    for a, b, start, stride in pairs:
+        (code_a, value_a, *_), (code_b, value_b, *_) = slots[a], slots[b]
+        where = start + codes[code_a] * stride + codes[code_b]
+        np.add.at(paired, where, weights * values[value_a] * values[value_b])

@@ -1,0 +1,258 @@
+"""A fitted regression, and all that can be asked of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pyarrow as pa
+from scipy import special
+
+from relfit import store
+from relfit.arrays import Floats
+from relfit.data import Data, Source
+from relfit.errors import FitError
+from relfit.formula import Design
+from relfit.regression import comparison, sandwich, scoring, summary
+from relfit.regression.arguments import as_number, check_choice
+from relfit.regression.families import Family, make_family
+from relfit.regression.formatting import Text
+from relfit.regression.inputs import Inputs
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_SCALARS = ("deviance", "null_deviance", "aic", "dispersion", "df_residual", "nobs", "converged")
+
+
+@dataclass(frozen=True)
+class Notes:
+    """How a model was fitted."""
+
+    solver: str
+    iterations: int
+    dropped: int
+    weights: str | None
+    lambda_: float = 0.0
+    alpha: float = 0.0
+    linear: bool = False
+    theta_std_error: float | None = None
+    robust: str | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Model:
+    """What `glm` and `lm` return. Its names and numbers are R's."""
+
+    deviance: float
+    null_deviance: float
+    aic: float
+    dispersion: float
+    df_residual: int
+    nobs: int
+    converged: bool
+
+    _design: Design
+    _family: Family
+    _beta: Floats
+    _root: Floats | None
+    """F, with F F' the covariance. Unlike the covariance, it keeps ill-conditioned fits exact."""
+    _notes: Notes
+    _inputs: Inputs | None = field(default=None)
+
+    @property
+    def formula(self) -> str:
+        return self._design.formula
+
+    @property
+    def family(self) -> str:
+        return self._family.name
+
+    @property
+    def link(self) -> str:
+        return self._family.link.name
+
+    @property
+    def theta(self) -> float | None:
+        """The negative binomial's theta; None in other families."""
+        return getattr(self._family, "theta", None)
+
+    @property
+    def coef(self) -> dict[str, float]:
+        """The coefficients by name, in R's order; NaN for an aliased column."""
+        return dict(zip(self._design.names, self._beta.tolist(), strict=True))
+
+    @property
+    def r_squared(self) -> float:
+        """The share of the null deviance that the model explains."""
+        return 1 - self.deviance / self.null_deviance if self.null_deviance else np.nan
+
+    def tidy(self) -> pa.Table:
+        """A row for each coefficient: term, estimate, std_error, statistic, p_value."""
+        return pa.table({"term": self._design.names, **self._tests()})
+
+    def summary(self) -> Text:
+        """The fit in R's layout."""
+        return summary.of_model(self)
+
+    def vcov(self) -> Floats:
+        """The covariance of the coefficients, in the order of `coef`; NaN where aliased."""
+        root, aliased = self._required_root(), np.isnan(self._beta)
+        covariance = root @ root.T
+        covariance[aliased] = covariance[:, aliased] = np.nan
+        return covariance
+
+    def confint(self, level: float = 0.95) -> pa.Table:
+        """Wald intervals: term, estimate, lower, upper. They use t for `lm`, and z for `glm`."""
+        if not 0 < as_number("level", level) < 1:
+            raise FitError(f"level must lie between 0 and 1, such as 0.95, not {level}")
+        self._required_root()
+        tail = (1 + level) / 2
+        quantile = special.stdtrit(self.df_residual if self._notes.linear else np.inf, tail)
+        reach = quantile * self._tests()["std_error"]
+        bounds = {"lower": self._beta - reach, "upper": self._beta + reach}
+        return pa.table({"term": self._design.names, "estimate": self._beta, **bounds})
+
+    def robust(self, type: str = "HC0", *, cluster_by: str | None = None) -> Self:
+        """The same fit with the standard errors of R's `sandwich`: "HC0" or "HC1".
+
+        With `cluster_by`, rows that share that column's value may be correlated.
+        """
+        check_choice("type", type, ("HC0", "HC1"))
+        self._required_root()
+        root, description = sandwich.robust_root(self, type, cluster_by)
+        return replace(self, _root=root, _notes=replace(self._notes, robust=description))
+
+    def drop1(self, *, test: str | None = None) -> pa.Table:
+        """What it costs to drop each term that no other term contains, as R's `drop1`.
+
+        `test` is "Chisq" or "F"; by default F wherever the dispersion is estimated.
+        """
+        return comparison.drop1(self, test)
+
+    def predict(self, data: Data | None = None, *, type: str = "response") -> Floats:
+        """A value for each row, in order, and NaN where an input is missing.
+
+        `type` is "response" or "link". Without data, it scores the training data.
+        """
+        return _joined(self._predictions(data, type))
+
+    def predict_se(self, data: Data | None = None, *, type: str = "response") -> Floats:
+        """The standard error of each prediction, as R's `se.fit`."""
+        check_choice("type", type, ("response", "link"))
+        return _joined(scoring.standard_errors(self, self._source(data), type))
+
+    def residuals(self, data: Data | None = None, *, type: str = "deviance") -> Floats:
+        """A residual for each row, and NaN for an incomplete one.
+
+        `type` is "deviance", "pearson", "response" or "working".
+        """
+        check_choice("type", type, scoring.RESIDUALS)
+        return _joined(scoring.residuals(self, self._source(data), type))
+
+    def actual_vs_expected(self, by: str, data: Data | None = None, *, bins: int = 20) -> pa.Table:
+        """The weighted mean response and prediction for each value of a column.
+
+        A numeric column with more than `bins` values is cut into bands of about equal size.
+        """
+        from relfit.regression.calibration import actual_vs_expected
+
+        return actual_vs_expected(self, self._source(data), by, bins)
+
+    def plot(self, by: str | None = None, data: Data | None = None, *, bins: int = 20) -> Figure:
+        """The coefficients with their intervals or, given a column, actual against expected."""
+        from relfit.regression import plots
+
+        if by is None:
+            return plots.coefficients(self)
+        return plots.calibration(self, self.actual_vs_expected(by, data, bins=bins), by)
+
+    def to_sql(self, dialect: str = "duckdb") -> str:
+        """One SQL expression that scores a row, on the response scale.
+
+        It is NULL for missing input or an unseen level. `dialect` is any that sqlglot knows.
+        """
+        from relfit.regression.sql import scoring_sql
+
+        return scoring_sql(self._design, self._beta, self._family.link, dialect)
+
+    def save(self, path: store.FilePath) -> None:
+        """Write the model to one file, atomically. `relfit.load` opens it."""
+        store.save(path, self._record())
+
+    def __repr__(self) -> str:
+        return f"<relfit {self.family} model: {self.formula}; {self.nobs:,} rows>"
+
+    def _repr_html_(self) -> str:
+        return summary.html_of_model(self)
+
+    def _tests(self) -> dict[str, Floats]:
+        errors = np.full_like(self._beta, np.nan)
+        if self._root is not None:
+            variances = np.einsum("ij,ij->i", self._root, self._root)
+            errors = np.where(np.isnan(self._beta), np.nan, np.sqrt(variances))
+        with np.errstate(all="ignore"):
+            statistics = self._beta / errors
+        freedom = np.inf if self._family.fixed_dispersion else self.df_residual
+        return {
+            "estimate": self._beta,
+            "std_error": errors,
+            "statistic": statistics,
+            "p_value": 2 * special.stdtr(freedom, -np.abs(statistics)),
+        }
+
+    def _predictions(self, data: Data | None, type: str) -> Iterator[Floats]:
+        check_choice("type", type, ("response", "link"))
+        return scoring.predictions(self, self._source(data), type)
+
+    def _source(self, data: Data | None) -> Source:
+        return self._required_inputs().source if data is None else self._design.open(data)
+
+    def _required_inputs(self) -> Inputs:
+        if self._inputs is None:
+            raise FitError(
+                "a loaded model does not hold its training data. Pass data where the method "
+                "takes it, or fit the model again."
+            )
+        return self._inputs.later()
+
+    def _required_root(self) -> Floats:
+        if self._root is not None:
+            return self._root
+        if self._notes.lambda_:
+            raise FitError("a penalised fit has no standard errors or tests")
+        raise FitError("this fit has no standard errors: X'WX did not fit. Raise memory_limit.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy, such as scikit-learn makes, takes the model without its training data.
+        return {**vars(self), "_inputs": None}
+
+    def _record(self) -> store.Record:
+        fields = {
+            "design": self._design.to_json(),
+            "family": self._family.parameters(),
+            "notes": asdict(self._notes),
+            **{name: getattr(self, name) for name in _SCALARS},
+        }
+        root = {} if self._root is None else {"root": self._root}
+        return store.Record("glm", fields, {"beta": self._beta, **root})
+
+    @classmethod
+    def _from_record(cls, record: store.Record) -> Self:
+        design = Design.from_json(record.fields["design"])
+        width = design.layout.width
+        root = record.arrays.get("root")
+        return cls(
+            **{name: record.fields[name] for name in _SCALARS},
+            _design=design,
+            _family=make_family(**record.fields["family"]),
+            _beta=record.arrays["beta"].astype(float, copy=False).reshape(width),
+            _root=None if root is None else root.astype(float, copy=False).reshape(width, width),
+            _notes=Notes(**record.fields["notes"]),
+        )
+
+
+def _joined(pieces: Iterator[Floats]) -> Floats:
+    return np.concatenate([np.empty(0), *pieces])

@@ -1,0 +1,109 @@
+"""A family and the placed rows to fit it to: all that a solver sees."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from relfit.arrays import Floats, Indices, Mask
+from relfit.cluster import Shelf, Sums
+from relfit.formula import Design, Frame
+from relfit.formula.blocks import Block, Layout
+from relfit.regression.families import Family
+from relfit.regression.matrix import Products
+from relfit.regression.response import Survey, survey_response
+
+
+class _Substitution(NamedTuple):
+    columns: Indices
+    recipes: Floats
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Solvers work in this problem's basis, in which some of the design's columns may have been
+    replaced by better conditioned ones that span the same space."""
+
+    frame: Frame
+    family: Family
+    survey: Survey
+    products: Products
+    substitutions: tuple[_Substitution, ...] = ()
+
+    @classmethod
+    def of(cls, frame: Frame, family: Family) -> Self:
+        products = Products(frame.design.layout, rows=frame.rows)
+        return cls(frame, family, survey_response(frame, family), products)
+
+    @property
+    def design(self) -> Design:
+        return self.frame.design
+
+    @property
+    def width(self) -> int:
+        return self.products.layout.width
+
+    def sum(self, function: Callable[..., Sums], *arguments: Any, exact: bool = True) -> Sums:
+        """One pass: the sum over partitions of `function(products, family, *arguments, shelf)`."""
+        call = partial(_quietly, function, self.products, self.family, *arguments)
+        with np.errstate(all="ignore"):
+            return self.frame.placed.sum(call, exact=exact)
+
+    def intercept_only(self) -> Self:
+        layout = Layout(1, np.zeros(1, np.intp), ())
+        return replace(self, products=Products(layout, rows=self.frame.rows), substitutions=())
+
+    def indicators(self) -> Mask:
+        """Which columns hold only zeros and ones, by construction."""
+        indicator = np.zeros(self.width + 1, bool)
+        for slot in self.products.layout.slots:
+            indicator[slot.columns] = slot.value == 0
+        return indicator[:-1]
+
+    def substituted(self, columns: Indices, recipes: Floats) -> Self:
+        """The problem with `columns[k]` replaced by `X @ recipes[k]`.
+
+        This problem stays usable, until another substitution is made from it.
+        """
+        append = partial(_append_values, self.products, self.products.pack(recipes))
+        self.frame.placed.update(partial(Shelf.map, change=append))
+        old = self.products.layout
+
+        def vacated(places: Indices) -> Indices:
+            return np.where(np.isin(places, columns), -1, places)
+
+        slots = tuple(replace(slot, columns=vacated(slot.columns)) for slot in old.slots)
+        layout = Layout(old.width, np.concatenate([vacated(old.dense), columns]), slots)
+        return replace(
+            self,
+            products=Products(layout, rows=self.frame.rows),
+            substitutions=(*self.substitutions, _Substitution(columns, recipes)),
+        )
+
+    def to_design_basis(self, coefficients: Floats) -> Floats:
+        """Rewrite coefficients, a row for each column, in place."""
+        for columns, recipes in reversed(self.substitutions):
+            amounts = coefficients[columns]
+            coefficients[columns] = 0
+            coefficients += recipes.T @ amounts
+        return coefficients
+
+    def from_design_basis(self, beta: Floats) -> Floats:
+        for columns, recipes in self.substitutions:
+            amounts = np.linalg.solve(recipes[:, columns].T, beta[columns])
+            beta = beta - recipes.T @ amounts
+            beta[columns] = amounts
+        return beta
+
+
+def _quietly(function: Callable[..., Sums], *arguments: Any) -> Sums:
+    # A step that goes too far overflows. The solver sees that in the deviance, and steps back.
+    with np.errstate(all="ignore"):
+        return function(*arguments)
+
+
+def _append_values(products: Products, packed: Floats, block: Block) -> Block:
+    kept = block.values[: len(products.layout.dense)]
+    return replace(block, values=np.vstack([kept, products.times(block, packed)]))

@@ -1,0 +1,66 @@
+"""What a family makes of one block's rows. Everything here runs on the workers."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from relfit.arrays import Floats, Indices
+from relfit.formula.blocks import Block
+from relfit.regression.families import Family
+from relfit.regression.links import EPSILON
+
+_EDGE = 2 * EPSILON
+
+
+@dataclass(frozen=True)
+class Working:
+    """The quantities of iteratively reweighted least squares, a value a row."""
+
+    mu: Floats
+    deviance: float
+    """Their total; NaN if a mean lies outside the family's range."""
+    weights: Floats
+    scores: Floats
+    """Minus half the derivative of a row's deviance by its eta."""
+
+
+def working(family: Family, y: Floats, prior: Floats, eta: Floats) -> Working:
+    """Linearise the family at `eta`, which includes the offset."""
+    link = family.link
+    with np.errstate(all="ignore"):
+        mu = link.inverse(eta)
+        variance = family.variance(mu)
+        if link.name == family.canonical:
+            weights, scores = prior * variance, prior * (y - mu)
+        else:
+            slope = link.slope(eta, mu)
+            gain = prior * slope / variance
+            weights, scores = gain * slope, gain * (y - mu)
+        (low, high), least, most = family.mean_range, mu.min(), mu.max()
+        if family.separable and (least < low + _EDGE or most > high - _EDGE):
+            # The link holds these means off the edge. Their pull would be an artefact of that,
+            # and enough of them would fake a finite optimum where the classes are separated.
+            fitted = ((y == low) | (y == high)) & (np.abs(y - mu) < _EDGE)
+            weights[fitted] = scores[fitted] = 0
+        valid = low < least and most < high and not (link.positive_eta and eta.min() <= 0)
+        deviance = float(prior @ family.deviance(y, mu)) if valid else np.nan
+        return Working(mu, deviance, weights, scores)
+
+
+def prior_weights(block: Block) -> Floats:
+    return np.ones(len(block)) if block.weights is None else block.weights
+
+
+def with_offset(block: Block, eta: Floats) -> Floats:
+    return eta if block.offset is None else eta + block.offset
+
+
+def take(block: Block, rows: Indices) -> Block:
+    """These rows of a block."""
+    arrays: dict[str, Any] = {
+        name: value.take(rows, axis=-1)
+        for name, value in vars(block).items()
+        if isinstance(value, np.ndarray)
+    }
+    return replace(block, **arrays)

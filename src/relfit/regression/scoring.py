@@ -1,0 +1,109 @@
+"""Apply a model to rows, a batch at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from relfit import progress
+from relfit.arrays import Floats, Mask
+from relfit.data import Source
+from relfit.formula.blocks import Block
+from relfit.formula.frame import weights_column
+from relfit.regression.families import Family
+from relfit.regression.matrix import Products
+from relfit.regression.response import response_of, standardised
+from relfit.regression.rows import prior_weights, with_offset
+
+if TYPE_CHECKING:
+    from relfit.regression.model import Model
+
+_DIRECTIONS_AT_ONCE = 64
+
+
+@dataclass(frozen=True)
+class Scored:
+    """The complete rows of a batch, under a model."""
+
+    batch: pa.RecordBatch
+    complete: Mask
+    block: Block
+    eta: Floats
+    mu: Floats
+
+    def spread(self, values: Floats) -> Floats:
+        """A value for every row of the batch: NaN for the incomplete ones."""
+        result = np.full(len(self.complete), np.nan)
+        result[self.complete] = values
+        return result
+
+
+def score(
+    model: Model, source: Source, *, response: bool = False, also: Sequence[str] = ()
+) -> Iterator[Scored]:
+    """With `response`, blocks hold the response and the weights, as the solvers see them."""
+    design, family = model._design, model._family
+    weights = model._notes.weights if response else None
+    columns = [*design.columns(response=response), *([weights] if weights else []), *also]
+    batches = source.batches(list(dict.fromkeys(columns)))
+    products = Products(design.layout, rows=0)
+    packed = products.pack(np.nan_to_num(model._beta)[None])
+    encode: Callable[[pa.RecordBatch], tuple[Block, Mask]] = design.encode
+    if response:
+        encode = partial(design.encode, response=True, weights=weights_column(source, weights))
+    elif model._inputs is not None and source is model._inputs.source:
+        encode = design.encode_known
+    with progress.task("Scoring", source.size_hint) as advance:
+        for batch in batches:
+            block, complete = encode(batch)
+            if response:
+                block = standardised(response_of(design), family, block)
+            with np.errstate(all="ignore"):
+                eta = with_offset(block, products.times(block, packed)[0])
+                mu = family.link.inverse(eta)
+            yield Scored(batch, complete, block, eta, mu)
+            advance(len(batch))
+
+
+def predictions(model: Model, source: Source, scale: str) -> Iterator[Floats]:
+    for rows in score(model, source):
+        yield rows.spread(rows.eta if scale == "link" else rows.mu)
+
+
+def standard_errors(model: Model, source: Source, scale: str) -> Iterator[Floats]:
+    products = Products(model._design.layout, rows=source.size_hint or 0)
+    directions = products.pack(model._required_root().T)
+    for rows in score(model, source):
+        variances = np.zeros(len(rows.block))
+        for low in range(0, len(directions), _DIRECTIONS_AT_ONCE):
+            parts = products.times(rows.block, directions[low : low + _DIRECTIONS_AT_ONCE])
+            variances += np.einsum("ij,ij->j", parts, parts)
+        slope = model._family.link.slope(rows.eta, rows.mu) if scale == "response" else 1
+        yield rows.spread(np.sqrt(variances) * np.abs(slope))
+
+
+RESIDUALS: dict[str, Callable[[Family, Floats, Floats, Scored], Floats]] = {
+    "deviance": lambda family, y, weights, rows: (
+        np.sign(y - rows.mu) * np.sqrt(weights * np.maximum(family.deviance(y, rows.mu), 0))
+    ),
+    "pearson": lambda family, y, weights, rows: (
+        (y - rows.mu) * np.sqrt(weights / family.variance(rows.mu))
+    ),
+    "response": lambda family, y, weights, rows: y - rows.mu,
+    "working": lambda family, y, weights, rows: (
+        (y - rows.mu) / family.link.slope(rows.eta, rows.mu)
+    ),
+}
+
+
+def residuals(model: Model, source: Source, kind: str) -> Iterator[Floats]:
+    for rows in score(model, source, response=True):
+        y, weights = rows.block.response[0], prior_weights(rows.block)
+        with np.errstate(all="ignore"):
+            values = RESIDUALS[kind](model._family, y, weights, rows)
+        yield rows.spread(values)

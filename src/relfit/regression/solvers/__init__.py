@@ -1,0 +1,1 @@
+"""Ways to minimise a deviance. Each reaches the data through `Problem.sum` alone."""

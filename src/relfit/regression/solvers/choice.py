@@ -1,0 +1,119 @@
+"""Fit one model with the solver asked for."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from relfit.arrays import Floats, Mask
+from relfit.errors import FitError
+from relfit.regression.families import NegativeBinomial
+from relfit.regression.problem import Problem
+from relfit.regression.solvers.basis import find_basis
+from relfit.regression.solvers.expansion import expand
+from relfit.regression.solvers.irls import covariance_root, irls
+from relfit.regression.solvers.lbfgs import lbfgs
+from relfit.regression.solvers.negative_binomial import estimate_theta
+from relfit.regression.solvers.objective import Curvature, Point, Search, run_together
+from relfit.regression.solvers.penalty import Net, Penalty
+from relfit.regression.solvers.sgd import Schedule, sgd
+from relfit.regression.solvers.solution import Solution
+from relfit.regression.solvers.training import Training, require_varying_response, training_sets
+
+SOLVERS = ("auto", "irls", "lbfgs", "sgd")
+_TOLERANCE = 1e-10
+
+
+@dataclass(frozen=True)
+class Method:
+    """A solver, once "auto" has been settled."""
+
+    name: str
+    has_gram: bool
+    schedule: Schedule | None = None
+
+    @classmethod
+    def chosen(cls, solver: str, has_gram: bool, schedule: Schedule | None = None) -> Self:
+        automatic = "irls" if has_gram else "lbfgs"
+        return cls(automatic if solver == "auto" else solver, has_gram, schedule)
+
+    @property
+    def curvature(self) -> Curvature:
+        return "full" if self.name == "irls" else "diagonal"
+
+    def minimise(
+        self, problem: Problem, point: Point, penalty: Penalty, tolerance: float
+    ) -> Search[Point]:
+        if self.name == "lbfgs":
+            return lbfgs(point, penalty, tolerance=tolerance / 10)
+        if self.name == "sgd" and self.schedule:
+            return sgd(point, penalty, self.schedule, problem.frame.rows)
+        # Imported here because it loads Numba, which unpenalised small fits do without.
+        from relfit.regression.solvers.proximal_newton import proximal_newton
+
+        quadratic = problem.family.least_squares
+        return proximal_newton(point, penalty, tolerance=tolerance, quadratic=quadratic)
+
+
+def solve(problem: Problem, method: Method) -> Solution:
+    """The maximum-likelihood fit."""
+    if method.name == "irls" and _estimates_theta(problem):
+        return estimate_theta(find_basis(problem))
+    if method.name == "irls":
+        return irls(find_basis(problem))
+    require_given_theta(problem)
+    aliased = None
+    if method.has_gram:
+        basis = find_basis(problem)
+        problem, aliased = basis.problem, basis.aliased
+        del basis
+    problem, (training,) = training_sets(problem, method.curvature)
+    if aliased is None:
+        aliased = training.constant if problem.design.intercept else training.empty
+    penalty = Penalty(np.where(aliased, np.inf, 0), np.zeros(problem.width))
+    solution, point = _run(problem, method, training, penalty, aliased)
+    if method.has_gram:
+        root = covariance_root(problem, expand(problem, solution.beta), aliased)
+        solution = replace(solution, root=root)
+    if problem.family.separable and method.name == "lbfgs":
+        faded = point.curvature < 1e-7 * training.start.curvature
+        solution = replace(solution, diverging=faded & ~aliased)
+    return solution
+
+
+def solve_penalised(problem: Problem, method: Method, net: Net, lambda_: float) -> Solution:
+    """The elastic-net fit at one lambda."""
+    require_given_theta(problem)
+    factors = net.factors(problem.design)
+    problem, sets = training_sets(problem, method.curvature)
+    require_varying_response(problem, sets, [])
+    penalty = sets[0].penalty(net, factors, lambda_)
+    return _run(problem, method, sets[0], penalty, np.zeros(problem.width, bool))[0]
+
+
+def require_given_theta(problem: Problem) -> None:
+    if _estimates_theta(problem):
+        raise FitError("theta is estimated only by unpenalised IRLS. Give it with theta=.")
+
+
+def _estimates_theta(problem: Problem) -> bool:
+    return isinstance(problem.family, NegativeBinomial) and problem.family.estimated
+
+
+def _run(
+    problem: Problem, method: Method, training: Training, penalty: Penalty, aliased: Mask
+) -> tuple[Solution, Point]:
+    start = training.start
+    if method.name == "sgd" and method.schedule:
+        start = replace(start, curvature=_felt_curvature(problem, training, method.schedule))
+    search = method.minimise(problem, start, penalty, _TOLERANCE)
+    (point,) = run_together(problem, [training.objective], [search])
+    beta = training.objective.beta(point.theta)
+    return Solution(problem, beta, aliased, point.iterations, point.converged), point
+
+
+def _felt_curvature(problem: Problem, training: Training, schedule: Schedule) -> Floats:
+    """A level rarer than one row a batch is met seldom, but then with all its weight at once."""
+    rows_a_batch = schedule.batch_size * training.objective.scales**2
+    rare = problem.indicators() & (rows_a_batch < 1) & (schedule.batch_size < problem.frame.rows)
+    return training.start.curvature / np.where(rare, rows_a_batch, 1)

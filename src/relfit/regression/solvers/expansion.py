@@ -1,0 +1,67 @@
+"""The pass that Newton's method needs: the deviance to second order."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from relfit.arrays import Floats
+from relfit.cluster import Shelf, Sums
+from relfit.formula.blocks import Block
+from relfit.regression.families import Family
+from relfit.regression.matrix import Products
+from relfit.regression.problem import Problem
+from relfit.regression.rows import prior_weights, with_offset, working
+
+
+@dataclass(frozen=True)
+class Expansion:
+    deviance: float
+    score: Floats
+    """X'W(z - X beta), for the working response z."""
+    gram: Floats
+    """X'WX, packed; empty unless asked for."""
+    size: float
+    """eta' W eta, which sets the level of rounding noise."""
+
+
+def expand(problem: Problem, beta: Floats | None, *, gram: bool = True) -> Expansion:
+    """Expand at `beta`. Without one, start as R does: means from the response, and beta = 0."""
+    packed = None if beta is None else problem.products.pack(beta[None])
+    sums = problem.sum(_expand, packed, problem.survey.mean, gram)
+    score = problem.products.unpack(sums["score"])
+    return Expansion(float(sums["deviance"]), score, sums["gram"], float(sums["size"]))
+
+
+def _expand(
+    products: Products,
+    family: Family,
+    packed: Floats | None,
+    mean: float,
+    with_gram: bool,
+    shelf: Shelf[Block],
+) -> Sums:
+    deviance = size = 0.0
+    score = np.zeros(len(products.columns))
+    gram = np.zeros(products.gram_size if with_gram else 0)
+    for block in shelf:
+        y, prior = block.response[0], prior_weights(block)
+        if packed is None:
+            eta = _first_eta(family, y, prior, mean)
+        else:
+            eta = with_offset(block, products.times(block, packed)[0])
+        rows = working(family, y, prior, eta)
+        scores = rows.scores
+        if packed is None:
+            scores = scores + rows.weights * (eta if block.offset is None else eta - block.offset)
+        deviance += rows.deviance
+        size += float((rows.weights * eta) @ eta)
+        score += products.transposed_times(block, scores[None])[0]
+        if with_gram:
+            products.add_gram(gram, block, rows.weights)
+    return {"deviance": deviance, "size": size, "score": score, "gram": gram}
+
+
+def _first_eta(family: Family, y: Floats, prior: Floats, mean: float) -> Floats:
+    eta = family.link.link(family.start(y, prior))
+    usable = np.isfinite(eta) & ((eta > 0) | (not family.link.positive_eta))
+    return np.where(usable, eta, family.link.link(np.array([mean])))

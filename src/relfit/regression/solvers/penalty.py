@@ -1,0 +1,87 @@
+"""The elastic net's penalty, as glmnet defines it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from relfit.arrays import Floats
+from relfit.errors import FitError, suggest
+from relfit.formula import Design
+from relfit.regression.arguments import as_number
+
+PenaltyFactors = Mapping[str, float] | Sequence[float] | Floats
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """Σ l1 |θ| + Σ l2 θ² / 2. An infinite l1 holds a coefficient at zero."""
+
+    l1: Floats
+    l2: Floats
+
+    def __call__(self, theta: Floats) -> float:
+        used = theta != 0
+        return float(self.l1[used] @ np.abs(theta[used]) + self.l2 @ theta**2 / 2)
+
+    def steepest(self, theta: Floats, gradient: Floats) -> Floats:
+        """The shortest subgradient of loss plus penalty, which is zero at the optimum alone."""
+        smooth = gradient + self.l2 * theta
+        return np.where(theta == 0, shrink(smooth, self.l1), smooth + np.copysign(self.l1, theta))
+
+
+def shrink(values: Floats, amounts: Floats) -> Floats:
+    """Move each value towards zero by its amount, and stop there."""
+    return values - np.clip(values, -amounts, amounts)
+
+
+@dataclass(frozen=True)
+class Net:
+    """The user's choice of penalty, lambda apart."""
+
+    alpha: float
+    standardize: bool
+    penalty_factor: PenaltyFactors | None
+
+    def __post_init__(self) -> None:
+        if not 0 <= as_number("alpha", self.alpha) <= 1:
+            raise FitError(f"alpha must lie from 0 (ridge) to 1 (lasso), not at {self.alpha}")
+
+    def factors(self, design: Design) -> Floats:
+        """A factor for each column: 0 for the intercept, and the others with a mean of 1."""
+        factors = np.ones(len(design.names))
+        given, first = self.penalty_factor, int(design.intercept)
+        if isinstance(given, Mapping):
+            places = {name: range(j, j + 1) for j, name in enumerate(design.names) if j >= first}
+            places |= {term.label: term.columns for term in design.terms}
+            for name, factor in given.items():
+                if name not in places:
+                    raise FitError(
+                        f"penalty_factor names {name!r}, which is neither a term nor a column "
+                        f"of the model. {suggest(str(name), places)}"
+                    )
+                factors[places[name]] = as_number("penalty_factor", factor)
+        elif given is not None:
+            if np.shape(given) != factors[first:].shape:
+                raise FitError(
+                    f"penalty_factor needs {len(factors) - first} numbers, one for each column "
+                    "but the intercept, or else a dict by term"
+                )
+            factors[first:] = [as_number("penalty_factor", factor) for factor in given]
+        factors[:first] = 0
+        if not (factors >= 0).all():
+            raise FitError(f"a penalty_factor must be 0 or more, not {factors.min()}")
+        if len(factors) == first:
+            return factors
+        # As in glmnet, an excluded column counts as 1 in the mean.
+        mean = np.where(np.isinf(factors), 1, factors)[first:].mean()
+        if mean == 0:
+            raise FitError("every penalty_factor is 0, so nothing would be penalised")
+        return factors / float(mean)
+
+
+def checked_lambda(value: float) -> float:
+    if not 0 <= as_number("lambda", value) < math.inf:
+        raise FitError(f"lambda must be finite and not negative, but is {value}")
+    return float(value)

@@ -1,0 +1,129 @@
+import io
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import relfit
+from relfit import store
+
+SAMPLES = Path(__file__).parent / "samples"
+FORMULA = "claims ~ region * urban + ns(age, 3) + months + age + offset(log(exposure))"
+
+
+@pytest.fixture
+def saved(policies, tmp_path):
+    relfit.lm("score ~ x + cover", policies).save(tmp_path / "model")
+    return tmp_path / "model"
+
+
+def rewrite(path, name, change):
+    with zipfile.ZipFile(path) as archive:
+        members = {member: archive.read(member) for member in archive.namelist()}
+    members[name] = change(members[name])
+    with zipfile.ZipFile(path, "w") as archive:
+        for member, content in members.items():
+            archive.writestr(member, content)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"family": "poisson", "weights": "w"},
+        {"family": "tweedie", "power": 1.3},
+        {"family": "negative.binomial", "theta": 2},
+        {"family": "poisson", "lambda_": 0.01, "alpha": 0.5},
+    ],
+)
+def test_a_loaded_model_answers_as_the_saved_one(policies, tmp_path, options):
+    model = relfit.glm(FORMULA, policies, **options)
+    model.save(tmp_path / "model")
+    loaded = relfit.load(tmp_path / "model")
+    assert loaded.summary() == model.summary()
+    assert loaded.to_sql() == model.to_sql()
+    assert_array_equal(loaded.predict(policies), model.predict())
+    assert_array_equal(loaded.residuals(policies), model.residuals())
+    with pytest.raises(relfit.Error, match="does not hold its training data"):
+        loaded.predict()
+
+
+def test_a_loaded_path_answers_as_the_saved_one(policies, tmp_path):
+    path = relfit.glmnet("score ~ x + z + region", policies)
+    path.save(tmp_path / "path")
+    loaded = relfit.load(tmp_path / "path")
+    assert loaded.tidy() == path.tidy()
+    assert loaded.model().summary() == path.model().summary()
+    with pytest.raises(relfit.Error, match="nearest"):
+        loaded.model(0.12345)
+
+
+def test_format_1_opens(policies):
+    """The samples are never written again: every later version must read them as they are."""
+    model, path = (relfit.load(SAMPLES / f"{kind}-1.relfit") for kind in ("glm", "glmnet"))
+    refit = relfit.glm(model.formula, policies, family="negative.binomial", weights="w")
+    assert_allclose(model.predict(policies), refit.predict(), rtol=1e-7)
+    assert_allclose(model.predict_se(policies), refit.predict_se(), rtol=1e-7)
+    assert_allclose([model.theta, model.aic], [refit.theta, refit.aic], rtol=1e-7)
+    assert "weights = w" in model.summary()
+    rerun = relfit.glmnet(
+        path.model().formula, policies, family="binomial", folds="fold", lambdas=8
+    )
+    assert_allclose(path.lambda_min, rerun.lambda_min)
+    assert_allclose(path.model().predict(policies), rerun.model().predict(), rtol=1e-6)
+
+
+def test_a_file_cut_anywhere_is_refused(saved):
+    whole = saved.read_bytes()
+    for length in range(0, len(whole), 37):
+        saved.write_bytes(whole[:length])
+        with pytest.raises(relfit.Error, match="truncated"):
+            relfit.load(saved)
+
+
+def test_a_changed_byte_is_refused_or_harmless(saved):
+    whole, summary = saved.read_bytes(), relfit.load(saved).summary()
+    refused = 0
+    for position in range(len(whole)):
+        saved.write_bytes(whole[:position] + bytes([whole[position] ^ 1]) + whole[position + 1 :])
+        try:
+            assert relfit.load(saved).summary() == summary
+        except relfit.Error:
+            refused += 1
+    assert refused > len(whole) / 2
+
+
+@pytest.mark.parametrize("change", [{"format": store.FORMAT + 1}, {"kind": "forest"}])
+def test_a_newer_file_is_refused(saved, change):
+    rewrite(saved, "relfit.json", lambda header: json.dumps(json.loads(header) | change))
+    with pytest.raises(relfit.Error, match="newer relfit"):
+        relfit.load(saved)
+
+
+def test_pickled_arrays_are_not_loaded(saved):
+    pickled = io.BytesIO()
+    np.save(pickled, np.array([1.0, 2.0, 3.0], dtype=object))
+    rewrite(saved, "beta.npy", lambda _: pickled.getvalue())
+    with pytest.raises(relfit.Error, match="allow_pickle"):
+        relfit.load(saved)
+
+
+def test_other_files_are_named_as_such(policies_csv, tmp_path):
+    with pytest.raises(relfit.Error, match="not a relfit model"):
+        relfit.load(policies_csv)
+    with pytest.raises(relfit.Error, match="No such file"):
+        relfit.load(tmp_path / "absent")
+
+
+def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError(28, "No space left on device")
+
+    before, model = saved.read_bytes(), relfit.lm("y ~ 1", {"y": [1, 2]})
+    monkeypatch.setattr(store.os, "fsync", full_disk)
+    with pytest.raises(relfit.Error, match="No space left"):
+        model.save(saved)
+    assert saved.read_bytes() == before
+    assert list(saved.parent.iterdir()) == [saved]
