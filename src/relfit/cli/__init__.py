@@ -1,0 +1,55 @@
+"""The command line: arguments in, text out."""
+
+import sys
+import warnings
+from typing import Any
+
+import typer
+
+from relfit import progress
+from relfit.cli import regression
+from relfit.cli.terminal import ProgressBars, in_flags
+from relfit.errors import Error
+
+app = typer.Typer(
+    help="Fit R's models on tables larger than memory.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(regression.glm)
+app.command()(regression.glmnet)
+app.command()(regression.predict)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"relfit {version('relfit')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(
+        False, "--version", callback=_print_version, help="Print the version."
+    ),
+) -> None:
+    pass
+
+
+def _show_warning(message: Warning | str, *origin: Any, **more: Any) -> None:
+    print(f"warning: {in_flags(str(message))}", file=sys.stderr)
+
+
+def main() -> None:
+    """Run a command. Bad input ends with a message and status 1, not a traceback."""
+    try:
+        with warnings.catch_warnings(), progress.shown_on(ProgressBars().task):
+            warnings.showwarning = _show_warning
+            app(prog_name="relfit")
+    except Error as error:
+        sys.exit(f"error: {in_flags(str(error))}")

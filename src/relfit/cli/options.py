@@ -1,0 +1,94 @@
+"""Groups of flags that several commands share."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+import relfit
+
+if TYPE_CHECKING:
+    from relfit.data import Source
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the fields of each dataclass that it takes, as flags."""
+    own = inspect.signature(command).parameters
+    groups = {
+        name: inspect.signature(own[name].annotation).parameters
+        for name, parameter in own.items()
+        if dataclasses.is_dataclass(parameter.annotation)
+    }
+
+    @functools.wraps(command)
+    def grouped(**flags: Any) -> None:
+        for name, fields in groups.items():
+            flags[name] = own[name].annotation(**{field: flags.pop(field) for field in fields})
+        command(**flags)
+
+    flat = [
+        parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        for name in own
+        for parameter in groups.get(name, {name: own[name]}).values()
+    ]
+    grouped.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    grouped.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return grouped
+
+
+@dataclass(frozen=True)
+class Reading:
+    sep: Annotated[str | None, Option(help="The text between fields.")] = None
+    decimal: Annotated[str | None, Option(help="The decimal mark, '.' or ','.")] = None
+    encoding: Annotated[str | None, Option(help="The file's encoding, if not UTF-8.")] = None
+    na: Annotated[list[str] | None, Option(help="A text that means missing. Repeatable.")] = None
+    types: Annotated[
+        list[str] | None, Option(metavar="COLUMN=TYPE", help="Such as zip=text. Repeatable.")
+    ] = None
+    columns: Annotated[
+        str | None, Option(metavar="A,B,...", help="The names, for a file with no header.")
+    ] = None
+    skip: Annotated[int | None, Option(help="The number of lines above the header.")] = None
+    sheet: Annotated[str | None, Option(help="The name of a workbook's sheet.")] = None
+    query: Annotated[str | None, Option(help="The SELECT to run on PostgreSQL.")] = None
+
+    def options(self) -> dict[str, Any]:
+        """The arguments of `relfit.read`."""
+        if bad := [pair for pair in self.types or () if "=" not in pair]:
+            raise relfit.Error(f"--types takes COLUMN=TYPE, such as zip=text, not {bad[0]!r}")
+        return vars(self) | {
+            "sep": "\t" if self.sep == r"\t" else self.sep,
+            "types": self.types and dict(pair.rsplit("=", 1) for pair in self.types),
+            "columns": self.columns and [name.strip() for name in self.columns.split(",")],
+        }
+
+    def open(self, data: str) -> "Source":
+        return relfit.read(data, **self.options())
+
+
+@dataclass(frozen=True)
+class Running:
+    memory_limit: Annotated[str, Option(help="Rows beyond this spill to disk.")] = "1GB"
+    threads: Annotated[int | None, Option(help="By default, one for each core.")] = None
+    workers: Annotated[int | None, Option(help="Run on this many Ray workers.")] = None
+    address: Annotated[str | None, Option(help="Join the Ray cluster at this address.")] = None
+    stragglers: Annotated[int | None, Option(help="How many workers may be late.")] = None
+    scheme: Annotated[str | None, Option(help="replicas, or a gradient code.")] = None
+
+    @contextmanager
+    def started(self) -> Iterator[dict[str, Any]]:
+        """The arguments that say where a fit runs."""
+        here = {"memory_limit": self.memory_limit, "threads": self.threads}
+        asked = {k: v for k, v in vars(self).items() if k not in here and v is not None}
+        if not asked:
+            yield here
+            return
+        if self.workers is None and self.address is None:
+            raise relfit.Error(f"--{next(iter(asked))} needs --workers or --address")
+        with relfit.Cluster(**asked) as cluster:
+            yield here | {"cluster": cluster}

@@ -1,0 +1,154 @@
+"""`relfit glm`, `relfit glmnet` and `relfit predict`."""
+
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+import relfit
+from relfit.cli.options import Reading, Running, with_groups
+
+if TYPE_CHECKING:
+    from relfit.regression import LambdaPath, Model
+
+Formula = Annotated[str, Argument(metavar="FORMULA", help="An R formula, such as 'y ~ a * b'.")]
+Data = Annotated[str, Argument(metavar="DATA", help="A file, a glob in quotes, or an address.")]
+Alpha = Annotated[float, Option(help="From 0 for ridge to 1 for lasso.")]
+Save = Annotated[Path | None, Option(metavar="MODEL", help="Write the model to this file.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON in place of the summary.")]
+
+
+@dataclass(frozen=True)
+class Fitting:
+    family: Annotated[str, Option(help="R's name, tweedie or negative.binomial.")] = "gaussian"
+    link: Annotated[str | None, Option(help="By default, the family's own.")] = None
+    weights: Annotated[str | None, Option(metavar="COLUMN", help="Prior weights.")] = None
+    power: Annotated[float | None, Option(help="The Tweedie family's variance power.")] = None
+    theta: Annotated[float | None, Option(help="The negative binomial's theta.")] = None
+    standardize: Annotated[bool, Option(help="Penalise columns at unit variance.")] = True
+    solver: Annotated[str, Option(help="auto, irls, lbfgs or sgd.")] = "auto"
+    seed: Annotated[int, Option(help="For folds and for sgd.")] = 0
+
+
+@with_groups
+def glm(
+    formula: Formula,
+    data: Data,
+    *,
+    fitting: Fitting,
+    lambda_: Annotated[float, Option("--lambda", help="The elastic net's strength.")] = 0.0,
+    alpha: Alpha = 0.0,
+    save: Save = None,
+    as_json: AsJson = False,
+    reading: Reading,
+    running: Running,
+) -> None:
+    """Fit a generalised linear model, and print its summary."""
+    source = reading.open(data)
+    _check_output(save, data)
+    with running.started() as where:
+        model = relfit.glm(formula, source, lambda_=lambda_, alpha=alpha, **vars(fitting), **where)
+    print(_json(_described(model)) if as_json else model.summary())
+    if save:
+        model.save(save)
+
+
+@with_groups
+def glmnet(
+    formula: Formula,
+    data: Data,
+    *,
+    fitting: Fitting,
+    alpha: Alpha = 1.0,
+    folds: Annotated[str, Option(help="How many, or a column's name, or 0 for none.")] = "10",
+    lambdas: Annotated[
+        list[float] | None, Option("--lambda", help="One lambda of your own path. Repeatable.")
+    ] = None,
+    save: Save = None,
+    as_json: AsJson = False,
+    reading: Reading,
+    running: Running,
+) -> None:
+    """Fit the elastic net along a path, and choose lambda by cross-validation."""
+    source = reading.open(data)
+    _check_output(save, data)
+    options = {"alpha": alpha, "folds": int(folds) if folds.isdecimal() else folds}
+    with running.started() as where:
+        where |= options | vars(fitting)
+        path = relfit.glmnet(formula, source, lambdas=lambdas or 100, **where)
+    if as_json:
+        print(_json(_described_path(path, validated=bool(options["folds"]))))
+    elif options["folds"]:
+        print(path.summary(), "\nAt lambda_1se:\n", path.model().summary(), sep="\n")
+    else:
+        print(path.summary())
+    if save:
+        path.save(save)
+
+
+@with_groups
+def predict(
+    model: Annotated[Path, Argument(metavar="MODEL", help="A file that --save wrote.")],
+    data: Data,
+    *,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="A CSV or Parquet file to write.")
+    ] = None,
+    scale: Annotated[str, Option("--type", help="response or link.")] = "response",
+    lambda_: Annotated[
+        float | None, Option("--lambda", help="For a path; by default lambda_1se.")
+    ] = None,
+    reading: Reading,
+) -> None:
+    """Write a prediction for each row, in order, and NA where an input is missing."""
+    from relfit.cli.output import write_column
+
+    fit = relfit.load(model)
+    if isinstance(fit, relfit.LambdaPath):
+        fit = fit.model(lambda_)
+    elif lambda_ is not None:
+        raise relfit.Error(f"--lambda chooses from a glmnet path, but {model} is a single model")
+    source = fit._design.open(data, **reading.options())
+    _check_output(output, data, model)
+    write_column("prediction", fit._predictions(source, scale), output)
+
+
+def _check_output(output: Path | None, *inputs: str | Path) -> None:
+    """Refuse before the work, which may be long."""
+    if output is None:
+        return
+    target = output.expanduser().resolve()
+    if not target.parent.is_dir():
+        raise relfit.Error(f"cannot write {output}: there is no folder {output.parent}")
+    if any(target == Path(name).expanduser().resolve() for name in inputs):
+        raise relfit.Error(f"writing {output} would destroy this command's input. Name another.")
+
+
+def _described(model: "Model") -> dict[str, Any]:
+    names = ["formula", "family", "link", "coef", "deviance", "null_deviance", "aic", "dispersion"]
+    names += ["df_residual", "nobs", "converged", "theta"]
+    return {name: getattr(model, name) for name in names} | {"tidy": model.tidy().to_pylist()}
+
+
+def _described_path(path: "LambdaPath", validated: bool) -> dict[str, Any]:
+    described = {"lambdas": path.lambdas.tolist(), "tidy": path.tidy().to_pylist()}
+    for name in ("lambda_min", "lambda_1se") if validated else ():
+        described[name] = getattr(path, name)
+        described[name.replace("lambda", "coef")] = path.model(getattr(path, name)).coef
+    return described
+
+
+def _json(value: Any) -> str:
+    """Strict JSON, in which a number that is not finite is null."""
+
+    def finite(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {key: finite(each) for key, each in item.items()}
+        if isinstance(item, list):
+            return list(map(finite, item))
+        return None if isinstance(item, float) and not math.isfinite(item) else item
+
+    return json.dumps(finite(value), indent=2, allow_nan=False)

@@ -1,0 +1,153 @@
+import io
+import json
+import os
+import pty
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import relfit
+from relfit.cli import main
+
+
+@pytest.fixture
+def run(capfd, monkeypatch, tmp_path):
+    """Run a command; return its output, and its messages if it fails."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, fails=False):
+        monkeypatch.setattr(sys, "argv", ["relfit", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        out, err = capfd.readouterr()
+        assert bool(ended.value.code) == fails, (ended.value.code, err)
+        return out, err + str(ended.value.code or "")
+
+    return run
+
+
+def python(code):
+    return subprocess.run(
+        [sys.executable, "-c", code], check=True, capture_output=True, text=True
+    ).stdout
+
+
+def test_glm_prints_the_summary_or_json(run, policies_csv):
+    formula = "claims ~ region + age + months"
+    model = relfit.glm(formula, policies_csv, family="poisson", weights="w")
+    command = "glm", formula, policies_csv, "--family", "poisson", "--weights", "w"
+    assert run(*command) == (model.summary() + "\n", "")
+    described = json.loads(run(*command, "--json")[0])
+    assert described["coef"] == model.coef | {"months": None}
+    assert described["deviance"] == model.deviance
+
+
+@pytest.mark.parametrize("output", [None, "out.csv", "out.csv.gz", "out.parquet"])
+def test_predict_writes_a_value_for_each_row(run, policies_csv, output):
+    run("glm", "lapsed ~ gap + cover", policies_csv, "--family", "binomial", "--save", "m")
+    out, _ = run("predict", "m", policies_csv, *(["-o", output] if output else []))
+    reader = pd.read_parquet if output == "out.parquet" else pd.read_csv
+    written = reader(output or io.StringIO(out))
+    assert_allclose(written["prediction"], relfit.load("m").predict(policies_csv))
+
+
+def test_glmnet_saves_a_path_that_predict_uses(run, policies_csv):
+    out, _ = run(
+        "glmnet", "score ~ x + z", policies_csv, "--folds", "fold", "--save", "p", "--json"
+    )
+    path = relfit.glmnet("score ~ x + z", policies_csv, folds="fold")
+    assert json.loads(out)["coef_min"] == path.model(path.lambda_min).coef
+    scores = pd.read_csv(io.StringIO(run("predict", "p", policies_csv)[0]))
+    assert_allclose(scores["prediction"], path.model(path.lambda_1se).predict())
+    assert "lambda_1se" in run("glmnet", "score ~ x + z", policies_csv)[0]
+
+
+def test_a_column_that_was_text_in_training_stays_text(run):
+    Path("train.csv").write_text("y;zip\n1;01\n2;01\n5;1\n")
+    Path("new.csv").write_text("zip,note\n01,a\n1,b\n")
+    run("glm", "y ~ zip", "train.csv", "--types", "zip=text", "--save", "m")
+    assert_allclose([float(x) for x in run("predict", "m", "new.csv")[0].split()[1:]], [1.5, 5])
+
+
+@pytest.mark.filterwarnings("default::relfit.FitWarning")
+def test_warnings_go_to_standard_error(run, policies_csv):
+    out, err = run("glm", "I(x > 0) ~ x", policies_csv, "--family", "binomial", "--json")
+    assert err.startswith("warning: separation")
+    assert json.loads(out)["nobs"] == 400
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["glm", "y ~ wieght", "t.csv"], "Did you mean 'weight'?"),
+        (["glm", "y ~ weight + * 2", "t.csv"], "y ~ weight + * 2\n               ^"),
+        (["glm", "y ~ typo", "t.csv"], "--types COLUMN=TYPE"),
+        (["glm", "y ~ weight", "absent.csv"], "absent.csv"),
+        (["glm", "y ~ weight", "t.csv", "--save", "t.csv"], "would destroy"),
+        (["glm", "y ~ weight", "t.csv", "--save", "no/m"], "no folder no"),
+        (["glm", "y ~ weight", "t.csv", "--scheme", "bch"], "needs --workers"),
+        (["predict", "t.csv", "t.csv"], "not a relfit model"),
+    ],
+)
+def test_bad_input_gets_a_message(run, arguments, message):
+    Path("t.csv").write_text(
+        "y,weight,typo\n" + "".join(f"{i},{i % 3},{i}.5\n" for i in range(30)) + "1,2,5O.1\n"
+    )
+    out, err = run(*arguments, fails=True)
+    assert message in err
+    assert out == ""
+
+
+def test_a_refused_row_leaves_the_old_output(run, policies):
+    relfit.lm("score ~ cover", policies).save("m")
+    Path("new.csv").write_text("cover\n" + "full\n" * 100_000 + "gold\n")
+    Path("out.csv").write_text("old")
+    assert "'gold'" in run("predict", "m", "new.csv", "-o", "out.csv", fails=True)[1]
+    assert Path("out.csv").read_text() == "old"
+
+
+def test_long_work_shows_a_bar_on_a_terminal():
+    code = (
+        "import time; from relfit.cli.terminal import ProgressBars\n"
+        "with ProgressBars().task('Reading', 4) as advance:\n"
+        "    advance(1); time.sleep(1.5)"
+    )
+    ours, theirs = pty.openpty()
+    subprocess.run([sys.executable, "-c", code], stderr=theirs, check=True, env={"TERM": "xterm"})
+    os.close(theirs)
+    shown = os.read(ours, 100_000).decode()
+    os.close(ours)
+    assert "Reading" in shown
+    assert "25%" in shown
+
+
+@pytest.mark.parametrize(
+    ("arguments", "unloaded"),
+    [
+        (["--help"], {"numba", "scipy", "ray", "numpy"}),
+        (
+            ["glm", "lapsed ~ x * region", "DATA", "--family", "binomial"],
+            {"numba", "pandas", "ray"},
+        ),
+    ],
+)
+def test_quick_commands_load_little(policies_csv, arguments, unloaded):
+    arguments = [str(policies_csv) if argument == "DATA" else argument for argument in arguments]
+    out = python(
+        f"import atexit, sys; sys.argv[1:] = {arguments!r}\n"
+        "atexit.register(lambda: print(*sys.modules))\n"
+        "from relfit.cli import main; main()"
+    )
+    loaded = set(out.splitlines()[-1].split())
+    assert "relfit.cli" in loaded
+    assert not loaded & unloaded
+
+
+def test_a_missing_extra_names_its_install_command(policies, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
+    with pytest.raises(relfit.Error, match=r"pip install .*\[plot\]"):
+        relfit.lm("score ~ x", policies).plot()
