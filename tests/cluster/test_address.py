@@ -13,9 +13,9 @@ from pathlib import Path
 
 import psutil
 import pytest
+
 from cluster import toys
 from cluster.processes import eventually, frozen, running, wait_for_replacement
-
 from relfit.cluster import Cluster
 from relfit.cluster.link import private_environment
 

@@ -8,9 +8,9 @@ from functools import partial
 
 import psutil
 import pytest
+
 from cluster import toys
 from cluster.processes import eventually, family, frozen, wait_for_replacement
-
 from relfit.errors import ClusterError, FormulaError
 
 

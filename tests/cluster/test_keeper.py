@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 import pytest
-from cluster import toys
 
+from cluster import toys
 from relfit.cluster.keeper import Keeper
 from relfit.cluster.messages import Call, Reply, Tables, Task
 from relfit.cluster.sums import combine

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import psutil
 import pytest
+
 from cluster import toys
 from cluster.processes import PATIENCE, eventually, family, frozen, running
-
 from relfit.cluster import Cluster
 from relfit.errors import ClusterError, Error
 

@@ -6,10 +6,10 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from cluster import toys
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cluster import toys
 from relfit.cluster import history
 from relfit.cluster.scheduler import Scheduler
 from relfit.cluster.simulated import Simulated

@@ -73,7 +73,9 @@ class History:
             for status, colour in _COLOURS.items():
                 # The outline keeps a single late round visible among thousands.
                 grid.add_collection(PolyCollection(boxes[status], color=colour, linewidth=0.6))
-            grid.set(xlim=(edges[0], edges[-1]), ylim=(len(rounds[0][2]) - 0.5, -0.5))
+            grid.set(ylim=(len(rounds[0][2]) - 0.5, -0.5))
+            for axes in (times, grid):
+                axes.margins(x=0.01)
         times.set(ylabel="seconds")
         grid.set(xlabel="round", ylabel="worker")
         for axis in (grid.xaxis, grid.yaxis):
