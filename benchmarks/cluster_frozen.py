@@ -1,0 +1,63 @@
+"""A whole `replicas` fit with one of n workers stopped by SIGSTOP, against the healthy fit.
+
+Where workers outnumber cores, freezing one frees a core, which flatters the result. So those
+sizes run a small table, with a sleep in the workers standing for the work: see `Paced`.
+"""
+
+import argparse
+import os
+import signal
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+from cluster_common import FORMULA, Paced, print_table, write_table
+
+import relfit
+from relfit.cluster import Threads
+
+
+def seconds_to_fit(path, runtime):
+    began = time.perf_counter()
+    relfit.glm(FORMULA, path, family="binomial", cluster=runtime)
+    return time.perf_counter() - began
+
+
+def measure(path, cluster, runtime, repeats):
+    """Median seconds, healthy and frozen. The worker is stopped anew just before each fit."""
+    # Twice, since the first fit may end while a worker is still importing.
+    for _ in range(2):
+        seconds_to_fit(path, runtime)
+    healthy, frozen = [], []
+    victim = cluster.workers[0].pid
+    for _ in range(repeats):
+        healthy.append(seconds_to_fit(path, runtime))
+        os.kill(victim, signal.SIGSTOP)
+        frozen.append(seconds_to_fit(path, runtime))
+        os.kill(victim, signal.SIGCONT)
+        time.sleep(1)
+    return statistics.median(healthy), statistics.median(frozen)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workers", type=int, nargs="+", default=[2, 4, 6])
+    parser.add_argument("--rows", type=int, default=2_400_000)
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    rows = []
+    for n in options.workers:
+        real = n <= Threads().partitions
+        with tempfile.TemporaryDirectory() as folder, relfit.Cluster(workers=n) as cluster:
+            write_table(path := Path(folder) / "rows.parquet", options.rows if real else 2400)
+            runtime = cluster if real else Paced(cluster, cluster.workers, 0.25)
+            healthy, frozen = measure(path, cluster, runtime, options.repeats)
+        work = f"{options.rows:,} rows" if real else "250 ms sleep a pass"
+        figures = (healthy, frozen, frozen / healthy, 1.2 * n / (n - 1))
+        rows.append([n, work, *(f"{figure:.2f}" for figure in figures)])
+    print_table(["workers", "work", "healthy, s", "one frozen, s", "ratio", "1.2 n/(n − 1)"], rows)
+
+
+if __name__ == "__main__":
+    main()

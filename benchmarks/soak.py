@@ -1,0 +1,113 @@
+"""Fit again and again on real Ray, each time with a random fault sent by signal.
+
+Exits with an error if a fit hangs or fails, or differs from the one-machine fit by over 1e-8.
+"""
+
+import argparse
+import faulthandler
+import os
+import random
+import signal
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+from cluster_common import FORMULA, print_table, write_table
+
+import relfit
+from relfit.coding import SCHEMES
+
+WORKERS = 4
+HANG_SECONDS = 180
+FITS = [{"solver": "irls"}, {"solver": "lbfgs"}, {"lambda_": 0.002, "alpha": 0.5}]
+FAULTS = {"freeze": 4, "stutter": 2, "kill": 3, "two at once": 1}
+
+
+def fit(path, options, cluster=None):
+    model = relfit.glm(FORMULA, path, family="binomial", cluster=cluster, **options)
+    return np.array(list(model.coef.values()))
+
+
+def send(pid, number):
+    with suppress(ProcessLookupError):
+        os.kill(pid, number)
+
+
+@contextmanager
+def fault(kind, pids, delay):
+    """Strike `delay` seconds into the block, or at its end. Gives a list that says which."""
+    over, in_time = threading.Event(), []
+
+    def strike():
+        in_time.append(not over.wait(delay))
+        send(pids[0], signal.SIGKILL if kind == "kill" else signal.SIGSTOP)
+        if kind == "two at once":
+            send(pids[1], signal.SIGKILL)
+        while kind == "stutter" and not over.wait(0.08):
+            send(pids[0], signal.SIGCONT)
+            time.sleep(0.01)
+            send(pids[0], signal.SIGSTOP)
+
+    thread = threading.Thread(target=strike, daemon=True)
+    thread.start()
+    try:
+        yield in_time
+    finally:
+        over.set()
+        thread.join()
+        send(pids[0], signal.SIGCONT)
+
+
+def soak(path, scheme, faults, expected, chance):
+    """Run fits until `faults` of them have been struck while they ran."""
+    struck, worst = Counter(), 0.0
+    with relfit.Cluster(workers=WORKERS, scheme=scheme) as cluster:
+        fit(path, FITS[0], cluster)
+        seconds = [0.2] * len(FITS)
+        while struck.total() < faults:
+            faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
+            (kind,) = chance.choices(list(FAULTS), list(FAULTS.values()))
+            which = chance.randrange(len(FITS))
+            pids = [worker.pid for worker in chance.sample(cluster.workers, 2)]
+            # Before the fit, early while data is placed, or at any time.
+            delay = seconds[which] * chance.random() * chance.choice([0, 0.3, 1, 1])
+            began = time.perf_counter()
+            with fault(kind, pids, delay) as in_time:
+                coefficients = fit(path, FITS[which], cluster)
+            seconds[which] = min(time.perf_counter() - began, 2 * seconds[which])
+            struck[kind] += in_time[0]
+            worst = np.max([worst, np.abs(coefficients - expected[which]).max()])
+            killed = {"kill": pids[0], "two at once": pids[1]}.get(kind)
+            while killed in [worker.pid for worker in cluster.workers]:
+                time.sleep(0.05)
+    faulthandler.cancel_dump_traceback_later()
+    return struck, worst
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--schemes", nargs="+", default=SCHEMES)
+    options = parser.parse_args()
+    chance, rows, same = random.Random(options.seed), [], True
+    with tempfile.TemporaryDirectory() as folder:
+        write_table(path := Path(folder) / "rows.parquet", 12_000)
+        expected = [fit(path, each) for each in FITS]
+        for index, scheme in enumerate(options.schemes):
+            faults = len(range(index, options.faults, len(options.schemes)))
+            struck, worst = soak(path, scheme, faults, expected, chance)
+            same &= worst <= 1e-8
+            rows.append([f"`{scheme}`", *(struck[kind] for kind in FAULTS), f"{worst:.0e}"])
+            print(f"{scheme}: {faults} faults, differing by {worst:.0e}", file=sys.stderr)
+    print_table(["scheme", *FAULTS, "largest difference"], rows)
+    sys.exit(0 if same else "a fit differed from the one-machine fit")
+
+
+if __name__ == "__main__":
+    main()
