@@ -1,13 +1,24 @@
 """Open a saved model of any kind."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from relfit import store
 from relfit.errors import StoreError
-from relfit.regression import LambdaPath, Model
 
-_KINDS: dict[str, type[Model] | type[LambdaPath]] = {"glm": Model, "glmnet": LambdaPath}
+if TYPE_CHECKING:
+    from relfit.recommend import Recommender
+    from relfit.regression import LambdaPath, Model
+
+# By name, so that opening one kind does not import the others.
+_KINDS = {
+    "glm": ("relfit.regression", "Model"),
+    "glmnet": ("relfit.regression", "LambdaPath"),
+    "recommender": ("relfit.recommend", "Recommender"),
+}
 
 
-def load(path: store.FilePath) -> Model | LambdaPath:
+def load(path: store.FilePath) -> "Model | LambdaPath | Recommender":
     """The model that `save` wrote to `path`. Loading runs no code from the file."""
     record = store.load(path)
     with store.damage_reported(path):
@@ -15,4 +26,7 @@ def load(path: store.FilePath) -> Model | LambdaPath:
             raise StoreError(
                 f"{path} holds a {record.kind!r} model, which needs a newer relfit. Upgrade relfit."
             )
-        return _KINDS[record.kind]._from_record(record)
+        module, name = _KINDS[record.kind]
+        kind = getattr(importlib.import_module(module), name)
+        model: Model | LambdaPath | Recommender = kind._from_record(record)
+        return model

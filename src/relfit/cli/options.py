@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -72,18 +73,16 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Running:
-    memory_limit: Annotated[str, Option(help="Rows beyond this spill to disk.")] = "1GB"
+class Workers:
     threads: Annotated[int | None, Option(help="By default, one for each core.")] = None
     workers: Annotated[int | None, Option(help="Run on this many Ray workers.")] = None
     address: Annotated[str | None, Option(help="Join the Ray cluster at this address.")] = None
     stragglers: Annotated[int | None, Option(help="How many workers may be late.")] = None
-    scheme: Annotated[str | None, Option(help="replicas, or a gradient code.")] = None
 
     @contextmanager
     def started(self) -> Iterator[dict[str, Any]]:
-        """The arguments that say where a fit runs."""
-        here = {"memory_limit": self.memory_limit, "threads": self.threads}
+        """The arguments that say where the work runs."""
+        here = {k: v for k, v in vars(self).items() if k in ("memory_limit", "threads")}
         asked = {k: v for k, v in vars(self).items() if k not in here and v is not None}
         if not asked:
             yield here
@@ -92,3 +91,20 @@ class Running:
             raise relfit.Error(f"--{next(iter(asked))} needs --workers or --address")
         with relfit.Cluster(**asked) as cluster:
             yield here | {"cluster": cluster}
+
+
+@dataclass(frozen=True)
+class Running(Workers):
+    scheme: Annotated[str | None, Option(help="replicas, or a gradient code.")] = None
+    memory_limit: Annotated[str, Option(help="Rows beyond this spill to disk.")] = "1GB"
+
+
+def check_output(output: Path | None, *inputs: str | Path) -> None:
+    """Refuse before the work, which may be long."""
+    if output is None:
+        return
+    target = output.expanduser().resolve()
+    if not target.parent.is_dir():
+        raise relfit.Error(f"cannot write {output}: there is no folder {output.parent}")
+    if any(target == Path(name).expanduser().resolve() for name in inputs):
+        raise relfit.Error(f"writing {output} would destroy this command's input. Name another.")

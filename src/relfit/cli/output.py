@@ -1,4 +1,4 @@
-"""Write a column of results, a batch at a time."""
+"""Write results, a batch at a time."""
 
 import gzip
 import sys
@@ -16,11 +16,20 @@ from relfit.errors import Error
 
 
 def write_column(name: str, pieces: Iterable[Floats], path: Path | None) -> None:
-    """To standard output as CSV, or atomically to a file in the format that its name says."""
+    """`write_batches`, for one column in which NaN is missing."""
     schema = pa.schema({name: pa.float64()})
     batches = (pa.record_batch([pa.array(x, mask=np.isnan(x))], schema) for x in pieces)
+    write_batches(schema, batches, path)
+
+
+def write_table(table: pa.Table, path: Path | None) -> None:
+    write_batches(table.schema, table.to_batches(), path)
+
+
+def write_batches(schema: pa.Schema, batches: Iterable[pa.RecordBatch], path: Path | None) -> None:
+    """To standard output as CSV, or atomically to a file in the format that its name says."""
     if path is None:
-        _write_csv(sys.stdout.buffer, name, batches)
+        _write_csv(sys.stdout.buffer, schema, batches)
         return
     suffix = path.suffix.lower()
     if suffix in (".xlsx", ".json", ".jsonl", ".ndjson"):
@@ -32,20 +41,24 @@ def write_column(name: str, pieces: Iterable[Floats], path: Path | None) -> None
                     writer.write_batch(batch)
         elif suffix == ".gz":
             with gzip.GzipFile(path.name, "wb", fileobj=file) as packed:
-                _write_csv(packed, name, batches)
+                _write_csv(packed, schema, batches)
         else:
-            _write_csv(file, name, batches)
+            _write_csv(file, schema, batches)
 
 
 def _write_csv(
-    file: IO[bytes] | gzip.GzipFile, name: str, batches: Iterable[pa.RecordBatch]
+    file: IO[bytes] | gzip.GzipFile, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
 ) -> None:
     # Readers skip an empty line, which would shift every later row: so a missing value is NA.
     options = csv.WriteOptions(include_header=False, null_string="NA")
-    header = f"{name}\n".encode()
+    header = (",".join(map(_quoted_if_need_be, schema.names)) + "\n").encode()
     for batch in batches:
         # The header waits for the first batch, so that data which is refused prints nothing.
         file.write(header)
         header = b""
         csv.write_csv(batch, file, options)
     file.write(header)
+
+
+def _quoted_if_need_be(name: str) -> str:
+    return name if name and set(name).isdisjoint(',"\r\n') else '"' + name.replace('"', '""') + '"'

@@ -1,9 +1,19 @@
 """Where work runs: one small interface, on threads or on Ray."""
 
 from relfit.cluster.cluster import Cluster
-from relfit.cluster.interface import Placed, Runtime, Sums
+from relfit.cluster.interface import Keyed, Placed, Runtime, Sums
 from relfit.cluster.memory import format_size, parse_size
 from relfit.cluster.shelf import Shelf
 from relfit.cluster.threads import Threads
 
-__all__ = ["Cluster", "Placed", "Runtime", "Shelf", "Sums", "Threads", "format_size", "parse_size"]
+__all__ = [
+    "Cluster",
+    "Keyed",
+    "Placed",
+    "Runtime",
+    "Shelf",
+    "Sums",
+    "Threads",
+    "format_size",
+    "parse_size",
+]

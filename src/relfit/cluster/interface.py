@@ -5,7 +5,7 @@ several copies of a partition, or again after losing a worker.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, Self, TypeVar
 
 from relfit.cluster.shelf import Shelf
@@ -15,6 +15,8 @@ Result = TypeVar("Result")
 
 Sums = dict[str, Any]
 """Named floats and float arrays. Every partition gives the same names and shapes."""
+
+Arguments = tuple[Any, ...]
 
 
 class Placed(ABC, Generic[State]):
@@ -46,6 +48,33 @@ class Placed(ABC, Generic[State]):
         self.close()
 
 
+class Keyed(ABC, Generic[State]):
+    """States that lie with the owners of their keys, 0 and up, for as long as this is in use.
+
+    Each method calls `function(state, *arguments)`. Calls take effect in the order made.
+    """
+
+    @abstractmethod
+    def ask(self, key: int, function: Callable[..., Result], *arguments: Any) -> Result:
+        """The result of a function that changes nothing."""
+
+    @abstractmethod
+    def tell(self, key: int, function: Callable[..., object], *arguments: Any) -> None:
+        """Change one state, perhaps as late as the next call. Leave the arguments unchanged."""
+
+    @abstractmethod
+    def ask_each(
+        self, function: Callable[..., Result], arguments: Mapping[int, Arguments]
+    ) -> dict[int, Result]:
+        """Ask several keys side by side, each with its own arguments."""
+
+    @abstractmethod
+    def change_each(
+        self, function: Callable[..., Result], arguments: Mapping[int, Arguments]
+    ) -> dict[int, Result]:
+        """Change several keys side by side, each with its own arguments."""
+
+
 class Runtime(ABC):
     """Workers that hold partitions."""
 
@@ -68,6 +97,12 @@ class Runtime(ABC):
         A loader gets an empty shelf for its bulky data. The shelves of one process together
         keep at most `memory_limit` bytes in memory.
         """
+
+    def keep(self, states: Sequence[State]) -> Keyed[State]:
+        """Hand each state to an owner. Its key is its place in `states`."""
+        from relfit.cluster.keyed import Logged
+
+        return Logged(self, states)
 
 
 def add_up(parts: Iterable[Sums]) -> Sums:

@@ -1,7 +1,7 @@
 """The default runtime: a thread of this process for each partition."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache, partial
@@ -9,7 +9,7 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-from relfit.cluster.interface import Placed, Result, Runtime, State, Sums, add_up
+from relfit.cluster.interface import Arguments, Keyed, Placed, Result, Runtime, State, Sums, add_up
 from relfit.cluster.shelf import Shelf
 from relfit.errors import Error
 
@@ -33,6 +33,36 @@ class Threads(Runtime):
         self, loaders: Sequence[Callable[[Shelf[Any]], State]], *, memory_limit: int
     ) -> Placed[State]:
         return _OnThreads(loaders, memory_limit, self._threads)
+
+    def keep(self, states: Sequence[State]) -> Keyed[State]:
+        return _KeptHere(states, self._threads)
+
+
+class _KeptHere(Keyed[State]):
+    """A call to one key runs on the caller's thread, since a hand-over would cost far more."""
+
+    def __init__(self, states: Sequence[State], threads: int):
+        self._states = list(states)
+        self._threads = threads
+
+    def ask(self, key: int, function: Callable[..., Result], *arguments: Any) -> Result:
+        return function(self._states[key], *arguments)
+
+    def tell(self, key: int, function: Callable[..., object], *arguments: Any) -> None:
+        function(self._states[key], *arguments)
+
+    def ask_each(
+        self, function: Callable[..., Result], arguments: Mapping[int, Arguments]
+    ) -> dict[int, Result]:
+        def call(key: int) -> Result:
+            return function(self._states[key], *arguments[key])
+
+        if min(len(arguments), self._threads) <= 1:
+            return {key: call(key) for key in arguments}
+        with ThreadPoolExecutor(self._threads, thread_name_prefix="relfit") as pool:
+            return dict(zip(arguments, pool.map(call, arguments), strict=True))
+
+    change_each = ask_each
 
 
 class _OnThreads(Placed[State]):

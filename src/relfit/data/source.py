@@ -76,6 +76,19 @@ class Source(ABC):
         self._check([column])
         return None
 
+    @property
+    def label(self) -> str:
+        """What messages call this source."""
+        return self._label
+
+    def as_written(self, columns: Sequence[str]) -> "Source":
+        """This source, but with those columns as text whose type would be guessed from cells."""
+        return self
+
+    def is_guessed(self, column: str) -> bool:
+        """Whether nothing but the spelling of its cells tells a column's type."""
+        return False
+
     def parts(self, columns: Sequence[str] | None, n: int) -> list[Part]:
         """The rows in order, cut into at least one and at most `n` parts of near-equal size."""
         schema = self.schema(columns)

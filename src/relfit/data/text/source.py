@@ -29,6 +29,7 @@ class Sheets(Source):
         self._sheets = sheets
         self._kinds: dict[str, list[Kind]] = {}
         self._chunks: list[list[Chunk]] | None = None
+        self._guessed: frozenset[str] = frozenset()
         super().__init__(label, all_names([sheet.names for sheet in sheets]), options)
         # Arrow would take a marker such as -999 for a number, were it quoted or padded.
         self._may_hint = not any(shape_of(marker) in NUMBERS for marker in options.na or ())
@@ -38,6 +39,18 @@ class Sheets(Source):
         if self._chunks is None:
             return None
         return sum(chunk.rows for chunks in self._chunks for chunk in chunks)
+
+    def as_written(self, columns: Sequence[str]) -> Source:
+        types = dict.fromkeys(columns, "text") | dict(self._options.types)
+        self._check(columns)
+        twin = Sheets(self._label, self._sheets, replace(self._options, types=types))
+        twin._guessed = frozenset(columns) - self._options.types.keys()
+        return twin
+
+    def is_guessed(self, column: str) -> bool:
+        self.schema([column])
+        untyped = column in self._guessed or column not in self._options.types
+        return untyped and not self._kinds[column][0].verbatim
 
     def _settle(self, columns: list[str]) -> list[pa.DataType]:
         for sheet in self._sheets:

@@ -1,0 +1,186 @@
+"""`relfit recommend learn`, `evaluate` and `top`."""
+
+import json
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import relfit
+from relfit.cli.options import Reading, Workers, check_output, with_groups
+
+if TYPE_CHECKING:
+    from relfit.recommend import Recommender
+
+app = typer.Typer(help="Learn from a stream of events, and recommend.", no_args_is_help=True)
+
+Events = Annotated[
+    str,
+    Argument(
+        metavar="DATA",
+        help="A file, a glob in quotes, an address, kafka://HOST:PORT/TOPIC, "
+        "or - for JSON Lines on standard input.",
+    ),
+]
+Length = Annotated[int, Option("-n", "--n", help="The length of a list.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON in place of the summary.")]
+_SAVE = Option(metavar="MODEL", help="The checkpoint. If it exists, learning goes on from it.")
+
+
+@dataclass(frozen=True)
+class Making:
+    model: Annotated[str | None, Option(help="blend (the default) or disgd.")] = None
+    splits: Annotated[int | None, Option(help="The grid's columns. By default 1.")] = None
+    extra: Annotated[int | None, Option(help="Its rows beyond that. By default 0.")] = None
+    seed: Annotated[int | None, Option(help="For disgd's first vectors.")] = None
+    factors: Annotated[int | None, Option(help="For disgd. By default 10.")] = None
+    learning_rate: Annotated[float | None, Option(help="For disgd. By default 0.05.")] = None
+    regularization: Annotated[float | None, Option(help="For disgd. By default 0.01.")] = None
+    init: Annotated[str | None, Option(help="For disgd: random (the default) or shared.")] = None
+
+    def open(self, checkpoint: Path | None) -> "Recommender":
+        """A new model, or the one in the checkpoint if the flags agree with it."""
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        if checkpoint is None or not checkpoint.expanduser().exists():
+            return relfit.Recommender(**given)
+        saved = _load(checkpoint)
+        if not given.items() <= saved._grid.settings.arguments().items():
+            raise relfit.Error(
+                f"{checkpoint} holds {saved!r}, which other options cannot change. "
+                "Leave them out, or name another file."
+            )
+        return saved
+
+
+@dataclass(frozen=True)
+class Learning:
+    user: Annotated[str, Option(metavar="COLUMN", help="Who acted.")] = "user"
+    item: Annotated[str, Option(metavar="COLUMN", help="On what.")] = "item"
+    time: Annotated[str, Option(metavar="COLUMN", help="When; '' for the order given.")] = "time"
+    rating: Annotated[str, Option(metavar="COLUMN", help="For --min-rating.")] = "rating"
+    min_rating: Annotated[float | None, Option(help="Leave out events rated lower.")] = None
+    checkpoint_seconds: Annotated[float, Option(help="How often to save.")] = 30
+    follow: Annotated[bool, Option(help="At the end of a Kafka topic, wait for more.")] = True
+    rejects: Annotated[
+        Path | None, Option(metavar="FILE", help="Append a live stream's bad rows here.")
+    ] = None
+
+    def options(self, checkpoint: Path | None) -> dict[str, Any]:
+        return vars(self) | {"time": self.time or None, "checkpoint": checkpoint}
+
+
+@app.command()
+@with_groups
+def learn(
+    data: Events,
+    *,
+    save: Annotated[Path, _SAVE],
+    making: Making,
+    learning: Learning,
+    as_json: AsJson = False,
+    reading: Reading,
+    workers: Workers,
+) -> None:
+    """Learn events into a saved model. Ctrl-C saves it too."""
+    with _prepared(data, save, making, reading, workers) as (rec, source):
+        before, stopped = rec.stats(), True
+        with suppress(KeyboardInterrupt):
+            rec.learn(source, **learning.options(save))
+            stopped = False
+        after = rec.stats()
+    learned, rejected = (after[name] - before[name] for name in ("events", "rejected"))
+    summary = (
+        f"learned {learned:,} events{f', and set aside {rejected:,}' * bool(rejected)}\n"
+        f"{save} has {after['events']:,} events, {after['users']:,} users "
+        f"and {after['items']:,} items"
+    )
+    print(json.dumps({"learned": learned} | after) if as_json else summary)
+    if stopped:
+        raise typer.Exit(128 + signal.SIGINT)
+
+
+@app.command()
+@with_groups
+def evaluate(
+    data: Events,
+    *,
+    n: Length = 10,
+    protocol: Annotated[str, Option(help="merged, or the paper's: owner.")] = "merged",
+    plot: Annotated[Path | None, Option(metavar="FILE", help="Draw a PNG, SVG or PDF.")] = None,
+    save: Annotated[Path | None, _SAVE] = None,
+    making: Making,
+    learning: Learning,
+    as_json: AsJson = False,
+    reading: Reading,
+    workers: Workers,
+) -> None:
+    """Test each event and then learn it, and print the recall beside popularity's."""
+    from relfit import store
+    from relfit.errors import require
+
+    if plot:
+        check_output(plot, data, *filter(None, [save]))
+        require("matplotlib", "plot").use("Agg")
+        if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise relfit.Error(f"cannot draw {plot}: name a .png, .svg or .pdf file")
+    with _prepared(data, save, making, reading, workers) as (rec, source):
+        result = rec.evaluate(source, n=n, protocol=protocol, **learning.options(save))
+    names = "model", "protocol", "n", "events", "tested", "recall", "popularity"
+    described = {name: getattr(result, name) for name in names} | {"load": result.load.to_pylist()}
+    print(json.dumps(described) if as_json else result.summary())
+    if plot:
+        with store.replacing(plot) as file:
+            result.plot().savefig(file, format=plot.suffix[1:].lower(), dpi=130)
+
+
+@app.command()
+@with_groups
+def top(
+    model: Annotated[Path, Argument(metavar="MODEL", help="A file that learn wrote.")],
+    users: Annotated[
+        list[str] | None, Argument(metavar="[USER]...", help="By default, every user.")
+    ] = None,
+    *,
+    n: Length = 10,
+    seen: Annotated[bool, Option("--seen", help="Allow the user's own items.")] = False,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="A CSV or Parquet file to write.")
+    ] = None,
+) -> None:
+    """Write the best items for some users, as CSV with user, rank, item and score."""
+    from relfit.cli.output import write_table
+
+    check_output(output, model)
+    write_table(_load(model).recommend_many(users or None, n=n, seen=seen), output)
+
+
+@contextmanager
+def _prepared(
+    data: str, save: Path | None, making: Making, reading: Reading, workers: Workers
+) -> Iterator[tuple["Recommender", Any]]:
+    from relfit.recommend.events import is_live
+
+    check_output(save, data)
+    if is_live(data) and reading != Reading():
+        raise relfit.Error("a live stream is JSON Lines in UTF-8, and takes no options for files")
+    source = data if is_live(data) else reading.open(data)
+    rec = making.open(save)
+    # A service manager's request to stop is treated as Ctrl-C is.
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with workers.started() as where:
+            yield rec.run_on(**where), source
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _load(path: Path) -> "Recommender":
+    model = relfit.load(path)
+    if not isinstance(model, relfit.Recommender):
+        raise relfit.Error(f"{path} holds a regression, not a recommender")
+    return model

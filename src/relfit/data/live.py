@@ -1,0 +1,113 @@
+"""Streams that need not end: lines on standard input, and the messages of a Kafka topic.
+
+Both are pulled a little at a time, so a fast producer waits, and fills no memory here.
+"""
+
+import os
+import select
+import sys
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl, urlsplit
+
+from relfit.errors import DataError, require
+
+LONGEST_LINE = 1 << 20
+_PATIENCE_SECONDS = 15.0
+_WAIT_SECONDS = 0.2
+_MOST_MESSAGES = 1000
+
+
+def input_lines() -> Iterator[list[bytes]]:
+    """The lines that have arrived, and now and then none. An overlong line is cut short."""
+    descriptor, rest = sys.stdin.fileno(), b""
+    while True:
+        if not select.select([descriptor], [], [], _WAIT_SECONDS)[0]:
+            yield []
+        elif chunk := os.read(descriptor, LONGEST_LINE):
+            *lines, rest = (rest + chunk).split(b"\n")
+            rest = rest[: LONGEST_LINE + 1]
+            yield lines
+        else:
+            yield [rest]
+            return
+
+
+class Message(NamedTuple):
+    """`value` is None where a partition has nothing more for now."""
+
+    partition: int
+    offset: int = 0
+    milliseconds: int = 0
+    value: bytes | None = None
+
+
+class Topic:
+    """A topic at `kafka://host:port/topic?setting=value`. The caller keeps the offsets."""
+
+    def __init__(self, address: str):
+        self._kafka = require("confluent_kafka", "kafka")
+        try:
+            url = urlsplit(address)
+        except ValueError as error:
+            raise DataError(f"cannot read the Kafka address: {error}") from None
+        self.name, self._brokers = url.path.removeprefix("/"), url.netloc
+        if not self.name or not self._brokers or "@" in self._brokers:
+            raise DataError("a Kafka address looks like kafka://host:9092/topic?setting=value")
+        settings = {"group.id": "relfit", "queued.max.messages.kbytes": 16384, "log_level": 0}
+        settings |= {"fetch.wait.max.ms": 100, "fetch.queue.backoff.ms": 10}
+        settings |= dict(parse_qsl(url.query)) | {
+            "bootstrap.servers": self._brokers,
+            "enable.auto.commit": False,
+            "enable.partition.eof": True,
+            "auto.offset.reset": "error",
+        }
+        try:
+            self._consumer = self._kafka.Consumer(settings)
+        except self._kafka.KafkaException as error:
+            raise self._error(error.args[0]) from None
+
+    def start(self, offsets: dict[int, int]) -> list[int]:
+        """Go to these offsets, or else to each partition's oldest. Gives the partitions."""
+        try:
+            topic = self._consumer.list_topics(self.name, _PATIENCE_SECONDS).topics[self.name]
+        except self._kafka.KafkaException as error:
+            raise self._error(error.args[0]) from None
+        if topic.error:
+            raise self._error(topic.error)
+        oldest = self._kafka.OFFSET_BEGINNING
+        self._consumer.assign([self._at(p, offsets.get(p, oldest)) for p in topic.partitions])
+        return sorted(topic.partitions)
+
+    def poll(self) -> list[Message]:
+        """What has arrived, after a short wait."""
+        first = self._consumer.consume(1, _WAIT_SECONDS)
+        messages = []
+        for message in first + self._consumer.consume(_MOST_MESSAGES, 0):
+            partition, error = message.partition(), message.error()
+            if error is None:
+                time, value = message.timestamp()[1], message.value() or b""
+                messages.append(Message(partition, message.offset(), time, value))
+            elif error.code() == self._kafka.KafkaError._PARTITION_EOF:
+                messages.append(Message(partition))
+            elif error.code() == self._kafka.KafkaError._AUTO_OFFSET_RESET:
+                raise DataError(
+                    f"partition {partition} of topic {self.name!r} no longer has the next event "
+                    "that this model needs. Keep messages for longer, and learn a new model."
+                )
+            else:
+                raise self._error(error)
+        return messages
+
+    def hold(self, partition: int, held: bool) -> None:
+        """Stop fetching a partition, or go on."""
+        (self._consumer.pause if held else self._consumer.resume)([self._at(partition, 0)])
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def _at(self, partition: int, offset: int) -> Any:
+        return self._kafka.TopicPartition(self.name, partition, offset)
+
+    def _error(self, error: Any) -> DataError:
+        return DataError(f"cannot read topic {self.name!r} at {self._brokers}: {error.str()}")

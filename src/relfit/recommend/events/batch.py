@@ -1,0 +1,78 @@
+"""What every source of events gives."""
+
+import datetime
+import math
+from collections.abc import Generator
+from contextlib import suppress
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from relfit.errors import DataError
+from relfit.recommend.ids import Id
+from relfit.recommend.settings import number
+
+Positions = dict[str, dict[str, int]]
+"""How far a model has come in each of the sources that it has learned with a checkpoint."""
+
+
+@dataclass(frozen=True)
+class Fields:
+    """The names of an event's columns or keys, and the lowest rating that counts."""
+
+    user: str
+    item: str
+    time: str | None
+    rating: str
+    min_rating: float | None
+
+    def __post_init__(self) -> None:
+        for option in ("user", "item", "rating", *["time"] * (self.time is not None)):
+            if not isinstance(name := getattr(self, option), str):
+                raise DataError(f"{option}= must name a column, not {name!r:.80}")
+        if self.user == self.item:
+            raise DataError(f"user= and item= both name the column {self.user!r}")
+        if self.min_rating is not None:
+            number("min_rating", self.min_rating, -math.inf, math.inf)
+
+
+class Batch(NamedTuple):
+    """Events whose ids have been checked, and the source's position after them."""
+
+    users: pa.Array | list[Id]
+    items: pa.Array | list[Id]
+    positions: Positions
+    rejected: int = 0
+
+
+class Feed(NamedTuple):
+    batches: Generator[Batch]
+    events: int | None
+
+
+def checked_time(given: Any) -> float:
+    """A number as it is, or a timestamp in seconds. One without a zone is taken to be in UTC.
+
+    >>> checked_time("1970-01-01T01:00:05+01:00"), checked_time(7)
+    (5.0, 7.0)
+    """
+    time = given
+    with suppress(ValueError, OverflowError):
+        if isinstance(time, np.datetime64):
+            time = time.astype("datetime64[us]").item()
+        if isinstance(time, str):
+            time = float(time) if _is_numeral(time) else datetime.datetime.fromisoformat(time)
+        if type(time) is datetime.date:
+            time = datetime.datetime.combine(time, datetime.time())
+        if isinstance(time, datetime.datetime):
+            time = time.replace(tzinfo=time.tzinfo or datetime.UTC).timestamp()
+        if isinstance(time, Real) and not isinstance(time, bool) and math.isfinite(time):
+            return float(time)
+    raise DataError(f"the time must be a number or a timestamp, not {given!r:.80}")
+
+
+def _is_numeral(text: str) -> bool:
+    return text.replace(".", "", 1).isdecimal()

@@ -1,0 +1,214 @@
+"""Events from any source of the one reader. All rows are checked before the first is learned."""
+
+import zlib
+from collections.abc import Generator, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from relfit import progress
+from relfit.data import Data, Source, read
+from relfit.data.arrow import batch_of, constant, is_number, is_text
+from relfit.data.ordering import in_order
+from relfit.errors import DataError, warn
+from relfit.recommend.events.batch import Batch, Feed, Fields, Positions, checked_time
+from relfit.recommend.ids import EXACT_BELOW, LONGEST, checked_id
+
+# pandas writes 7 as 7.0 once a column has had a gap.
+_WHOLE = r"^(0|-?[1-9][0-9]{0,17})$"
+_WHOLE_FLOAT = r"^(0|-?[1-9][0-9]{0,14})\.0$"
+
+
+def table_feed(data: Data, fields: Fields, positions: Positions | None) -> Feed:
+    """A table's events in time order. With `positions`, only those that are yet to be learned."""
+    table = _Table(read(data), fields)
+    if positions is None:
+        return Feed((Batch(batch[0], batch[1], {}) for batch in table.batches()), table.events)
+    unfinished = [key for key, own in positions.items() if own.get("left")]
+    if unfinished and table.key not in unfinished:
+        warn(f"the model stopped part of the way through another source than {table.label}")
+    position = positions.get(table.key, {"events": 0, "digest": 0})
+    done = position["events"]
+    return Feed(_resumed(table, done, position["digest"]), max(table.events - done, 0))
+
+
+def _resumed(table: "_Table", done: int, expected: int) -> Generator[Batch]:
+    count = digest = 0
+    for batch in table.batches():
+        old = batch.slice(0, max(done - count, 0))
+        count, digest = count + len(old), _digest(old, digest)
+        if count == done and digest != expected:
+            break
+        if len(new := batch.slice(len(old))):
+            count, digest = count + len(new), _digest(new, digest)
+            position = {"events": count, "digest": digest, "left": table.events - count}
+            yield Batch(new[0], new[1], {table.key: position})
+    else:
+        if count >= done:
+            return
+    raise DataError(
+        f"{table.label} begins like a source of which this model has learned {done:,} events, "
+        "but does not go on like it, so some might count twice. Use the same rows and options "
+        "as before, or give the new events alone."
+    )
+
+
+def _digest(batch: pa.RecordBatch, so_far: int) -> int:
+    """A checksum of the rows so far, which does not depend on how they are cut into batches."""
+    if not len(batch):
+        return so_far
+    texts = [column.cast(pa.string()) for column in batch.columns]
+    rows = pc.binary_join_element_wise(*texts, *(constant(c, pa.string()) for c in "\n\t"))
+    return zlib.crc32(rows.buffers()[2][: pc.sum(pc.binary_length(rows)).as_py()], so_far)
+
+
+def id_column(source: Source, name: str) -> list[Any]:
+    """The ids of one column, read as those of events are."""
+    source = source.as_written([name])
+    ids = _Ids(source, name, "user")
+    checked, first = [], 0
+    for batch in source.batches([name]):
+        ids.check(batch[0], first)
+        checked.append(batch[0])
+        first += len(batch)
+    return [value for column in checked for value in ids.converted(column).to_pylist()]
+
+
+class _Table:
+    """One pass finds bad rows, the ids' types, and whether the rows are in order already."""
+
+    def __init__(self, source: Source, fields: Fields):
+        self._source = source = source.as_written([fields.user, fields.item])
+        self._fields, self.label = fields, source.label
+        timed = fields.time is not None and (fields.time != "time" or "time" in source.names)
+        self._time = fields.time if timed else None
+        rating = None if fields.min_rating is None else fields.rating
+        self._columns = [n for n in (fields.user, fields.item, self._time, rating) if n is not None]
+        self._schema = source.schema(self._columns)
+        self._ids = [_Ids(source, fields.user, "user"), _Ids(source, fields.item, "item")]
+        self.events, self.key, self._sorted = 0, "", True
+        with progress.task("Checking events", source.size_hint) as advance:
+            first, latest = 0, None
+            for batch in filter(len, source.batches(self._columns)):
+                for ids, column in zip(self._ids, batch.columns, strict=False):
+                    ids.check(column, first)
+                if self._time is not None:
+                    times = self._times(batch, first).to_numpy(zero_copy_only=False)
+                    rising = (latest is None or latest <= times[0]) and all_rising(times)
+                    self._sorted, latest = self._sorted and rising, times[-1]
+                self.events += len(self._kept(batch, first))
+                # A source goes by its first row, so a file may be moved, and may grow.
+                self.key = self.key or f"table {_digest(self._plain(batch[:1], 0), 0):08x}"
+                first += len(batch)
+                advance(len(batch))
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """Users and items, in stable time order."""
+        batches = self._in_source_order()
+        if not self._sorted and self.events:
+            schema = next(self._in_source_order()).schema
+            batches = in_order(batches, schema, 2)
+        for batch in filter(len, batches):
+            columns = [ids.converted(batch[i]) for i, ids in enumerate(self._ids)]
+            yield batch_of(columns, ["user", "item"], len(batch))
+
+    def _in_source_order(self) -> Iterator[pa.RecordBatch]:
+        first = 0
+        for batch in self._source.batches(self._columns):
+            yield self._plain(self._kept(batch, first), first)
+            first += len(batch)
+
+    def _plain(self, batch: pa.RecordBatch, first: int) -> pa.RecordBatch:
+        columns = {"user": _decoded(batch[0]), "item": _decoded(batch[1])}
+        if self._time is not None:
+            columns["time"] = self._times(batch, first)
+        return batch_of(list(columns.values()), list(columns), len(batch))
+
+    def _times(self, batch: pa.RecordBatch, first: int) -> pa.Array:
+        """Numbers in the order of the times, with all their precision."""
+        times = batch[2]
+        _refuse_missing(self._source, self._columns[2], times, first, "time")
+        if is_number(times.type):
+            return times
+        if pa.types.is_temporal(times.type):
+            return times.view(pa.int64() if times.type.bit_width == 64 else pa.int32())
+        seconds = []
+        for row, time in enumerate(_decoded(times).to_pylist(), first):
+            try:
+                seconds.append(checked_time(time))
+            except DataError as error:
+                raise _at(self._source, self._columns[2], row, error) from None
+        return pa.array(seconds, pa.float64())
+
+    def _kept(self, batch: pa.RecordBatch, first: int) -> pa.RecordBatch:
+        if self._fields.min_rating is None or not len(batch):
+            return batch
+        ratings, name = batch[len(self._columns) - 1], self._fields.rating
+        _refuse_missing(self._source, name, ratings, first, "rating")
+        if not is_number(ratings.type):
+            raise DataError(f"column {name!r} of {self.label} must hold numbers, for min_rating")
+        # NumPy compares in the column's own precision, so that 3.3 reaches a minimum of 3.3.
+        return batch.filter(ratings.to_numpy() >= float(self._fields.min_rating))
+
+
+def all_rising(times: Any) -> bool:
+    return bool((times[1:] >= times[:-1]).all())
+
+
+class _Ids:
+    """A column of ids. A text file's are integers if every one is written as a plain integer."""
+
+    def __init__(self, source: Source, name: str, what: str):
+        self._source, self._name, self._what = source, name, what
+        self._patterns = [_WHOLE, _WHOLE_FLOAT] if source.is_guessed(name) else []
+
+    def check(self, column: pa.Array, first: int) -> None:
+        _refuse_missing(self._source, self._name, column, first, self._what)
+        if is_text(column.type):
+            texts = column.dictionary if pa.types.is_dictionary(column.type) else column
+            self._patterns = [
+                pattern
+                for pattern in self._patterns
+                if not pc.match_substring_regex(texts, pattern).false_count
+            ]
+            if (pc.max(pc.utf8_length(texts)).as_py() or 0) <= LONGEST:
+                return
+            values: Iterable[Any] = column.to_pylist()
+        elif pa.types.is_integer(column.type):
+            return
+        elif pa.types.is_floating(column.type):
+            values = numbers = column.to_numpy()
+            exact = np.abs(numbers) < EXACT_BELOW[numbers.dtype.type]
+            if (exact & (numbers == np.rint(numbers))).all():
+                return
+        else:
+            values = column.to_pylist()
+        for row, value in enumerate(values, first):
+            try:
+                checked_id(value, self._what)
+            except DataError as error:
+                raise _at(self._source, self._name, row, error) from None
+
+    def converted(self, column: pa.Array) -> pa.Array:
+        column = _decoded(column)
+        if is_text(column.type) and self._patterns == [_WHOLE_FLOAT]:
+            column = column.cast(pa.float64())
+        elif is_text(column.type) and not self._patterns:
+            return column
+        return column if pa.types.is_integer(column.type) else column.cast(pa.int64())
+
+
+def _decoded(column: pa.Array) -> pa.Array:
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+
+def _refuse_missing(source: Source, name: str, column: pa.Array, first: int, what: str) -> None:
+    if (missing := column.is_null(nan_is_null=True)).true_count:
+        row = first + pc.indices_nonzero(missing)[0].as_py()
+        raise _at(source, name, row, f"the {what} is missing. Mend the row, or leave it out")
+
+
+def _at(source: Source, name: str, row: int, problem: object) -> DataError:
+    return DataError(f"row {row + 1:,} of {source.label}, column {name!r}: {problem}")

@@ -1,0 +1,132 @@
+"""Users and items as they are named outside, and the small numbers that stand for them inside."""
+
+import hashlib
+import re
+from array import array
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from relfit.arrays import Codes
+from relfit.errors import DataError
+
+Id = int | str
+
+LONGEST = 4000
+# From these on, a float stands for several whole numbers.
+EXACT_BELOW = {np.float32: 2**24, np.float64: 2**53, float: 2**53}
+_TOO_LARGE = 10**LONGEST
+_KEYED_AS_NUMBERS = range(1 - 10**18, 10**18)
+_PLAIN_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+
+
+def checked_id(given: Any, what: str) -> Id:
+    """An id as plain text or a plain integer.
+
+    >>> checked_id(np.int32(7), "user"), checked_id(7.0, "user"), checked_id("007", "user")
+    (7, 7, '007')
+    """
+    if isinstance(given, str):
+        if len(given) <= LONGEST:
+            return str.__str__(given)
+    elif isinstance(given, Integral) and not isinstance(given, bool):
+        if abs(int(given)) < _TOO_LARGE:
+            return int(given)
+    elif type(given) in EXACT_BELOW and given.is_integer():
+        if abs(given) < EXACT_BELOW[type(given)]:
+            return int(given)
+        raise DataError(f"the {what} {given} is a float too large to be exact: give it as text")
+    elif given is None or (isinstance(given, float) and given != given):
+        raise DataError(f"the {what} is missing")
+    else:
+        raise DataError(f"the {what} must be text or an integer, not {given!r:.80}")
+    raise DataError(f"the {what} is longer than {LONGEST:,} characters")
+
+
+def _key(name: Id) -> Id:
+    """The one spelling that `7` and `"7"` share."""
+    if isinstance(name, str):
+        return int(name) if _PLAIN_NUMBER.fullmatch(name) else name
+    return name if name in _KEYED_AS_NUMBERS else str(name)
+
+
+def part_of(name: Id, parts: int) -> int:
+    """The row of a user, or the column of an item. It is the same on every machine.
+
+    >>> part_of(7, 50), part_of("7", 50), part_of("007", 50)
+    (0, 0, 0)
+    """
+    if parts == 1:
+        return 0
+    digest = hashlib.blake2b(str(name).encode(errors="surrogatepass"), digest_size=8).digest()
+    return int.from_bytes(digest, "little") % parts
+
+
+class Ids:
+    """Gives each id a code, in order of arrival, and a part of the grid with a place in it."""
+
+    def __init__(self, what: str, parts: int):
+        self.what = what
+        self.names: list[Any] = []
+        self.parts = array("i")
+        self.places = array("i")
+        self._codes: dict[Id, int] = {}
+        self.sizes = [0] * parts
+
+    def restore(self, names: Iterable[Id | None], parts: Iterable[int]) -> None:
+        """Take back the `names` and `parts` of a saved model."""
+        for name, part in zip(names, parts, strict=True):
+            if part < 0 or (name is not None and self.find(name) is not None):
+                raise ValueError(f"the {self.what} {name!r} is out of place")
+            self._append(name, part)
+
+    def __len__(self) -> int:
+        return len(self._codes)
+
+    def find(self, given: Any) -> int | None:
+        """The code of an id, if it has one."""
+        # True and 1 are one key to a dict, so other types take the long way.
+        if type(given) in (int, str) and (code := self._codes.get(given)) is not None:
+            return code
+        return self._codes.get(_key(checked_id(given, self.what)))
+
+    def add(self, given: Any) -> int:
+        """The code of an id, which is new if the id is."""
+        if (code := self.find(given)) is not None:
+            return code
+        name = checked_id(given, self.what)
+        return self._append(name, part_of(name, len(self.sizes)))
+
+    def add_all(self, given: pa.Array | list[Id]) -> Codes:
+        """The codes of ids that have been checked."""
+        if isinstance(given, list):
+            return np.array([self.add(name) for name in given], np.int32)
+        encoded = given.dictionary_encode()
+        names = encoded.dictionary.to_pylist()
+        known = zip(names, map(self._codes.get, names), strict=True)
+        codes = [self.add(name) if code is None else code for name, code in known]
+        return np.array(codes, np.int32)[np.from_dlpack(encoded.indices)]
+
+    def locate(self, given: Any) -> tuple[int, int]:
+        """The part of an id, and its place there or, if it is unknown, -1."""
+        if (code := self.find(given)) is None:
+            return part_of(checked_id(given, self.what), len(self.sizes)), -1
+        return self.parts[code], self.places[code]
+
+    def remove(self, code: int) -> None:
+        """Drop an id. Its code and its place are never used again."""
+        del self._codes[_key(self.names[code])]
+        self.names[code] = None
+
+    def _append(self, name: Id | None, part: int) -> int:
+        code = len(self.names)
+        if name is not None:
+            self._codes[_key(name)] = code
+        self.names.append(name)
+        self.parts.append(part)
+        self.places.append(self.sizes[part])
+        self.sizes[part] += 1
+        return code

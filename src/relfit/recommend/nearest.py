@@ -1,0 +1,60 @@
+"""A queue of numbers by their distance from 1, for a caller that wants only the first few.
+
+Its first line holds the distances, and its second the least of each block of them. They are kept
+as their bits, which order as the floats do, since the least of integers is far quicker to find.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relfit.arrays import Codes
+from relfit.recommend.compiling import lean_kernel
+
+_BLOCK = 64
+_GONE = np.float32(np.inf).view(np.int32)  # NaN's bits are greater still
+
+
+def with_room(size: int) -> Codes:
+    return np.zeros((2, size + _BLOCK), np.int32)
+
+
+@lean_kernel
+def arrange(queue: Codes, numbers: NDArray[np.float32], size: int) -> None:
+    distances, blocks = queue[0], -(-size // _BLOCK)
+    for place in range(size):
+        distances[place] = np.float32(abs(np.float32(1) - numbers[place])).view(np.int32)
+    distances[size : blocks * _BLOCK] = _GONE
+    for block in range(blocks):
+        queue[1, block] = _least(distances[block * _BLOCK :], _BLOCK)
+
+
+@lean_kernel
+def pop(queue: Codes, size: int) -> tuple[int, float]:
+    """Take out the nearest number, and give its place, or -1, and its distance."""
+    blocks = -(-size // _BLOCK)
+    least = _least(queue[1], blocks)
+    if least == _GONE:
+        return -1, np.inf
+    block = _find(queue[1], blocks, least)
+    distances = queue[0, block * _BLOCK :]
+    place = _find(distances, _BLOCK, least)
+    distances[place] = _GONE
+    queue[1, block] = _least(distances, _BLOCK)
+    return block * _BLOCK + place, float(np.int32(least).view(np.float32))
+
+
+@lean_kernel
+def _least(values: Codes, count: int) -> np.int32:
+    least = _GONE
+    for place in range(count):
+        least = min(least, values[place])
+    return least
+
+
+@lean_kernel
+def _find(values: Codes, count: int, wanted: np.int32) -> int:
+    """With no early exit, so that it runs on the vector units."""
+    found = np.int32(0)
+    for place in range(count):
+        found = max(found, np.int32(place) if values[place] == wanted else np.int32(0))
+    return int(found)

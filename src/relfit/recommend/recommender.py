@@ -1,0 +1,295 @@
+"""The recommender as users see it."""
+
+import math
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from time import monotonic
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from relfit import progress, store
+from relfit.cluster import Runtime, Threads
+from relfit.data import Data
+from relfit.errors import DataError, FitError
+from relfit.recommend import events, settings, tables
+from relfit.recommend.evaluation import Evaluation
+from relfit.recommend.events import Batch, Fields
+from relfit.recommend.grid import Grid
+from relfit.recommend.ids import Id
+from relfit.recommend.settings import choice, number, whole
+from relfit.store import FilePath
+
+_LONGEST_LIST = 2**63 - 1
+
+
+class Recommender:
+    """Recommends items to users, and learns from each event as it comes.
+
+    `model` is "blend", which mixes what follows a user's last items with what is popular now, or
+    "disgd", the matrix factorisation of Hazem et al. (EDBT 2020). Only that takes `factors` (10),
+    `learning_rate` (0.05), `regularization` (0.01) and `init` ("random" or "shared"), and only
+    that draws on `seed`. There are `splits`² + `extra`·`splits` logical workers, which run on
+    `threads` or on a `cluster`. Where they run changes no result.
+
+    Ids are text or integers, and `7` and `"7"` are one id. Threads may share a recommender.
+
+    >>> rec = Recommender()
+    >>> for user, item in [("ann", "tea"), ("ann", "cake"), ("bob", "tea")]:
+    ...     rec.learn_one(user, item)
+    >>> [item for item, score in rec.recommend("bob")]
+    ['cake']
+    """
+
+    def __init__(
+        self,
+        *,
+        model: str = "blend",
+        splits: int = 1,
+        extra: int = 0,
+        seed: int = 0,
+        factors: int | None = None,
+        learning_rate: float | None = None,
+        regularization: float | None = None,
+        init: str | None = None,
+        threads: int | None = None,
+        cluster: Runtime | None = None,
+    ):
+        rates = {"learning_rate": learning_rate, "regularization": regularization}
+        chosen = settings.checked(model, splits, extra, seed, factors=factors, init=init, **rates)
+        self._grid = Grid(chosen, _runtime(threads, cluster))
+        self._lock = threading.Lock()
+
+    def learn_one(self, user: Id, item: Id, time: Any = None) -> None:
+        """Learn one event. Events count in the order of the calls, whatever their `time`."""
+        if time is not None and type(time) is not int:
+            events.checked_time(time)
+        with self._lock:
+            self._grid.learn_one(user, item)
+
+    def learn(
+        self,
+        data: Data,
+        *,
+        user: str = "user",
+        item: str = "item",
+        time: str | None = "time",
+        rating: str = "rating",
+        min_rating: float | None = None,
+        checkpoint: FilePath | None = None,
+        checkpoint_seconds: float = 30,
+        follow: bool = True,
+        rejects: FilePath | None = None,
+    ) -> Self:
+        """Learn the events of a table, in stable time order, or those of a live stream.
+
+        `data` may also be "-", for JSON Lines on standard input, or "kafka://host:port/topic".
+        `user`, `item`, `time` and `rating` name columns or keys. With `time=None`, or no column
+        "time", events count in the order given. Those rated below `min_rating` are left out.
+
+        With `checkpoint`, the model and its position in the source are saved there every
+        `checkpoint_seconds` and at the end, and events before that position are not learned again.
+        Unless `follow` is false, Kafka is read for ever. A live stream's bad rows are counted, and
+        appended to the file `rejects`.
+        """
+        fields = Fields(user, item, time, rating, min_rating)
+        feed = self._open(data, fields, checkpoint, follow, rejects)
+        self._consume(feed, Grid.learn, checkpoint, checkpoint_seconds)
+        return self
+
+    def evaluate(
+        self,
+        data: Data,
+        *,
+        n: int = 10,
+        protocol: str = "merged",
+        user: str = "user",
+        item: str = "item",
+        time: str | None = "time",
+        rating: str = "rating",
+        min_rating: float | None = None,
+        checkpoint: FilePath | None = None,
+        checkpoint_seconds: float = 30,
+        follow: bool = True,
+        rejects: FilePath | None = None,
+    ) -> Evaluation:
+        """`learn`, but first see whether each event's item is in its user's top `n`.
+
+        "merged" tests the list that `recommend` gives, at all events but each user's first.
+        "owner", the paper's protocol, tests that of the one worker that the event is about to
+        reach, if it knows the user. No live service can know that worker beforehand.
+        """
+        n = whole("n", n, 1, _LONGEST_LIST)
+        merged = choice("protocol", protocol, ("merged", "owner")) == "merged"
+        fields = Fields(user, item, time, rating, min_rating)
+        feed = self._open(data, fields, checkpoint, follow, rejects)
+        outcomes = bytearray()
+
+        def step(grid: Grid, batch: Batch) -> None:
+            outcomes.extend(grid.evaluate(batch, n, merged).tobytes())
+
+        before = self._load()
+        self._consume(feed, step, checkpoint, checkpoint_seconds)
+        load = tables.of_load(self._load() - before)
+        hits = np.frombuffer(outcomes, np.int8).reshape(-1, 2)
+        return Evaluation(self._grid.settings.model, protocol, n, load, hits)
+
+    def recommend(
+        self, user: Id, n: int = 10, seen: bool = False, *, exclude: Iterable[Id] = ()
+    ) -> list[tuple[Id, float]]:
+        """The best `n` items with their scores, or as many as there are. This changes nothing.
+
+        The user's own items are left out unless `seen`. An unknown user gets popular items.
+        """
+        if type(n) is not int or n < 0:
+            n = whole("n", n, 0, _LONGEST_LIST)
+        with self._lock:
+            grid = self._grid
+            names = grid.items.names
+            if type(exclude) is tuple and not exclude:
+                items, scores = grid.best(user, n, bool(seen))
+                return list(zip(map(names.__getitem__, items), scores))  # noqa: B905
+            unwanted = set(map(grid.items.find, _listed(exclude, "exclude"))) - {None}
+            listed = zip(*grid.best(user, n + len(unwanted), bool(seen)), strict=True)
+            return [(names[item], score) for item, score in listed if item not in unwanted][:n]
+
+    def recommend_many(
+        self, users: Iterable[Id] | None = None, *, n: int = 10, seen: bool = False
+    ) -> pa.Table:
+        """The lists of these users, or of all, as a table of `user`, `rank`, `item` and `score`."""
+        n = whole("n", n, 0, _LONGEST_LIST)
+        chosen = None if users is None else _listed(users, "users")
+        with self._lock:
+            grid = self._grid
+            if chosen is None:
+                chosen = [name for name in grid.users.names if name is not None]
+            return tables.of_lists(chosen, grid.best_for_each(chosen, n, bool(seen)), grid.items)
+
+    def similar(self, item: Id, n: int = 10) -> list[tuple[Id, float]]:
+        """Up to `n` items that go with this one, with their scores. An unknown item has none."""
+        with self._lock:
+            listed = zip(*self._grid.similar(item, whole("n", n, 0, _LONGEST_LIST)), strict=True)
+            return [(self._grid.items.names[other], score) for other, score in listed]
+
+    def hide(self, item: Id) -> None:
+        """Keep an item out of every list, even if it is yet to appear. Its events still count."""
+        with self._lock:
+            self._grid.hide(item, True)
+
+    def unhide(self, item: Id) -> None:
+        """Let a hidden item be listed again."""
+        with self._lock:
+            self._grid.hide(item, False)
+
+    def forget(self, user: Id) -> None:
+        """Erase a user's id, history and vectors. What their events taught about items stays."""
+        with self._lock:
+            self._grid.forget(user)
+
+    def stats(self) -> dict[str, Any]:
+        """The numbers of `events`, `rejected` rows, `users` and `items`, and the `load`.
+
+        That is the events of each worker, as a list for each row of the grid.
+        """
+        with self._lock:
+            grid = self._grid
+            counts = {"events": grid.events, "rejected": grid.rejected, "users": len(grid.users)}
+            return counts | {"items": len(grid.items), "load": grid.load().tolist()}
+
+    def run_on(self, *, threads: int | None = None, cluster: Runtime | None = None) -> Self:
+        """Move the workers, such as those of a loaded model, to these threads or this cluster."""
+        with self._lock:
+            self._grid.move(_runtime(threads, cluster))
+        return self
+
+    def save(self, path: FilePath) -> None:
+        """Write the model, atomically. `relfit.load` gives one with the same future."""
+        with self._lock:
+            store.save(path, self._grid.to_record())
+
+    @classmethod
+    def _from_record(cls, record: store.Record) -> Self:
+        loaded = cls()
+        loaded._grid = Grid.from_record(record, Threads())
+        return loaded
+
+    def __repr__(self) -> str:
+        options = self._grid.settings.arguments().items()
+        return f"Recommender({', '.join(f'{name}={value!r}' for name, value in options)})"
+
+    def _load(self) -> Any:
+        with self._lock:
+            return self._grid.load()
+
+    def _open(
+        self,
+        data: Data,
+        fields: Fields,
+        checkpoint: FilePath | None,
+        follow: bool,
+        rejects: FilePath | None,
+    ) -> events.Feed:
+        positions = dict(self._grid.positions)
+        if isinstance(data, str) and events.is_live(data):
+            return events.live_feed(data, fields, positions, follow, rejects)
+        if rejects is not None:
+            raise DataError("rejects is for live streams: in a table, a bad row is an error")
+        return events.table_feed(data, fields, None if checkpoint is None else positions)
+
+    def _consume(
+        self,
+        feed: events.Feed,
+        step: Callable[[Grid, Batch], None],
+        checkpoint: FilePath | None,
+        seconds: float,
+    ) -> None:
+        seconds = number("checkpoint_seconds", seconds, 0, math.inf)
+
+        def whole_step(batch: Batch) -> None:
+            with self._lock:
+                step(self._grid, batch)
+
+        def save() -> None:
+            if checkpoint is not None:
+                self.save(checkpoint)
+
+        saved, changed = monotonic(), False
+        try:
+            # On a thread of its own, so that Ctrl-C cannot fall in the middle of a batch.
+            with (
+                closing(feed.batches) as batches,
+                progress.task("Learning", feed.events) as advance,
+                ThreadPoolExecutor(1) as thread,
+            ):
+                for batch in batches:
+                    thread.submit(whole_step, batch).result()
+                    advance(len(batch.users))
+                    changed = changed or bool(len(batch.users) or batch.rejected)
+                    if changed and monotonic() - saved >= seconds:
+                        save()
+                        saved, changed = monotonic(), False
+        except KeyboardInterrupt:
+            save()
+            raise
+        save()
+
+
+def _runtime(threads: int | None, cluster: Runtime | None) -> Runtime:
+    if cluster is None:
+        return Threads(threads)
+    if not isinstance(cluster, Runtime):
+        raise FitError(f"cluster must be a relfit.Cluster, not {cluster!r:.80}")
+    if cluster.closed:
+        raise FitError("the cluster is closed")
+    return cluster
+
+
+def _listed(ids: Any, option: str) -> list[Any]:
+    if isinstance(ids, pa.Array | pa.ChunkedArray):
+        return list(ids.to_pylist())
+    if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
+        raise DataError(f"{option} must be a list of ids, not {ids!r:.80}")
+    return list(ids)

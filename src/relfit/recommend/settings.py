@@ -1,0 +1,87 @@
+"""What a recommender is made with, checked once."""
+
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+from relfit.errors import FitError, suggest
+
+_DISGD = {"factors": 10, "learning_rate": 0.05, "regularization": 0.01, "init": "random"}
+_MOST_SPLITS = 256
+_MOST_EXTRA = 1024
+_MOST_FACTORS = 1024
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The grid has `splits` columns of items and `splits + extra` rows of users.
+
+    So there are n_i² + w·n_i workers, and a user's row and an item's column meet in exactly one.
+    """
+
+    model: str
+    splits: int
+    extra: int
+    seed: int
+    factors: int = 0
+    learning_rate: float = 0.0
+    regularization: float = 0.0
+    init: str = ""
+
+    @property
+    def rows(self) -> int:
+        return self.splits + self.extra
+
+    def arguments(self) -> dict[str, Any]:
+        """What `checked` takes to give these settings."""
+        own = self.model == "disgd"
+        return {name: value for name, value in vars(self).items() if own or name not in _DISGD}
+
+
+class Room(NamedTuple):
+    """How much a row's arrays hold: its users, all items, and the items that one table has met."""
+
+    users: int
+    items: int
+    slots: int
+
+
+def checked(model: object, splits: object, extra: object, seed: object, **disgd: Any) -> Settings:
+    """Settings from a user's arguments. DISGD's are None where they were not given."""
+    common = (
+        choice("model", model, ("blend", "disgd")),
+        whole("splits", splits, 1, _MOST_SPLITS),
+        whole("extra", extra, 0, _MOST_EXTRA),
+        whole("seed", seed, 0, 2**64 - 1),
+    )
+    given = {name: value for name, value in disgd.items() if value is not None}
+    if model == "blend":
+        if given:
+            raise FitError(f"{next(iter(given))} is an option of the model 'disgd', not of 'blend'")
+        return Settings(*common)
+    given = _DISGD | given
+    return Settings(
+        *common,
+        whole("factors", given["factors"], 1, _MOST_FACTORS),
+        number("learning_rate", given["learning_rate"], 0, 1),
+        number("regularization", given["regularization"], 0, 1),
+        choice("init", given["init"], ("random", "shared")),
+    )
+
+
+def choice(name: str, given: object, known: tuple[str, ...]) -> str:
+    if isinstance(given, str) and given in known:
+        return given
+    raise FitError(f"there is no {name} {given!r}. {suggest(str(given), known)}")
+
+
+def whole(name: str, given: object, least: int, most: int) -> int:
+    if isinstance(given, Integral) and not isinstance(given, bool) and least <= int(given) <= most:
+        return int(given)
+    raise FitError(f"{name} must be a whole number from {least} to {most:,}, not {given!r}")
+
+
+def number(name: str, given: Any, least: float, most: float) -> float:
+    if not isinstance(given, bool) and isinstance(given, Real) and least <= float(given) <= most:
+        return float(given)
+    raise FitError(f"{name} must be a number from {least:g} to {most:g}, not {given!r}")

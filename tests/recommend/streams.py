@@ -1,0 +1,106 @@
+"""Seeded streams of (users, items), each with one kind of structure."""
+
+import numpy as np
+
+
+def zipf(count, power=1.0):
+    shares = 1 / (np.arange(count) + 3.0) ** power
+    return shares / shares.sum()
+
+
+def still(rng, events, users=2000, items=1000):
+    """Nothing but popularity."""
+    return rng.integers(users, size=events), rng.choice(items, events, p=zipf(items))
+
+
+def sudden(rng, events, users=2000, items=1000, changes=4):
+    """The order of popularity is shuffled now and then."""
+    who, ranks = still(rng, events, users, items)
+    orders = np.array([rng.permutation(items) for _ in range(changes + 1)])
+    return who, orders[np.arange(events) * (changes + 1) // events, ranks]
+
+
+def slow(rng, events, users=2000, items=1000):
+    """Each item's appeal takes a random walk."""
+    appeal, chosen = rng.normal(0, 1.5, items), []
+    for _ in range(0, events, 200):
+        appeal = 0.99 * appeal + rng.normal(0, 1.5 * np.sqrt(1 - 0.99**2), items)
+        chosen.append(rng.choice(items, 200, p=np.exp(appeal) / np.exp(appeal).sum()))
+    return rng.integers(users, size=events), np.concatenate(chosen)[:events]
+
+
+def fast(rng, events, users=2000):
+    """News: an item appears every 20 events, and is stale a few hundred later."""
+    appeal, chosen = rng.lognormal(0, 1, events // 20 + 100), []
+    for newest in range(100, len(appeal)):
+        shares = appeal[newest - 99 : newest + 1] * np.exp(np.arange(100) / 15)
+        chosen.append(newest - 99 + rng.choice(100, 20, p=shares / shares.sum()))
+    return rng.integers(users, size=events), np.concatenate(chosen)
+
+
+def sessions(rng, events, users=2000, items=1000):
+    """Twenty users at a time, each of whom mostly follows one of five links from the last item."""
+    links = rng.integers(items, size=(items, 5))
+    who, what = still(rng, events, users, items)
+    active, last = rng.integers(users, size=20), [-1] * 20
+    for event, (seat, chance) in enumerate(zip(who % 20, rng.random(events), strict=True)):
+        if chance < 0.1:
+            active[seat] = rng.integers(users)
+        elif chance < 0.7 and last[seat] >= 0:
+            what[event] = links[last[seat], rng.integers(5)]
+        who[event], last[seat] = active[seat], what[event]
+    return who, what
+
+
+def tastes(rng, events, users=2000, items=1000, changes=0):
+    """Ten groups of users, each with its own order of popularity for most of its events."""
+    who, ranks = still(rng, events, users, items)
+    orders = np.array([[rng.permutation(items) for _ in range(11)] for _ in range(changes + 1)])
+    group = np.where(rng.random(events) < 0.8, who % 10, 10)
+    return who, orders[np.arange(events) * (changes + 1) // events, group, ranks]
+
+
+def shifting_tastes(rng, events):
+    return tastes(rng, events, changes=2)
+
+
+def repeats(rng, events, users=500, items=1000):
+    """Half of the events return to something that the user has had before."""
+    who, what = tastes(rng, events, users, items)
+    had = {}
+    for event, user in enumerate(who.tolist()):
+        if user in had and rng.random() < 0.5:
+            what[event] = had[user][rng.integers(len(had[user]))]
+        had.setdefault(user, []).append(what[event])
+    return who, what
+
+
+KINDS = [still, slow, sudden, fast, sessions, tastes, shifting_tastes, repeats]
+
+
+def generate(kind, events, seed=0, **options):
+    users, items = kind(np.random.default_rng(seed), events, **options)
+    return {"user": users, "item": items}
+
+
+def decayed_popularity(stream, half_life, n=10):
+    """The merged recall of a list by decayed counts, without seen items, by brute force."""
+    items = np.unique(stream["item"], return_inverse=True)[1]
+    counts, seen, hits = np.zeros(items.max() + 1), {}, []
+    for user, item in zip(np.asarray(stream["user"]).tolist(), items.tolist(), strict=True):
+        if own := seen.setdefault(user, []):
+            mine = counts[item]
+            ahead = np.count_nonzero(counts > mine) + np.count_nonzero(counts[:item] == mine)
+            if mine and ahead < n + len(own) and item not in own:
+                theirs = counts[own]
+                ahead -= np.count_nonzero(
+                    (theirs > mine) | (theirs == mine) & (np.array(own) < item)
+                )
+                hits.append(ahead < n)
+            else:
+                hits.append(False)
+        if item not in own:
+            own.append(item)
+        counts *= 0.5 ** (1 / half_life)
+        counts[item] += 1
+    return np.mean(hits)
