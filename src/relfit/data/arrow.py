@@ -64,6 +64,8 @@ def evened(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         if not batch.num_rows:
             continue
         step = rows_per_batch(_row_bytes(batch))
+        if step < batch.num_rows <= min(1.1 * step, MOST_ROWS):
+            step = batch.num_rows  # Its reader sized it, but did not count the masks of nulls.
         for start in range(0, batch.num_rows, step):
             piece = batch.slice(start, min(step, batch.num_rows - start))
             if held and fill + piece.num_rows / step > 1:
@@ -80,11 +82,9 @@ def evened(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
 
 def _row_bytes(batch: pa.RecordBatch) -> float:
     # A dictionary is shared by every slice, so cutting would not make it smaller.
-    sizes = (
-        4 * len(column) if pa.types.is_dictionary(column.type) else column.nbytes
-        for column in batch.columns
-    )
-    return float(sum(sizes) / batch.num_rows)
+    plain = [i for i, kind in enumerate(batch.schema.types) if not pa.types.is_dictionary(kind)]
+    codes = 4 * (batch.num_columns - len(plain))
+    return float(codes + batch.select(plain).nbytes / batch.num_rows)
 
 
 def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:

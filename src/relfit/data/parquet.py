@@ -1,7 +1,11 @@
 """Parquet files, read a row group at a time."""
 
 import base64
-from collections.abc import Iterator
+import itertools
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any
@@ -19,6 +23,9 @@ from relfit.data.typed import Conformed, common_type, declared_levels, output_ty
 from relfit.errors import DataError
 
 _NO_KEY = "__HIVE_DEFAULT_PARTITION__"
+# Streaming holds about this much a column, in pages and a dictionary. A smaller one is read whole.
+_STREAMING_BYTES = 2_400_000
+_joining = threading.Lock()
 
 
 class _Footer:
@@ -63,8 +70,7 @@ class _Footer:
             group = self.metadata.row_group(index)
             if rows := group.num_rows:
                 values = len(stored) + sum(group.column(i).num_values for i in lists) / rows
-                step = rows_per_batch(8 * values)
-                yield _RowGroup(self.file, index, rows, stored, text, keys, step, self.metadata)
+                yield _RowGroup(self.file, index, rows, stored, text, keys, values, self.metadata)
 
 
 @lru_cache(maxsize=8)
@@ -82,11 +88,12 @@ class _RowGroup:
     columns: list[str]
     text: list[str]
     keys: dict[str, str]
-    step: int
+    values_a_row: float
     metadata: Any = field(repr=False)
+    _shared: "weakref.ref[_SharedColumns] | None" = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "metadata": None}
+        return {**self.__dict__, "metadata": None, "_shared": None}
 
     def run(self, schema: pa.Schema, start: int, stop: int) -> Run:
         return Conformed(partial(self.read, start, stop), schema, self.file.label)
@@ -99,14 +106,29 @@ class _RowGroup:
             yield batch
 
     def _stored(self) -> Iterator[pa.RecordBatch]:
+        step = rows_per_batch(8 * self.values_a_row)
         if not self.columns:
             yield batch_of([], [], self.rows)
-            return
+        elif 8 * self.values_a_row * self.rows <= _STREAMING_BYTES * len(self.columns):
+            with _joining:
+                shared = (self._shared and self._shared()) or _SharedColumns(self.columns)
+                self._shared = weakref.ref(shared)
+            with self._opened() as parquet:
+                table = shared.read(partial(parquet.read_row_group, self.index, use_threads=False))
+            yield from table.to_batches(step)
+        else:
+            with self._opened() as parquet:
+                yield from parquet.iter_batches(
+                    step, row_groups=[self.index], columns=self.columns, use_threads=False
+                )
+
+    @contextmanager
+    def _opened(self) -> Iterator[pq.ParquetFile]:
         # Without a buffer size, and with pre-buffering, Arrow holds a whole row group at once.
         remote = self.file.address.startswith("s3://")
         buffer_size = max(1 << 16, (32 << 20) // len(self.columns)) if remote else 1 << 16
         with self.file.opened() as stream:
-            parquet = pq.ParquetFile(
+            yield pq.ParquetFile(
                 stream,
                 metadata=self.metadata or _metadata(self.file),
                 read_dictionary=self.text,
@@ -114,9 +136,27 @@ class _RowGroup:
                 buffer_size=buffer_size,
                 page_checksum_verification=True,
             )
-            yield from parquet.iter_batches(
-                self.step, row_groups=[self.index], columns=self.columns, use_threads=False
-            )
+
+
+class _SharedColumns:
+    """A row group that is decoded once, a few columns at a time, by all threads that want it."""
+
+    def __init__(self, columns: list[str]):
+        self._bundles = [columns[start : start + 8] for start in range(0, len(columns), 8)]
+        self._locks = [threading.Lock() for _ in self._bundles]
+        self._decoded: dict[int, pa.Table] = {}
+
+    def read(self, decode: Callable[[list[str]], pa.Table]) -> pa.Table:
+        for wait, (index, lock) in itertools.product((False, True), enumerate(self._locks)):
+            if lock.acquire(blocking=wait):
+                try:
+                    if index not in self._decoded:
+                        self._decoded[index] = decode(self._bundles[index])
+                finally:
+                    lock.release()
+        tables = [self._decoded[index] for index in range(len(self._bundles))]
+        columns = [column for table in tables for column in table.columns]
+        return pa.table(columns, [name for table in tables for name in table.column_names])
 
 
 class Parquet(Source):

@@ -96,6 +96,8 @@ class Conformed:
 
 
 def conformed(batch: pa.RecordBatch, schema: pa.Schema, label: str) -> pa.RecordBatch:
+    if TEXT not in schema.types and batch.schema.equals(schema, check_metadata=True):
+        return batch
     columns = []
     for field in schema:
         try:

@@ -14,7 +14,9 @@ from relfit.data.arrow import strings
 
 def to_floats(array: pa.Array) -> Floats:
     """Numbers or logicals, with NaN where they are missing. The result may be read-only."""
-    return _filled(array.cast(pa.float64(), safe=False), np.float64, np.nan)
+    if array.type != pa.float64():
+        array = array.cast(pa.float64(), safe=False)
+    return _filled(array, np.float64, np.nan)
 
 
 def to_codes(array: pa.Array) -> Codes:

@@ -23,6 +23,8 @@ class Block:
     """The code of a grouping column, such as a fold or a cluster."""
     start: int = 0
     """How many complete rows of the table come before this block."""
+    copies: Codes | None = None
+    """If counted: for the first of some equal rows, how many they are; 0 for the others."""
 
     def __len__(self) -> int:
         return int(self.values.shape[1])

@@ -1,6 +1,7 @@
 """Source columns: the kind that each has in training, and how a batch is read as that kind."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -139,6 +140,7 @@ def _describe(source: Source, name: str, type_: pa.DataType) -> Column:
     raise DataError(f"column {name!r} holds no numbers")
 
 
+@cache
 def _kind(type_: pa.DataType) -> str:
     types = pa.types
     if types.is_dictionary(type_):

@@ -69,6 +69,7 @@ class Reader:
             tally.rows += count
             tally.dropped += len(batch) - count
             tally.missing.update(rows.missing)
+        pa.default_memory_pool().release_unused()  # Or it would keep the decoder's buffers.
         return Partition(index, shelf, tally)
 
     def _batches(self, part: Part) -> Iterator[pa.RecordBatch]:

@@ -105,6 +105,7 @@ def _refit(model: Model, labels: Sequence[str], omitted: Sequence[range]) -> lis
     inputs, fits = model._required_inputs(), []
     with inputs.revisiting(model._design, model._family, model.nobs) as problem:
         make_room(problem, inputs, "irls", penalised=False)
+        problem.count_repeats()
         for label, columns in zip(labels, omitted, strict=True):
             if not columns:
                 fits.append(_Fit(label, model.df_residual, model.deviance, model.aic))

@@ -11,7 +11,7 @@ from relfit.formula.blocks import Block
 from relfit.regression.families import Family
 from relfit.regression.matrix import Products
 from relfit.regression.problem import Problem
-from relfit.regression.rows import prior_weights, with_offset
+from relfit.regression.rows import distinct, prior_weights, with_offset
 
 
 @dataclass(frozen=True)
@@ -48,13 +48,15 @@ def _measure(
     shelf: Shelf[Block],
 ) -> Sums:
     sums: Sums = dict.fromkeys(("deviance", "null_deviance", "pearson", "likelihood"), 0.0)
-    for block in shelf:
-        y, weights = block.response[0], prior_weights(block)
+    for block, copies in map(distinct, shelf):
+        y, prior = block.response[0], prior_weights(block)
+        weights = prior * copies
         mu = family.link.inverse(with_offset(block, products.times(block, packed)[0]))
         null_mu = family.link.inverse(with_offset(block, np.array([null_intercept])))
-        trials = block.response[1] if several_trials else weights
+        trials = block.response[1] if several_trials else prior
         sums["deviance"] += weights @ family.deviance(y, mu)
         sums["null_deviance"] += weights @ family.deviance(y, null_mu)
         sums["pearson"] += weights @ ((y - mu) ** 2 / family.variance(mu))
-        sums["likelihood"] += family.log_likelihood(y, mu, weights, trials).sum(where=weights > 0)
+        likelihoods = family.log_likelihood(y, mu, prior, trials) * copies
+        sums["likelihood"] += likelihoods.sum(where=prior > 0)
     return sums

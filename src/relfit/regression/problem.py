@@ -51,6 +51,13 @@ class Problem:
         with np.errstate(all="ignore"):
             return self.frame.placed.sum(call, exact=exact)
 
+    def count_repeats(self) -> None:
+        """Let later passes visit equal rows once, where the table is long enough to gain."""
+        if self.products.compiled:
+            from relfit.regression.repeats import counted
+
+            self.frame.placed.update(partial(Shelf.map, change=counted))
+
     def intercept_only(self) -> Self:
         layout = Layout(1, np.zeros(1, np.intp), ())
         return replace(self, products=Products(layout, rows=self.frame.rows), substitutions=())

@@ -56,6 +56,14 @@ def with_offset(block: Block, eta: Floats) -> Floats:
     return eta if block.offset is None else eta + block.offset
 
 
+def distinct(block: Block) -> tuple[Block, Floats | int]:
+    """The rows that a sum must visit, and how many times each counts."""
+    if block.copies is None:
+        return block, 1
+    firsts = np.flatnonzero(block.copies)
+    return take(block, firsts), block.copies[firsts].astype(float)
+
+
 def take(block: Block, rows: Indices) -> Block:
     """These rows of a block."""
     arrays: dict[str, Any] = {

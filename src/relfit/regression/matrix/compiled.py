@@ -3,9 +3,37 @@
 import numpy as np
 
 from relfit.arrays import Codes, Floats, Indices
-from relfit.compiling import kernel
+from relfit.compiling import kernel, summing_kernel
 
 _TILE = 256
+
+
+@summing_kernel
+def square(dense: Floats, weights: Floats, values: Floats) -> None:
+    """Three rows by three, so that nine sums stay in registers. BLAS needs more rows to pay."""
+    last, sums = len(values) - 1, np.zeros((len(values) + 2, len(values) + 2))
+    a = np.empty((3, 2 * _TILE))
+    for low in range(0, len(weights), 2 * _TILE):
+        high = low + 2 * _TILE
+        w = weights[low:high]
+        for j in range(0, last + 1, 3):
+            for r in range(3):
+                value = values[min(j + r, last), low:high]
+                for i in range(len(w)):
+                    a[r, i] = w[i] * value[i]
+            for k in range(j, last + 1, 3):
+                x, y = values[k, low:high], values[min(k + 1, last), low:high]
+                z = values[min(k + 2, last), low:high]
+                x0 = x1 = x2 = y0 = y1 = y2 = z0 = z1 = z2 = 0.0
+                for i in range(len(w)):
+                    x0, y0, z0 = x0 + a[0, i] * x[i], y0 + a[0, i] * y[i], z0 + a[0, i] * z[i]
+                    x1, y1, z1 = x1 + a[1, i] * x[i], y1 + a[1, i] * y[i], z1 + a[1, i] * z[i]
+                    x2, y2, z2 = x2 + a[2, i] * x[i], y2 + a[2, i] * y[i], z2 + a[2, i] * z[i]
+                for place, total in enumerate((x0, y0, z0, x1, y1, z1, x2, y2, z2)):
+                    sums[j + place // 3, k + place % 3] += total
+    for j in range(last + 1):
+        for k in range(last + 1):
+            dense[j, k] += sums[min(j, k), max(j, k)]
 
 
 @kernel
@@ -26,6 +54,25 @@ def scatter(tables: Floats, rows: Floats, values: Floats, codes: Codes, slots: I
             table, row = tables[k, slots[s, 2] :], rows[k]
             for i in range(len(cell)):
                 table[np.uint32(cell[i])] += row[i] * value[i]
+
+
+@summing_kernel
+def moments(
+    dense: Floats, cells: Floats, weights: Floats, values: Floats, codes: Codes, slots: Indices
+) -> None:
+    for j in range(dense.shape[1]):
+        value, first, second = values[j], 0.0, 0.0
+        for i in range(len(weights)):
+            first += weights[i] * value[i]
+            second += weights[i] * value[i] * value[i]
+        dense[0, j] += first
+        dense[1, j] += second
+    for s in range(len(slots)):
+        cell, value = codes[slots[s, 0]], values[slots[s, 1]]
+        firsts, seconds = cells[0, slots[s, 2] :], cells[1, slots[s, 2] :]
+        for i in range(len(cell)):
+            firsts[np.uint32(cell[i])] += weights[i] * value[i]
+            seconds[np.uint32(cell[i])] += weights[i] * value[i] * value[i]
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""The kernels for factor columns in NumPy, for fits too small to repay loading Numba.
+"""The kernels in NumPy, for fits too small to repay loading Numba.
 
 A row of `slots` is (row of codes, row of values, first cell, number of cells). A table has a
 number for every cell of every slot. Each kernel adds to its first arguments.
@@ -7,6 +7,19 @@ number for every cell of every slot. Each kernel adds to its first arguments.
 import numpy as np
 
 from relfit.arrays import Codes, Floats, Indices
+
+_TILE_NUMBERS = 65_536
+
+
+def square(dense: Floats, weights: Floats, values: Floats) -> None:
+    """Add X'WX of the numeric rows."""
+    if (weights == 1).all():
+        dense += values @ values.T
+        return
+    roots, step = np.sqrt(weights), max(512, _TILE_NUMBERS // len(values))
+    for low in range(0, len(weights), step):
+        tile = values[:, low : low + step] * roots[low : low + step]
+        dense += tile @ tile.T
 
 
 def gather(eta: Floats, tables: Floats, values: Floats, codes: Codes, slots: Indices) -> None:
@@ -20,6 +33,15 @@ def scatter(tables: Floats, rows: Floats, values: Floats, codes: Codes, slots: I
     for code, value, first, cells in slots:
         for table, row in zip(tables, rows, strict=True):
             table[first : first + cells] += np.bincount(codes[code], row * values[value], cells)
+
+
+def moments(
+    dense: Floats, cells: Floats, weights: Floats, values: Floats, codes: Codes, slots: Indices
+) -> None:
+    """Add Σ w x and Σ w x², of each numeric row and of each cell."""
+    for row, powers in enumerate((values, np.square(values))):
+        dense[row] += powers[: dense.shape[1]] @ weights
+        scatter(cells[row : row + 1], weights[None], powers, codes, slots)
 
 
 def cross(

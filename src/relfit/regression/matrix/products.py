@@ -2,7 +2,6 @@
 
 import importlib
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property
 from itertools import combinations_with_replacement
 from types import ModuleType
@@ -11,9 +10,10 @@ import numpy as np
 
 from relfit.arrays import Floats, Indices
 from relfit.formula.blocks import Block, Layout
+from relfit.regression.matrix import plain
 
 COMPILED_FROM_ROWS = 50_000
-_TILE_NUMBERS = 65_536
+_BLAS_FROM_COLUMNS = 64
 
 
 class Products:
@@ -25,7 +25,7 @@ class Products:
 
     def __init__(self, layout: Layout, *, rows: int):
         self.layout = layout
-        self._compiled = rows >= COMPILED_FROM_ROWS
+        self.compiled = rows >= COMPILED_FROM_ROWS
         self._numeric = len(layout.dense)
         sizes = [len(slot.columns) for slot in layout.slots]
         self._cells = sum(sizes)
@@ -64,8 +64,9 @@ class Products:
 
     def moments(self, block: Block, weights: Floats) -> Floats:
         """Σ w x and Σ w x² of each place: (2, places)."""
-        squared = replace(block, values=np.square(block.values))
-        return np.vstack([self.transposed_times(b, weights[None]) for b in (block, squared)])
+        dense, cells = np.zeros((2, self._numeric)), np.zeros((2, self._cells))
+        self._kernels.moments(dense, cells, weights, block.values, block.codes, self._slots)
+        return np.hstack([dense, cells])
 
     def entries(self, block: Block) -> Iterator[tuple[Indices, Floats]]:
         """For each numeric row and each slot, the place and the value that every row has."""
@@ -85,13 +86,8 @@ class Products:
         part = np.zeros_like(gram) if len(gram) < 16 * len(block) else gram
         dense, mixed, paired = self._split(part)
         values = block.values[: self._numeric]
-        if (weights == 1).all():
-            dense += values @ values.T
-        else:
-            roots, step = np.sqrt(weights), max(512, _TILE_NUMBERS // self._numeric)
-            for low in range(0, len(block), step):
-                tile = values[:, low : low + step] * roots[low : low + step]
-                dense += tile @ tile.T
+        kernels = self._kernels if self._numeric < _BLAS_FROM_COLUMNS else plain
+        kernels.square(dense, weights, values)
         if self._cells:
             pairs = self._pairs[0]
             self._kernels.cross(mixed, paired, weights, values, block.codes, self._slots, pairs)
@@ -139,4 +135,4 @@ class Products:
 
     @property
     def _kernels(self) -> ModuleType:
-        return importlib.import_module(".compiled" if self._compiled else ".plain", __package__)
+        return importlib.import_module(".compiled" if self.compiled else ".plain", __package__)

@@ -57,6 +57,8 @@ class Method:
 
 def solve(problem: Problem, method: Method) -> Solution:
     """The maximum-likelihood fit."""
+    if method.name == "irls" and not problem.family.least_squares:
+        problem.count_repeats()
     if method.name == "irls" and _estimates_theta(problem):
         return estimate_theta(find_basis(problem))
     if method.name == "irls":

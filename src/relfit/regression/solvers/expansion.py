@@ -10,7 +10,7 @@ from relfit.formula.blocks import Block
 from relfit.regression.families import Family
 from relfit.regression.matrix import Products
 from relfit.regression.problem import Problem
-from relfit.regression.rows import prior_weights, with_offset, working
+from relfit.regression.rows import distinct, prior_weights, with_offset, working
 
 
 @dataclass(frozen=True)
@@ -43,13 +43,13 @@ def _expand(
     deviance = size = 0.0
     score = np.zeros(len(products.columns))
     gram = np.zeros(products.gram_size if with_gram else 0)
-    for block in shelf:
+    for block, copies in map(distinct, shelf):
         y, prior = block.response[0], prior_weights(block)
         if packed is None:
             eta = _first_eta(family, y, prior, mean)
         else:
             eta = with_offset(block, products.times(block, packed)[0])
-        rows = working(family, y, prior, eta)
+        rows = working(family, y, prior * copies, eta)
         scores = rows.scores
         if packed is None:
             scores = scores + rows.weights * (eta if block.offset is None else eta - block.offset)

@@ -1,0 +1,78 @@
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import relfit
+from relfit.regression import repeats
+from relfit.regression.matrix import compiled, products
+
+
+@pytest.fixture(scope="module")
+def tariff():
+    random, n = np.random.default_rng(0), 60_000
+    data = pd.DataFrame(
+        {
+            "area": random.choice(list("abc"), n),
+            "age": random.integers(0, 4, n),
+            "exposure": random.choice([0.5, 1], n),
+            "w": random.integers(0, 3, n),
+        }
+    )
+    data["claims"] = random.poisson(random.gamma(2, 0.2 + 0.1 * data.age) * data.exposure)
+    return data
+
+
+@pytest.mark.parametrize("limit", ["1GB", 1])
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("claims ~ area * age + offset(log(exposure))", {"family": "poisson", "weights": "w"}),
+        ("claims ~ area + I(age + 2000) + I((age + 2000)^2)", {"family": "negative.binomial"}),
+        ("cbind(claims, w) ~ area + age", {"family": "binomial"}),
+        ("I(claims + 1) ~ area + age", {"family": "Gamma", "weights": "exposure"}),
+    ],
+)
+def test_counting_repeats_changes_no_result(tariff, monkeypatch, formula, options, limit):
+    def results():
+        m = relfit.glm(formula, tariff, memory_limit=limit, **options)
+        tables = m.tidy()["estimate"], m.tidy()["std_error"], m.drop1()["deviance"]
+        measures = [m.deviance, m.null_deviance, m.aic, m.dispersion, m.nobs]
+        return np.concatenate([*tables, measures, m.robust().tidy()["std_error"]])
+
+    original, merged = repeats.counted, []
+
+    def watched(block):
+        block = original(block)
+        merged.append(block.copies is not None)
+        return block
+
+    monkeypatch.setattr(repeats, "counted", watched)
+    counted = results()
+    assert merged
+    assert all(merged)
+    monkeypatch.setattr(products, "COMPILED_FROM_ROWS", 10**9)
+    assert_allclose(counted, results(), rtol=1e-7)
+
+
+@settings(derandomize=True, deadline=None, max_examples=50)
+@given(st.lists(st.tuples(st.sampled_from([0.0, 1.0, 0.1]), st.integers(0, 2)), min_size=1))
+def test_the_first_of_equal_rows_carries_their_count(rows):
+    values, codes = (np.array([column]) for column in zip(*rows, strict=True))
+    copies = repeats._count((values.view(np.uint64),), codes.astype(np.int32), len(rows))
+    counts = Counter(rows)
+    assert copies.tolist() == [counts.pop(row, 0) for row in rows]
+
+
+@pytest.mark.parametrize("columns", [1, 2, 3, 7])
+@pytest.mark.parametrize("rows", [1, 512, 1100])
+def test_the_dense_kernel_equals_numpy(columns, rows):
+    random = np.random.default_rng(0)
+    values, weights = random.normal(size=(columns, rows)), random.random(rows)
+    gram = np.ones((columns, columns))
+    compiled.square(gram, weights, values)
+    assert_allclose(gram, 1 + values * weights @ values.T, atol=1e-11)
