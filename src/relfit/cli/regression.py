@@ -109,6 +109,8 @@ def predict(
     fit = relfit.load(model)
     if isinstance(fit, relfit.LambdaPath):
         fit = fit.model(lambda_)
+    elif not isinstance(fit, relfit.Model):
+        raise relfit.Error(f"{model} holds a recommender. Ask it with: relfit recommend top")
     elif lambda_ is not None:
         raise relfit.Error(f"--lambda chooses from a glmnet path, but {model} is a single model")
     source = fit._design.open(data, **reading.options())
