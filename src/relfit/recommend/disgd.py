@@ -14,14 +14,15 @@ from numpy.typing import NDArray
 
 from relfit.arrays import Codes, Floats, Mask
 from relfit.recommend import nearest
-from relfit.recommend.compiling import lean_kernel
+from relfit.recommend.compiling import inner_kernel, wide
 from relfit.recommend.ledger import Counts, Ledger, admit, scramble
-from relfit.recommend.ranking import Query, Top, offer
+from relfit.recommend.ranking import Query, Top, allowed, offer
 from relfit.recommend.settings import Room, Settings
 
 Vectors = NDArray[np.float32]
 
 _DEVIATION = 0.1
+_STRIDE = 128
 
 
 class Model(NamedTuple):
@@ -58,7 +59,7 @@ def empty(settings: Settings, row: int, room: Room) -> Model:
     )
 
 
-@lean_kernel
+@inner_kernel
 def learn(model: Model, ledger: Ledger, top: Top, column: int, user: int, item: int) -> None:
     """One step of ISGD, on the worker where the user's row meets the item's column."""
     is_new = admit(ledger, column, item)
@@ -77,7 +78,7 @@ def learn(model: Model, ledger: Ledger, top: Top, column: int, user: int, item: 
         i[f] += model.learning_rate * (error * u[f] - model.regularization * i[f])  # equation 4
 
 
-@lean_kernel
+@inner_kernel
 def rank(model: Model, ledger: Ledger, top: Top, query: Query) -> None:
     """Each worker that knows the user offers its items, best first, scored 1 − |1 − u·i|."""
     bar = -np.inf
@@ -85,7 +86,7 @@ def rank(model: Model, ledger: Ledger, top: Top, query: Query) -> None:
         if query.column not in (-1, column) or not knows(model, ledger, column, query.user):
             continue
         size = ledger.sizes[column]
-        _dots(model.scratch, model.users[query.user, column], model.items[column], size)
+        _dots(model.scratch, model.users[query.user, column], model.items[column], 0, size)
         nearest.arrange(model.scratch_queue, model.scratch, size)
         while True:
             slot, distance = nearest.pop(model.scratch_queue, size)
@@ -94,23 +95,47 @@ def rank(model: Model, ledger: Ledger, top: Top, query: Query) -> None:
             bar = offer(top, ledger, query, ledger.items[column, slot], 1.0 - distance)
 
 
-@lean_kernel
-def _dots(dots: Vectors, u: Vectors, items: Vectors, size: int) -> None:
-    """Five factors a pass, since a pass costs more than its arithmetic."""
+@inner_kernel
+def is_outranked(model: Model, ledger: Ledger, query: Query, item: int) -> bool:
+    """Whether n others are sure to be listed before an item. Mostly the first few settle that."""
+    dots, one = model.scratch, np.float32(1)
+    (home, slot), distance = ledger.homes[item], np.float32(np.inf)
+    if slot >= 0 and knows(model, ledger, home, query.user):
+        _dots(dots, model.users[query.user, home], model.items[home], slot, 1)
+        distance = abs(one - dots[0])
+    ahead = 0
+    for column in range(len(ledger.sizes)):
+        if query.column not in (-1, column) or not knows(model, ledger, column, query.user):
+            continue
+        for first in range(0, ledger.sizes[column], _STRIDE):
+            size = min(_STRIDE, ledger.sizes[column] - first)
+            _dots(dots, model.users[query.user, column], model.items[column], first, size)
+            for place in range(size):
+                if 1.0 - abs(one - dots[place]) > 1.0 - distance:
+                    ahead += allowed(ledger, query, ledger.items[column, first + place])
+                    if ahead == query.n:
+                        return True
+    return False
+
+
+@inner_kernel
+def _dots(dots: Vectors, u: Vectors, items: Vectors, first: int, size: int) -> None:
+    """Those of `size` slots. Five factors a pass, since a pass costs more than its arithmetic."""
     for slot in range(size):
         dots[slot] = 0
     for f in range(0, len(u) - 4, 5):
-        a, b, c, d, e = items[f], items[f + 1], items[f + 2], items[f + 3], items[f + 4]
+        a, b, c = items[f, first:], items[f + 1, first:], items[f + 2, first:]
+        d, e = items[f + 3, first:], items[f + 4, first:]
         ua, ub, uc, ud, ue = u[f], u[f + 1], u[f + 2], u[f + 3], u[f + 4]
         for slot in range(size):
             dots[slot] += ua * a[slot] + ub * b[slot] + uc * c[slot] + ud * d[slot] + ue * e[slot]
     for f in range(len(u) - len(u) % 5, len(u)):
-        a, ua = items[f], u[f]
+        a, ua = items[f, first:], u[f]
         for slot in range(size):
             dots[slot] += ua * a[slot]
 
 
-@lean_kernel
+@inner_kernel
 def knows(model: Model, ledger: Ledger, column: int, user: int) -> bool:
     return user >= 0 and bool(model.known[user, column])
 
@@ -133,12 +158,12 @@ def slots_in(model: Model) -> list[Codes]:
     return []
 
 
-@lean_kernel
+@inner_kernel
 def _draw(vector: Vectors, model: Model, column: int, number: int) -> None:
     """A worker's `number`th draw from N(0, 0.1²), by Box and Muller. A shared start has but one."""
     key = model.seeds[0] << 31 if model.shared_start else (model.seeds[column] << 31) + number
     for f in range(len(vector)):
-        bits = scramble(np.int64(scramble(key)) + f)
+        bits = scramble(wide(scramble(key)) + f)
         radius = math.sqrt(-2 * math.log(((bits >> np.uint64(32)) + 0.5) / 2**32))
         vector[f] = (
             _DEVIATION * radius * math.cos(2 * math.pi * (bits & np.uint64(2**32 - 1)) / 2**32)

@@ -12,14 +12,16 @@ from relfit.arrays import Codes
 from relfit.cluster import Runtime
 from relfit.errors import StoreError
 from relfit.recommend import popularity, settings
+from relfit.recommend.evaluation import WINDOW
 from relfit.recommend.events import Batch, Positions
 from relfit.recommend.ids import Ids
 from relfit.recommend.ledger import Counts
-from relfit.recommend.prequential import ITEM, ROW, Outcomes
+from relfit.recommend.prequential import ITEM, ROW, UNCOUNTED, Outcomes
 from relfit.recommend.row import Listed, Row
 from relfit.recommend.settings import Settings
 
 LAYOUT = 1
+ROLLING_N = 10
 _MOST_POSITIONS = 10_000
 
 
@@ -31,6 +33,7 @@ class Grid:
         self.users, self.items = Ids("user", settings.rows), Ids("item", settings.splits)
         self.events = self.rejected = 0
         self.positions: Positions = {}
+        self.recent: Outcomes = np.empty((0, 2), np.int8)
         self._chart = np.zeros((3, 0), np.int64)
         self._rows = runtime.keep([Row(settings, row) for row in range(settings.rows)])
 
@@ -63,6 +66,11 @@ class Grid:
             outcomes[events[:, ROW] == row] = own
         self._passed(batch, events)
         return outcomes
+
+    def observe(self, batch: Batch) -> None:
+        """Test and learn, and keep the outcomes of the latest tests."""
+        outcomes = self.evaluate(batch, ROLLING_N, merged=True)
+        self.recent = np.concatenate([self.recent, outcomes[outcomes[:, 0] != UNCOUNTED]])[-WINDOW:]
 
     def best(self, user: Any, n: int, seen: bool) -> Listed:
         row, place = self.users.locate(user)
@@ -119,7 +127,7 @@ class Grid:
     def to_record(self) -> store.Record:
         items = len(self.items.names)
         sizes = {row: (users, items) for row, users in enumerate(self.users.sizes)}
-        arrays = {"chart": self._chart[:, :items]}
+        arrays: dict[str, Any] = {"chart": self._chart[:, :items], "recent": self.recent}
         for ids in (self.users, self.items):
             arrays[f"{ids.what}s"] = np.frombuffer(json.dumps(ids.names).encode(), np.uint8)
             arrays[f"{ids.what} parts"] = np.array(ids.parts, np.int32)
@@ -145,6 +153,7 @@ class Grid:
             ids.restore(names, arrays[f"{ids.what} parts"].tolist())
         items = len(grid.items.names)
         grid._chart = popularity.checked(arrays["chart"], items)
+        grid.recent = arrays["recent"].astype(np.int8, casting="equiv").reshape(-1, 2)
         by_row: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         for path, array in arrays.items():
             row, _, name = path.partition("/")

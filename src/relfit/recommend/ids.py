@@ -108,7 +108,7 @@ class Ids:
         names = encoded.dictionary.to_pylist()
         known = zip(names, map(self._codes.get, names), strict=True)
         codes = [self.add(name) if code is None else code for name, code in known]
-        return np.array(codes, np.int32)[np.from_dlpack(encoded.indices)]
+        return np.array(codes, np.int32).take(np.from_dlpack(encoded.indices).view(np.int32))
 
     def locate(self, given: Any) -> tuple[int, int]:
         """The part of an id, and its place there or, if it is unknown, -1."""

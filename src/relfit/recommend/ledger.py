@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relfit.arrays import Codes, Mask
-from relfit.recommend.compiling import lean_kernel
+from relfit.recommend.compiling import inner_kernel, lean_kernel
 from relfit.recommend.settings import Room
 
 Counts = NDArray[np.int64]
@@ -56,7 +56,7 @@ def _add_keys(pairs: Counts, keys: Counts) -> None:
             pairs[_entry(pairs, key)] = key
 
 
-@lean_kernel
+@inner_kernel
 def scramble(key: int) -> np.uint64:
     """SplitMix64's finaliser: 64 bits that look random."""
     bits = np.uint64(key)
@@ -65,7 +65,7 @@ def scramble(key: int) -> np.uint64:
     return bits ^ (bits >> np.uint64(31))
 
 
-@lean_kernel
+@inner_kernel
 def _entry(pairs: Counts, key: int) -> int:
     """Where a key is, or else where it belongs."""
     last = len(pairs) - 1
@@ -75,12 +75,12 @@ def _entry(pairs: Counts, key: int) -> int:
     return int(entry)
 
 
-@lean_kernel
+@inner_kernel
 def has_seen(pairs: Counts, user: int, item: int) -> bool:
     return user >= 0 and bool(pairs[_entry(pairs, user << 32 | item)] != _FREE)
 
 
-@lean_kernel
+@inner_kernel
 def has_room(ledger: Ledger, column: int, user: int, item: int) -> bool:
     return bool(
         user < len(ledger.visits)
@@ -90,7 +90,7 @@ def has_room(ledger: Ledger, column: int, user: int, item: int) -> bool:
     )
 
 
-@lean_kernel
+@inner_kernel
 def admit(ledger: Ledger, column: int, item: int) -> bool:
     """Give an item a slot if it has none, and say whether it is new."""
     if ledger.homes[item, 1] >= 0:
@@ -102,7 +102,7 @@ def admit(ledger: Ledger, column: int, item: int) -> bool:
     return True
 
 
-@lean_kernel
+@inner_kernel
 def record(ledger: Ledger, column: int, user: int, item: int) -> None:
     key = user << 32 | item
     entry = _entry(ledger.pairs, key)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relfit.arrays import Codes
-from relfit.recommend.compiling import lean_kernel
+from relfit.recommend.compiling import inner_kernel
 
 _BLOCK = 64
 _GONE = np.float32(np.inf).view(np.int32)  # NaN's bits are greater still
@@ -18,7 +18,7 @@ def with_room(size: int) -> Codes:
     return np.zeros((2, size + _BLOCK), np.int32)
 
 
-@lean_kernel
+@inner_kernel
 def arrange(queue: Codes, numbers: NDArray[np.float32], size: int) -> None:
     distances, blocks = queue[0], -(-size // _BLOCK)
     for place in range(size):
@@ -28,7 +28,7 @@ def arrange(queue: Codes, numbers: NDArray[np.float32], size: int) -> None:
         queue[1, block] = _least(distances[block * _BLOCK :], _BLOCK)
 
 
-@lean_kernel
+@inner_kernel
 def pop(queue: Codes, size: int) -> tuple[int, float]:
     """Take out the nearest number, and give its place, or -1, and its distance."""
     blocks = -(-size // _BLOCK)
@@ -43,7 +43,7 @@ def pop(queue: Codes, size: int) -> tuple[int, float]:
     return block * _BLOCK + place, float(np.int32(least).view(np.float32))
 
 
-@lean_kernel
+@inner_kernel
 def _least(values: Codes, count: int) -> np.int32:
     least = _GONE
     for place in range(count):
@@ -51,7 +51,7 @@ def _least(values: Codes, count: int) -> np.int32:
     return least
 
 
-@lean_kernel
+@inner_kernel
 def _find(values: Codes, count: int, wanted: np.int32) -> int:
     """With no early exit, so that it runs on the vector units."""
     found = np.int32(0)

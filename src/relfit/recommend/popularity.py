@@ -3,7 +3,7 @@
 import numpy as np
 
 from relfit.arrays import Codes
-from relfit.recommend.compiling import lean_kernel
+from relfit.recommend.compiling import lean_kernel, wide
 from relfit.recommend.ledger import Counts, Ledger
 from relfit.recommend.ranking import Query, Top, allowed, holds
 
@@ -37,7 +37,7 @@ def count(chart: Counts, item: int) -> None:
 @lean_kernel
 def count_all(chart: Counts, items: Codes) -> None:
     for item in items:
-        count(chart, np.int64(item))
+        count(chart, wide(item))
 
 
 @lean_kernel

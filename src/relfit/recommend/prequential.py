@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from relfit.arrays import Codes
 from relfit.recommend import blend, disgd, popularity
-from relfit.recommend.compiling import lean_kernel
+from relfit.recommend.compiling import LEAN, inner_kernel, lean_kernel, wide
 from relfit.recommend.ledger import Counts, Ledger, has_room, record
 from relfit.recommend.ranking import EVERY_COLUMN, Query, Top, clear, finish, holds
 
@@ -32,7 +32,7 @@ def _of_the_model(name: str) -> Callable[..., Any]:
     def call(model: Any, *arguments: Any) -> Any:
         return kernels[type(model)](model, *arguments)
 
-    @overload(call, jit_options={"_nrt": False, "forceinline": True})  # type: ignore[untyped-decorator]
+    @overload(call, jit_options=LEAN | {"forceinline": True})
     def _compiled(model, *arguments):  # type: ignore[no-untyped-def]
         own = kernels[model.instance_class]
         return lambda model, *arguments: own(model, *arguments)
@@ -41,6 +41,7 @@ def _of_the_model(name: str) -> Callable[..., Any]:
 
 
 _learn, _rank, _knows = map(_of_the_model, ("learn", "rank", "knows"))
+_is_outranked = _of_the_model("is_outranked")
 
 
 @lean_kernel
@@ -56,7 +57,7 @@ def learn_one(model: Model, ledger: Ledger, top: Top, column: int, user: int, it
 @lean_kernel
 def learn(model: Model, ledger: Ledger, top: Top, events: Codes) -> None:
     for event in events:
-        column, user, item = np.int64(event[COLUMN]), np.int64(event[USER]), np.int64(event[ITEM])
+        column, user, item = wide(event[COLUMN]), wide(event[USER]), wide(event[ITEM])
         learn_one(model, ledger, top, column, user, item)
 
 
@@ -66,6 +67,16 @@ def best(model: Model, ledger: Ledger, top: Top, user: int, n: int, column: int,
     clear(top, n)
     _rank(model, ledger, top, Query(user, n, column, seen))
     return finish(top, n)
+
+
+@inner_kernel
+def _is_listed(
+    model: Model, ledger: Ledger, top: Top, chart: Counts, query: Query, item: int
+) -> bool:
+    if _is_outranked(model, ledger, query, item):
+        return False
+    length = best(model, ledger, top, query.user, query.n, query.column, query.seen)
+    return holds(top, popularity.fill(top, length, chart, ledger, query), item)
 
 
 @lean_kernel
@@ -83,13 +94,11 @@ def evaluate(
     """Test and then learn the events of this row. The others only move the popularity chart."""
     done = 0
     for event in events:
-        column, user, item = np.int64(event[COLUMN]), np.int64(event[USER]), np.int64(event[ITEM])
+        column, user, item = wide(event[COLUMN]), wide(event[USER]), wide(event[ITEM])
         if event[ROW] == row:
             if ledger.visits[user] > 0 if merged else _knows(model, ledger, column, user):
                 query = Query(user, n, EVERY_COLUMN if merged else column, False)
-                length = best(model, ledger, top, user, n, query.column, query.seen)
-                length = popularity.fill(top, length, chart, ledger, query)
-                outcomes[done, 0] = holds(top, length, item)
+                outcomes[done, 0] = _is_listed(model, ledger, top, chart, query, item)
                 outcomes[done, 1] = holds(top, popularity.fill(top, 0, chart, ledger, query), item)
             learn_one(model, ledger, top, column, user, item)
             done += 1

@@ -23,7 +23,8 @@ from relfit.recommend.ids import Id
 from relfit.recommend.settings import choice, number, whole
 from relfit.store import FilePath
 
-_LONGEST_LIST = 2**63 - 1
+_LARGEST = 2**63 - 1
+_CALLER = "caller"
 
 
 class Recommender:
@@ -69,6 +70,18 @@ class Recommender:
             events.checked_time(time)
         with self._lock:
             self._grid.learn_one(user, item)
+
+    def learn_many(self, pairs: Iterable[tuple[Id, Id]], *, position: int | None = None) -> None:
+        """Learn (user, item) pairs as one step: no other thread, and no `save`, sees a part.
+
+        One bad pair refuses them all. Each is tested first, for the rolling recall in `stats`.
+        `position` is the caller's own mark, such as a place in a journal, and is saved with them.
+        """
+        batch = events.batch_of_pairs(_listed(pairs, "pairs must be a list of (user, item)"))
+        if position is not None:
+            batch.positions[_CALLER] = {"mark": whole("position", position, 0, _LARGEST)}
+        with self._lock:
+            self._grid.observe(batch)
 
     def learn(
         self,
@@ -122,7 +135,7 @@ class Recommender:
         "owner", the paper's protocol, tests that of the one worker that the event is about to
         reach, if it knows the user. No live service can know that worker beforehand.
         """
-        n = whole("n", n, 1, _LONGEST_LIST)
+        n = whole("n", n, 1, _LARGEST)
         merged = choice("protocol", protocol, ("merged", "owner")) == "merged"
         fields = Fields(user, item, time, rating, min_rating)
         feed = self._open(data, fields, checkpoint, follow, rejects)
@@ -145,14 +158,16 @@ class Recommender:
         The user's own items are left out unless `seen`. An unknown user gets popular items.
         """
         if type(n) is not int or n < 0:
-            n = whole("n", n, 0, _LONGEST_LIST)
+            n = whole("n", n, 0, _LARGEST)
         with self._lock:
             grid = self._grid
             names = grid.items.names
             if type(exclude) is tuple and not exclude:
                 items, scores = grid.best(user, n, bool(seen))
-                return list(zip(map(names.__getitem__, items), scores))  # noqa: B905
-            unwanted = set(map(grid.items.find, _listed(exclude, "exclude"))) - {None}
+                return [(names[item], scores[rank]) for rank, item in enumerate(items)]
+            unwanted = set(
+                map(grid.items.find, _listed(exclude, "exclude must be a list of ids"))
+            ) - {None}
             listed = zip(*grid.best(user, n + len(unwanted), bool(seen)), strict=True)
             return [(names[item], score) for item, score in listed if item not in unwanted][:n]
 
@@ -160,8 +175,8 @@ class Recommender:
         self, users: Iterable[Id] | None = None, *, n: int = 10, seen: bool = False
     ) -> pa.Table:
         """The lists of these users, or of all, as a table of `user`, `rank`, `item` and `score`."""
-        n = whole("n", n, 0, _LONGEST_LIST)
-        chosen = None if users is None else _listed(users, "users")
+        n = whole("n", n, 0, _LARGEST)
+        chosen = None if users is None else _listed(users, "users must be a list of ids")
         with self._lock:
             grid = self._grid
             if chosen is None:
@@ -171,7 +186,7 @@ class Recommender:
     def similar(self, item: Id, n: int = 10) -> list[tuple[Id, float]]:
         """Up to `n` items that go with this one, with their scores. An unknown item has none."""
         with self._lock:
-            listed = zip(*self._grid.similar(item, whole("n", n, 0, _LONGEST_LIST)), strict=True)
+            listed = zip(*self._grid.similar(item, whole("n", n, 0, _LARGEST)), strict=True)
             return [(self._grid.items.names[other], score) for other, score in listed]
 
     def hide(self, item: Id) -> None:
@@ -192,12 +207,22 @@ class Recommender:
     def stats(self) -> dict[str, Any]:
         """The numbers of `events`, `rejected` rows, `users` and `items`, and the `load`.
 
-        That is the events of each worker, as a list for each row of the grid.
+        That is the events of each worker, as a list for each row of the grid. From `learn_many`
+        come the last `position`, or None, and the `recall` at 10 of the model and of `popularity`
+        over the latest `tested` events, up to 5,000.
         """
         with self._lock:
             grid = self._grid
             counts = {"events": grid.events, "rejected": grid.rejected, "users": len(grid.users)}
-            return counts | {"items": len(grid.items), "load": grid.load().tolist()}
+            recall, popularity = (grid.recent.sum(axis=0) / max(len(grid.recent), 1)).tolist()
+            return counts | {
+                "items": len(grid.items),
+                "load": grid.load().tolist(),
+                "position": grid.positions.get(_CALLER, {}).get("mark"),
+                "tested": len(grid.recent),
+                "recall": recall,
+                "popularity": popularity,
+            }
 
     def run_on(self, *, threads: int | None = None, cluster: Runtime | None = None) -> Self:
         """Move the workers, such as those of a loaded model, to these threads or this cluster."""
@@ -287,9 +312,9 @@ def _runtime(threads: int | None, cluster: Runtime | None) -> Runtime:
     return cluster
 
 
-def _listed(ids: Any, option: str) -> list[Any]:
+def _listed(ids: Any, rule: str) -> list[Any]:
     if isinstance(ids, pa.Array | pa.ChunkedArray):
         return list(ids.to_pylist())
     if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
-        raise DataError(f"{option} must be a list of ids, not {ids!r:.80}")
+        raise DataError(f"{rule}, not {ids!r:.80}")
     return list(ids)

@@ -112,6 +112,7 @@ class Row:
                 raise ValueError(f"{name} has the wrong shape or type")
             array[...] = arrays[name]
         book = row._ledger
+        ranges: list[tuple[NDArray[Any], int, int]]
         ranges = [(book.items, 0, max(items, 1)), (book.sizes, 0, slots + 1)]
         ranges += [(book.homes[:, 0], -1, settings.splits), (book.homes[:, 1], -1, slots)]
         ranges += [(own, -1, slots) for own in MODELS[settings.model].slots_in(row._model)]

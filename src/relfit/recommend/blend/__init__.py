@@ -17,19 +17,30 @@ from relfit.recommend.blend import transitions, trends
 from relfit.recommend.blend.scoring import rank
 from relfit.recommend.blend.state import HISTORY, Model, empty
 from relfit.recommend.blend.tuning import tune
-from relfit.recommend.compiling import lean_kernel
+from relfit.recommend.compiling import inner_kernel
 from relfit.recommend.ledger import Ledger, admit
-from relfit.recommend.ranking import Top
+from relfit.recommend.ranking import Query, Top
 from relfit.recommend.settings import Settings
 
-__all__ = ["Model", "empty", "forget", "knows", "learn", "rank", "similar", "slots_in", "tables"]
+__all__ = [
+    "Model",
+    "empty",
+    "forget",
+    "is_outranked",
+    "knows",
+    "learn",
+    "rank",
+    "similar",
+    "slots_in",
+    "tables",
+]
 
 
 def tables(settings: Settings) -> int:
     return 1
 
 
-@lean_kernel
+@inner_kernel
 def learn(model: Model, ledger: Ledger, top: Top, column: int, user: int, item: int) -> None:
     """Tune the weights on the event while it is still news, and then count it."""
     tune(model, ledger, top, user, item)
@@ -45,9 +56,15 @@ def learn(model: Model, ledger: Ledger, top: Top, column: int, user: int, item: 
     model.last_visit[user] = trends.clock(model)
 
 
-@lean_kernel
+@inner_kernel
 def knows(model: Model, ledger: Ledger, column: int, user: int) -> bool:
     return user >= 0 and bool(ledger.visits[user] > 0)
+
+
+@inner_kernel
+def is_outranked(model: Model, ledger: Ledger, query: Query, item: int) -> bool:
+    """Nothing short of the list itself can tell."""
+    return False
 
 
 def similar(model: Model, ledger: Ledger, item: int) -> tuple[Codes, Floats]:

@@ -19,7 +19,7 @@ from relfit.recommend.blend.state import (
 )
 from relfit.recommend.blend.transitions import BEFORE, LATER, NEXT
 from relfit.recommend.blend.trends import EVER
-from relfit.recommend.compiling import lean_kernel
+from relfit.recommend.compiling import inner_kernel
 from relfit.recommend.ledger import Ledger
 from relfit.recommend.ranking import Query, Top, offer
 
@@ -27,14 +27,14 @@ from relfit.recommend.ranking import Query, Top, offer
 _PRIOR_EVENTS = 8.0
 
 
-@lean_kernel
+@inner_kernel
 def rank(model: Model, ledger: Ledger, top: Top, query: Query) -> None:
     count = gather(model, query.user)
     offer_all(model, ledger, top, query, count)
     release(model, count)
 
 
-@lean_kernel
+@inner_kernel
 def gather(model: Model, user: int) -> int:
     """Put `follows` into the scratch, list the items that have any, and give their number."""
     follows, slots, weights = model.scratch, model.scratch_slots, model.weights
@@ -58,7 +58,7 @@ def gather(model: Model, user: int) -> int:
     return count
 
 
-@lean_kernel
+@inner_kernel
 def offer_all(model: Model, ledger: Ledger, top: Top, query: Query, count: int) -> None:
     """Offer the leaders and the gathered items. The rest are needed only if too few are allowed."""
     follows, counts, factors = model.scratch, model.counts, trends.mix(model, model.scratch_factors)
@@ -81,20 +81,20 @@ def offer_all(model: Model, ledger: Ledger, top: Top, query: Query, count: int) 
             bar = offer(top, ledger, query, ledger.items[0, slot], score)
 
 
-@lean_kernel
+@inner_kernel
 def release(model: Model, count: int) -> None:
     for slot in model.scratch_slots[:count]:
         model.scratch[slot] = 0
 
 
-@lean_kernel
-def evidence(links: Floats, place: int) -> tuple[float, float, float, float]:
+@inner_kernel
+def evidence(links: Floats, place: int) -> tuple[np.float32, ...]:
     """A link's three counts, and what they hold beyond one meeting, which may be chance."""
     following, later, before = links[NEXT, place], links[LATER, place], links[BEFORE, place]
     return following, later, before, max(following + later + before - np.float32(1), np.float32(0))
 
 
-@lean_kernel
+@inner_kernel
 def trust_in(model: Model, user: int, age: int) -> tuple[float, int, int]:
     """What a count beside an item of the history is worth, and two of the weights in that."""
     events = model.counts[model.history[user, age], EVER]
@@ -110,7 +110,7 @@ def trust_in(model: Model, user: int, age: int) -> tuple[float, int, int]:
     return trust, by_evidence, by_absence
 
 
-@lean_kernel
+@inner_kernel
 def _step(amount: float) -> int:
     """The power of 4 that an amount has reached."""
     step = 0

@@ -1,13 +1,13 @@
 """Which items come near each other in users' histories: a fixed number of neighbours an item."""
 
 from relfit.recommend.blend.state import NEIGHBOURS, Model
-from relfit.recommend.compiling import lean_kernel
+from relfit.recommend.compiling import inner_kernel
 
 # A link's counts: the neighbour came next, came later, came before; and its claim to its place.
 NEXT, LATER, BEFORE, CLAIM = range(4)
 
 
-@lean_kernel
+@inner_kernel
 def count(model: Model, earlier: int, later: int, between: int) -> None:
     """Count two items of one user, with `between` others between them. Nearer counts for more."""
     nearness = 1 / (1 + between)
@@ -15,7 +15,7 @@ def count(model: Model, earlier: int, later: int, between: int) -> None:
     _link(model, later, earlier, BEFORE, nearness)
 
 
-@lean_kernel
+@inner_kernel
 def _link(model: Model, slot: int, other: int, kind: int, amount: float) -> None:
     """A newcomer takes over the weakest claim, as in Space-Saving (Metwally et al., 2005).
 

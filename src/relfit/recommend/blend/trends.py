@@ -15,7 +15,7 @@ from relfit.recommend.blend.state import (
     UNIT,
     Model,
 )
-from relfit.recommend.compiling import lean_kernel
+from relfit.recommend.compiling import inner_kernel
 
 EVER = RATES - 1
 _SWITCH = 1e-3  # the chance, at each event, that another half-life becomes the best
@@ -25,13 +25,13 @@ _GROWTH = 2 ** (1 / HALF_LIVES)
 _LARGEST_UNIT = 1e100
 
 
-@lean_kernel
+@inner_kernel
 def clock(model: Model) -> int:
     """The number of events so far."""
     return int(model.clocks[TOTAL, EVER])
 
 
-@lean_kernel
+@inner_kernel
 def mix(model: Model, factors: Floats) -> Floats:
     """What `popular` multiplies the counts by: each half-life's weight over its total."""
     weights, clocks = model.weights, model.clocks
@@ -41,7 +41,7 @@ def mix(model: Model, factors: Floats) -> Floats:
     return factors
 
 
-@lean_kernel
+@inner_kernel
 def popular(counts: Floats, factors: Floats, slot: int) -> float:
     share = 0.0
     for rate in range(RATES):
@@ -49,7 +49,7 @@ def popular(counts: Floats, factors: Floats, slot: int) -> float:
     return share
 
 
-@lean_kernel
+@inner_kernel
 def count(model: Model, slot: int) -> None:
     counts, clocks = model.counts, model.clocks
     if clock(model):
@@ -72,7 +72,7 @@ def count(model: Model, slot: int) -> None:
         _challenge(model, slot)
 
 
-@lean_kernel
+@inner_kernel
 def _update_beliefs(model: Model, slot: int) -> None:
     """Which half-life is best just now: Fixed Share (Herbster and Warmuth, 1998).
 
@@ -92,7 +92,7 @@ def _update_beliefs(model: Model, slot: int) -> None:
         clocks[BELIEF, rate] = (1 - _SWITCH) * clocks[BELIEF, rate] / total + _SWITCH / RATES
 
 
-@lean_kernel
+@inner_kernel
 def _challenge(model: Model, slot: int) -> None:
     """The item takes a free place among the leaders, or that of the weakest if it is stronger."""
     counts, leaders, factors = model.counts, model.leaders, mix(model, model.scratch_factors)

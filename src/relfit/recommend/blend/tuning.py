@@ -29,7 +29,7 @@ from relfit.recommend.blend.state import (
     Model,
 )
 from relfit.recommend.blend.trends import EVER
-from relfit.recommend.compiling import lean_kernel
+from relfit.recommend.compiling import inner_kernel
 from relfit.recommend.ledger import Ledger
 from relfit.recommend.ranking import EVERY_COLUMN, Query, Top, allowed, clear, holds
 
@@ -43,7 +43,7 @@ _SETTLED = 1 << 17
 _SPARSEST = 8
 
 
-@lean_kernel
+@inner_kernel
 def tune(model: Model, ledger: Ledger, top: Top, user: int, item: int) -> None:
     clock, query = trends.clock(model), Query(user, SHORTLIST, EVERY_COLUMN, False)
     if clock % min(1 + clock // _SETTLED, _SPARSEST):
@@ -62,7 +62,7 @@ def tune(model: Model, ledger: Ledger, top: Top, user: int, item: int) -> None:
     _climb(model)
 
 
-@lean_kernel
+@inner_kernel
 def _through_scores(model: Model, ledger: Ledger, top: Top, item: int) -> None:
     """The gradient for the weights outside `follows`. That for `follows` replaces each score."""
     weights, gradient, factors = (
@@ -91,7 +91,7 @@ def _through_scores(model: Model, ledger: Ledger, top: Top, item: int) -> None:
         top.scores[place] = slope * (weights[STEADY] + rising * popular)
 
 
-@lean_kernel
+@inner_kernel
 def _through_links(model: Model, ledger: Ledger, top: Top, user: int) -> None:
     """The gradient for the weights inside `follows`."""
     weights, gradient, slopes = model.weights, model.scratch_gradient, model.scratch
@@ -118,7 +118,7 @@ def _through_links(model: Model, ledger: Ledger, top: Top, user: int) -> None:
             slopes[ledger.homes[top.items[place], 1]] = 0
 
 
-@lean_kernel
+@inner_kernel
 def _climb(model: Model) -> None:
     weights, squares, gradient = model.weights, model.squares, model.scratch_gradient
     for weight in range(WEIGHTS):

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from relfit.errors import DataError
-from relfit.recommend.ids import Id
+from relfit.recommend.ids import Id, checked_id
 from relfit.recommend.settings import number
 
 Positions = dict[str, dict[str, int]]
@@ -51,6 +51,19 @@ class Batch(NamedTuple):
 class Feed(NamedTuple):
     batches: Generator[Batch]
     events: int | None
+
+
+def batch_of_pairs(pairs: list[Any]) -> Batch:
+    batch = Batch([], [], {})
+    for row, pair in enumerate(pairs, 1):
+        try:
+            if not isinstance(pair, tuple | list) or len(pair) != 2:
+                raise DataError(f"it must be a pair (user, item), not {pair!r:.80}")
+            batch.users.append(checked_id(pair[0], "user"))
+            batch.items.append(checked_id(pair[1], "item"))
+        except DataError as error:
+            raise DataError(f"row {row:,}: {error}. None was learned.") from None
+    return batch
 
 
 def checked_time(given: Any) -> float:

@@ -64,18 +64,6 @@ def _digest(batch: pa.RecordBatch, so_far: int) -> int:
     return zlib.crc32(rows.buffers()[2][: pc.sum(pc.binary_length(rows)).as_py()], so_far)
 
 
-def id_column(source: Source, name: str) -> list[Any]:
-    """The ids of one column, read as those of events are."""
-    source = source.as_written([name])
-    ids = _Ids(source, name, "user")
-    checked, first = [], 0
-    for batch in source.batches([name]):
-        ids.check(batch[0], first)
-        checked.append(batch[0])
-        first += len(batch)
-    return [value for column in checked for value in ids.converted(column).to_pylist()]
-
-
 class _Table:
     """One pass finds bad rows, the ids' types, and whether the rows are in order already."""
 
@@ -96,7 +84,7 @@ class _Table:
                     ids.check(column, first)
                 if self._time is not None:
                     times = self._times(batch, first).to_numpy(zero_copy_only=False)
-                    rising = (latest is None or latest <= times[0]) and all_rising(times)
+                    rising = (latest is None or latest <= times[0]) and _all_rising(times)
                     self._sorted, latest = self._sorted and rising, times[-1]
                 self.events += len(self._kept(batch, first))
                 # A source goes by its first row, so a file may be moved, and may grow.
@@ -153,7 +141,7 @@ class _Table:
         return batch.filter(ratings.to_numpy() >= float(self._fields.min_rating))
 
 
-def all_rising(times: Any) -> bool:
+def _all_rising(times: Any) -> bool:
     return bool((times[1:] >= times[:-1]).all())
 
 
