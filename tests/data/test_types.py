@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import relfit
-from relfit.errors import DataError
+from relfit.errors import DataError, FitWarning
 
 
 @pytest.fixture
@@ -295,3 +295,17 @@ def test_a_late_cell_among_many_whole_numbers(last, message, write, values):
     assert values(write(rows + " 2.5,1\n"))["x"][-2:] == [19_999.0, 2.5]
     with pytest.raises(DataError, match=f"line 20,002 .*{message}"):
         values(write(f"{rows}{last},1\n"))
+
+
+@pytest.mark.parametrize("label", ["Total", "GRAND TOTAL:", "Summe"])
+def test_a_row_of_totals_is_pointed_out(label, write, workbook, tiny_chunks):
+    rows = [["id", "x"], *([f"row {i}", i] for i in range(20)), [label, 190]]
+    text = "".join(f'"{name}";{x}\r\n' for name, x in rows) + ";\r\n" * 40
+    for path in write(text), workbook(data=rows):
+        with pytest.warns(FitWarning, match=f"last row of .* is labelled '{label.strip(':')}'"):
+            relfit.read(path).schema(["x"])
+
+
+def test_a_level_called_total_is_data(write, values):
+    text = "firm,x\nShell,1\nTotal,2\nShell,3\nTotal,6\n"
+    assert values(write(text))["x"] == [1, 2, 3, 6]

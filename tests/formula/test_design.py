@@ -12,7 +12,7 @@ import pytest
 from formula.formula_table import NEW, TRAINING, train
 
 import relfit
-from relfit.errors import DataError, StoreError
+from relfit.errors import DataError, FitWarning, StoreError
 from relfit.formula import Design, RFormula, model_matrix
 
 
@@ -179,3 +179,15 @@ def test_a_formula_imports_nothing_heavy(tmp_path):
         [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, check=True
     )
     assert run.stdout.strip() == b""
+
+
+@pytest.mark.parametrize(
+    "twin", ["CÔTE D'OR", "Co\u0302te d'Or", "Côte\u00a0d'Or", "Côte d\u2019Or", "Côte d'Or. "]
+)
+def test_levels_that_look_alike_stay_apart_with_a_warning(twin):
+    with pytest.warns(FitWarning, match="g has the levels .* They count as two"):
+        assert len(model_matrix("~ 0 + g", {"g": ["Côte d'Or", twin, "Jura"]}).names) == 3
+
+
+def test_short_codes_may_differ_in_case_alone():
+    assert model_matrix("~ 0 + g", {"g": ["aa", "Aa", "AA"]}).names == ["gAA", "gAa", "gaa"]

@@ -93,8 +93,9 @@ def test_response_offsets_weights_and_groups():
         assert joined(frame, "offset").tolist() == [3, 6, 15]
         assert joined(frame, "weights").tolist() == [1, 2, 5]
         assert joined(frame, "groups").tolist() == [1, 0, 1]
-        for array in vars(blocks_of(frame)[0]).values():
-            assert isinstance(array, int) or (array.flags.c_contiguous and array.flags.writeable)
+        for name in "values", "codes", "response", "offset", "weights", "groups":
+            flags = getattr(blocks_of(frame)[0], name).flags
+            assert (flags.c_contiguous, flags.writeable) == (True, True)
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,9 @@ from relfit.data.files import File
 from relfit.data.options import Options
 from relfit.data.text.layout import find_layout
 from relfit.data.text.records import Grammar, is_blank, unquoted
-from relfit.data.text.sheet import Chunk, Hints, Sheet
-from relfit.data.text.stream import TextStream
+from relfit.data.text.sheet import SAMPLE_ROWS, Chunk, Hints, Sheet
+from relfit.data.text.stream import FIRST_BYTES, TextStream
+from relfit.data.text.totals import warn_of_totals
 from relfit.errors import DataError
 
 # ASCII's unit separator stands in for a longer one, which Arrow cannot take.
@@ -43,7 +44,12 @@ class Delimited(Sheet):
             self.point_is_decimal, self.comma_is_decimal = None, None if layout.marks else True
 
     def chunks(self) -> Iterator[Chunk]:
-        return self._stream.chunks(self._layout.start, self._grammar.cut, self._layout.width)
+        tail = b""
+        for chunk in self._stream.chunks(self._layout.start, self._grammar.cut, self._layout.width):
+            tail = (tail + chunk.content[-FIRST_BYTES:])[-FIRST_BYTES:]
+            yield chunk
+        lines = tail.decode(errors="ignore").splitlines()[-SAMPLE_ROWS:]
+        warn_of_totals(self.file.label, [line.split(self._layout.sep) for line in lines])
 
     def refilled(self, chunks: Sequence[Chunk]) -> Iterator[Chunk]:
         return self._stream.refilled(chunks)

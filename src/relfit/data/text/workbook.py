@@ -16,6 +16,7 @@ from relfit.data.options import Options
 from relfit.data.text.header import find_header
 from relfit.data.text.shapes import PATTERNS
 from relfit.data.text.sheet import SAMPLE_ROWS, Chunk, Hints, Sheet
+from relfit.data.text.totals import warn_of_totals
 from relfit.errors import DataError, require, some_of, suggest
 
 _loading = threading.Lock()
@@ -31,10 +32,7 @@ class Workbook(Sheet):
         self._sheet, self._decimal = options.sheet, options.decimal or "."
         self._loaded: pa.RecordBatch | None = None
         skip = options.skip or 0
-        sample = self._grid.slice(min(skip, self._grid.num_rows), SAMPLE_ROWS)
-        columns = [column.to_pylist() for column in sample.columns]
-        rows = [[(cell or "").strip() for cell in row] for row in zip(*columns, strict=True)]
-        header = find_header(file.label, rows, options, row_names=False)
+        header = find_header(file.label, self._rows_from(skip), options, row_names=False)
         self._first = skip + header.first_row
         self._positions = dict(header.positions)
         self.names = [name for name, _ in header.positions]
@@ -50,7 +48,14 @@ class Workbook(Sheet):
                 self.point_is_decimal = None if doubtful else True
             return self._loaded
 
+    def _rows_from(self, start: int) -> list[list[str]]:
+        sample = self._grid.slice(min(start, self._grid.num_rows), SAMPLE_ROWS)
+        columns = [column.to_pylist() for column in sample.columns]
+        return [[(cell or "").strip() for cell in row] for row in zip(*columns, strict=True)]
+
     def chunks(self) -> Iterator[Chunk]:
+        last = max(self._first, self._grid.num_rows - SAMPLE_ROWS)
+        warn_of_totals(self.file.label, self._rows_from(last))
         starts = range(self._first, self._grid.num_rows, MOST_ROWS)
         return self.refilled([Chunk(start, MOST_ROWS) for start in starts])
 
