@@ -210,3 +210,21 @@ def test_a_small_file_loads_no_large_library(write):
     )
     command = [sys.executable, "-c", script, write(FORMS["write.csv2"])]
     assert subprocess.run(command, capture_output=True, text=True).stdout == "set()\n"
+
+
+@pytest.mark.parametrize("header", ["Y,ZONE,AGE,W", "Y,Zone,Age,W"])
+def test_a_header_in_another_case_gives_the_same_model(header, write):
+    rows = "\n1,a,20,1\n3,b,30,2\n4,a,45,1\n9,b,50,3\n7,b,38,1\n"
+    clean = write("y,zone,age,w" + rows, "clean.csv")
+    other = write(header + rows)
+    expected, model = (relfit.lm("y ~ zone + age", path, weights="w") for path in (clean, other))
+    assert model.coef == expected.coef
+    assert model.residuals().tolist() == expected.residuals().tolist()
+    assert expected.predict(other).tolist() == expected.predict(clean).tolist()
+
+
+def test_case_counts_beside_a_name_that_matches_or_a_twin(write):
+    with pytest.raises(relfit.Error, match=r"no column 'X'\. Did you mean 'x'"):
+        relfit.lm("y ~ X", write("y,x\n1,2\n2,3\n4,4\n"))
+    with pytest.raises(relfit.Error, match=r"no column 'ab'\. Did you mean"):
+        relfit.lm("y ~ ab", write("Y,Ab,AB\n1,2,3\n2,3,1\n4,4,0\n"))

@@ -3,7 +3,7 @@
 from relfit.formula.blocks import Block, Layout, Slot
 from relfit.formula.coding import Term
 from relfit.formula.design import Design, Response
-from relfit.formula.frame import Frame, learn, place
+from relfit.formula.frame import Frame, learn, open_for, place
 from relfit.formula.transform import ModelMatrix, RFormula, model_matrix
 
 __all__ = [
@@ -18,5 +18,6 @@ __all__ = [
     "Term",
     "learn",
     "model_matrix",
+    "open_for",
     "place",
 ]

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from relfit.arrays import Codes, Floats, Mask
 from relfit.data import Data, Source, read
+from relfit.data.respelling import respelled, spellings
 from relfit.errors import DataError, suggest
 from relfit.formula import arrow, stored
 from relfit.formula.blocks import Block, Layout
@@ -89,12 +90,13 @@ class Design:
 
     def open(self, data: Data, **options: Any) -> Source:
         """New data. A file's column is text if it was text in training, whatever it looks like."""
-        source = read(data, **options)
-        texts = {name for name, x in self.variables.columns.items() if x.kind in TEXTS}
-        if texts.isdisjoint(source.names) or not isinstance(data, str | os.PathLike):
-            return source
-        types = dict.fromkeys(texts.intersection(source.names), "text")
-        return read(data, **{**options, "types": types | (options.get("types") or {})})
+        source, columns = read(data, **options), self.variables.columns
+        own = spellings(source.names, columns)
+        texts = {own.get(name, name) for name, x in columns.items() if x.kind in TEXTS}
+        if not texts.isdisjoint(source.names) and isinstance(data, str | os.PathLike):
+            types = dict.fromkeys(texts.intersection(source.names), "text")
+            source = read(data, **{**options, "types": types | (options.get("types") or {})})
+        return respelled(source, columns)
 
     def encode(
         self, batch: pa.RecordBatch, *, response: bool = False, weights: Column | None = None

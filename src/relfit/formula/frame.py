@@ -10,7 +10,8 @@ from typing import Self
 
 from relfit import progress
 from relfit.cluster import Placed, Runtime, Shelf
-from relfit.data import Source
+from relfit.data import Data, Source, read
+from relfit.data.respelling import respelled
 from relfit.errors import DataError, FormulaError
 from relfit.formula import arrow
 from relfit.formula.binding import check_names, columns_to_learn_from
@@ -18,6 +19,7 @@ from relfit.formula.blocks import Block
 from relfit.formula.columns import KINDS, Column, describe
 from relfit.formula.design import Design, require_columns
 from relfit.formula.expressions import NUMBERS, TEXTS, unseen
+from relfit.formula.functions.arithmetic import CONSTANTS
 from relfit.formula.labels import distinct, sort_levels
 from relfit.formula.operators import as_factor
 from relfit.formula.partition import Reader, Recoder, Shelves, Tally, tally_of
@@ -46,6 +48,13 @@ class Frame:
 
     def __exit__(self, *exception: object) -> None:
         self.placed.close()
+
+
+def open_for(formula: str, data: Data, *extras: str | None) -> Source:
+    """Training data for a formula, and for further columns such as the weights."""
+    parsed = parse(formula)
+    named = {name.name for side in (parsed.left, parsed.right) if side for name in names_in(side)}
+    return respelled(read(data), named.difference(CONSTANTS).union(filter(None, extras)))
 
 
 def learn(

@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from relfit.arrays import Floats, Mask
 from relfit.cluster import Shelf, Threads, format_size
-from relfit.data import Data, Source, read
+from relfit.data import Data, Source
 from relfit.errors import DataError, Error
 from relfit.formula import arrow
 from relfit.formula.blocks import Block, Layout
 from relfit.formula.design import Design, Response, require_columns
-from relfit.formula.frame import Frame, learn
+from relfit.formula.frame import Frame, learn, open_for
 from relfit.formula.labels import Coded
 from relfit.formula.syntax import parse
 
@@ -106,7 +106,8 @@ class RFormula:
 
 
 def _learn(formula: str, data: Data) -> Frame:
-    return learn(formula, read(data), Threads(), memory_limit=_MEMORY_LIMIT, response=False)
+    source = open_for(formula, data)
+    return learn(formula, source, Threads(), memory_limit=_MEMORY_LIMIT, response=False)
 
 
 def _check_size(design: Design, rows: int) -> None:

@@ -74,7 +74,7 @@ def glm(
     net, lambda_ = Net(alpha, standardize, penalty_factor), checked_lambda(lambda_)
     schedule = Schedule(step_size, batch_size, steps, seed)
     check_choice("solver", solver, SOLVERS)
-    inputs = Inputs.of(data, weights, memory_limit, threads, cluster)
+    inputs = Inputs.of(formula, data, weights, memory_limit, threads, cluster)
     with inputs.learning(formula, distribution) as problem:
         return fitted(problem, inputs, solver, net, lambda_, schedule)
 
@@ -94,7 +94,7 @@ def lm(
     >>> round(model.coef["x"], 6), round(model.r_squared, 4)
     (1.9, 0.9627)
     """
-    inputs = Inputs.of(data, weights, memory_limit, threads, cluster)
+    inputs = Inputs.of(formula, data, weights, memory_limit, threads, cluster)
     with inputs.learning(formula, make_family("gaussian")) as problem:
         return fitted(problem, inputs, "auto", Net(0, True, None), 0, linear=True)
 

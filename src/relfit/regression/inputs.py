@@ -8,7 +8,7 @@ from typing import Self
 from relfit import formula as formulas
 from relfit.cluster import Runtime, Threads, parse_size
 from relfit.cluster.threads import blas_threads
-from relfit.data import Data, Source, read
+from relfit.data import Data, Source
 from relfit.errors import DataError, FitError
 from relfit.regression.families import Family
 from relfit.regression.problem import Problem
@@ -28,17 +28,20 @@ class Inputs:
     @classmethod
     def of(
         cls,
+        formula: str,
         data: Data,
         weights: str | None,
         memory_limit: str | int,
         threads: int | None,
         cluster: Runtime | None,
+        groups: str | None = None,
     ) -> Self:
         if weights is not None and not isinstance(weights, str):
             raise FitError(f"weights must be a column's name, not a {type(weights).__name__}")
         if cluster is not None and not isinstance(cluster, Runtime):
             raise FitError(f"cluster must be a relfit.Cluster, not {cluster!r}")
-        return cls(read(data), weights, parse_size(memory_limit), Threads(threads), cluster)
+        source = formulas.open_for(formula, data, weights, groups)
+        return cls(source, weights, parse_size(memory_limit), Threads(threads), cluster)
 
     @property
     def runtime(self) -> Runtime:

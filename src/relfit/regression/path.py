@@ -176,8 +176,8 @@ def glmnet(
     check_choice("solver", solver, SOLVERS)
     if solver == "sgd":
         raise FitError("a path needs exact fits, so its solver is 'auto', 'irls' or 'lbfgs'")
-    inputs = Inputs.of(data, weights, memory_limit, threads, cluster)
     groups = folds if isinstance(folds, str) else None
+    inputs = Inputs.of(formula, data, weights, memory_limit, threads, cluster, groups)
     with inputs.learning(formula, distribution, groups) as problem:
         require_given_theta(problem)
         names = assign_folds(problem, folds, seed)
