@@ -11,13 +11,17 @@ if TYPE_CHECKING:
     from relfit.data import read
     from relfit.formula import RFormula, model_matrix
     from relfit.loading import load
+    from relfit.recommend import Recommender
     from relfit.regression import LambdaPath, Model, anova, glm, glmnet, lm
+    from relfit.sql import blocks, connect
 
 # Imported on first use, so that `import relfit` and `relfit --help` start at once.
 _HOMES = {
     "Cluster": "relfit.cluster",
     "read": "relfit.data",
     "load": "relfit.loading",
+    "Recommender": "relfit.recommend",
+    **dict.fromkeys(("blocks", "connect"), "relfit.sql"),
     **dict.fromkeys(("RFormula", "model_matrix"), "relfit.formula"),
     **dict.fromkeys(("LambdaPath", "Model", "anova", "glm", "glmnet", "lm"), "relfit.regression"),
 }
@@ -29,8 +33,11 @@ __all__ = [
     "LambdaPath",
     "Model",
     "RFormula",
+    "Recommender",
     "anova",
+    "blocks",
     "coding",
+    "connect",
     "glm",
     "glmnet",
     "lm",

@@ -47,11 +47,22 @@ def replacing(path: FilePath) -> Iterator[IO[bytes]]:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
+        _sync_folder(target.parent)
     except OSError as error:
         raise StoreError(f"cannot write {path}: {error.strerror or error}") from error
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def _sync_folder(folder: Path) -> None:
+    """A new name outlasts a power cut only once its folder is on disk. Not every system can."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def save(path: FilePath, record: Record) -> None:
@@ -71,6 +82,24 @@ def save(path: FilePath, record: Record) -> None:
 
 def load(path: FilePath) -> Record:
     """Read a record. The archive's checksums expose a damaged one."""
+    with _opened(path) as (archive, header):
+        arrays = {}
+        for name in header["arrays"]:
+            with archive.open(f"{name}.npy") as member:
+                arrays[name] = np.lib.format.read_array(member, allow_pickle=False)
+                if member.read():
+                    raise ValueError(f"{name} is longer than its shape")
+        return Record(header["kind"], header["fields"], arrays)
+
+
+def kind(path: FilePath) -> str:
+    """The kind of a record, whose arrays stay unread."""
+    with _opened(path) as (_, header):
+        return str(header["kind"])
+
+
+@contextmanager
+def _opened(path: FilePath) -> Iterator[tuple[zipfile.ZipFile, dict[str, Any]]]:
     try:
         file = Path(path).expanduser().open("rb")
     except OSError as error:
@@ -79,7 +108,7 @@ def load(path: FilePath) -> Record:
         if file.read(2) not in (b"PK", b"P", b""):
             raise StoreError(f"{path} is not a relfit model")
         with damage_reported(path), zipfile.ZipFile(file) as archive:
-            return _read(archive, path)
+            yield archive, _header(archive, path)
 
 
 @contextmanager
@@ -95,21 +124,15 @@ def damage_reported(path: FilePath) -> Iterator[None]:
         ) from error
 
 
-def _read(archive: zipfile.ZipFile, path: FilePath) -> Record:
+def _header(archive: zipfile.ZipFile, path: FilePath) -> dict[str, Any]:
     # relfit never compresses, so no file can unpack to more than its own size.
     compressed = any(member.compress_type for member in archive.infolist())
     if _HEADER not in archive.namelist() or compressed:
         raise StoreError(f"{path} is not a relfit model, or another program has repacked it")
-    header = json.loads(archive.read(_HEADER))
+    header: dict[str, Any] = json.loads(archive.read(_HEADER))
     if header["format"] > FORMAT:
         raise StoreError(
             f"{path} was saved by a newer relfit, in format {header['format']}; "
             f"this version reads up to format {FORMAT}. Upgrade relfit."
         )
-    arrays = {}
-    for name in header["arrays"]:
-        with archive.open(f"{name}.npy") as member:
-            arrays[name] = np.lib.format.read_array(member, allow_pickle=False)
-            if member.read():
-                raise ValueError(f"{name} is longer than its shape")
-    return Record(header["kind"], header["fields"], arrays)
+    return header

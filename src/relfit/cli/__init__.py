@@ -7,12 +7,12 @@ from typing import Any
 import typer
 
 from relfit import progress
-from relfit.cli import regression
+from relfit.cli import recommend, regression, serve, sql
 from relfit.cli.terminal import ProgressBars, in_flags
 from relfit.errors import Error
 
 app = typer.Typer(
-    help="Fit R's models on tables larger than memory.",
+    help="Fit models where the tables are: R's regressions, recursive SQL and a recommender.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -22,6 +22,9 @@ app = typer.Typer(
 app.command()(regression.glm)
 app.command()(regression.glmnet)
 app.command()(regression.predict)
+app.command()(sql.sql)
+app.add_typer(recommend.app, name="recommend")
+app.command()(serve.serve)
 
 
 def _print_version(wanted: bool) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import relfit
-from relfit.cli.options import Reading, Running, with_groups
+from relfit.cli.options import Reading, Running, check_output, with_groups
 
 if TYPE_CHECKING:
     from relfit.regression import LambdaPath, Model
@@ -48,7 +48,7 @@ def glm(
 ) -> None:
     """Fit a generalised linear model, and print its summary."""
     source = reading.open(data)
-    _check_output(save, data)
+    check_output(save, data)
     with running.started() as where:
         model = relfit.glm(formula, source, lambda_=lambda_, alpha=alpha, **vars(fitting), **where)
     print(_json(_described(model)) if as_json else model.summary())
@@ -74,7 +74,7 @@ def glmnet(
 ) -> None:
     """Fit the elastic net along a path, and choose lambda by cross-validation."""
     source = reading.open(data)
-    _check_output(save, data)
+    check_output(save, data)
     options = {"alpha": alpha, "folds": int(folds) if folds.isdecimal() else folds}
     with running.started() as where:
         where |= options | vars(fitting)
@@ -105,28 +105,12 @@ def predict(
 ) -> None:
     """Write a prediction for each row, in order, and NA where an input is missing."""
     from relfit.cli.output import write_column
+    from relfit.regression.path import single_model
 
-    fit = relfit.load(model)
-    if isinstance(fit, relfit.LambdaPath):
-        fit = fit.model(lambda_)
-    elif not isinstance(fit, relfit.Model):
-        raise relfit.Error(f"{model} holds a recommender. Ask it with: relfit recommend top")
-    elif lambda_ is not None:
-        raise relfit.Error(f"--lambda chooses from a glmnet path, but {model} is a single model")
+    fit = single_model(relfit.load(model), lambda_, model)
     source = fit._design.open(data, **reading.options())
-    _check_output(output, data, model)
+    check_output(output, data, model)
     write_column("prediction", fit._predictions(source, scale), output)
-
-
-def _check_output(output: Path | None, *inputs: str | Path) -> None:
-    """Refuse before the work, which may be long."""
-    if output is None:
-        return
-    target = output.expanduser().resolve()
-    if not target.parent.is_dir():
-        raise relfit.Error(f"cannot write {output}: there is no folder {output.parent}")
-    if any(target == Path(name).expanduser().resolve() for name in inputs):
-        raise relfit.Error(f"writing {output} would destroy this command's input. Name another.")
 
 
 def _described(model: "Model") -> dict[str, Any]:

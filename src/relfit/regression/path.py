@@ -134,6 +134,17 @@ class LambdaPath:
         return cls(arrays["lambdas"], betas, arrays["deviances"].reshape(count), curve, first)
 
 
+def single_model(loaded: object, lambda_: float | None, file: store.FilePath) -> Model:
+    """The regression that a command is to take from a saved file."""
+    if isinstance(loaded, LambdaPath):
+        return loaded.model(lambda_)
+    if not isinstance(loaded, Model):
+        raise FitError(f"{file} holds a recommender. Ask it with: relfit recommend top")
+    if lambda_ is not None:
+        raise FitError(f"--lambda chooses from a glmnet path, but {file} is a single model")
+    return loaded
+
+
 def glmnet(
     formula: str,
     data: Data,

@@ -1,0 +1,34 @@
+"""`relfit serve`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+
+def serve(
+    model: Annotated[Path, Argument(metavar="MODEL", help="A saved model of any kind.")],
+    *,
+    host: Annotated[
+        str, Option(help="Any address but loopback needs the variable RELFIT_TOKEN.")
+    ] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
+    new: Annotated[
+        bool, Option("--new", help="If there is no such file, start an empty recommender.")
+    ] = False,
+    lambda_: Annotated[
+        float | None, Option("--lambda", help="For a path; by default lambda_1se.")
+    ] = None,
+) -> None:
+    """Answer predictions or recommendations over HTTP, with a status page."""
+    from relfit import serve as http
+
+    def announce(url: str) -> None:
+        print(f"Serving {model} at {url}", file=sys.stderr, flush=True)
+
+    token = os.environ.get("RELFIT_TOKEN") or None
+    http.serve(
+        model, host=host, port=port, token=token, new=new, lambda_=lambda_, announce=announce
+    )

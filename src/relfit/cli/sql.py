@@ -1,0 +1,5 @@
+"""`relfit sql`."""
+
+
+def sql() -> None:
+    """Run a SQL script, or give a prompt."""

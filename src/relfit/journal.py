@@ -1,0 +1,90 @@
+"""A file that only grows, in which an entry is on disk by the time it has been appended.
+
+A line is an entry as JSON, after its CRC-32 in eight hex digits and a space. The first line also
+gives the format's version.
+"""
+
+import json
+import os
+import zlib
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from relfit import store
+from relfit.errors import StoreError
+
+FORMAT = 1
+
+Entry = dict[str, Any]
+
+
+class Journal:
+    """The caller sees to it that a journal has one writer."""
+
+    def __init__(self, path: Path):
+        self.path = path
+        self.size = 0
+        """The bytes that hold whole entries."""
+
+    def read(self) -> list[Entry]:
+        """All entries, but for a last one that was torn. There are none if there is no file."""
+        try:
+            lines = self.path.read_bytes().splitlines(keepends=True)
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            raise StoreError(f"cannot open {self.path}: {error.strerror}") from error
+        found = list(map(_entry, lines))
+        whole = found.index(None) if None in found else len(found)
+        if not whole or any(found[whole:]):
+            raise StoreError(
+                f"line {whole + 1:,} of {self.path} is damaged. Restore the file, or delete it "
+                "to go on without its entries."
+            )
+        entries = list(filter(None, found))
+        if (version := entries[0].pop("format", None)) != FORMAT:
+            raise StoreError(
+                f"{self.path} is a journal of format {version}; this version reads format "
+                f"{FORMAT}. Upgrade relfit."
+            )
+        self.size = sum(map(len, lines[:whole]))
+        return entries
+
+    def restart(self, first: Entry) -> None:
+        """Replace all entries by this one, atomically."""
+        line = _line({"format": FORMAT, **first})
+        with store.replacing(self.path) as file:
+            file.write(line)
+        self.size = len(line)
+
+    def append(self, entry: Entry) -> None:
+        """Add an entry. If that fails, as on a full disk, the journal stays as it was."""
+        line = _line(entry)
+        try:
+            with self.path.open("r+b") as file:
+                file.seek(self.size)
+                file.write(line)
+                file.truncate()
+                os.fsync(file.fileno())
+        except OSError as error:
+            with suppress(OSError):
+                os.truncate(self.path, self.size)
+            raise StoreError(f"cannot write {self.path}: {error.strerror}") from error
+        self.size += len(line)
+
+
+def _line(entry: Entry) -> bytes:
+    text = json.dumps(entry, separators=(",", ":")).encode()
+    return b"%08x %b\n" % (zlib.crc32(text), text)
+
+
+def _entry(line: bytes) -> Entry | None:
+    text = line[9:-1]
+    if line != b"%08x %b\n" % (zlib.crc32(text), text):
+        return None
+    try:
+        entry = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    return entry if isinstance(entry, dict) else None

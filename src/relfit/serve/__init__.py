@@ -1,0 +1,9 @@
+"""HTTP over a saved model. Importing this needs the extra `serve`."""
+
+from relfit.errors import require
+
+require("fastapi", "serve")
+
+from relfit.serve.server import serve  # noqa: E402
+
+__all__ = ["serve"]

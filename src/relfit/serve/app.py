@@ -1,0 +1,73 @@
+"""What every server has, round the routes of its model: pages, health, metrics and guards."""
+
+from importlib.metadata import version
+from importlib.resources import files
+
+from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.types import ASGIApp
+
+from relfit.serve.guard import Guard
+from relfit.serve.messages import Refusal, reply
+from relfit.serve.metrics import REGISTRY, Timed
+
+# FastAPI's own page of docs would load its scripts from another site.
+_PAGES = {
+    "/": ("status.html", "text/html"),
+    "/docs": ("docs.html", "text/html"),
+    "/page.css": ("page.css", "text/css"),
+    "/common.js": ("common.js", "text/javascript"),
+    "/status.js": ("status.js", "text/javascript"),
+    "/docs.js": ("docs.js", "text/javascript"),
+}
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+}
+_WITHOUT_DATA = frozenset([*_PAGES, "/health", "/openapi.json"])
+
+
+def make_app(routes: APIRouter, token: str | None) -> ASGIApp:
+    app = FastAPI(
+        title="relfit",
+        version=version("relfit"),
+        docs_url=None,
+        redoc_url=None,
+        routes=list(routes.routes),
+        lifespan=routes.lifespan_context,
+    )
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        """Answers as long as the server runs."""
+        return {"status": "ok"}
+
+    @app.get("/metrics", response_class=Response)
+    def metrics() -> Response:
+        """Counts and latencies, for Prometheus."""
+        return Response(generate_latest(REGISTRY), media_type=CONTENT_TYPE_LATEST)
+
+    async def page(request: Request) -> Response:
+        name, kind = _PAGES[request.scope["path"]]
+        content = (files(__package__) / "pages" / name).read_bytes()
+        return Response(content, headers=_PAGE_HEADERS, media_type=kind)
+
+    for path in _PAGES:
+        app.add_route(path, page, include_in_schema=False)
+
+    @app.exception_handler(Refusal)
+    async def refused(request: Request, refusal: Refusal) -> Response:
+        return refusal.response()
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(request: Request, error: RequestValidationError) -> Response:
+        first = error.errors()[0]
+        return Refusal(422, f"{first['loc'][-1]}: {first['msg']}").response()
+
+    @app.exception_handler(404)
+    async def unknown(request: Request, error: Exception) -> Response:
+        paths = ", ".join(app.openapi()["paths"])
+        return reply({"detail": f"there is no such route. This model has {paths}"}, 404)
+
+    return Timed(Guard(app, token, _WITHOUT_DATA))

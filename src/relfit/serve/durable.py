@@ -1,0 +1,148 @@
+"""A recommender that loses no event: its saved file, and a journal of the events since.
+
+The journal's entries are numbered, and the model is saved with the number of the last that it
+has learned. So a crash at any moment leaves each entry either in the model or to be replayed.
+"""
+
+import hashlib
+import json
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from time import monotonic
+from typing import Literal, NamedTuple
+
+from filelock import FileLock, Timeout
+
+from relfit import store
+from relfit.errors import StoreError, warn
+from relfit.journal import Entry, Journal
+from relfit.loading import load
+from relfit.recommend import Recommender
+from relfit.recommend.ids import Id
+
+REMEMBERED_KEYS = 100_000
+CHECKPOINT_BYTES = 1 << 20
+_MOST_TIME_SAVING = 0.05
+
+Outcome = Literal["learned", "repeat", "conflict"]
+
+
+class Submission(NamedTuple):
+    pairs: list[tuple[Id, Id]]
+    key: str | None
+
+
+class Durable:
+    """One thread at a time may write. Any may read `model`."""
+
+    def __init__(self, path: Path, model: Recommender):
+        self.model = model
+        self._path = path
+        self._journal = Journal(path.with_name(f"{path.name}.journal"))
+        self._keys: dict[str, str] = {}
+        """The fingerprints of the latest idempotency keys, and of their batches."""
+        self._position = self._saved_position = self._saved_size = 0
+        self._next_checkpoint = 0.0
+        self._in_step = True
+        self._recover()
+
+    def commit(self, group: Sequence[Submission]) -> list[Outcome]:
+        """Put a group on disk with one write, and then learn it. Raises if it has done neither."""
+        if not self._in_step:
+            raise StoreError("the model has fallen behind its journal. Start the server again.")
+        keys: dict[str, str] = {}
+        events: list[tuple[Id, Id]] = []
+        outcomes: list[Outcome] = []
+        for pairs, key in group:
+            if key is not None:
+                key, content = _fingerprint(key), _fingerprint(pairs)
+                if earlier := keys.get(key) or self._keys.get(key):
+                    outcomes.append("repeat" if earlier == content else "conflict")
+                    continue
+                keys[key] = content
+            events += pairs
+            outcomes.append("learned")
+        if events or keys:
+            entry = {"position": self._position + 1, "keys": keys, "events": events}
+            self._journal.append(entry)
+            self._in_step = False
+            self._learn(entry)
+            self._in_step = True
+        return outcomes
+
+    @property
+    def checkpoint_is_due(self) -> bool:
+        grown = self._journal.size - self._saved_size >= CHECKPOINT_BYTES
+        return grown and monotonic() >= self._next_checkpoint
+
+    def checkpoint(self) -> None:
+        """Save the model, and empty the journal. If that fails, the journal still has it all."""
+        if self._position == self._saved_position or not self._in_step:
+            return
+        start = monotonic()
+        try:
+            self._save()
+        except StoreError as error:
+            warn(f"{error}. The events are safe in {self._journal.path}.")
+            self._saved_size = self._journal.size
+        self._next_checkpoint = start + (monotonic() - start) / _MOST_TIME_SAVING
+
+    def _save(self) -> None:
+        self.model.save(self._path)
+        excess = max(0, len(self._keys) - REMEMBERED_KEYS)
+        self._keys = dict(islice(self._keys.items(), excess, None))
+        self._journal.restart({"position": self._position, "keys": self._keys})
+        self._saved_position, self._saved_size = self._position, self._journal.size
+
+    def _learn(self, entry: Entry) -> None:
+        self.model.learn_many(entry["events"], position=entry["position"])
+        self._keys |= entry["keys"]
+        self._position = entry["position"]
+
+    def _recover(self) -> None:
+        entries, saved = self._journal.read(), self.model.stats()["position"]
+        with store.damage_reported(self._journal.path):
+            if saved in (entry["position"] for entry in entries):
+                self._position = self._saved_position = saved
+                for entry in entries:
+                    if entry["position"] > saved:
+                        self._learn(entry)
+                    else:
+                        self._keys |= entry["keys"]
+                return
+        if len(entries) > 1:
+            raise StoreError(
+                f"{self._journal.path} holds events for another model than {self._path}. Put "
+                "that model back, or delete the journal to go on without its events."
+            )
+        # Numbers start at random, so that a model is never taken for another journal's.
+        self._learn({"position": secrets.randbits(62), "keys": {}, "events": []})
+        self._save()
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Durable]:
+    """The recommender at `path`, or a new one there, for this process alone."""
+    path = path.expanduser().resolve()
+    lock = FileLock(path.with_name(f"{path.name}.lock"), blocking=False)
+    if not path.parent.is_dir():
+        raise StoreError(f"cannot write {path}: there is no folder {path.parent}")
+    try:
+        lock.acquire()
+    except Timeout:
+        raise StoreError(f"another server is already serving {path}. Stop it first.") from None
+    except OSError as error:
+        raise StoreError(f"cannot write beside {path}: {error.strerror}") from error
+    try:
+        model = load(path) if path.exists() else Recommender()
+        assert isinstance(model, Recommender)
+        yield Durable(path, model)
+    finally:
+        lock.release()
+
+
+def _fingerprint(value: object) -> str:
+    return hashlib.blake2b(json.dumps(value).encode(), digest_size=10).hexdigest()

@@ -1,0 +1,87 @@
+"""JSON in and out, and the limits on what comes in."""
+
+import json
+from typing import Any
+
+from fastapi import Request, Response
+from pydantic import BaseModel, Field, TypeAdapter
+from starlette.requests import ClientDisconnect
+
+MOST_BYTES = 16_000_000
+MOST_ROWS = 100_000
+
+Row = dict[str, Any]
+
+
+class Problem(BaseModel):
+    detail: str
+    index: int | None = Field(None, description="The bad row's place in the list, from 0.")
+
+
+REFUSALS: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": Problem, "description": "Refused. Nothing has changed."}
+}
+
+
+class Refusal(Exception):
+    """A request that is turned down whole."""
+
+    def __init__(
+        self,
+        status: int,
+        detail: str,
+        *,
+        index: int | None = None,
+        headers: dict[str, str] | None = None,
+    ):
+        self._status, self._headers = status, headers
+        self._body: Row = {"detail": detail}
+        if index is not None:
+            self._body = {"detail": f"row {index + 1:,}: {detail}", "index": index}
+
+    def response(self) -> Response:
+        return reply(self._body, self._status, self._headers)
+
+
+def reply(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    """Faster than FastAPI's encoder, and its escapes carry any text that an id can be."""
+    return Response(json.dumps(value, allow_nan=False), status, headers, "application/json")
+
+
+def takes_rows(row: Any, example: Row) -> dict[str, Any]:
+    """The OpenAPI text for a body that `rows_of` reads."""
+    schema = {"type": "array", "items": TypeAdapter(row).json_schema(), "maxItems": MOST_ROWS}
+    content = {"application/json": {"schema": schema, "example": [example]}}
+    return {"requestBody": {"required": True, "content": content}}
+
+
+async def rows_of(request: Request) -> list[Row]:
+    """The objects in a body's JSON list, whatever content type it claims."""
+    body = await _body(request)
+    try:
+        rows = json.loads(body)
+    except (ValueError, RecursionError) as error:
+        raise Refusal(400, f"the body is not JSON: {error}") from None
+    if not isinstance(rows, list):
+        raise Refusal(422, "the body must be a list of objects, even for one row: [{...}]")
+    if len(rows) > MOST_ROWS:
+        raise Refusal(413, f"a batch may have {MOST_ROWS:,} rows, not {len(rows):,}. Split it.")
+    for index, row in enumerate(rows):
+        if not isinstance(row, dict):
+            raise Refusal(422, "it must be an object", index=index)
+    return rows
+
+
+async def _body(request: Request) -> bytearray:
+    body = bytearray()
+    if int(request.headers.get("content-length", 0)) <= MOST_BYTES:
+        try:
+            async for piece in request.stream():
+                body += piece
+                if len(body) > MOST_BYTES:
+                    break
+            else:
+                return body
+        except ClientDisconnect:
+            raise Refusal(400, "the body was cut short") from None
+    raise Refusal(413, f"a body may have {MOST_BYTES:,} bytes. Split the batch.")

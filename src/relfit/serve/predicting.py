@@ -1,0 +1,96 @@
+"""The routes of a regression."""
+
+import bisect
+import math
+from typing import Any
+
+import pyarrow as pa
+from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from relfit.errors import DataError, Error
+from relfit.formula.columns import KINDS, Column
+from relfit.formula.design import require_columns
+from relfit.formula.expressions import TEXTS
+from relfit.regression import Model
+from relfit.serve import metrics
+from relfit.serve.messages import REFUSALS, Refusal, Row, reply, rows_of, takes_rows
+
+_MOST_SHOWN = 1_000
+
+
+def routes(model: Model) -> APIRouter:
+    router, design = APIRouter(responses=REFUSALS), model._design
+    columns = [design.variables.columns[name] for name in design.columns()]
+    levels = {x.name: design.levels.get(x.name, ())[:_MOST_SHOWN] for x in columns}
+    example = {name: known[0] if known else 1 for name, known in levels.items()}
+    scored = 0
+
+    @router.post(
+        "/predict", response_model=list[float | None], openapi_extra=takes_rows(Row, example)
+    )
+    async def predict(request: Request) -> Response:
+        """A prediction for each row, on the response scale; null where an input is missing."""
+        nonlocal scored
+        values = await run_in_threadpool(_predictions, model, columns, await rows_of(request))
+        scored += len(values)
+        metrics.PREDICTIONS.inc(len(values))
+        return reply(list(map(_finite, values)))
+
+    @router.get("/stats")
+    async def stats() -> dict[str, int]:
+        """How many rows have been scored. A regression takes no events."""
+        return {"events": 0, "predictions": scored}
+
+    @router.get("/model")
+    def description() -> dict[str, Any]:
+        """What is being served: the inputs, and the first 1,000 coefficients."""
+        terms = model.tidy().slice(0, _MOST_SHOWN).to_pylist()
+        return {
+            "kind": "regression",
+            **{name: getattr(model, name) for name in ("formula", "family", "link", "nobs")},
+            "inputs": [
+                {"name": x.name, "holds": KINDS[x.kind], "levels": levels[x.name]} for x in columns
+            ],
+            "width": design.layout.width,
+            "coefficients": [{key: _finite(x) for key, x in term.items()} for term in terms],
+        }
+
+    return router
+
+
+def _predictions(model: Model, columns: list[Column], rows: list[Row]) -> list[float]:
+    def attempt(count: int) -> list[float] | Error:
+        try:
+            table = {x.name: _array(x, rows[:count]) for x in columns} or {"": pa.nulls(count)}
+            return list(model.predict(pa.table(table)).tolist())
+        except Error as error:
+            return error
+
+    if not rows:
+        return []
+    try:
+        # A key that some rows lack is a missing value. One that all lack is more likely a slip.
+        require_columns([x.name for x in columns], list({key: 0 for row in rows for key in row}))
+    except DataError as error:
+        raise Refusal(422, str(error), index=0) from None
+    if isinstance(values := attempt(len(rows)), list):
+        return values
+    # Rows are scored together, so halving finds the first that is to blame.
+    index = bisect.bisect(range(len(rows)), False, key=lambda i: isinstance(attempt(i + 1), Error))
+    raise Refusal(422, str(attempt(index + 1)), index=index)
+
+
+def _array(column: Column, rows: list[Row]) -> pa.Array:
+    values = [row.get(column.name) for row in rows]
+    try:
+        if column.kind in TEXTS:
+            return pa.array([str(x) if type(x) is int else x for x in values])
+        return pa.array([float(x) if isinstance(x, int) else x for x in values])
+    except (pa.ArrowException, OverflowError, UnicodeError, RecursionError):
+        holds = KINDS[column.kind]
+        raise DataError(f"{column.name!r} must hold {holds}, not {values[-1]!r:.80}") from None
+
+
+def _finite(value: Any) -> Any:
+    return None if isinstance(value, float) and not math.isfinite(value) else value

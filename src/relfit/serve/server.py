@@ -1,0 +1,74 @@
+"""Open a model, and listen."""
+
+import ipaddress
+import socket
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+import uvicorn
+
+from relfit import store
+from relfit.errors import Error
+from relfit.loading import load
+from relfit.regression.path import single_model
+from relfit.serve import predicting, recommending
+from relfit.serve.app import make_app
+from relfit.serve.durable import opened
+
+_SHORTEST_TOKEN = 16
+_SHUTDOWN_SECONDS = 10
+
+
+def serve(
+    path: Path,
+    *,
+    host: str,
+    port: int,
+    token: str | None,
+    new: bool,
+    lambda_: float | None,
+    announce: Callable[[str], None],
+) -> None:
+    """Serve until a signal comes. `announce` is given the URL once the model is ready."""
+    if token is not None and (len(token) < _SHORTEST_TOKEN or not token.isascii()):
+        raise Error(f"RELFIT_TOKEN must have at least {_SHORTEST_TOKEN} characters, all ASCII")
+    with ExitStack() as stack:
+        listener = stack.enter_context(_bound(host, port, anywhere=token is not None))
+        if (new and not path.exists()) or store.kind(path) == "recommender":
+            routes = recommending.routes(stack.enter_context(opened(path)))
+        else:
+            routes = predicting.routes(single_model(load(path), lambda_, path))
+        config = uvicorn.Config(
+            make_app(routes, token),
+            log_level="warning",
+            access_log=False,
+            proxy_headers=False,
+            ws="none",
+            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+        )
+        listener.listen(config.backlog)
+        address, port = listener.getsockname()[:2]
+        announce(f"http://{f'[{address}]' if ':' in address else address}:{port}")
+        uvicorn.Server(config).run([listener])
+
+
+def _bound(host: str, port: int, anywhere: bool) -> socket.socket:
+    """Bound before the model is opened, so that a port in use is reported at once."""
+    try:
+        family, kind, protocol, _, address = socket.getaddrinfo(host, port, 0, socket.SOCK_STREAM)[
+            0
+        ]
+        if not anywhere and not ipaddress.ip_address(address[0]).is_loopback:
+            raise Error(
+                f"other machines can reach {host}, so the server needs a token. Set the variable "
+                "RELFIT_TOKEN to a long random text, and send it as 'Authorization: Bearer TOKEN'."
+            )
+        with ExitStack() as on_failure:
+            listener = on_failure.enter_context(socket.socket(family, kind, protocol))
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            listener.bind(address)
+            on_failure.pop_all()
+            return listener
+    except (OSError, UnicodeError) as error:
+        raise Error(f"cannot listen on {host}, port {port}: {error}") from error
