@@ -66,28 +66,33 @@ class Topic:
             self._consumer = self._kafka.Consumer(settings)
         except self._kafka.KafkaException as error:
             raise self._error(error.args[0]) from None
+        try:
+            cluster = self._consumer.list_topics(self.name, _PATIENCE_SECONDS)
+            if problem := cluster.topics[self.name].error:
+                raise self._kafka.KafkaException(problem)
+        except self._kafka.KafkaException as error:
+            self.close()
+            raise self._error(error.args[0]) from None
+        # Offsets mean nothing in another cluster, and a cluster may have many addresses.
+        self.identity = f"{cluster.cluster_id}/{self.name}"
+        self._partitions = sorted(cluster.topics[self.name].partitions)
+        self._silence = 0.0
 
     def start(self, offsets: dict[int, int]) -> list[int]:
         """Go to these offsets, or else to each partition's oldest. Gives the partitions."""
-        try:
-            topic = self._consumer.list_topics(self.name, _PATIENCE_SECONDS).topics[self.name]
-        except self._kafka.KafkaException as error:
-            raise self._error(error.args[0]) from None
-        if topic.error:
-            raise self._error(topic.error)
         oldest = self._kafka.OFFSET_BEGINNING
-        self._consumer.assign([self._at(p, offsets.get(p, oldest)) for p in topic.partitions])
-        return sorted(topic.partitions)
+        self._consumer.assign([self._at(p, offsets.get(p, oldest)) for p in self._partitions])
+        return self._partitions
 
-    def poll(self) -> list[Message]:
-        """What has arrived, after a short wait."""
+    def poll(self, *, patient: bool) -> list[Message]:
+        """What has arrived, after a short wait. Unless `patient`, a long silence is an error."""
         first = self._consumer.consume(1, _WAIT_SECONDS)
         messages = []
         for message in first + self._consumer.consume(_MOST_MESSAGES, 0):
             partition, error = message.partition(), message.error()
             if error is None:
-                time, value = message.timestamp()[1], message.value() or b""
-                messages.append(Message(partition, message.offset(), time, value))
+                stamp, value = message.timestamp()[1], message.value() or b""
+                messages.append(Message(partition, message.offset(), stamp, value))
             elif error.code() == self._kafka.KafkaError._PARTITION_EOF:
                 messages.append(Message(partition))
             elif error.code() == self._kafka.KafkaError._AUTO_OFFSET_RESET:
@@ -97,6 +102,9 @@ class Topic:
                 )
             else:
                 raise self._error(error)
+        self._silence = 0 if messages else self._silence + _WAIT_SECONDS
+        if self._silence > _PATIENCE_SECONDS and not patient:
+            raise DataError(f"topic {self.name!r} at {self._brokers} has stopped answering")
         return messages
 
     def hold(self, partition: int, held: bool) -> None:

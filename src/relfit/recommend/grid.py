@@ -8,16 +8,16 @@ from typing import Any, Self
 import numpy as np
 
 from relfit import store
-from relfit.arrays import Codes
+from relfit.arrays import Codes, Indices
 from relfit.cluster import Runtime
 from relfit.errors import StoreError
 from relfit.recommend import popularity, settings
 from relfit.recommend.evaluation import WINDOW
 from relfit.recommend.events import Batch, Positions
-from relfit.recommend.ids import Ids
+from relfit.recommend.ids import Id, Ids
 from relfit.recommend.ledger import Counts
 from relfit.recommend.prequential import ITEM, ROW, UNCOUNTED, Outcomes
-from relfit.recommend.row import Listed, Row
+from relfit.recommend.row import Lists, Row
 from relfit.recommend.settings import Settings
 
 LAYOUT = 1
@@ -44,27 +44,28 @@ class Grid:
             who = users.add(user)
         if what is None:
             what = self._add_item(item)
-        self._rows.tell(users.parts[who], Row.learn_one, items.parts[what], users.places[who], what)
         popularity.count(self._chart, what)
         self.events += 1
+        self._rows.tell(users.parts[who], Row.learn_one, items.parts[what], users.places[who], what)
 
     def learn(self, batch: Batch) -> None:
         events = self._routed(batch)
         ordered = events[np.argsort(events[:, ROW].astype(np.int16), kind="stable")]
         shares = np.split(ordered, np.flatnonzero(np.diff(ordered[:, ROW])) + 1)
+        self._count(batch, events)
         self._rows.change_each(Row.learn, {int(own[0, ROW]): (own,) for own in shares if len(own)})
-        self._passed(batch, events)
 
     def evaluate(self, batch: Batch, n: int, merged: bool) -> Outcomes:
         events = self._routed(batch)
         arguments = events, self._chart, min(n, len(self.items)), merged
-        rows = np.unique(events[:, ROW]).tolist()
+        rows = np.flatnonzero(np.bincount(events[:, ROW])).tolist()
+        try:
+            answers = self._rows.change_each(Row.evaluate, dict.fromkeys(rows, arguments))
+        finally:
+            self._count(batch, events)
         outcomes = np.empty((len(events), 2), np.int8)
-        for row, own in self._rows.change_each(
-            Row.evaluate, dict.fromkeys(rows, arguments)
-        ).items():
+        for row, own in answers.items():
             outcomes[events[:, ROW] == row] = own
-        self._passed(batch, events)
         return outcomes
 
     def observe(self, batch: Batch) -> None:
@@ -72,38 +73,41 @@ class Grid:
         outcomes = self.evaluate(batch, ROLLING_N, merged=True)
         self.recent = np.concatenate([self.recent, outcomes[outcomes[:, 0] != UNCOUNTED]])[-WINDOW:]
 
-    def best(self, user: Any, n: int, seen: bool) -> Listed:
+    def best(self, user: Any, n: int, seen: bool) -> list[tuple[Id, float]]:
         row, place = self.users.locate(user)
-        if not (n := min(n, len(self.items.names))):
-            return [], []
-        listed = self._rows.ask(row, Row.best, place, n, seen)
-        if len(listed[0]) < n:
+        names = self.items.names
+        if n > len(names):
+            n = len(names)
+        if not n:
+            return []
+        items, scores = self._rows.ask(row, Row.best, place, n, seen)
+        if len(items) < n:
             # Only now does the chart travel to the row.
-            listed = self._rows.ask(row, Row.best, place, n, seen, self._chart)
-        return listed
+            items, scores = self._rows.ask(row, Row.best, place, n, seen, self._chart)
+        return [(names[item], scores[rank]) for rank, item in enumerate(items)]
 
-    def best_for_each(self, users: Sequence[Any], n: int, seen: bool) -> list[Listed]:
-        located = [self.users.locate(user) for user in users]
-        if not (n := min(n, len(self.items))):
-            return [([], []) for _ in users]
-        places = defaultdict(list)
-        for row, place in located:
-            places[row].append(place)
-        arguments = {row: (own, n, seen, self._chart) for row, own in places.items()}
-        lists = {
-            r: iter(own) for r, own in self._rows.ask_each(Row.best_for_each, arguments).items()
+    def best_for_each(self, users: Sequence[Any], n: int, seen: bool) -> tuple[Indices, Lists]:
+        """The users' lists row by row, with each one's place in `users`."""
+        rows, places = np.array([self.users.locate(user) for user in users], int).reshape(-1, 2).T
+        n = min(n, len(self.items))
+        arguments = {
+            row: (places[rows == row].tolist(), n, seen, self._chart)
+            for row in range(self.settings.rows)
         }
-        return [next(lists[row]) for row, _ in located]
+        answers = self._rows.ask_each(Row.best_for_each, arguments)
+        by_row = [answers[row] for row in arguments]
+        lengths, items, scores = map(np.concatenate, zip(*by_row, strict=True))
+        return np.argsort(rows, kind="stable"), (lengths, items, scores)
 
-    def similar(self, item: Any, n: int) -> Listed:
+    def similar(self, item: Any, n: int) -> list[tuple[Id, float]]:
         """The items most like this one, by the mean of the rows' scores."""
         if (code := self.items.find(item)) is None:
-            return [], []
+            return []
         answers = self._rows.ask_each(Row.similar, self._every_row(code)).values()
         items, which = np.unique(np.concatenate([own for own, _ in answers]), return_inverse=True)
         scores = np.bincount(which, np.concatenate([own for _, own in answers])) / len(answers)
         best = np.argsort(-scores, kind="stable")[:n]
-        return items[best].tolist(), scores[best].tolist()
+        return [(self.items.names[items[rank]], float(scores[rank])) for rank in best]
 
     def hide(self, item: Any, hidden: bool) -> None:
         code = self._add_item(item) if hidden else self.items.find(item)
@@ -173,7 +177,8 @@ class Grid:
         rows, places = (np.asarray(own)[users] for own in (self.users.parts, self.users.places))
         return np.stack([rows, np.asarray(self.items.parts)[items], places, items], axis=1)
 
-    def _passed(self, batch: Batch, events: Codes) -> None:
+    def _count(self, batch: Batch, events: Codes) -> None:
+        """This holds even if a cluster fails, since the rows then catch up from its log."""
         popularity.count_all(self._chart, events[:, ITEM].copy())
         self.events += len(events)
         self.rejected += batch.rejected

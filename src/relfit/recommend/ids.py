@@ -19,7 +19,7 @@ LONGEST = 4000
 # From these on, a float stands for several whole numbers.
 EXACT_BELOW = {np.float32: 2**24, np.float64: 2**53, float: 2**53}
 _TOO_LARGE = 10**LONGEST
-_KEYED_AS_NUMBERS = range(1 - 10**18, 10**18)
+_KEYED_AS_TEXT = 10**18
 _PLAIN_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
@@ -29,6 +29,8 @@ def checked_id(given: Any, what: str) -> Id:
     >>> checked_id(np.int32(7), "user"), checked_id(7.0, "user"), checked_id("007", "user")
     (7, 7, '007')
     """
+    if type(given) is int and abs(given) < _TOO_LARGE:
+        return given
     if isinstance(given, str):
         if len(given) <= LONGEST:
             return str.__str__(given)
@@ -50,14 +52,14 @@ def _key(name: Id) -> Id:
     """The one spelling that `7` and `"7"` share."""
     if isinstance(name, str):
         return int(name) if _PLAIN_NUMBER.fullmatch(name) else name
-    return name if name in _KEYED_AS_NUMBERS else str(name)
+    return name if abs(name) < _KEYED_AS_TEXT else str(name)
 
 
 def part_of(name: Id, parts: int) -> int:
     """The row of a user, or the column of an item. It is the same on every machine.
 
     >>> part_of(7, 50), part_of("7", 50), part_of("007", 50)
-    (0, 0, 0)
+    (5, 5, 17)
     """
     if parts == 1:
         return 0
@@ -81,6 +83,8 @@ class Ids:
         for name, part in zip(names, parts, strict=True):
             if part < 0 or (name is not None and self.find(name) is not None):
                 raise ValueError(f"the {self.what} {name!r} is out of place")
+            if name is not None:
+                self._codes[_key(name)] = len(self.names)
             self._append(name, part)
 
     def __len__(self) -> int:
@@ -89,26 +93,25 @@ class Ids:
     def find(self, given: Any) -> int | None:
         """The code of an id, if it has one."""
         # True and 1 are one key to a dict, so other types take the long way.
-        if type(given) in (int, str) and (code := self._codes.get(given)) is not None:
+        kind = type(given)
+        if (kind is int or kind is str) and (code := self._codes.get(given)) is not None:
             return code
         return self._codes.get(_key(checked_id(given, self.what)))
 
     def add(self, given: Any) -> int:
         """The code of an id, which is new if the id is."""
-        if (code := self.find(given)) is not None:
-            return code
-        name = checked_id(given, self.what)
-        return self._append(name, part_of(name, len(self.sizes)))
+        name, new = checked_id(given, self.what), len(self.names)
+        if (code := self._codes.setdefault(_key(name), new)) == new:
+            self._append(name, part_of(name, len(self.sizes)))
+        return code
 
     def add_all(self, given: pa.Array | list[Id]) -> Codes:
         """The codes of ids that have been checked."""
         if isinstance(given, list):
-            return np.array([self.add(name) for name in given], np.int32)
+            return self._add_each(given)
         encoded = given.dictionary_encode()
-        names = encoded.dictionary.to_pylist()
-        known = zip(names, map(self._codes.get, names), strict=True)
-        codes = [self.add(name) if code is None else code for name, code in known]
-        return np.array(codes, np.int32).take(np.from_dlpack(encoded.indices).view(np.int32))
+        codes = self._add_each(encoded.dictionary.to_pylist())
+        return codes.take(np.from_dlpack(encoded.indices))
 
     def locate(self, given: Any) -> tuple[int, int]:
         """The part of an id, and its place there or, if it is unknown, -1."""
@@ -121,12 +124,14 @@ class Ids:
         del self._codes[_key(self.names[code])]
         self.names[code] = None
 
-    def _append(self, name: Id | None, part: int) -> int:
-        code = len(self.names)
-        if name is not None:
-            self._codes[_key(name)] = code
+    def _add_each(self, names: list[Id]) -> Codes:
+        known = zip(names, map(self._codes.get, names), strict=True)
+        return np.array(
+            [self.add(name) if code is None else code for name, code in known], np.int32
+        )
+
+    def _append(self, name: Id | None, part: int) -> None:
         self.names.append(name)
         self.parts.append(part)
         self.places.append(self.sizes[part])
         self.sizes[part] += 1
-        return code

@@ -6,6 +6,7 @@ from relfit.arrays import Codes
 from relfit.recommend.compiling import lean_kernel, wide
 from relfit.recommend.ledger import Counts, Ledger
 from relfit.recommend.ranking import Query, Top, allowed, holds
+from relfit.recommend.scanning import leading
 
 # A chart's three lines: the item and the count at each rank, and the rank of each item.
 ITEM, COUNT, RANK = range(3)
@@ -21,13 +22,7 @@ def widened(chart: Counts, items: int) -> Counts:
 def count(chart: Counts, item: int) -> None:
     """Add an event. The item changes places with the first that has its old count."""
     rank = chart[RANK, item]
-    first, last = 0, rank
-    while first < last:
-        middle = (first + last) // 2
-        if chart[COUNT, middle] > chart[COUNT, rank]:
-            first = middle + 1
-        else:
-            last = middle
+    first = leading(chart[COUNT], rank, chart[COUNT, rank] + 1)
     other = chart[ITEM, first]
     chart[ITEM, rank], chart[RANK, other] = other, rank
     chart[ITEM, first], chart[RANK, item] = item, first

@@ -1,26 +1,24 @@
 """The recommender as users see it."""
 
-import math
+import copy
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from time import monotonic
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from relfit import progress, store
+from relfit import store
 from relfit.cluster import Runtime, Threads
 from relfit.data import Data
 from relfit.errors import DataError, FitError
 from relfit.recommend import events, settings, tables
 from relfit.recommend.evaluation import Evaluation
-from relfit.recommend.events import Batch, Fields
+from relfit.recommend.events import Batch, Fields, Intake
 from relfit.recommend.grid import Grid
 from relfit.recommend.ids import Id
-from relfit.recommend.settings import choice, number, whole
+from relfit.recommend.ledger import Counts
+from relfit.recommend.settings import choice, whole
 from relfit.store import FilePath
 
 _LARGEST = 2**63 - 1
@@ -36,7 +34,8 @@ class Recommender:
     that draws on `seed`. There are `splits`² + `extra`·`splits` logical workers, which run on
     `threads` or on a `cluster`. Where they run changes no result.
 
-    Ids are text or integers, and `7` and `"7"` are one id. Threads may share a recommender.
+    Ids are text or integers, and `7` and `"7"` are one id. Threads may share a recommender:
+    their calls take turns, and `learn` and `evaluate` take a turn for each batch.
 
     >>> rec = Recommender()
     >>> for user, item in [("ann", "tea"), ("ann", "cake"), ("bob", "tea")]:
@@ -109,8 +108,8 @@ class Recommender:
         appended to the file `rejects`.
         """
         fields = Fields(user, item, time, rating, min_rating)
-        feed = self._open(data, fields, checkpoint, follow, rejects)
-        self._consume(feed, Grid.learn, checkpoint, checkpoint_seconds)
+        intake = Intake(checkpoint, checkpoint_seconds, follow, rejects)
+        self._consume(data, fields, intake, self._grid.learn)
         return self
 
     def evaluate(
@@ -138,38 +137,37 @@ class Recommender:
         n = whole("n", n, 1, _LARGEST)
         merged = choice("protocol", protocol, ("merged", "owner")) == "merged"
         fields = Fields(user, item, time, rating, min_rating)
-        feed = self._open(data, fields, checkpoint, follow, rejects)
+        intake = Intake(checkpoint, checkpoint_seconds, follow, rejects)
         outcomes = bytearray()
 
-        def step(grid: Grid, batch: Batch) -> None:
-            outcomes.extend(grid.evaluate(batch, n, merged).tobytes())
+        def step(batch: Batch) -> None:
+            outcomes.extend(self._grid.evaluate(batch, n, merged).tobytes())
 
         before = self._load()
-        self._consume(feed, step, checkpoint, checkpoint_seconds)
+        self._consume(data, fields, intake, step)
         load = tables.of_load(self._load() - before)
         hits = np.frombuffer(outcomes, np.int8).reshape(-1, 2)
         return Evaluation(self._grid.settings.model, protocol, n, load, hits)
 
     def recommend(
-        self, user: Id, n: int = 10, seen: bool = False, *, exclude: Iterable[Id] = ()
+        self, user: Id, n: int = 10, seen: bool = False, *, exclude: Iterable[Id] | None = None
     ) -> list[tuple[Id, float]]:
         """The best `n` items with their scores, or as many as there are. This changes nothing.
 
-        The user's own items are left out unless `seen`. An unknown user gets popular items.
+        The user's own items are left out unless `seen`, and so are those in `exclude`.
+        An unknown user gets popular items.
         """
         if type(n) is not int or n < 0:
             n = whole("n", n, 0, _LARGEST)
+        if exclude is None:
+            with self._lock:
+                return self._grid.best(user, n, bool(seen))
+        excluded = _listed(exclude, "exclude must be a list of ids")
         with self._lock:
-            grid = self._grid
-            names = grid.items.names
-            if type(exclude) is tuple and not exclude:
-                items, scores = grid.best(user, n, bool(seen))
-                return [(names[item], scores[rank]) for rank, item in enumerate(items)]
-            unwanted = set(
-                map(grid.items.find, _listed(exclude, "exclude must be a list of ids"))
-            ) - {None}
-            listed = zip(*grid.best(user, n + len(unwanted), bool(seen)), strict=True)
-            return [(names[item], score) for item, score in listed if item not in unwanted][:n]
+            items = self._grid.items
+            unwanted = {items.names[code] for code in map(items.find, excluded) if code is not None}
+            listed = self._grid.best(user, n + len(unwanted), bool(seen))
+        return [(item, score) for item, score in listed if item not in unwanted][:n]
 
     def recommend_many(
         self, users: Iterable[Id] | None = None, *, n: int = 10, seen: bool = False
@@ -181,13 +179,12 @@ class Recommender:
             grid = self._grid
             if chosen is None:
                 chosen = [name for name in grid.users.names if name is not None]
-            return tables.of_lists(chosen, grid.best_for_each(chosen, n, bool(seen)), grid.items)
+            return tables.of_lists(chosen, *grid.best_for_each(chosen, n, bool(seen)), grid.items)
 
     def similar(self, item: Id, n: int = 10) -> list[tuple[Id, float]]:
         """Up to `n` items that go with this one, with their scores. An unknown item has none."""
         with self._lock:
-            listed = zip(*self._grid.similar(item, whole("n", n, 0, _LARGEST)), strict=True)
-            return [(self._grid.items.names[other], score) for other, score in listed]
+            return self._grid.similar(item, whole("n", n, 0, _LARGEST))
 
     def hide(self, item: Id) -> None:
         """Keep an item out of every list, even if it is yet to appear. Its events still count."""
@@ -245,61 +242,24 @@ class Recommender:
         options = self._grid.settings.arguments().items()
         return f"Recommender({', '.join(f'{name}={value!r}' for name, value in options)})"
 
-    def _load(self) -> Any:
+    def __reduce__(self) -> tuple[Any, ...]:
         with self._lock:
-            return self._grid.load()
-
-    def _open(
-        self,
-        data: Data,
-        fields: Fields,
-        checkpoint: FilePath | None,
-        follow: bool,
-        rejects: FilePath | None,
-    ) -> events.Feed:
-        positions = dict(self._grid.positions)
-        if isinstance(data, str) and events.is_live(data):
-            return events.live_feed(data, fields, positions, follow, rejects)
-        if rejects is not None:
-            raise DataError("rejects is for live streams: in a table, a bad row is an error")
-        return events.table_feed(data, fields, None if checkpoint is None else positions)
+            return self._from_record, (copy.deepcopy(self._grid.to_record()),)
 
     def _consume(
-        self,
-        feed: events.Feed,
-        step: Callable[[Grid, Batch], None],
-        checkpoint: FilePath | None,
-        seconds: float,
+        self, data: Data, fields: Fields, intake: Intake, step: Callable[[Batch], None]
     ) -> None:
-        seconds = number("checkpoint_seconds", seconds, 0, math.inf)
-
         def whole_step(batch: Batch) -> None:
             with self._lock:
-                step(self._grid, batch)
+                step(batch)
 
-        def save() -> None:
-            if checkpoint is not None:
-                self.save(checkpoint)
+        with self._lock:
+            positions = dict(self._grid.positions)
+        intake.run(intake.open(data, fields, positions), whole_step, self.save)
 
-        saved, changed = monotonic(), False
-        try:
-            # On a thread of its own, so that Ctrl-C cannot fall in the middle of a batch.
-            with (
-                closing(feed.batches) as batches,
-                progress.task("Learning", feed.events) as advance,
-                ThreadPoolExecutor(1) as thread,
-            ):
-                for batch in batches:
-                    thread.submit(whole_step, batch).result()
-                    advance(len(batch.users))
-                    changed = changed or bool(len(batch.users) or batch.rejected)
-                    if changed and monotonic() - saved >= seconds:
-                        save()
-                        saved, changed = monotonic(), False
-        except KeyboardInterrupt:
-            save()
-            raise
-        save()
+    def _load(self) -> Counts:
+        with self._lock:
+            return self._grid.load()
 
 
 def _runtime(threads: int | None, cluster: Runtime | None) -> Runtime:

@@ -1,5 +1,6 @@
 """A row of the grid: all the workers of some users. It is what a thread or an actor owns."""
 
+from array import array
 from collections.abc import Callable
 from functools import cache
 from typing import Any, Self
@@ -19,6 +20,11 @@ from relfit.recommend.settings import Room, Settings
 Arrays = dict[str, NDArray[Any]]
 Listed = tuple[list[int], list[float]]
 """Items and their scores, best first."""
+Lists = tuple[Counts, Codes, Floats]
+"""The lengths of several lists, and all their items and scores."""
+
+# A row with fewer events is too small a sample of what is popular now.
+_FEW_EVENTS = 1000
 
 
 class Row:
@@ -56,18 +62,17 @@ class Row:
 
     def best(self, user: int, n: int, seen: bool, chart: Counts | None = None) -> Listed:
         """A user's list. With a chart, popular items fill it where the model has too few."""
-        if n > len(self._top.items):
-            self._top = ranking.with_room(n)
-        top, best = self._top, _best(self._settings.model)
-        length = best(self._model, self._ledger, top, user, n, EVERY_COLUMN, seen)
-        if chart is not None:
-            self._grow(items=chart.shape[1])
-            query = Query(user, n, EVERY_COLUMN, seen)
-            length = popularity.fill(top, length, chart, self._ledger, query)
-        return top.items[:length].tolist(), top.scores[:length].tolist()
+        length = self._list(user, n, seen, chart)
+        items, scores = self._top
+        return items[:length].tolist(), scores[:length].tolist()
 
-    def best_for_each(self, users: list[int], n: int, seen: bool, chart: Counts) -> list[Listed]:
-        return [self.best(user, n, seen, chart) for user in users]
+    def best_for_each(self, users: list[int], n: int, seen: bool, chart: Counts) -> Lists:
+        lengths, items, scores = array("q"), array("i"), array("d")
+        for user in users:
+            lengths.append(length := self._list(user, n, seen, chart))
+            items.frombytes(self._top.items[:length].tobytes())
+            scores.frombytes(self._top.scores[:length].tobytes())
+        return np.asarray(lengths), np.asarray(items), np.asarray(scores)
 
     def similar(self, item: int) -> tuple[Codes, Floats]:
         """Other items that may be shown, and how like this one they are, in no order."""
@@ -107,10 +112,10 @@ class Row:
         """The reverse of `arrays`. Kernels check no index, so every index is checked here."""
         slots = arrays["ledger.items"].shape[1]
         row = cls(settings, number, Room(users, items, slots))
-        for name, array in row._lasting().items():
-            if (arrays[name].shape, arrays[name].dtype) != (array.shape, array.dtype):
+        for name, own in row._lasting().items():
+            if (arrays[name].shape, arrays[name].dtype) != (own.shape, own.dtype):
                 raise ValueError(f"{name} has the wrong shape or type")
-            array[...] = arrays[name]
+            own[...] = arrays[name]
         book = row._ledger
         ranges: list[tuple[NDArray[Any], int, int]]
         ranges = [(book.items, 0, max(items, 1)), (book.sizes, 0, slots + 1)]
@@ -121,24 +126,39 @@ class Row:
         row._rehash(arrays["pairs"].astype(np.int64, casting="equiv"), 0)
         return row
 
+    def _list(self, user: int, n: int, seen: bool, chart: Counts | None) -> int:
+        """Put a list into `_top`, and give its length."""
+        if n > len(self._top.items):
+            self._top = ranking.with_room(n)
+        length = 0
+        if n and (user >= 0 or self._ledger.load.sum() >= _FEW_EVENTS):
+            best = _best(self._settings.model)
+            length = best(self._model, self._ledger, self._top, user, n, EVERY_COLUMN, seen)
+        if length < n and chart is not None:
+            self._grow(items=chart.shape[1])
+            query = Query(user, n, EVERY_COLUMN, seen)
+            length = popularity.fill(self._top, length, chart, self._ledger, query)
+        return length
+
     def _lasting(self) -> Arrays:
         """The arrays that are copied as they are when the row grows or is saved."""
         parts = {"model": self._model._asdict(), "ledger": self._ledger._asdict()}
         return {
-            f"{part}.{name}": array
+            f"{part}.{name}": own
             for part, fields in parts.items()
-            for name, array in fields.items()
-            if isinstance(array, np.ndarray) and not name.startswith(("scratch", "pairs", "filled"))
+            for name, own in fields.items()
+            if isinstance(own, np.ndarray) and not name.startswith(("scratch", "pairs", "filled"))
         }
 
     def _expect(self, events: Codes) -> None:
         """Make room for events, with a slot to spare, so that `has_room` holds throughout."""
         self._grow(users=int(events[:, USER].max()) + 1, items=int(events[:, ITEM].max()) + 1)
         book = self._ledger
-        unmet = events[book.homes[events[:, ITEM], 1] < 0]
-        new = unmet[np.unique(unmet[:, ITEM], return_index=True)[1]]
-        more = np.bincount(new[:, COLUMN] % len(book.sizes), minlength=len(book.sizes))
-        self._grow(slots=int((book.sizes + more).max()) + 1)
+        if book.sizes.max() + len(events) >= self._room.slots:
+            unmet = events[book.homes[events[:, ITEM], 1] < 0]
+            new = unmet[np.unique(unmet[:, ITEM], return_index=True)[1]]
+            more = np.bincount(new[:, COLUMN] % len(book.sizes), minlength=len(book.sizes))
+            self._grow(slots=int((book.sizes + more).max()) + 1)
         if 4 * (book.filled[0] + len(events)) >= 3 * len(book.pairs):
             self._rehash(book.pairs, len(events))
 
@@ -147,14 +167,15 @@ class Row:
         self._ledger.filled[0] = np.count_nonzero(keys >= 0)
 
     def _grow(self, users: int = 0, items: int = 0, slots: int = 0) -> None:
-        sizes = zip(self._room, (users, items, slots), strict=True)
-        room = Room(*(has if needs <= has else max(needs, has + has // 2) for has, needs in sizes))
-        if room == self._room:
+        room = self._room
+        if users <= room.users and items <= room.items and slots <= room.slots:
             return
+        sizes = zip(room, (users, items, slots), strict=True)
+        room = Room(*(has if needs <= has else max(needs, has + has // 2) for has, needs in sizes))
         larger = Row(self._settings, self._number, room)
         old = self._lasting()
-        for name, array in larger._lasting().items():
-            _corner(array, old[name])[...] = old[name]
+        for name, own in larger._lasting().items():
+            _corner(own, old[name])[...] = old[name]
         self._ledger = larger._ledger._replace(pairs=self._ledger.pairs, filled=self._ledger.filled)
         self._model, self._room = larger._model, room
 

@@ -1,27 +1,29 @@
 """Results as Arrow tables."""
 
 from collections.abc import Sequence
-from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from relfit.arrays import Indices
 from relfit.recommend.ids import Id, Ids, checked_id
 from relfit.recommend.ledger import Counts
-from relfit.recommend.row import Listed
+from relfit.recommend.row import Lists
 
 
-def of_lists(users: Sequence[Any], lists: Sequence[Listed], items: Ids) -> pa.Table:
-    lengths = np.array([len(codes) for codes, _ in lists], np.int64)
-    owners = np.repeat(np.arange(len(users)), lengths)
-    codes = np.fromiter(chain.from_iterable(codes for codes, _ in lists), np.int64)
+def of_lists(users: Sequence[Any], owners: Indices, lists: Lists, items: Ids) -> pa.Table:
+    """Lists in the order of `users`. `owners` gives each list's place there."""
+    lengths, codes, scores = lists
+    ranks = np.arange(len(codes)) - np.repeat(np.cumsum(lengths) - lengths, lengths) + 1
+    owners = np.repeat(owners, lengths)
+    order = np.argsort(owners, kind="stable")
     return pa.table(
         {
-            "user": _column([checked_id(user, "user") for user in users]).take(owners),
-            "rank": np.arange(len(owners)) - (np.cumsum(lengths) - lengths)[owners] + 1,
-            "item": _column(items.names).take(codes),
-            "score": np.fromiter(chain.from_iterable(scores for _, scores in lists), float),
+            "user": _column([checked_id(user, "user") for user in users]).take(owners[order]),
+            "rank": ranks[order],
+            "item": _column(items.names).take(codes[order]),
+            "score": scores[order],
         }
     )
 

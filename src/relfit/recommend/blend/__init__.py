@@ -2,9 +2,9 @@
 
     score(i) = popular(i) + follows(i) · (steady + rising · popular(i) / ever(i))
 
-`popular` mixes an item's shares of the events under eight half-lives, and `ever` is its share of
-all events. `follows` mixes the counts of the item beside each of the user's last eight. Every
-weight is learned from the model's own lists: see `scoring` and `tuning`.
+`popular` comes from an item's shares of the events under eight half-lives (`trends`), and `ever`
+is its share of all events. `follows` mixes the counts of the item beside each of the user's last
+eight (`transitions`, `scoring`). Every weight is learned from the model's own lists (`tuning`).
 
 An item's score needs the ids of all its user's events, and no other item's score. So the workers
 of a row would list the same items together as apart, and they keep their tables as one.
@@ -15,7 +15,7 @@ import numpy as np
 from relfit.arrays import Codes, Floats
 from relfit.recommend.blend import transitions, trends
 from relfit.recommend.blend.scoring import rank
-from relfit.recommend.blend.state import HISTORY, Model, empty
+from relfit.recommend.blend.state import EVER, HISTORY, LATELY, Model, empty
 from relfit.recommend.blend.tuning import tune
 from relfit.recommend.compiling import inner_kernel
 from relfit.recommend.ledger import Ledger, admit
@@ -72,8 +72,8 @@ def similar(model: Model, ledger: Ledger, item: int) -> tuple[Codes, Floats]:
     slot = ledger.homes[item, 1]
     used = model.neighbours[slot] >= 0
     others = model.neighbours[slot, used]
-    together = model.links[slot, : transitions.CLAIM, used].sum(axis=1)
-    apart = np.sqrt(model.counts[others, trends.EVER] * model.counts[slot, trends.EVER])
+    together = model.links[slot, :LATELY, used].sum(axis=1)
+    apart = np.sqrt(model.counts[others, EVER] * model.counts[slot, EVER])
     return ledger.items[0, others], together / apart
 
 

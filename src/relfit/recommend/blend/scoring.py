@@ -2,23 +2,26 @@
 
 import numpy as np
 
-from relfit.arrays import Floats
-from relfit.recommend.blend import trends
+from relfit.recommend.blend import transitions, trends
 from relfit.recommend.blend.state import (
+    BEFORE,
     BY_ABSENCE,
     BY_AGE,
     BY_EVIDENCE,
     BY_KIND,
+    EVER,
     HISTORY,
     KINDS,
+    LATELY,
+    LATER,
     NEIGHBOURS,
+    NEXT,
     RISING,
     STEADY,
     STEPS,
     Model,
+    Singles,
 )
-from relfit.recommend.blend.transitions import BEFORE, LATER, NEXT
-from relfit.recommend.blend.trends import EVER
 from relfit.recommend.compiling import inner_kernel
 from relfit.recommend.ledger import Ledger
 from relfit.recommend.ranking import Query, Top, offer
@@ -29,69 +32,92 @@ _PRIOR_EVENTS = 8.0
 
 @inner_kernel
 def rank(model: Model, ledger: Ledger, top: Top, query: Query) -> None:
-    count = gather(model, query.user)
-    offer_all(model, ledger, top, query, count)
-    release(model, count)
+    """Offer the neighbours of the user's last items and the leaders or, if too few, all items.
+
+    A stranger gets plain shares. The weights suit users whose own latest items are left out, and
+    would show a stranger those of the last visitor.
+    """
+    follows, slots = model.scratch_follows, model.scratch_slots
+    count = _gather(model, query.user)
+    for slot in model.leaders:
+        slots[count] = slot
+        count += slot >= 0 and follows[slot] == 0
+    everything = False
+    while True:
+        trends.appraise(model, count)
+        bar, plain = -np.inf, model.scratch_shares[trends.fittest(model)]
+        for k in range(count):
+            slot = slots[k]
+            popular = model.scratch_popular[k] if query.user >= 0 else plain[k]
+            score = popular + follows[slot] * worth(model, k)
+            follows[slot] = 0
+            if score >= bar:
+                bar = offer(top, ledger, query, ledger.items[0, slot], score)
+        if everything or bar > -np.inf:
+            return
+        count, everything = _others(model, ledger, count), True
 
 
 @inner_kernel
-def gather(model: Model, user: int) -> int:
-    """Put `follows` into the scratch, list the items that have any, and give their number."""
-    follows, slots, weights = model.scratch, model.scratch_slots, model.weights
-    count = 0
+def worth(model: Model, candidate: int) -> float:
+    """What a candidate's `follows` is multiplied by."""
+    rise = model.scratch_popular[candidate] / model.scratch_shares[EVER, candidate]
+    return float(model.weights[STEADY] + model.weights[RISING] * rise)
+
+
+@inner_kernel
+def _gather(model: Model, user: int) -> int:
+    """Fill `scratch_follows`, make candidates of the items that have any, and give their number."""
+    follows, slots, weights = model.scratch_follows, model.scratch_slots, model.weights
+    totals, count = model.scratch_popular, 0
     for age in range(HISTORY if user >= 0 else 0):
         source = model.history[user, age]
         if source < 0:
             break
+        neighbours, links, events = (
+            model.neighbours[source],
+            model.links[source],
+            model.counts[source, EVER],
+        )
         trust = trust_in(model, user, age)[0]
-        neighbours, links = model.neighbours[source], model.links[source]
+        for place in range(NEIGHBOURS):
+            amounts, total = evidence(links, place, events), np.float32(0)
+            for kind in range(KINDS):
+                total += np.float32(weights[BY_KIND + kind]) * amounts[kind]
+            totals[place] = total
         for place in range(NEIGHBOURS):
             slot = neighbours[place]
             if slot < 0:
                 break
-            amounts, total = evidence(links, place), 0.0
-            for kind in range(KINDS):
-                total += weights[BY_KIND + kind] * amounts[kind]
             slots[count] = slot
-            count += (follows[slot] == 0) & (trust * total > 0)
-            follows[slot] += trust * total
+            count += follows[slot] == 0
+            follows[slot] += trust * totals[place]
     return count
 
 
 @inner_kernel
-def offer_all(model: Model, ledger: Ledger, top: Top, query: Query, count: int) -> None:
-    """Offer the leaders and the gathered items. The rest are needed only if too few are allowed."""
-    follows, counts, factors = model.scratch, model.counts, trends.mix(model, model.scratch_factors)
-    steady, rising = model.weights[STEADY], model.weights[RISING] * trends.clock(model)
-    bar = -np.inf
-    for slot in model.scratch_slots[:count]:
-        popular = trends.popular(counts, factors, slot)
-        score = popular + follows[slot] * (steady + rising * popular / counts[slot, EVER])
-        if score >= bar:
-            bar = offer(top, ledger, query, ledger.items[0, slot], score)
-    for slot in model.leaders:
-        if slot < 0:
-            break
-        score = trends.popular(counts, factors, slot)
-        if score >= bar and follows[slot] == 0:
-            bar = offer(top, ledger, query, ledger.items[0, slot], score)
-    for slot in range(ledger.sizes[0] if bar == -np.inf else 0):
-        score = trends.popular(counts, factors, slot)
-        if score >= bar and follows[slot] == 0 and not model.leading[slot]:
-            bar = offer(top, ledger, query, ledger.items[0, slot], score)
+def _others(model: Model, ledger: Ledger, count: int) -> int:
+    """Make candidates of exactly the items that are not, and give their number."""
+    marks, slots, others = model.scratch_follows, model.scratch_slots, 0
+    for k in range(count):
+        marks[slots[k]] = 1
+    for slot in range(ledger.sizes[0]):
+        slots[others] = slot
+        others += marks[slot] == 0
+        marks[slot] = 0
+    return others
 
 
 @inner_kernel
-def release(model: Model, count: int) -> None:
-    for slot in model.scratch_slots[:count]:
-        model.scratch[slot] = 0
+def evidence(links: Singles, place: int, events: float) -> tuple[np.float32, ...]:
+    """A link's counts, and what they hold beyond one meeting, which may be chance.
 
-
-@inner_kernel
-def evidence(links: Floats, place: int) -> tuple[np.float32, ...]:
-    """A link's three counts, and what they hold beyond one meeting, which may be chance."""
+    The count of late is scaled up to all the `events` of the link's item.
+    """
     following, later, before = links[NEXT, place], links[LATER, place], links[BEFORE, place]
-    return following, later, before, max(following + later + before - np.float32(1), np.float32(0))
+    lately = links[LATELY, place] * np.float32(1 + events / transitions.SPAN)
+    repeated = max(following + later + before - np.float32(1), np.float32(0))
+    return following, later, before, lately, repeated
 
 
 @inner_kernel
@@ -100,14 +126,8 @@ def trust_in(model: Model, user: int, age: int) -> tuple[float, int, int]:
     events = model.counts[model.history[user, age], EVER]
     by_evidence = BY_EVIDENCE + _step(events)
     by_absence = BY_ABSENCE + _step(trends.clock(model) - model.last_visit[user] + 1.0)
-    weights = model.weights
-    trust = (
-        weights[BY_AGE + age]
-        * weights[by_evidence]
-        * weights[by_absence]
-        / (events + _PRIOR_EVENTS)
-    )
-    return trust, by_evidence, by_absence
+    weight = model.weights[BY_AGE + age] * model.weights[by_evidence] * model.weights[by_absence]
+    return weight / (events + _PRIOR_EVENTS), by_evidence, by_absence
 
 
 @inner_kernel

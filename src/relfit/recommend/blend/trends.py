@@ -1,28 +1,51 @@
-"""Popularity under several half-lives at once, and the items that lead under their mix."""
+"""How popular each item is now, from its shares of the events under several half-lives.
+
+A long half-life is precise but late, and a short one prompt but noisy. So an estimate starts from
+an item's share of all events, and each shorter half-life in turn pulls it towards its own share:
+
+    estimate += (share − estimate) · odds / (1 + odds),    odds = pull + alarm + more · z⁴,
+
+where z is their gap in standard errors. Thus each item is followed as fast as it changes. Last,
+
+    popular = estimate² / (estimate + Σ staleness · share)
+
+carries the trend on: of two items with one estimate, that with the lesser past is on its way up.
+"""
 
 import math
 
-from relfit.arrays import Floats
+import numpy as np
+
 from relfit.recommend.blend.state import (
-    BELIEF,
-    BY_HALF_LIFE,
+    ALARM,
+    EVER,
+    FIT,
     HALF_LIVES,
     LEADERS,
+    PULL,
+    PULL_DOWN,
+    PULL_UP,
     RATES,
-    SQUARES,
-    TIMELY,
+    STALENESS,
     TOTAL,
     UNIT,
     Model,
 )
-from relfit.recommend.compiling import inner_kernel
+from relfit.recommend.compiling import inner_kernel, wide
 
-EVER = RATES - 1
-_SWITCH = 1e-3  # the chance, at each event, that another half-life becomes the best
-_BELIEF_STEP = 0.5
 # Rather than every count shrinking at each event, the unit grows, until it has to be reset.
 _GROWTH = 2 ** (1 / HALF_LIVES)
 _LARGEST_UNIT = 1e100
+# These keep off zero, and off the numbers near it, on which a processor is slow.
+_LEAST_COUNT = 1e50
+_LEAST_SHARE = np.float32(1e-12)
+_LEAST_SQUARE = np.float32(1e-6)
+
+_CHANGE = 3e-5  # the odds, at each event, that all shares change at once
+_DOUBT = 0.3  # how far an alarm trusts its own half-life
+_LOUDEST = 10.0
+_FIT_MEMORY = 0.999
+_RIVALS = 16
 
 
 @inner_kernel
@@ -32,76 +55,110 @@ def clock(model: Model) -> int:
 
 
 @inner_kernel
-def mix(model: Model, factors: Floats) -> Floats:
-    """What `popular` multiplies the counts by: each half-life's weight over its total."""
-    weights, clocks = model.weights, model.clocks
-    for rate in range(RATES):
-        weight = weights[BY_HALF_LIFE + rate] + weights[TIMELY] * clocks[BELIEF, rate]
-        factors[rate] = weight / max(clocks[TOTAL, rate], 1.0)
-    return factors
+def appraise(model: Model, count: int) -> None:
+    """Fill `scratch_popular` for the first `count` candidates, several to an instruction."""
+    weights, clocks, slots = model.weights, model.clocks, model.scratch_slots
+    estimates, popular = model.scratch_estimates, model.scratch_popular
+    popular[:count] = 0
+    for rate in range(EVER, -1, -1):
+        shares, longer = model.scratch_shares[rate], model.scratch_longer[rate]
+        scale, staleness = 1 / max(clocks[TOTAL, rate], 1.0), np.float32(weights[STALENESS + rate])
+        for k in range(count):
+            shares[k] = model.counts[np.uint32(slots[k]), rate] * scale
+        for k in range(count):
+            shares[k] += _LEAST_SHARE
+            longer[k] = shares[k] if rate == EVER else estimates[k]
+            popular[k] += staleness * shares[k]
+        pull, events = (
+            np.float32(weights[PULL + rate] + clocks[ALARM, rate]),
+            events_under(model, rate),
+        )
+        up, down = np.float32(weights[PULL_UP + rate]), np.float32(weights[PULL_DOWN + rate])
+        for k in range(count):
+            odds = pull + (up if shares[k] > longer[k] else down) * clearness(
+                shares[k], longer[k], events
+            )
+            estimates[k] = (longer[k] + odds * shares[k]) / (np.float32(1) + odds)
+    for k in range(count):
+        popular[k] = estimates[k] * estimates[k] / (estimates[k] + popular[k])
 
 
 @inner_kernel
-def popular(counts: Floats, factors: Floats, slot: int) -> float:
-    share = 0.0
-    for rate in range(RATES):
-        share += factors[rate] * counts[slot, rate]
-    return share
+def events_under(model: Model, rate: int) -> np.float32:
+    return np.float32(model.clocks[TOTAL, rate] / model.clocks[UNIT, rate])
+
+
+@inner_kernel
+def clearness(share: np.float32, estimate: np.float32, events: np.float32) -> np.float32:
+    """z⁴. A fading count is Poisson's, with half the variance."""
+    gap = share - estimate
+    square = np.float32(4) * events * gap * gap / (share + estimate) + _LEAST_SQUARE
+    return np.float32(square * square)
 
 
 @inner_kernel
 def count(model: Model, slot: int) -> None:
-    counts, clocks = model.counts, model.clocks
-    if clock(model):
-        _update_beliefs(model, slot)
-    for rate in range(RATES):
-        clocks[UNIT, rate] *= _GROWTH[rate]
-        clocks[SQUARES, rate] += clocks[UNIT, rate] * (2 * counts[slot, rate] + clocks[UNIT, rate])
-        counts[slot, rate] += clocks[UNIT, rate]
-        clocks[TOTAL, rate] += clocks[UNIT, rate]
-        unit = clocks[UNIT, rate]
-        if unit > _LARGEST_UNIT:
-            for other in range(len(counts)):
-                # What has faded for good becomes zero, since tiny numbers are slow to work with.
-                counts[other, rate] = (
-                    counts[other, rate] / unit if counts[other, rate] > 1e50 else 0
-                )
-            clocks[UNIT, rate], clocks[TOTAL, rate] = 1, clocks[TOTAL, rate] / unit
-            clocks[SQUARES, rate] /= unit**2
-    if not model.leading[slot]:
-        _challenge(model, slot)
-
-
-@inner_kernel
-def _update_beliefs(model: Model, slot: int) -> None:
-    """Which half-life is best just now: Fixed Share (Herbster and Warmuth, 1998).
-
-    Each is judged by its Brier score, 2·p(item) − Σp², in which the popular items count most.
-    """
-    counts, clocks = model.counts, model.clocks
-    typical = 0.0
-    for rate in range(RATES):
-        typical += clocks[BELIEF, rate] * clocks[SQUARES, rate] / clocks[TOTAL, rate] ** 2
-    total = 0.0
-    for rate in range(RATES):
-        events = clocks[TOTAL, rate]
-        brier = (2 * counts[slot, rate] - clocks[SQUARES, rate] / events) / events
-        clocks[BELIEF, rate] *= math.exp(min(_BELIEF_STEP * brier / typical, 30.0))
-        total += clocks[BELIEF, rate]
-    for rate in range(RATES):
-        clocks[BELIEF, rate] = (1 - _SWITCH) * clocks[BELIEF, rate] / total + _SWITCH / RATES
-
-
-@inner_kernel
-def _challenge(model: Model, slot: int) -> None:
-    """The item takes a free place among the leaders, or that of the weakest if it is stronger."""
-    counts, leaders, factors = model.counts, model.leaders, mix(model, model.scratch_factors)
-    weakest, least = -1, popular(counts, factors, slot)
-    for place in range(LEADERS):
-        share = popular(counts, factors, leaders[place]) if leaders[place] >= 0 else -1.0
-        if share < least:
-            weakest, least = place, share
-    if weakest >= 0:
+    """Count an event. Its item joins the leaders, in place of the weakest of a few of them."""
+    leaders, slots, popular = model.leaders, model.scratch_slots, model.scratch_popular
+    first = clock(model) * _RIVALS % LEADERS
+    rivals = 0 if model.leading[slot] else _RIVALS
+    for k in range(rivals):
+        slots[k] = max(leaders[first + k], 0)
+    slots[rivals] = slot
+    appraise(model, rivals + 1)
+    if model.counts[slot, EVER]:
+        _listen(model, rivals)
+        _judge(model, rivals)
+    _add(model, slot)
+    if rivals:
+        weakest, least = 0, np.inf
+        for k in range(rivals):
+            strength = popular[k] if leaders[first + k] >= 0 else 0.0
+            if strength < least:
+                weakest, least = first + k, strength
         if leaders[weakest] >= 0:
             model.leading[leaders[weakest]] = False
         leaders[weakest], model.leading[slot] = slot, True
+
+
+@inner_kernel
+def _listen(model: Model, candidate: int) -> None:
+    """An alarm grows while its half-life foresees the events better than the estimates do.
+
+    It is the Shiryaev-Roberts statistic for a change, and fades as its half-life does.
+    """
+    alarms, estimate = model.clocks[ALARM], model.scratch_estimates[candidate]
+    for rate in range(EVER):
+        ratio = 1 - _DOUBT + _DOUBT * model.scratch_shares[rate, candidate] / estimate
+        alarms[rate] = min((alarms[rate] + _CHANGE) * ratio, _LOUDEST) / _GROWTH[rate]
+
+
+@inner_kernel
+def _judge(model: Model, candidate: int) -> None:
+    """By likelihood, with a floor under the shares so that rare items do not decide."""
+    fits, shares = model.clocks[FIT], model.scratch_shares
+    for rate in range(RATES):
+        fits[rate] = _FIT_MEMORY * fits[rate] + math.log(shares[rate, candidate] + 1 / LEADERS)
+
+
+@inner_kernel
+def fittest(model: Model) -> int:
+    """The one half-life that has done best of late."""
+    fits, best = model.clocks[FIT], wide(EVER)
+    for rate in range(EVER):
+        best = rate if fits[rate] > fits[best] else best
+    return best
+
+
+@inner_kernel
+def _add(model: Model, slot: int) -> None:
+    counts, clocks = model.counts, model.clocks
+    for rate in range(RATES):
+        unit = clocks[UNIT, rate] = clocks[UNIT, rate] * _GROWTH[rate]
+        counts[slot, rate] += unit
+        clocks[TOTAL, rate] += unit
+        if unit > _LARGEST_UNIT:
+            for other in range(len(counts)):
+                faded = counts[other, rate] < _LEAST_COUNT
+                counts[other, rate] = 0 if faded else counts[other, rate] / unit
+            clocks[UNIT, rate], clocks[TOTAL, rate] = 1, clocks[TOTAL, rate] / unit

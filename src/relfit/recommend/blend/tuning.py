@@ -5,36 +5,38 @@ them, the weights take one AdaGrad step, on a log scale, up the log of
 
     score(item)^sharpness / Σ score(listed)^sharpness.
 
-Only the head of the list enters, since only the head is ever shown.
+Only the head of the list enters, since only the head is ever shown. A slope is the derivative of
+that log by a score or by a part of one.
 """
 
 import math
 
 from relfit.recommend.blend import scoring, trends
 from relfit.recommend.blend.state import (
-    BELIEF,
+    ALARM,
     BY_AGE,
-    BY_HALF_LIFE,
     BY_KIND,
+    EVER,
     HISTORY,
     KINDS,
     NEIGHBOURS,
+    PULL,
+    PULL_DOWN,
+    PULL_UP,
     RATES,
     RISING,
     SHARPNESS,
+    STALENESS,
     STEADY,
-    TIMELY,
-    TOTAL,
     WEIGHTS,
     Model,
 )
-from relfit.recommend.blend.trends import EVER
 from relfit.recommend.compiling import inner_kernel
 from relfit.recommend.ledger import Ledger
-from relfit.recommend.ranking import EVERY_COLUMN, Query, Top, allowed, clear, holds
+from relfit.recommend.ranking import EVERY_COLUMN, Query, Top, allowed, clear, finish, holds
 
 SHORTLIST = 30
-_STEP = 0.3
+_STEP = 0.4
 _MEMORY = 0.9998  # of squared gradients, so that the weights never stop adapting
 _FLOOR = 0.1
 _WIDEST = 1e4
@@ -51,53 +53,59 @@ def tune(model: Model, ledger: Ledger, top: Top, user: int, item: int) -> None:
     if ledger.homes[item, 1] < 0 or not allowed(ledger, query, item):
         return
     clear(top, SHORTLIST)
-    count = scoring.gather(model, user)
-    scoring.offer_all(model, ledger, top, query, count)
-    if not holds(top, SHORTLIST, item):
-        scoring.release(model, count)
-        return
-    _through_scores(model, ledger, top, item)
-    scoring.release(model, count)
-    _through_links(model, ledger, top, user)
-    _climb(model)
+    scoring.rank(model, ledger, top, query)
+    if holds(top, SHORTLIST, item):
+        differentiate(model, ledger, top, finish(top, SHORTLIST), user, item)
+        _climb(model)
 
 
 @inner_kernel
-def _through_scores(model: Model, ledger: Ledger, top: Top, item: int) -> None:
-    """The gradient for the weights outside `follows`. That for `follows` replaces each score."""
-    weights, gradient, factors = (
-        model.weights,
-        model.scratch_gradient,
-        trends.mix(model, model.scratch_factors),
-    )
-    clocks, sharpness, total = model.clocks, weights[SHARPNESS], 0.0
-    for place in range(SHORTLIST):
-        total += top.scores[place] ** sharpness if top.items[place] >= 0 else 0
-    for place in range(SHORTLIST):
-        if top.items[place] < 0:
-            continue
-        slot, score = ledger.homes[top.items[place], 1], top.scores[place]
-        surprise = (top.items[place] == item) - score**sharpness / total
-        gradient[SHARPNESS] += surprise * sharpness * math.log(score)
-        slope, follows = surprise * sharpness / score, model.scratch[slot]
-        rising = weights[RISING] * trends.clock(model) / model.counts[slot, EVER]
-        popular = trends.popular(model.counts, factors, slot)
+def differentiate(model: Model, ledger: Ledger, top: Top, count: int, user: int, item: int) -> None:
+    """Fill `scratch_gradient`, given a list of `count` items that has this one."""
+    weights, gradient, slots = model.weights, model.scratch_gradient, model.scratch_slots
+    sharpness, total = weights[SHARPNESS], 0.0
+    for k in range(count):
+        slots[k] = ledger.homes[top.items[k], 1]
+        total += top.scores[k] ** sharpness
+    trends.appraise(model, count)
+    for k in range(count):
+        score, popular, worth = top.scores[k], model.scratch_popular[k], scoring.worth(model, k)
+        surprise = sharpness * ((top.items[k] == item) - score**sharpness / total)
+        slope, follows = surprise / score, (score - popular) / worth
+        rising = follows * (worth - weights[STEADY])
+        gradient[SHARPNESS] += surprise * math.log(score)
         gradient[STEADY] += slope * follows * weights[STEADY]
-        gradient[RISING] += slope * follows * rising * popular
-        for rate in range(RATES):
-            part = slope * (1 + follows * rising) * model.counts[slot, rate] / clocks[TOTAL, rate]
-            gradient[BY_HALF_LIFE + rate] += part * weights[BY_HALF_LIFE + rate]
-            gradient[TIMELY] += part * weights[TIMELY] * clocks[BELIEF, rate]
-        top.scores[place] = slope * (weights[STEADY] + rising * popular)
+        gradient[RISING] += slope * rising
+        _through_trends(model, k, slope * (1 + rising / popular))
+        model.scratch_follows[slots[k]] = slope * worth
+    _through_links(model, user)
+    for k in range(count):
+        model.scratch_follows[slots[k]] = 0
 
 
 @inner_kernel
-def _through_links(model: Model, ledger: Ledger, top: Top, user: int) -> None:
-    """The gradient for the weights inside `follows`."""
-    weights, gradient, slopes = model.weights, model.scratch_gradient, model.scratch
-    for place in range(SHORTLIST):
-        if top.items[place] >= 0:
-            slopes[ledger.homes[top.items[place], 1]] = top.scores[place]
+def _through_trends(model: Model, k: int, slope: float) -> None:
+    """Back through `trends.appraise`, from the slope of one candidate's `popular`."""
+    weights, gradient = model.weights, model.scratch_gradient
+    shares, kept = model.scratch_shares[:, k], model.scratch_popular[k] / model.scratch_estimates[k]
+    for rate in range(RATES):
+        gradient[STALENESS + rate] -= slope * kept**2 * weights[STALENESS + rate] * shares[rate]
+    slope *= kept * (2 - kept)
+    for rate in range(EVER):
+        share, longer = shares[rate], model.scratch_longer[rate, k]
+        more = (PULL_UP if share > longer else PULL_DOWN) + rate
+        clear = weights[more] * trends.clearness(share, longer, trends.events_under(model, rate))
+        left = 1 / (1 + weights[PULL + rate] + model.clocks[ALARM, rate] + clear)
+        gap = share - longer
+        gradient[PULL + rate] += slope * left**2 * gap * weights[PULL + rate]
+        gradient[more] += slope * left**2 * gap * clear
+        slope *= left - left**2 * clear * (4 + 2 * gap / (share + longer))
+
+
+@inner_kernel
+def _through_links(model: Model, user: int) -> None:
+    """Back through `follows`, whose slopes stand in its place in the scratch."""
+    weights, gradient, slopes = model.weights, model.scratch_gradient, model.scratch_follows
     for age in range(HISTORY):
         source = model.history[user, age]
         if source < 0:
@@ -108,14 +116,11 @@ def _through_links(model: Model, ledger: Ledger, top: Top, user: int) -> None:
             slope = slopes[neighbours[place]] if neighbours[place] >= 0 else 0.0
             if slope == 0:
                 continue
-            amounts = scoring.evidence(links, place)
+            amounts = scoring.evidence(links, place, model.counts[source, EVER])
             for kind in range(KINDS):
                 part = slope * trust * weights[BY_KIND + kind] * amounts[kind]
                 for weight in (BY_KIND + kind, BY_AGE + age, by_evidence, by_absence):
                     gradient[weight] += part
-    for place in range(SHORTLIST):
-        if top.items[place] >= 0:
-            slopes[ledger.homes[top.items[place], 1]] = 0
 
 
 @inner_kernel

@@ -114,21 +114,24 @@ def _from_input(sieve: _Sieve) -> Generator[Batch]:
 
 def _from_kafka(address: str, sieve: _Sieve, start: Positions, follow: bool) -> Generator[Batch]:
     with closing(Topic(address)) as topic:
-        key = f"kafka {topic.name}"
-        offsets = {int(partition): at for partition, at in start.get(key, {}).items()}
+        name = f"kafka {topic.identity}"
+        offsets = {int(partition): at for partition, at in start.get(name, {}).items()}
         lanes = {partition: _Lane() for partition in topic.start(offsets)}
         while True:
-            for message in topic.poll():
+            for message in topic.poll(patient=follow):
                 lanes[message.partition].add(message, sieve)
+            moved = {}
             for message, verdict in _merged(list(lanes.values())):
                 place = f"offset {message.offset} of partition {message.partition}"
                 sieve.take(verdict, message.value or b"", place)
-                offsets[message.partition] = message.offset + 1
+                moved[message.partition] = message.offset + 1
+            offsets |= moved
             for partition, lane in lanes.items():
-                if lane.held != (lane.size > (0 if lane.held else _MOST_QUEUED_BYTES)):
+                if lane.size == 0 if lane.held else lane.size > _MOST_QUEUED_BYTES:
                     lane.held = not lane.held
                     topic.hold(partition, lane.held)
-            yield sieve.batch({key: {str(p): offsets[p] for p in sorted(offsets)}})
+            position = {str(partition): offsets[partition] for partition in sorted(offsets)}
+            yield sieve.batch({name: position} if moved else {})
             if not follow and all(lane.at_end for lane in lanes.values()):
                 return
 

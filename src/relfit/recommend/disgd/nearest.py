@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from relfit.arrays import Codes
 from relfit.recommend.compiling import inner_kernel
+from relfit.recommend.scanning import find, least
 
 _BLOCK = 64
 _GONE = np.float32(np.inf).view(np.int32)  # NaN's bits are greater still
@@ -25,36 +26,19 @@ def arrange(queue: Codes, numbers: NDArray[np.float32], size: int) -> None:
         distances[place] = np.float32(abs(np.float32(1) - numbers[place])).view(np.int32)
     distances[size : blocks * _BLOCK] = _GONE
     for block in range(blocks):
-        queue[1, block] = _least(distances[block * _BLOCK :], _BLOCK)
+        queue[1, block] = least(distances[block * _BLOCK :], _BLOCK)
 
 
 @inner_kernel
 def pop(queue: Codes, size: int) -> tuple[int, float]:
     """Take out the nearest number, and give its place, or -1, and its distance."""
     blocks = -(-size // _BLOCK)
-    least = _least(queue[1], blocks)
-    if least == _GONE:
+    nearest = least(queue[1], blocks)
+    if nearest >= _GONE:
         return -1, np.inf
-    block = _find(queue[1], blocks, least)
+    block = find(queue[1], blocks, nearest)
     distances = queue[0, block * _BLOCK :]
-    place = _find(distances, _BLOCK, least)
+    place = find(distances, _BLOCK, nearest)
     distances[place] = _GONE
-    queue[1, block] = _least(distances, _BLOCK)
-    return block * _BLOCK + place, float(np.int32(least).view(np.float32))
-
-
-@inner_kernel
-def _least(values: Codes, count: int) -> np.int32:
-    least = _GONE
-    for place in range(count):
-        least = min(least, values[place])
-    return least
-
-
-@inner_kernel
-def _find(values: Codes, count: int, wanted: np.int32) -> int:
-    """With no early exit, so that it runs on the vector units."""
-    found = np.int32(0)
-    for place in range(count):
-        found = max(found, np.int32(place) if values[place] == wanted else np.int32(0))
-    return int(found)
+    queue[1, block] = least(distances, _BLOCK)
+    return block * _BLOCK + place, float(np.int32(nearest).view(np.float32))

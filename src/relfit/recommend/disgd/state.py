@@ -1,0 +1,45 @@
+"""DISGD's arrays, for the workers of one row."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relfit.arrays import Codes, Mask
+from relfit.recommend.disgd import nearest
+from relfit.recommend.ledger import Counts
+from relfit.recommend.settings import Room, Settings
+
+Vectors = NDArray[np.float32]
+
+
+class Model(NamedTuple):
+    """A column is one worker: nothing here is read or written by two of them."""
+
+    users: Vectors  # by user, column and factor
+    items: Vectors  # by column, factor and slot, so that one instruction scores several
+    lengths: NDArray[np.int8]  # by column and slot, falling: see `search`
+    known: Mask  # by user and column
+    seeds: Counts  # by column
+    scratch_dots: Vectors
+    scratch_queue: Codes
+    learning_rate: float
+    regularization: float
+    shared_start: bool
+
+
+def empty(settings: Settings, row: int, room: Room) -> Model:
+    columns, k, shared = settings.splits, settings.factors, settings.init == "shared"
+    seeds = np.random.SeedSequence([settings.seed, 0 if shared else row]).generate_state(columns)
+    return Model(
+        users=np.zeros((room.users, columns, k), np.float32),
+        items=np.zeros((columns, k, room.slots), np.float32),
+        lengths=np.zeros((columns, room.slots), np.int8),
+        known=np.zeros((room.users, columns), np.bool_),
+        seeds=seeds.astype(np.int64),
+        scratch_dots=np.zeros(room.slots, np.float32),
+        scratch_queue=nearest.with_room(room.slots),
+        learning_rate=settings.learning_rate,
+        regularization=settings.regularization,
+        shared_start=shared,
+    )
