@@ -33,6 +33,7 @@ FORMS = {
     "titles and blanks": "\nResults, 2024\nMade by: me\n\n" + TEXT,
     "padded title": "Results,,\n,,\n" + TEXT,
     "title as wide as the table": "Results, by arm, final\n\n" + TEXT,
+    "title with a comma for each column": "Motor claims, all regions, 2024 extract\n" + TEXT,
     "title with a date": "Exported,2024-01-05,\n" + TEXT,
     "comments": "# name, x, n\n# more\n" + TEXT,
     "title over semicolons": "Results, final\n" + TEXT.replace(",", ";").replace(".", ","),

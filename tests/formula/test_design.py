@@ -191,3 +191,12 @@ def test_levels_that_look_alike_stay_apart_with_a_warning(twin):
 
 def test_short_codes_may_differ_in_case_alone():
     assert model_matrix("~ 0 + g", {"g": ["aa", "Aa", "AA"]}).names == ["gAA", "gAa", "gaa"]
+
+
+@pytest.mark.parametrize(
+    "texts", [[f"EUR {i}.50" for i in range(40)], [*map(str, range(40)), "5O"]], ids=["EUR", "5O"]
+)
+def test_numbers_that_arrive_as_text_are_pointed_out(texts):
+    with pytest.warns(FitWarning, match="x holds text, .* look like numbers"):
+        model_matrix("~ x", {"x": texts})
+    assert len(model_matrix("~ factor(x)", {"x": texts}).names) == len(texts)

@@ -1,5 +1,6 @@
 import re
 import sqlite3
+from contextlib import closing
 
 import duckdb
 import matplotlib
@@ -205,3 +206,42 @@ def test_sql_agrees_with_predict(awkward, request, run, response, family, link):
 def test_an_unknown_dialect_is_named(policies):
     with pytest.raises(relfit.Error, match="postgress"):
         relfit.lm("score ~ x", policies).to_sql("postgress")
+
+
+@pytest.mark.parametrize("values", [[1.0, 2.0], [0.5, 1e5], [False, True]], ids=str)
+def test_a_categorical_of_numbers_scores_from_any_spelling(values, tmp_path):
+    plain = pd.DataFrame({"y": [1, 2, 3, 5], "q": values * 2})
+    model = relfit.lm("y ~ q", plain.astype({"q": "category"}))
+    plain.to_csv(tmp_path / "plain.csv")
+    with closing(sqlite3.connect(":memory:")) as lite:
+        plain.to_sql("plain", lite)
+        in_sqlite = lite.execute(f"SELECT {model.to_sql('sqlite')} FROM plain").fetchall()
+    in_duckdb = duckdb.sql(f"SELECT {model.to_sql()} FROM plain").fetchall()
+    for scores in model.predict(plain), model.predict(tmp_path / "plain.csv"), in_sqlite, in_duckdb:
+        assert_allclose(np.ravel(scores), [2, 3.5, 2, 3.5])
+
+
+def test_sql_refuses_names_that_a_database_cannot_tell_apart():
+    model = relfit.lm("y ~ x + X", {"y": [1, 2, 3, 5], "x": [1, 2, 4, 3], "X": [9, 1, 4, 4]})
+    assert '"X"' in model.to_sql("postgres")
+    with pytest.raises(relfit.Error, match="duckdb takes 'x' and 'X' for one column"):
+        model.to_sql()
+
+
+def test_an_infinite_input_spoils_its_own_prediction_alone(policies):
+    model = relfit.glm("claims ~ x + offset(log(exposure))", policies, family="poisson")
+    predictions = model.predict({"x": [0, 0], "exposure": [1, 0]})
+    assert_allclose(predictions, [np.exp(model.coef["(Intercept)"]), np.nan])
+
+
+def test_rounding_noise_is_not_significant():
+    x = np.random.default_rng(0).normal(size=30)
+    tests = relfit.lm("y ~ x", {"x": x, "y": np.full(30, 3.0)}).tidy().to_pylist()[1]
+    assert not tests["p_value"] < 0.05
+
+
+def test_a_column_is_named_by_text(policies):
+    model = relfit.lm("score ~ x", policies)
+    for call in model.plot, model.actual_vs_expected, lambda by: model.robust(cluster_by=by):
+        with pytest.raises(relfit.Error, match="must be a column's name, not a list"):
+            call(["x"])

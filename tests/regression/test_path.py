@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -101,3 +102,21 @@ def test_a_path_without_folds_chooses_nothing(policies):
     assert path.lambdas.tolist() == [1, 0.1]
     with pytest.raises(relfit.Error, match="not cross-validated"):
         path.model()
+
+
+def test_a_loaded_path_takes_a_lambda_as_printed(policies, tmp_path):
+    path = relfit.glmnet("score ~ x + z", policies, folds=np.int64(3))
+    path.save(tmp_path / "path")
+    loaded = relfit.load(tmp_path / "path").model(float(f"{path.lambda_min:.4g}"))
+    assert loaded.coef == path.model(path.lambda_min).coef
+
+
+def test_the_unpenalised_end_of_a_path_has_standard_errors(policies):
+    model = relfit.glmnet("score ~ x + z", policies, lambdas=[0.1, 0], folds=None).model(0)
+    assert_allclose(model.vcov(), relfit.lm("score ~ x + z", policies).vcov())
+
+
+def test_penalty_factors_in_a_series_go_by_name(policies):
+    factors, options = {"z": 0, "x": 1}, {"lambda_": 100, "alpha": 1}
+    coef = relfit.glm("score ~ x + z", policies, penalty_factor=pd.Series(factors), **options).coef
+    assert coef["x"] == 0 != coef["z"]

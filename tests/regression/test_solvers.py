@@ -186,3 +186,14 @@ def test_a_wide_lasso_meets_the_optimality_conditions(wide):
 def test_a_model_too_wide_is_refused_with_the_term_to_blame(wide, formula, options, term):
     with pytest.raises(relfit.Error, match=f"too wide.*{term}"):
         relfit.glm(formula, wide, **options)
+
+
+@pytest.mark.filterwarnings("ignore:.* did not converge")
+@pytest.mark.parametrize("solver", ["irls", "lbfgs", "sgd"])
+@pytest.mark.parametrize(("pure", "named"), [("b", "'gb'"), ("a", r"'\(Intercept\)'")])
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_every_solver_warns_of_a_level_without_events(solver, pure, named, family):
+    groups = np.repeat(["a", "b", "c"], 20)
+    data = {"g": groups, "y": np.arange(60) % 2 * (groups != pure)}
+    with pytest.warns(UserWarning, match=f"separation: .* estimates of {named}"):
+        relfit.glm("y ~ g", data, family=family, solver=solver, steps=200)

@@ -41,6 +41,9 @@ def glm(
     fitting: Fitting,
     lambda_: Annotated[float, Option("--lambda", help="The elastic net's strength.")] = 0.0,
     alpha: Alpha = 0.0,
+    steps: Annotated[int | None, Option(help="How many steps sgd takes.")] = None,
+    step_size: Annotated[float | None, Option(help="For sgd.")] = None,
+    batch_size: Annotated[int | None, Option(help="The rows in a step of sgd.")] = None,
     save: Save = None,
     as_json: AsJson = False,
     reading: Reading,
@@ -49,8 +52,10 @@ def glm(
     """Fit a generalised linear model, and print its summary."""
     source = reading.open(data)
     check_output(save, data)
+    schedule = {"steps": steps, "step_size": step_size, "batch_size": batch_size}
     with running.started() as where:
-        model = relfit.glm(formula, source, lambda_=lambda_, alpha=alpha, **vars(fitting), **where)
+        where |= vars(fitting) | {name: x for name, x in schedule.items() if x is not None}
+        model = relfit.glm(formula, source, lambda_=lambda_, alpha=alpha, **where)
     print(_json(_described(model)) if as_json else model.summary())
     if save:
         model.save(save)

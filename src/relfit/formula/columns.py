@@ -1,7 +1,7 @@
 """Source columns: the kind that each has in training, and how a batch is read as that kind."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from relfit.data import Source
 from relfit.errors import DataError
 from relfit.formula import arrow
 from relfit.formula.expressions import NUMBERS, TEXTS, Expression
-from relfit.formula.labels import Coded
+from relfit.formula.labels import Coded, other_spellings
 
 KINDS = {
     "numeric": "numbers",
@@ -40,8 +40,19 @@ class Column(Expression):
         """A column that is missing where this one is, and is cheaper to read."""
         return self if self.kind in NUMBERS else Presence("numeric", (), self.name)
 
+    @cached_property
+    def aliases(self) -> dict[str, str]:
+        """For a categorical of numbers or logicals, the level that each other spelling means."""
+        return other_spellings(self.levels)
+
     def evaluate(self, batch: pa.RecordBatch) -> Any:
-        array = batch.column(self.name)
+        values = self._read(batch.column(self.name))
+        if not self.aliases:
+            return values
+        labels = [self.aliases.get(label, label) for label in values.labels.to_pylist()]
+        return Coded.of_codes(values.codes, arrow.from_strings(labels))
+
+    def _read(self, array: pa.Array) -> Any:
         if array.null_count == len(array):
             return self._missing(len(array))
         if pa.types.is_dictionary(array.type) and _kind(array.type) != "text":

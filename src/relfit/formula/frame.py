@@ -24,7 +24,7 @@ from relfit.formula.labels import distinct, sort_levels
 from relfit.formula.operators import as_factor
 from relfit.formula.partition import Reader, Recoder, Shelves, Tally, tally_of
 from relfit.formula.sample import Meter, Sample
-from relfit.formula.spellings import warn_of_lookalikes
+from relfit.formula.spellings import warn_of_lookalikes, warn_of_numbers
 from relfit.formula.syntax import names_in, parse
 from relfit.formula.terms import expand, uses_dot
 from relfit.formula.variables import LOGICAL_LEVELS, Variables
@@ -164,6 +164,8 @@ def _train(variables: Variables, found: dict[str, list[str]]) -> Design:
         logical = x.kind == "logical"
         levels[label] = sort_levels(LOGICAL_LEVELS if logical else labels, x.levels, x.by_number)
         warn_of_lookalikes(label, levels[label])
+        if isinstance(x, Column) and x.kind == "text":
+            warn_of_numbers(label, levels[label])
         if len(levels[label]) < 2 and label in variables.predictors:
             raise DataError(
                 f"{label} has only the level {labels[0]!r} in the complete rows, and a factor "

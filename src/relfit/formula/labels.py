@@ -95,6 +95,25 @@ def sort_levels(labels: Iterable[str], declared: Sequence[str], by_number: bool)
     return first + (sorted(ordered, key=parse_number) if by_number else ordered)
 
 
+def other_spellings(levels: Sequence[str]) -> dict[str, str]:
+    """How files and databases write levels that are all R's labels of numbers, or of logicals.
+
+    >>> other_spellings(["0.5", "1e+05"])
+    {'100000.0': '1e+05', '100000': '1e+05'}
+    """
+    if set(levels) <= {"FALSE", "TRUE"}:
+        digits = {"FALSE": "0", "TRUE": "1"}
+        return {other: x for x in levels for other in (x.lower(), x.title(), digits[x])}
+    spellings: dict[str, str] = {}
+    for level in levels:
+        value = parse_number(level)
+        if not math.isfinite(value) or value_label("numeric", value) != level:
+            return {}
+        others = repr(value), repr(value).removesuffix(".0")
+        spellings |= {other: level for other in others if other != level}
+    return spellings
+
+
 def parse_number(text: str) -> float:
     """The number that a text spells, or NaN."""
     try:

@@ -1,5 +1,6 @@
-"""Levels that are probably one level, typed in two ways. They stay apart, as in R."""
+"""Levels that are probably not what was meant. They are fitted as they are, as in R."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 
@@ -8,7 +9,24 @@ from relfit.errors import warn
 # In short codes and in ids, which have many levels, letter case often does tell two things apart.
 _SHORTEST_WORD = 3
 _MOST_LEVELS = 10_000
+_MANY_LEVELS = 30
+_AMOUNT = re.compile(r"(\D{1,8} )?[-+$€£]?\d+[.,]\d+\D{0,8}")
 _PLAIN = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
+
+
+def warn_of_numbers(column: str, levels: Sequence[str]) -> None:
+    """One stray cell makes pandas, or DuckDB, read a whole column of numbers as text."""
+    sample = levels[:: 1 + len(levels) // _MOST_LEVELS]
+    amounts = sum(bool(_AMOUNT.fullmatch(level)) for level in sample)
+    wholes = sum(level.isdecimal() for level in sample)
+    if len(levels) > _MANY_LEVELS and (
+        2 * amounts > len(sample) or 0.9 * len(sample) < amounts + wholes < len(sample)
+    ):
+        warn(
+            f"{column} holds text, and so is a factor with {len(levels):,} levels, though most "
+            f"look like numbers: from {levels[0]!r} to {levels[-1]!r}. Make the column numeric, "
+            f"or write factor({column}) if a factor is meant."
+        )
 
 
 def warn_of_lookalikes(factor: str, levels: Sequence[str]) -> None:

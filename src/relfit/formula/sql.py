@@ -213,7 +213,11 @@ def _switch(x: e.Expression, outcomes: _Outcomes, other: float = math.nan) -> ex
             branches = (_switch(side, outcomes, other) for side in (yes, no))
             return fill(OPERATIONS["ifelse"].sql, _number(test), *branches)
         case Column() if x.kind in e.TEXTS:
-            return _select(_text(x), [(exp.Literal.string(k), outcome(k)) for k in outcomes], other)
+            labels = {k: k for k in outcomes} | {
+                k: v for k, v in x.aliases.items() if v in outcomes
+            }
+            pairs = [(exp.Literal.string(text), outcome(k)) for text, k in labels.items()]
+            return _select(_text(x), pairs, other)
     values = {k: value for k in outcomes if not math.isnan(value := _labelled_value(x.kind, k))}
     tree = _number(x)
     if x.kind != "numeric" or (

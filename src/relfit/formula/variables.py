@@ -86,7 +86,7 @@ class Variables:
             expressions = {label: self.expressions[label] for label in self.labels(response)}
             if weights:
                 expressions[f"the weight {weights.name}"] = weights
-            frame = _Frame(expressions, batch)
+            frame = _Frame(expressions, batch, scoring=not response)
             return Rows(
                 complete=frame.complete,
                 missing=frame.missing,
@@ -148,9 +148,9 @@ def too_wide(label: str, count: int) -> FormulaError:
 
 
 class _Frame:
-    """Variables on the rows where none is missing."""
+    """Variables on the rows where none is missing. In `scoring`, infinity counts as missing."""
 
-    def __init__(self, expressions: dict[str, Expression], batch: pa.RecordBatch):
+    def __init__(self, expressions: dict[str, Expression], batch: pa.RecordBatch, scoring: bool):
         self._values: dict[str, Any] = {k: x.evaluate(batch) for k, x in expressions.items()}
         self._suspect: set[str] = set()
         self.missing: dict[str, int] = {}
@@ -162,7 +162,8 @@ class _Frame:
                 continue
             else:
                 self._suspect.add(label)
-                absent = np.isnan(np.atleast_2d(value)).any(axis=0)
+                unusable = ~np.isfinite(value) if scoring else np.isnan(value)
+                absent = np.atleast_2d(unusable).any(axis=0)
             if count := int(np.count_nonzero(absent)):
                 self.missing[label] = count
                 self.complete &= ~absent

@@ -18,6 +18,11 @@ def check_whole(name: str, value: object, least: int) -> None:
         raise FitError(f"{name} must be a whole number, {least} or more, not {value!r}")
 
 
+def check_column(name: str, value: object) -> None:
+    if value is not None and not isinstance(value, str):
+        raise FitError(f"{name} must be a column's name, not a {type(value).__name__}")
+
+
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise FitError(f"{name} cannot be {value!r}. {suggest(str(value), choices)}")

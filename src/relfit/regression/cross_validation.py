@@ -43,7 +43,7 @@ def assign_folds(problem: Problem, folds: int | str | None, seed: int) -> list[s
         raise FitError(f"this data allows 2 to {most:,} folds, but folds={folds!r} makes {count:,}")
     if isinstance(folds, str):
         return [f"{folds} = {level}" for level in problem.frame.group_levels]
-    problem.frame.placed.update(partial(Shelf.map, change=partial(_deal, folds, seed)))
+    problem.frame.placed.update(partial(Shelf.map, change=partial(_deal, int(folds), int(seed))))
     return [str(fold + 1) for fold in range(folds)]
 
 

@@ -142,7 +142,7 @@ class _NonNegative(Family):
 
 class QuasiPoisson(_NonNegative):
     name = "quasipoisson"
-    links = ("log", "identity", "sqrt")
+    links = ("log", "identity", "sqrt", "inverse")
     canonical = "log"
 
     def variance(self, mu: Floats) -> Floats:

@@ -10,6 +10,7 @@ from relfit.cluster import Runtime, Threads, parse_size
 from relfit.cluster.threads import blas_threads
 from relfit.data import Data, Source
 from relfit.errors import DataError, FitError
+from relfit.regression.arguments import check_column
 from relfit.regression.families import Family
 from relfit.regression.problem import Problem
 from relfit.regression.response import warn_about_response
@@ -36,8 +37,7 @@ class Inputs:
         cluster: Runtime | None,
         groups: str | None = None,
     ) -> Self:
-        if weights is not None and not isinstance(weights, str):
-            raise FitError(f"weights must be a column's name, not a {type(weights).__name__}")
+        check_column("weights", weights)
         if cluster is not None and not isinstance(cluster, Runtime):
             raise FitError(f"cluster must be a relfit.Cluster, not {cluster!r}")
         source = formulas.open_for(formula, data, weights, groups)

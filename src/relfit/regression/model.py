@@ -16,7 +16,7 @@ from relfit.data import Data, Source
 from relfit.errors import FitError
 from relfit.formula import Design
 from relfit.regression import comparison, sandwich, scoring, summary
-from relfit.regression.arguments import as_number, check_choice
+from relfit.regression.arguments import as_number, check_choice, check_column
 from relfit.regression.families import Family, make_family
 from relfit.regression.formatting import Text
 from relfit.regression.inputs import Inputs
@@ -121,6 +121,7 @@ class Model:
         With `cluster_by`, rows that share that column's value may be correlated.
         """
         check_choice("type", type, ("HC0", "HC1"))
+        check_column("cluster_by", cluster_by)
         self._required_root()
         root, description = sandwich.robust_root(self, type, cluster_by)
         return replace(self, _root=root, _notes=replace(self._notes, robust=description))
@@ -159,6 +160,7 @@ class Model:
         """
         from relfit.regression.calibration import actual_vs_expected
 
+        check_column("by", by)
         return actual_vs_expected(self, self._source(data), by, bins)
 
     def plot(self, by: str | None = None, data: Data | None = None, *, bins: int = 20) -> Figure:
@@ -194,7 +196,8 @@ class Model:
             variances = np.einsum("ij,ij->i", self._root, self._root)
             errors = np.where(np.isnan(self._beta), np.nan, np.sqrt(variances))
         with np.errstate(all="ignore"):
-            statistics = self._beta / errors
+            # An exact fit leaves no spread to test against, only rounding in the estimates.
+            statistics = np.where(errors > 0, self._beta / errors, np.nan)
         freedom = np.inf if self._family.fixed_dispersion else self.df_residual
         return {
             "estimate": self._beta,

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_LAMBDAS = 10_000
+_AS_PRINTED = 1e-3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,16 +64,19 @@ class LambdaPath:
         """The fit at `lambda_`, by default `lambda_1se`. One off the path is fitted anew."""
         lambda_ = checked_lambda(self.lambda_1se if lambda_ is None else lambda_)
         index, first = int(np.argmin(np.abs(self.lambdas - lambda_))), self._first
-        if math.isclose(self.lambdas[index], lambda_, rel_tol=1e-12):
-            return _moved(first, lambda_, self._betas[index], self._deviances[index])
-        if self._options is None or first._inputs is None:
+        nearest = float(self.lambdas[index])
+        # Without a penalty there are standard errors, which the path has not kept.
+        is_kept = lambda_ > 0 and math.isclose(nearest, lambda_, rel_tol=1e-12)
+        if not is_kept and self._options is not None and first._inputs is not None:
+            inputs = first._inputs.later()
+            with inputs.revisiting(first._design, first._family, first.nobs) as problem:
+                return fitted(problem, inputs, *self._options, lambda_)
+        if not math.isclose(nearest, lambda_, rel_tol=_AS_PRINTED):
             raise FitError(
                 f"{lambda_:g} is not on this path, and a loaded path has no data to fit it to. "
-                f"The nearest is lambdas[{index}], {self.lambdas[index]:g}."
+                f"The nearest is lambdas[{index}], {nearest:g}."
             )
-        inputs = first._inputs.later()
-        with inputs.revisiting(first._design, first._family, first.nobs) as problem:
-            return fitted(problem, inputs, *self._options, lambda_)
+        return _moved(first, nearest, self._betas[index], self._deviances[index])
 
     def tidy(self) -> pa.Table:
         """A row for each lambda: nonzero, deviance_ratio, and cv_deviance with its cv_std_error."""

@@ -21,12 +21,21 @@ def scoring_sql(design: Design, beta: Floats, link: Link, dialect: str) -> str:
         target = Dialect.get_or_raise({"postgresql": "postgres"}.get(dialect, dialect))
     except ValueError as error:
         raise FitError(f"{error} Name one such as 'duckdb', 'postgres' or 'sqlite'.") from error
+    if target.normalization_strategy.name.startswith("CASE_INSENSITIVE"):
+        _require_distinct_without_case(design.columns(), dialect)
     eta = design.linear_sql(beta)
     mu = _normal_probability(eta) if link.sql is None else fill(link.sql, eta)
     try:
         return mu.sql(target, copy=False, unsupported_level=ErrorLevel.RAISE)
     except SqlglotError as error:
         raise FitError(f"this model cannot be written in {dialect}: {error}") from error
+
+
+def _require_distinct_without_case(columns: list[str], dialect: str) -> None:
+    firsts: dict[str, str] = {}
+    for name in columns:
+        if (first := firsts.setdefault(name.lower(), name)) != name:
+            raise FitError(f"{dialect} takes {first!r} and {name!r} for one column. Rename one.")
 
 
 def _normal_probability(eta: exp.Expr) -> exp.Expr:

@@ -101,7 +101,7 @@ def _linear_foot(model: Model, missing: list[str]) -> list[str]:
     if null_df > spare > 0:
         adjusted = 1 - (1 - model.r_squared) * null_df / spare
         gain, df = model.null_deviance - model.deviance, null_df - spare
-        f = gain / df / model.dispersion if model.dispersion else math.inf
+        f = gain / df / model.dispersion if model.dispersion else math.nan
         chance = special.fdtrc(df, spare, f)
         shown = "< 2.2e-16" if chance < 2.2e-16 else number(chance)
         lines += [

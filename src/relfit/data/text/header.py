@@ -89,7 +89,9 @@ def _is_title(row: Row, rest: list[Row], width: int, *, padded: bool, gap: bool)
 
     # The row is wide enough to be the header, so it takes more to show that it is not.
     apart = gap or row[0].startswith("#")
-    if header_below and (apart or width == 1 or span(row) < span(below) or any(map(is_value, row))):
+    prose = all(" " in cell for cell in row) and not any(" " in cell for cell in below)
+    unlike = apart or prose or span(row) < span(below) or any(map(is_value, row))
+    if header_below and (unlike or width == 1):
         return True
     if narrow and (apart or padded) and not any(map(is_value, below)):
         return True

@@ -16,6 +16,7 @@ from relfit.regression.solvers.lbfgs import lbfgs
 from relfit.regression.solvers.negative_binomial import estimate_theta
 from relfit.regression.solvers.objective import Curvature, Point, Search, run_together
 from relfit.regression.solvers.penalty import Net, Penalty
+from relfit.regression.solvers.separation import pure_levels
 from relfit.regression.solvers.sgd import Schedule, sgd
 from relfit.regression.solvers.solution import Solution
 from relfit.regression.solvers.training import Training, require_varying_response, training_sets
@@ -77,9 +78,11 @@ def solve(problem: Problem, method: Method) -> Solution:
     if method.has_gram:
         root = covariance_root(problem, expand(problem, solution.beta), aliased)
         solution = replace(solution, root=root)
-    if problem.family.separable and method.name == "lbfgs":
-        faded = point.curvature < 1e-7 * training.start.curvature
-        solution = replace(solution, diverging=faded & ~aliased)
+    if problem.family.separable:
+        diverging = pure_levels(problem)
+        if method.name == "lbfgs":
+            diverging |= point.curvature < 1e-7 * training.start.curvature
+        solution = replace(solution, diverging=diverging & ~aliased)
     return solution
 
 

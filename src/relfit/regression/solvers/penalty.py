@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeGuard
 
 import numpy as np
 
@@ -52,7 +53,7 @@ class Net:
         """A factor for each column: 0 for the intercept, and the others with a mean of 1."""
         factors = np.ones(len(design.names))
         given, first = self.penalty_factor, int(design.intercept)
-        if isinstance(given, Mapping):
+        if _is_by_name(given):
             places = {name: range(j, j + 1) for j, name in enumerate(design.names) if j >= first}
             places |= {term.label: term.columns for term in design.terms}
             for name, factor in given.items():
@@ -63,7 +64,7 @@ class Net:
                     )
                 factors[places[name]] = as_number("penalty_factor", factor)
         elif given is not None:
-            if np.shape(given) != factors[first:].shape:
+            if np.asarray(given, object).shape != factors[first:].shape:
                 raise FitError(
                     f"penalty_factor needs {len(factors) - first} numbers, one for each column "
                     "but the intercept, or else a dict by term"
@@ -79,6 +80,11 @@ class Net:
         if mean == 0:
             raise FitError("every penalty_factor is 0, so nothing would be penalised")
         return factors / float(mean)
+
+
+def _is_by_name(given: object) -> TypeGuard[Mapping[str, float]]:
+    """A pandas Series with names counts too."""
+    return hasattr(given, "items") and all(isinstance(name, str) for name, _ in given.items())
 
 
 def checked_lambda(value: float) -> float:
