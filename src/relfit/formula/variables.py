@@ -163,7 +163,7 @@ class _Frame:
             else:
                 self._suspect.add(label)
                 unusable = ~np.isfinite(value) if scoring else np.isnan(value)
-                absent = np.atleast_2d(unusable).any(axis=0)
+                absent = np.logical_or.reduce(np.atleast_2d(unusable))
             if count := int(np.count_nonzero(absent)):
                 self.missing[label] = count
                 self.complete &= ~absent
