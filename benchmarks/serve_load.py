@@ -1,6 +1,6 @@
 """Load `relfit serve` with wrk, beside an empty FastAPI route on the same Uvicorn.
 
-    python benchmarks/serve.py RATINGS [--user COLUMN] [--item COLUMN] [--seconds 10]
+    python benchmarks/serve_load.py RATINGS [--user COLUMN] [--item COLUMN] [--seconds 10]
 
 The recommender first learns RATINGS. Requests then draw its users and items at random.
 """
