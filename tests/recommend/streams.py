@@ -1,5 +1,6 @@
 """Seeded streams of (users, items), each with one kind of structure."""
 
+import numba
 import numpy as np
 
 
@@ -21,6 +22,12 @@ def sudden(rng, events, users=2000, items=1000, changes=4):
 
 
 def slow(rng, events, users=2000, items=1000):
+    """Every 300 events each item climbs one place, and the leader goes to the end."""
+    who, ranks = still(rng, events, users, items)
+    return who, (ranks + np.arange(events) // 300) % items
+
+
+def wandering(rng, events, users=2000, items=1000):
     """Each item's appeal takes a random walk."""
     appeal, chosen = rng.normal(0, 1.5, items), []
     for _ in range(0, events, 200):
@@ -75,7 +82,7 @@ def repeats(rng, events, users=500, items=1000):
     return who, what
 
 
-KINDS = [still, slow, sudden, fast, sessions, tastes, shifting_tastes, repeats]
+KINDS = [still, wandering, slow, sudden, fast, sessions, tastes, shifting_tastes, repeats]
 
 
 def generate(kind, events, seed=0, **options):
@@ -85,22 +92,22 @@ def generate(kind, events, seed=0, **options):
 
 def decayed_popularity(stream, half_life, n=10):
     """The merged recall of a list by decayed counts, without seen items, by brute force."""
-    items = np.unique(stream["item"], return_inverse=True)[1]
-    counts, seen, hits = np.zeros(items.max() + 1), {}, []
-    for user, item in zip(np.asarray(stream["user"]).tolist(), items.tolist(), strict=True):
-        if own := seen.setdefault(user, []):
-            mine = counts[item]
-            ahead = np.count_nonzero(counts > mine) + np.count_nonzero(counts[:item] == mine)
-            if mine and ahead < n + len(own) and item not in own:
-                theirs = counts[own]
-                ahead -= np.count_nonzero(
-                    (theirs > mine) | (theirs == mine) & (np.array(own) < item)
-                )
-                hits.append(ahead < n)
-            else:
-                hits.append(False)
-        if item not in own:
-            own.append(item)
-        counts *= 0.5 ** (1 / half_life)
+    users, items = (np.unique(stream[name], return_inverse=True)[1] for name in ("user", "item"))
+    return _decayed_popularity(users, items, 0.5 ** (1 / half_life), n)
+
+
+@numba.njit
+def _decayed_popularity(users, items, fading, n):
+    counts = np.zeros(items.max() + 1)
+    seen = np.zeros((users.max() + 1, len(counts)), np.bool_)
+    hits = 0
+    for event in range(len(users)):
+        own, item = seen[users[event]], items[event]
+        mine, ahead = counts[item], 0
+        for other in range(len(counts)):
+            ahead += (counts[other] > mine) & ~own[other]
+            counts[other] = counts[other] * fading if counts[other] > 1e-200 else 0
+        hits += ahead < n and mine > 0 and not own[item] and own.any()
+        own[item] = True
         counts[item] += 1
-    return np.mean(hits)
+    return hits / (len(users) - len(seen))

@@ -94,11 +94,9 @@ def learn(
             stopped = False
         after = rec.stats()
     learned, rejected = (after[name] - before[name] for name in ("events", "rejected"))
-    summary = (
-        f"learned {learned:,} events{f', and set aside {rejected:,}' * bool(rejected)}\n"
-        f"{save} has {after['events']:,} events, {after['users']:,} users "
-        f"and {after['items']:,} items"
-    )
+    held = [_counted(after[f"{noun}s"], noun) for noun in ("event", "user", "item")]
+    aside = f", and set aside {rejected:,}" if rejected else ""
+    summary = f"learned {_counted(learned, 'event')}{aside}\n{save} has {', '.join(held)}"
     print(json.dumps({"learned": learned} | after) if as_json else summary)
     if stopped:
         raise typer.Exit(128 + signal.SIGINT)
@@ -184,3 +182,7 @@ def _load(path: Path) -> "Recommender":
     if not isinstance(model, relfit.Recommender):
         raise relfit.Error(f"{path} holds a regression, not a recommender")
     return model
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -31,7 +31,7 @@ def in_order(
         with duckdb.connect(config={**settings, "autoinstall_known_extensions": "false"}) as db:
             db.register("rows", pa.RecordBatchReader.from_batches(numbered, with_numbers()))
             try:
-                result = db.execute(f"FROM rows ORDER BY {column + 1}, {len(numbered)}")
+                result = db.sql(f"FROM rows ORDER BY {column + 1}, {len(numbered)}")
                 for batch in result.to_arrow_reader(MOST_ROWS):
                     yield batch.remove_column(len(schema))
             except duckdb.Error as error:

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from relfit import store
 from relfit.arrays import Codes, Indices
 from relfit.cluster import Runtime
+from relfit.cluster.interface import Result
 from relfit.errors import StoreError
 from relfit.recommend import popularity, settings
 from relfit.recommend.evaluation import WINDOW
@@ -103,7 +104,7 @@ class Grid:
         """The items most like this one, by the mean of the rows' scores."""
         if (code := self.items.find(item)) is None:
             return []
-        answers = self._rows.ask_each(Row.similar, self._every_row(code)).values()
+        answers = self._ask_all(Row.similar, code)
         items, which = np.unique(np.concatenate([own for own, _ in answers]), return_inverse=True)
         scores = np.bincount(which, np.concatenate([own for _, own in answers])) / len(answers)
         best = np.argsort(-scores, kind="stable")[:n]
@@ -121,12 +122,10 @@ class Grid:
 
     def load(self) -> Counts:
         """The events of each worker, by row and column."""
-        loads = self._rows.ask_each(Row.load, self._every_row())
-        return np.array([loads[row] for row in range(self.settings.rows)])
+        return np.array(self._ask_all(Row.load))
 
     def move(self, runtime: Runtime) -> None:
-        rows = self._rows.ask_each(Row.itself, self._every_row())
-        self._rows = runtime.keep([rows[row] for row in range(self.settings.rows)])
+        self._rows = runtime.keep(self._ask_all(Row.itself))
 
     def to_record(self) -> store.Record:
         items = len(self.items.names)
@@ -196,6 +195,11 @@ class Grid:
     def _widen_chart(self) -> None:
         if (needed := len(self.items.names)) > self._chart.shape[1]:
             self._chart = popularity.widened(self._chart, needed + needed // 4)
+
+    def _ask_all(self, function: Callable[..., Result], *arguments: Any) -> list[Result]:
+        """Each row's answer, in the order of the rows, wherever they run."""
+        answers = self._rows.ask_each(function, self._every_row(*arguments))
+        return [answers[row] for row in range(self.settings.rows)]
 
     def _every_row(self, *arguments: Any) -> dict[int, tuple[Any, ...]]:
         return dict.fromkeys(range(self.settings.rows), arguments)

@@ -111,7 +111,7 @@ class Ids:
             return self._add_each(given)
         encoded = given.dictionary_encode()
         codes = self._add_each(encoded.dictionary.to_pylist())
-        return codes.take(np.from_dlpack(encoded.indices))
+        return codes.take(np.from_dlpack(encoded.indices).view(np.int32))
 
     def locate(self, given: Any) -> tuple[int, int]:
         """The part of an id, and its place there or, if it is unknown, -1."""

@@ -46,7 +46,7 @@ def learn(model: Model, ledger: Ledger, top: Top, column: int, user: int, item: 
     tune(model, ledger, top, user, item)
     admit(ledger, column, item)
     slot = ledger.homes[item, 1]
-    trends.count(model, slot)
+    trends.count(model, slot, ledger.sizes[0])
     history = model.history[user]
     for age in range(min(ledger.visits[user], HISTORY)):
         transitions.count(model, history[age], slot, age)

@@ -45,6 +45,7 @@ _CHANGE = 3e-5  # the odds, at each event, that all shares change at once
 _DOUBT = 0.3  # how far an alarm trusts its own half-life
 _LOUDEST = 10.0
 _FIT_MEMORY = 0.999
+_SPREAD = 0.1
 _RIVALS = 16
 
 
@@ -97,8 +98,8 @@ def clearness(share: np.float32, estimate: np.float32, events: np.float32) -> np
 
 
 @inner_kernel
-def count(model: Model, slot: int) -> None:
-    """Count an event. Its item joins the leaders, in place of the weakest of a few of them."""
+def count(model: Model, slot: int, items: int) -> None:
+    """Count an event of one of `items`, which joins the leaders in place of a weak one."""
     leaders, slots, popular = model.leaders, model.scratch_slots, model.scratch_popular
     first = clock(model) * _RIVALS % LEADERS
     rivals = 0 if model.leading[slot] else _RIVALS
@@ -108,7 +109,7 @@ def count(model: Model, slot: int) -> None:
     appraise(model, rivals + 1)
     if model.counts[slot, EVER]:
         _listen(model, rivals)
-        _judge(model, rivals)
+        _judge(model, rivals, items)
     _add(model, slot)
     if rivals:
         weakest, least = 0, np.inf
@@ -134,11 +135,11 @@ def _listen(model: Model, candidate: int) -> None:
 
 
 @inner_kernel
-def _judge(model: Model, candidate: int) -> None:
-    """By likelihood, with a floor under the shares so that rare items do not decide."""
+def _judge(model: Model, candidate: int, items: int) -> None:
+    """By likelihood, with some of each half-life's chances spread over all the items."""
     fits, shares = model.clocks[FIT], model.scratch_shares
     for rate in range(RATES):
-        fits[rate] = _FIT_MEMORY * fits[rate] + math.log(shares[rate, candidate] + 1 / LEADERS)
+        fits[rate] = _FIT_MEMORY * fits[rate] + math.log(shares[rate, candidate] + _SPREAD / items)
 
 
 @inner_kernel

@@ -62,7 +62,7 @@ def is_outranked(model: Model, ledger: Ledger, query: Query, item: int) -> bool:
         if not _is_asked(model, ledger, query, column):
             continue
         u = model.users[query.user, column]
-        stop = _long_enough(model, ledger, column, u, 1.0 - distance)
+        stop = _long_enough(model, ledger, column, u, 1.0 - float(distance))
         for first in range(0, stop, _STRIDE):
             size = min(_STRIDE, stop - first)
             _dots(dots, u, model.items[column], first, size)

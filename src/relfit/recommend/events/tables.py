@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Generator, Iterable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +23,7 @@ _WHOLE_FLOAT = r"^(0|-?[1-9][0-9]{0,14})\.0$"
 
 def table_feed(data: Data, fields: Fields, positions: Positions | None) -> Feed:
     """A table's events in time order. With `positions`, only those that are yet to be learned."""
-    table = _Table(read(data), fields)
+    table = _Table(read(_without_factors(data, (fields.user, fields.item))), fields)
     if positions is None:
         return Feed((Batch(batch[0], batch[1], {}) for batch in table.batches()), table.events)
     unfinished = [key for key, own in positions.items() if own.get("left")]
@@ -32,6 +32,17 @@ def table_feed(data: Data, fields: Fields, positions: Positions | None) -> Feed:
     position = positions.get(table.key, {"events": 0, "digest": 0})
     done = position["events"]
     return Feed(_resumed(table, done, position["digest"]), max(table.events - done, 0))
+
+
+def _without_factors(data: Any, names: Iterable[str]) -> Data:
+    """The reader takes a categorical column for text, but integer ids must stay integers."""
+    for name in names:
+        if isinstance(data, pa.Table) and (at := data.schema.get_field_index(name)) >= 0:
+            if pa.types.is_dictionary(kind := data[at].type):
+                data = data.set_column(at, name, data[at].cast(kind.value_type))
+        elif hasattr(data, "iloc") and hasattr(column := data.get(name), "cat"):
+            data = data.assign(**{name: column.to_numpy()})
+    return cast(Data, data)
 
 
 def _resumed(table: "_Table", done: int, expected: int) -> Generator[Batch]:

@@ -1,0 +1,54 @@
+import tempfile
+from pathlib import Path
+
+import pyarrow as pa
+
+import relfit
+
+MODELS = ["blend", "disgd"]
+
+
+def pairs(stream):
+    return list(zip(stream["user"].tolist(), stream["item"].tolist(), strict=True))
+
+
+def part(stream, start, stop=None):
+    return {name: column[start:stop] for name, column in stream.items()}
+
+
+def one_by_one(events, **options):
+    rec = relfit.Recommender(**options)
+    for user, item in events:
+        rec.learn_one(user, item)
+    return rec
+
+
+def items(listed):
+    return [item for item, _ in listed]
+
+
+def saved_bytes(rec):
+    with tempfile.TemporaryDirectory() as folder:
+        rec.save(Path(folder, "model"))
+        return Path(folder, "model").read_bytes()
+
+
+def state(rec):
+    """All that a model has learned, without its positions in sources."""
+    arrays = rec._grid.to_record().arrays
+    return {name: (array.shape, array.tobytes()) for name, array in arrays.items()}
+
+
+def served_recall(rec, events, n=10):
+    """Merged recall, measured from outside."""
+    known, hits = set(), []
+    for user, item in events:
+        if user in known:
+            hits.append(item in items(rec.recommend(user, n)))
+        known.add(user)
+        rec.learn_one(user, item)
+    return sum(hits) / len(hits)
+
+
+def table(events):
+    return pa.table(list(zip(*events, strict=True)), names=["user", "item"])

@@ -1,0 +1,53 @@
+import io
+import json
+
+import pandas as pd
+import pytest
+from recommend import streams
+from test_cli import run  # noqa: F401
+
+import relfit
+
+FRAME = pd.DataFrame(streams.generate(streams.tastes, 2000, users=50, items=200))
+
+
+@pytest.fixture
+def recommend(run, tmp_path):  # noqa: F811
+    FRAME.to_csv(tmp_path / "clicks.csv", index=False)
+    return lambda *arguments, **options: run("recommend", *arguments, **options)
+
+
+def test_learn_and_top(recommend):
+    assert "learned 2,000 events" in recommend("learn", "clicks.csv", "--save", "m")[0]
+    assert "learned 0 events" in recommend("learn", "clicks.csv", "--save", "m")[0]
+    expected = relfit.Recommender().learn(FRAME).recommend_many([3, 999], n=4).to_pandas()
+    printed = pd.read_csv(io.StringIO(recommend("top", "m", 3, 999, "-n", 4)[0]))
+    pd.testing.assert_frame_equal(printed, expected)
+    recommend("top", "m", "-o", "all.parquet")
+    assert len(pd.read_parquet("all.parquet")) == 500
+
+
+def test_evaluate_prints_and_draws(recommend, tmp_path):
+    flags = "--model", "disgd", "--splits", 2, "--protocol", "owner", "-n", 5
+    out, _ = recommend("evaluate", "clicks.csv", *flags, "--json", "--plot", "recall.png")
+    result = relfit.Recommender(model="disgd", splits=2).evaluate(FRAME, n=5, protocol="owner")
+    assert json.loads(out)["recall"] == result.recall
+    assert json.loads(out)["load"] == result.load.to_pylist()
+    assert (tmp_path / "recall.png").read_bytes().startswith(b"\x89PNG")
+    assert recommend("evaluate", "clicks.csv", *flags)[0] == result.summary() + "\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["learn", "clicks.csv", "--save", "m", "--splits", 2], "other options cannot change"),
+        (["learn", "clicks.csv", "--save", "clicks.csv"], "would destroy"),
+        (["learn", "clicks.csv", "--save", "n", "--user", "usr"], "Did you mean 'user'"),
+        (["learn", "-", "--save", "n", "--sep", ";"], "JSON Lines"),
+        (["evaluate", "clicks.csv", "--plot", "a.txt"], "name a .png"),
+        (["top", "clicks.csv"], "not a relfit model"),
+    ],
+)
+def test_mistakes_are_explained(recommend, arguments, message):
+    recommend("learn", "clicks.csv", "--save", "m")
+    assert message in recommend(*arguments, fails=True)[1]

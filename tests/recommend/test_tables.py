@@ -1,0 +1,124 @@
+"""Events from files and tables."""
+
+import datetime
+
+import duckdb
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from recommend import streams
+from recommend.helpers import items, one_by_one, pairs, state
+
+import relfit
+from relfit.data import ordering
+
+FRAME = pd.DataFrame(streams.generate(streams.still, 600, users=20, items=50)).assign(
+    rating=np.arange(600) % 10 / 2 + 0.5, time=np.random.default_rng(0).integers(40, size=600)
+)
+IN_ORDER = FRAME.sort_values("time", kind="stable")
+
+
+def learned(data, **options):
+    return state(relfit.Recommender(model="disgd").learn(data, **options))
+
+
+def expected(frame):
+    return state(one_by_one(pairs(frame), model="disgd"))
+
+
+def test_every_source_gives_the_stable_order_of_time(tmp_path):
+    FRAME.to_csv(tmp_path / "a.csv.gz", index=False)
+    FRAME.to_parquet(tmp_path / "a.parquet")
+    FRAME.to_json(tmp_path / "a.jsonl", orient="records", lines=True)
+    FRAME.to_excel(tmp_path / "a.xlsx", index=False)
+    sources = [*tmp_path.iterdir(), FRAME, pl.from_pandas(FRAME), duckdb.from_df(FRAME)]
+    coded = FRAME.astype({"user": float, "item": "category"})
+    sources += [coded, pa.table(coded)]
+    for source in sources:
+        assert learned(source) == expected(IN_ORDER), source
+
+
+def test_a_movielens_file_with_the_papers_filter(tmp_path):
+    path = tmp_path / "ratings.dat"
+    path.write_text(FRAME.to_csv(header=False, index=False).replace(",", "::"))
+    source = relfit.read(path, sep="::", columns=["who", "film", "stars", "when"])
+    names = {"user": "who", "item": "film", "rating": "stars", "time": "when"}
+    assert learned(source, min_rating=4.5, **names) == expected(IN_ORDER[IN_ORDER.rating >= 4.5])
+
+
+def test_without_a_time_the_order_given_holds():
+    assert learned(FRAME, time=None) == learned(FRAME.drop(columns="time")) == expected(FRAME)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda t: t / 7,
+        lambda t: t + 2**62,
+        lambda t: pd.to_datetime(t + 2**60, unit="ns", utc=True),
+        lambda t: t.map(lambda day: datetime.date(2020, 1, 1) + datetime.timedelta(day)),
+        lambda t: t.map(lambda k: f"2020-01-01T{k % 3:02}:{k:02}:00+0{k % 3}:00"),
+        lambda t: t.astype(str),
+    ],
+)
+def test_times_may_be_numbers_or_timestamps(convert):
+    assert learned(FRAME.assign(time=convert(FRAME.time))) == expected(IN_ORDER)
+
+
+def test_a_sort_beyond_memory_is_stable(monkeypatch):
+    monkeypatch.setattr(ordering, "MEMORY_LIMIT", "40MB")
+    times = np.random.default_rng(0).integers(1000, size=3_000_000)
+    source = relfit.read({"row": np.arange(len(times)), "time": times})
+    batches = ordering.in_order(source.batches(), source.schema(), 1)
+    assert (np.concatenate([b["row"] for b in batches]) == np.argsort(times, kind="stable")).all()
+
+
+@pytest.mark.parametrize(
+    ("cells", "names"),
+    [
+        (["7", "-8"], [7, -8]),
+        (["7", "007"], ["7", "007"]),
+        (["7.0", "8.0"], [7, 8]),
+        (["1.10", "1.1", "1e3"], ["1.10", "1.1", "1e3"]),
+        (["9" * 20, "9" * 19 + "8"], ["9" * 20, "9" * 19 + "8"]),
+        (["2020-01-01", "TRUE"], ["2020-01-01", "TRUE"]),
+    ],
+)
+def test_a_files_ids_are_as_written(tmp_path, cells, names):
+    (tmp_path / "a.csv").write_text("user,item\n" + "".join(f"5,{cell}\n" for cell in cells))
+    rec = relfit.Recommender().learn(tmp_path / "a.csv")
+    assert set(items(rec.recommend("stranger"))) == set(names)
+    assert rec.recommend(5) == rec.recommend("5") == []
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(st.lists(st.integers() | st.text("07-.e+ ", max_size=3), min_size=1, max_size=12))
+def test_two_ids_are_one_exactly_when_they_print_alike(names):
+    rec = one_by_one([("ann", name) for name in names], model="disgd", splits=2)
+    rec.learn({"user": ["bob"] * len(names), "item": list(map(str, names))})
+    assert rec.stats()["items"] == len(set(map(str, names)))
+
+
+@pytest.mark.parametrize(
+    ("row", "options", "message"),
+    [
+        (",2,3,4", {}, r"row 3 of .*a.csv, column 'user': the user is missing"),
+        ("1,2,,4", {}, r"row 3 of .*column 'time': the time is missing"),
+        ("1,2,noon,4", {}, r"(row 3|line 4).*noon"),
+        ("1,2,3,", {"min_rating": 1}, r"row 3 of .*the rating is missing"),
+        ("1,2,3,good", {"min_rating": 1}, r"(row 3|line 4).*good"),
+        ("1,2,3,4,5", {}, "line 4"),
+        ("1,2,3,4", {"item": "itme"}, "Did you mean .*'item'"),
+        ("1,2,3,4", {"time": "when"}, "no column 'when'"),
+    ],
+)
+def test_a_bad_row_is_named_and_nothing_is_learned(tmp_path, row, options, message):
+    (tmp_path / "a.csv").write_text(f"user,item,time,rating\n1,2,3,4\n1,3,4,5\n{row}\n2,2,9,1\n")
+    rec = relfit.Recommender()
+    with pytest.raises(relfit.Error, match=message):
+        rec.learn(tmp_path / "a.csv", **options)
+    assert rec.stats()["events"] == rec.stats()["users"] == 0
