@@ -1,0 +1,65 @@
+-- Word2Vec: skip-gram with negative sampling. Index e is the epoch, and i the step.
+--
+-- Tables: vocabulary (word, n) and tokens (id, doc, word), in the order of the text.
+-- Parameters: $dimensions, $window, $negatives, $rate, $epochs, and $steps in each epoch.
+
+-- A word fills slots in proportion to its count to the power 3/4, so that a draw is a look-up.
+CREATE TABLE noise AS
+SELECT row_number() OVER (ORDER BY word) - 1 AS slot, word
+FROM (
+    SELECT word, unnest(range(ceil(pow(n, 0.75))::BIGINT)) FROM vocabulary
+) ORDER BY slot;
+
+CREATE TABLE constants AS
+SELECT (SELECT count(*) FROM noise) AS slots, (SELECT sum(n) FROM vocabulary) / 1000 AS common;
+
+-- Each epoch drops some uses of the commonest words, and draws how far each token looks.
+CREATE TABLE kept[e:0...] AS
+SELECT row_number() OVER (ORDER BY id) AS place, doc, word,
+       1 + random_integer($window, e, id) AS reach,
+       random_integer($steps, e, id, 1) AS step
+FROM tokens JOIN vocabulary USING (word), constants
+WHERE random_uniform(e, id) < (sqrt(n / common) + 1) * common / n
+ORDER BY place;
+
+CREATE TABLE pairs[i:0...] AS
+SELECT centre.word AS centre, other.word AS context, centre.place * 2 * $window + shift AS id
+FROM kept[i // $steps] AS centre
+JOIN range(-$window, $window + 1) AS shifts(shift) ON shift != 0 AND abs(shift) <= centre.reach
+JOIN kept[i // $steps] AS other ON other.place = centre.place + shift
+WHERE centre.step = i % $steps AND other.doc = centre.doc;
+
+-- Each pair is one true example and some false ones.
+CREATE TABLE examples[i:0...] (centre, context, label) AS
+SELECT centre, context, 1 FROM pairs[i]
+UNION ALL
+SELECT centre, word, 0
+FROM pairs[i], range($negatives) AS draws(draw), noise
+WHERE slot = random_integer((SELECT slots FROM constants), i, id * $negatives + draw);
+
+-- U has the vectors of words as centres, and V as contexts.
+CREATE TABLE U[0] (word, vec) AS
+SELECT word, float32((uniform_vector($dimensions, word) * 2 - 1) / $dimensions) FROM vocabulary;
+
+CREATE TABLE V[0] (word, vec) AS SELECT word, float32(zeros($dimensions)) FROM vocabulary;
+
+-- A common word has many examples in one step, all made with its old vector. Their plain sum
+-- would diverge, so a word moves at most as far as a fixed number of examples would take it.
+CREATE TABLE G[i:0...] (centre, context, g) AS
+SELECT centre, context,
+       $rate * (1 - i / ($steps * $epochs)) * (label - sigmoid(inner_product(U.vec, V.vec)))
+FROM examples[i] JOIN U[i] ON U.word = centre JOIN V[i] ON V.word = context;
+
+CREATE TABLE dU[i:0...] (word, change, damping) AS
+SELECT centre, SUM(g * vec), least(1, 512 / count(*))
+FROM G[i] JOIN V[i] ON word = context GROUP BY centre;
+
+CREATE TABLE dV[i:0...] (word, change, damping) AS
+SELECT context, SUM(g * vec), least(1, 256 / count(*))
+FROM G[i] JOIN U[i] ON word = centre GROUP BY context;
+
+CREATE TABLE U[i:1...] (word, vec) AS
+SELECT word, coalesce(vec + damping * change, vec) FROM U[i-1] LEFT JOIN dU[i-1] USING (word);
+
+CREATE TABLE V[i:1...] (word, vec) AS
+SELECT word, coalesce(vec + damping * change, vec) FROM V[i-1] LEFT JOIN dV[i-1] USING (word);

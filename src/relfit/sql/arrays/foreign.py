@@ -1,0 +1,37 @@
+"""Pieces of a rule that the array engine hands to DuckDB."""
+
+from collections.abc import Sequence
+
+from relfit.sql import types
+from relfit.sql.arrays.relational import spread
+from relfit.sql.duck import Duck
+from relfit.sql.errors import UnsupportedError
+from relfit.sql.table import Column, Table
+from relfit.sql.types import Schema
+from relfit.tensor.column import common_length
+
+
+def expression(duck: Duck, template: str, given: Schema, *columns: Column) -> Column:
+    """One expression over `columns`."""
+    count = common_length(columns)
+    full = [column if len(column) == count else spread(column, count) for column in columns]
+    return duck.apply(template, [Table(given, count, full)] if columns else []).columns[0]
+
+
+def subquery(
+    duck: Duck,
+    template: str,
+    schema: Schema,
+    reads: Sequence[int],
+    tables: Sequence[Table] = (),
+    values: Sequence[int] = (),
+) -> Table:
+    """An item of a FROM clause. Its template's tables are numbered as `reads` are."""
+    table = duck.apply(template, [tables[k] for k in reads], values)
+    if table.schema.types != schema.types:
+        raise UnsupportedError("types that depend on an index")
+    return table
+
+
+def null(duck: Duck, kind: str) -> Column:
+    return duck.query(f"SELECT {types.cast('NULL', kind)}").columns[0]

@@ -1,0 +1,87 @@
+"""A rule as a graph of pure operations on columns."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakValueDictionary
+
+Operation = Callable[..., Any]
+
+# The types of the nodes that are not columns. A column's type is its name in SQL.
+COUNT, ROWS, PAIRS, GROUPS, TABLE = "count", "rows", "pairs", "groups", "table"
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """Its value is `op(*fixed, *values of args)`. Equal nodes are one object: make them with `node`.
+
+    A `uniform` column has one row, which stands for every row.
+    """
+
+    op: Operation
+    args: tuple["Node", ...]
+    type: str
+    fixed: tuple[Hashable, ...] = ()
+    uniform: bool = False
+
+    def over(self, args: Iterable["Node"]) -> "Node":
+        return node(self.op, *args, type=self.type, fixed=self.fixed, uniform=self.uniform)
+
+
+_nodes: WeakValueDictionary[Hashable, Node] = WeakValueDictionary()
+
+
+def node(
+    op: Operation, *args: Node, type: str, fixed: tuple[Hashable, ...] = (), uniform: bool = False
+) -> Node:
+    key = (op, args, type, fixed, uniform)
+    return _nodes.setdefault(key, Node(*key))
+
+
+INPUTS = node(list, type="inputs")
+VARIABLES = node(list, type="variables")
+
+
+def ordered(outputs: Iterable[Node], given: Iterable[Node] = ()) -> list[Node]:
+    """The nodes that lead from `given` to `outputs`, each after its arguments."""
+    seen, found = set(given), []
+    stack: list[tuple[Node | None, Iterator[Node]]] = [(None, iter(outputs))]
+    while stack:
+        if (unseen := next((each for each in stack[-1][1] if each not in seen), None)) is not None:
+            seen.add(unseen)
+            stack.append((unseen, iter(unseen.args)))
+        elif (finished := stack.pop()[0]) is not None:
+            found.append(finished)
+    return found
+
+
+class Routine:
+    """A function from the values of `given` to those of `outputs`."""
+
+    def __init__(self, given: Sequence[Node], outputs: Sequence[Node]):
+        self.nodes = ordered(outputs, given)
+        slots = {each: k for k, each in enumerate([*given, *self.nodes])}
+        last_reader = {arg: each for each in self.nodes for arg in each.args}
+        self._outputs = [slots[each] for each in outputs]
+        self._steps = [
+            (
+                each.op,
+                each.fixed,
+                [slots[arg] for arg in each.args],
+                [
+                    slots[arg]
+                    for arg in each.args
+                    if last_reader[arg] is each and arg not in outputs
+                ],
+            )
+            for each in self.nodes
+        ]
+
+    def __call__(self, *given: Any) -> list[Any]:
+        values = list(given)
+        get = values.__getitem__
+        for op, fixed, arguments, finished in self._steps:
+            values.append(op(*fixed, *map(get, arguments)))
+            for slot in finished:
+                values[slot] = None
+        return list(map(get, self._outputs))

@@ -1,0 +1,106 @@
+"""Compiles each rule once for each set of input types that it meets, not once for each version."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from relfit.sql import syntax, types
+from relfit.sql.arrays.lower import lower
+from relfit.sql.arrays.program import Program
+from relfit.sql.binder import Bound, bind
+from relfit.sql.errors import SqlError, UnsupportedError
+from relfit.sql.frames import outline
+from relfit.sql.overloads import Overloads
+from relfit.sql.prepare import prepare, template_without_tree
+from relfit.sql.rules import Rule
+from relfit.sql.settings import Settings
+from relfit.sql.types import Schema
+
+# A rule without tensors must have this many versions to repay its translation into arrays.
+_WORTH_LOWERING = 4
+
+
+@dataclass(eq=False)
+class Variant:
+    """A rule for inputs of known types. Without a `program` it runs on DuckDB, for a `reason`."""
+
+    bound: Bound
+    schema: Schema
+    program: Program | None = None
+    reason: str = ""
+    is_lowered: bool = False
+    is_ordered: bool = False
+    last_count: int | None = None
+
+
+@dataclass(eq=False)
+class Compiled:
+    """A rule with values for its parameters."""
+
+    rule: Rule
+    parameters: Mapping[str, Any]
+    overloads: Overloads
+    variants: dict[tuple[Schema, ...], Variant] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        rule, duck = self.rule, self.overloads.duck
+        self.tree = prepare(duck, rule.query, self.parameters, bool(rule.table), rule.columns)
+        self.outline = outline(self.tree, len(rule.query.references), duck.functions)
+
+    def variant(
+        self, inputs: tuple[Schema, ...], indices: Sequence[int], versions: int, settings: Settings
+    ) -> Variant:
+        variant = self.variants.get(inputs) or self._bind(inputs, indices)
+        self.variants[inputs] = variant
+        if not variant.is_lowered:
+            self._lower(variant, inputs, indices, versions, settings)
+        return variant
+
+    def _bind(self, inputs: Sequence[Schema], indices: Sequence[int]) -> Variant:
+        query, tree = self.rule.query, self.tree
+        if tree is None:
+            bound = Bound(None, template_without_tree(query, self.parameters), types.schema((), ()))
+            return Variant(bound, bound.schema, None, "its columns depend on its data", True, True)
+        bound = bind(self.overloads, query, tree, inputs, indices)
+        schema = types.schema(self.names(bound.schema.names), bound.schema.types)
+        return Variant(bound, schema, is_ordered=bool(syntax.modifier(tree, "ORDER_MODIFIER")))
+
+    def _lower(
+        self,
+        variant: Variant,
+        inputs: Sequence[Schema],
+        indices: Sequence[int],
+        versions: int,
+        settings: Settings,
+    ) -> None:
+        kinds = [kind for each in (*inputs, variant.schema) for kind in each.types]
+        has_tensors = syntax.PRIVATE + "_function" in variant.bound.template
+        has_tensors = has_tensors or any(kind in types.TENSORS for kind in kinds)
+        if not has_tensors and versions < _WORTH_LOWERING:
+            variant.reason = "it has no tensors, and few versions"
+            return
+        variant.is_lowered = True
+        try:
+            if not settings.arrays:
+                raise UnsupportedError("arrays is set to false")
+            duck = self.overloads.duck
+            variant.program = lower(duck, variant.bound, inputs, indices, has_tensors, settings)
+        except UnsupportedError as reason:
+            variant.reason = str(reason)
+
+    def names(self, given: tuple[str, ...]) -> tuple[str, ...]:
+        """The names of a version's columns, from those of its query's."""
+        declared = self.rule.columns
+        if declared and len(declared) != len(given):
+            raise SqlError(
+                f"the rule names {len(declared)} columns ({', '.join(declared)}), "
+                f"but its query gives {len(given)}"
+            )
+        if declared or not self.rule.table:
+            return declared or given
+        names: dict[str, str] = {}
+        for name in given:
+            options = (f"{name}_{k}" if k else name for k in range(len(given)))
+            free = next(option for option in options if option.lower() not in names)
+            names[free.lower()] = free
+        return tuple(names.values())

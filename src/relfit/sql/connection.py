@@ -1,0 +1,149 @@
+"""`connect`, and the connection that it gives."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Self
+
+import pyarrow as pa
+
+from relfit.cluster import Threads
+from relfit.data import Data
+from relfit.sql import literals, plain, registering
+from relfit.sql.computing import Computation
+from relfit.sql.duck import Duck
+from relfit.sql.engine import Engine
+from relfit.sql.errors import SqlError
+from relfit.sql.language.statements import CreateRule, Explain, Other, Select, Statement, parse
+from relfit.sql.prepare import parsed
+from relfit.sql.rules import Rule
+from relfit.sql.settings import Settings
+
+
+def connect(
+    path: str | os.PathLike[str] | None = None,
+    *,
+    seed: int = 0,
+    threads: int | None = None,
+    max_versions: int = Settings.max_versions,
+) -> "Connection":
+    """Open a database in memory, or the DuckDB file at `path`.
+
+    `seed` selects the random draws, and `threads` is by default one for each core. A statement
+    that needs more than `max_versions` versions is refused, as a recursion that may never end.
+
+    >>> with connect() as db:
+    ...     db.sql('''
+    ...         CREATE TABLE fib[i:0...1] (n) AS SELECT i;
+    ...         CREATE TABLE fib[i:2...] (n) AS SELECT a.n + b.n FROM fib[i-1] a, fib[i-2] b;
+    ...         SELECT n FROM fib[$last]''', params={"last": 90}).to_pylist()
+    [{'n': 2880067194370816120}]
+    """
+    settings = Settings(seed, Threads(threads).partitions, max_versions)
+    return Connection(Engine(Duck(path, settings.threads), settings))
+
+
+class Connection:
+    """A database with rules and tensors. Threads may share it, and take turns."""
+
+    def __init__(self, engine: Engine):
+        self._engine: Engine | None = engine
+        self._lock = threading.RLock()
+
+    def sql(self, script: str, params: Mapping[str, object] | None = None) -> pa.Table:
+        """Run statements, and give the last one's rows, with tensors as (nested) lists.
+
+        `params` has a value for each `$name`. A rule remembers those given when it is created,
+        and takes a new value from any later call that gives one.
+        """
+        result = pa.table({})
+        for result in self.results(script, params):  # noqa: B007
+            pass
+        return result
+
+    def results(
+        self, script: str, params: Mapping[str, object] | None = None
+    ) -> Iterator[pa.Table]:
+        """As `sql`, but run one statement at a time, and yield the rows of each."""
+        if not isinstance(script, str):
+            raise SqlError(f"a script must be text, not {type(script).__name__}")
+        with self._using():
+            parameters = literals.checked(params)
+            statements = parse(
+                script.replace("\ufeff", " ", 1) if script[:1] == "\ufeff" else script
+            )
+        for statement in statements:
+            with self._using() as engine:
+                result = _run(engine, statement, parameters)
+            yield result
+
+    def register(self, name: str, data: Data) -> None:
+        """Make `data`, which is anything that `relfit.read` takes, a table of this connection."""
+        with self._using() as engine:
+            registering.register_table(engine, name, data)
+
+    def register_function(
+        self, name: str, function: Callable[..., Any], signature: str | None = None
+    ) -> None:
+        """Add a tensor function. It gets NumPy arrays and numbers, a row at a time, and must be pure.
+
+        `signature` gives its types and shapes, as in `"(m,n),(n)->(m)"`. With none, the function
+        works by element.
+
+        >>> with connect() as db:
+        ...     db.register_function("reversed", lambda v: v[::-1], "(n)->(n)")
+        ...     db.sql("SELECT reversed(vector([1, 2])) AS v").to_pylist()
+        [{'v': [2.0, 1.0]}]
+        """
+        with self._using() as engine:
+            registering.register_function(engine, name, function, signature)
+
+    def close(self) -> None:
+        with self._lock:
+            if self._engine:
+                self._engine.duck.close()
+            self._engine = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @contextmanager
+    def _using(self) -> Iterator[Engine]:
+        with self._lock:
+            if self._engine is None:
+                raise SqlError("this connection is closed: open another with relfit.connect")
+            try:
+                yield self._engine
+            except RecursionError:
+                raise SqlError("a statement is nested too deeply: split it into rules") from None
+            except MemoryError:
+                raise SqlError("there is not enough memory for this statement") from None
+
+
+def _run(engine: Engine, statement: Statement, parameters: Mapping[str, Any]) -> pa.Table:
+    match statement:
+        case CreateRule(table, ranges, columns, query, heading, names, place):
+            parsed(engine.duck, query)
+            values = {name: parameters[name] for name in names & parameters.keys()}
+            rule = Rule(table, ranges, columns, query, place, values, names, heading)
+            engine.rules.add(statement, rule)
+            return pa.table({})
+        case Other():
+            return plain.run_other(engine, statement, parameters)
+        case Explain(inner, analyze, whole):
+            if _is_plain(engine, inner, parameters):
+                return plain.run_as_written(engine, whole, parameters)
+            return Computation(engine, inner, parameters).explain(analyze)
+        case Select(query) if _is_plain(engine, statement, parameters):
+            return plain.run_as_written(engine, query, parameters)
+    return Computation(engine, statement, parameters).run()
+
+
+def _is_plain(engine: Engine, statement: Statement, parameters: Mapping[str, Any]) -> bool:
+    if not isinstance(statement, Select) or statement.loops or statement.query.references:
+        return False
+    return plain.rewritten(engine, statement.query, parameters) is None

@@ -1,0 +1,213 @@
+"""The DuckDB connection: its parser, its binder, and running queries over tables in memory."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from inspect import Parameter, Signature
+from typing import Any
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from relfit.errors import Error
+from relfit.sql import syntax, types
+from relfit.sql.errors import SqlError, UnsupportedError
+from relfit.sql.syntax import PRIVATE, Tree
+from relfit.sql.table import Table, whole
+from relfit.sql.types import Schema
+from relfit.tensor.signature import Type
+
+
+class DuckError(Error):
+    """DuckDB's complaint. `details` has what it knows: `position`, `error_subtype`, `call`."""
+
+    def __init__(self, message: str, details: Mapping[str, str]):
+        super().__init__(message)
+        self.details = details
+        self.position = int(details["position"]) if "position" in details else None
+
+    @classmethod
+    def of(cls, error: Exception) -> "DuckError":
+        text, details = str(error), {}
+        with suppress(ValueError, KeyError):
+            found = json.loads(text[text.index("{") :])
+            text, details = found["exception_message"], found
+        text = re.split(r"\n\s*(?:LINE \d+:|Candidate functions:)", text)[0]
+        return cls(types.readable(text.strip()), details)
+
+
+class Duck:
+    def __init__(self, path: str | os.PathLike[str] | None, threads: int):
+        config: dict[str, Any] = {"autoinstall_known_extensions": False, "threads": threads}
+        self._failure: BaseException | None = None
+        self._defined: dict[object, str] = {}
+        where = ":memory:" if path is None else os.path.expanduser(path)  # noqa: PTH111
+        self.is_file = not where.startswith(":memory:")
+        try:
+            self._db = duckdb.connect(where, config=config)
+        except duckdb.Error as error:
+            raise SqlError(f"cannot open {where}: {DuckError.of(error)}") from None
+        # Without the second, a table's name could find a variable in relfit's own frames.
+        self.run("SET errors_as_json = true; SET python_enable_replacements = false")
+        self.run("SET enable_progress_bar = false")
+        for name, rank in (("vector", 1), ("matrix", 2)):
+            self.run(f"CREATE TEMP TYPE {name} AS {types.SPELLING[Type(rank, np.float64)]}")
+
+    def seed(self, seed: int) -> None:
+        """Seed DuckDB's own `random()`."""
+        self.rows("SELECT setseed(?)", seed % 2**31 / 2**31)
+
+    def close(self) -> None:
+        self._db.close()
+
+    @contextmanager
+    def _translating(self) -> Iterator[None]:
+        self._failure = None
+        try:
+            yield
+        except (duckdb.Error, RuntimeError, OSError) as error:
+            if isinstance(error, RecursionError):
+                raise
+            with suppress(duckdb.Error):
+                self._db.abort()
+            failure = self._failure
+            if isinstance(failure, KeyboardInterrupt) or "Query interrupted" in str(error):
+                self._db.interrupt()
+                raise KeyboardInterrupt from None
+            if failure and PRIVATE + "_failed" in str(error):
+                raise failure from failure.__cause__
+            raise DuckError.of(error) from None
+
+    def rows(self, sql: str, *parameters: object) -> list[Any]:
+        with self._translating():
+            return self._db.execute(sql, parameters).fetchall()
+
+    def run(self, sql: str, parameters: Mapping[str, object] | None = None) -> pa.Table | None:
+        with self._translating():
+            relation = self._db.sql(sql, params=parameters or None)
+            return None if relation is None else relation.to_arrow_table()
+
+    def parse(self, sql: str) -> Tree | None:
+        """None for a query that has no tree, as a PIVOT has none until its values are known."""
+        parsed = json.loads(self.rows("SELECT json_serialize_sql(?)", sql)[0][0])
+        if parsed["error"] and parsed["error_type"] == "parser":
+            raise DuckError(parsed["error_message"], parsed)
+        if parsed["error"] or len(parsed["statements"]) != 1:
+            return None
+        tree: Tree = parsed["statements"][0]["node"]
+        return tree
+
+    def print(self, *trees: Tree) -> list[str]:
+        wrapped = [{"error": False, "statements": [{"node": tree}]} for tree in trees]
+        texts = [json.dumps(each, default=lambda annotation: None) for each in wrapped]
+        return [text for (text,) in self.rows("SELECT json_deserialize_sql(unnest(?))", texts)]
+
+    def describe(self, sql: str) -> Schema:
+        rows = self.rows(f"DESCRIBE {sql}")
+        return types.schema(tuple(row[0] for row in rows), tuple(row[1] for row in rows))
+
+    def query(self, sql: str, most_bytes: int | None = None) -> Table:
+        with self._translating():
+            relation = self._db.sql(sql)
+            schema = types.schema(tuple(relation.columns), tuple(map(str, relation.types)))
+            if most_bytes is None:
+                return Table.of(schema, relation.to_arrow_table())
+            with relation.to_arrow_reader() as reader:
+                batches = []
+                for batch in reader:
+                    batches.append(batch)
+                    if (most_bytes := most_bytes - batch.nbytes) < 0:
+                        raise UnsupportedError("a table too large to hold in memory")
+                return Table.of(schema, pa.Table.from_batches(batches, reader.schema))
+
+    def several(self, prefix: str, sources: Mapping[str, Schema]) -> list[Table]:
+        """The rows of several of the CTEs in `prefix`, from one query that gives each as a list."""
+        lists = (
+            f"(SELECT list(struct_pack({', '.join(map(types.quoted, schema.names))})) FROM {name})"
+            for name, schema in sources.items()
+        )
+        with self._translating():
+            relation = self._db.sql(f"{prefix} SELECT {', '.join(lists)}")
+            kinds: list[Any] = relation.types
+            tables = []
+            packed = zip(relation.to_arrow_table().columns, kinds, sources.values(), strict=True)
+            for column, kind, schema in packed:
+                rows = whole(column).flatten()
+                found = tuple(str(field) for _, field in kind.children[0][1].children)
+                tables.append(
+                    Table(types.schema(schema.names, found), len(rows), None, rows.flatten())
+                )
+            return tables
+
+    @contextmanager
+    def reading(self, tables: Sequence[Table]) -> Iterator[list[str]]:
+        """A subquery for each table, good until the block ends."""
+        names = {id(table): f"{PRIVATE}_input_{k}" for k, table in enumerate(tables)}
+        try:
+            for table in {id(table): table for table in tables}.values():
+                arrays = {f"c{k}": array for k, array in enumerate(table.arrays)}
+                self.register(names[id(table)], pa.table(arrays))
+            yield [types.selection(table.schema, names[id(table)]) for table in tables]
+        finally:
+            for name in names.values():
+                with suppress(DuckError):  # A failed transaction refuses all but ROLLBACK.
+                    self.unregister(name)
+
+    def apply(self, template: str, tables: Sequence[Table], values: Sequence[int] = ()) -> Table:
+        with self.reading(tables) as subqueries:
+            return self.query(syntax.filled(template, subqueries, values))
+
+    def register(self, name: str, data: object) -> None:
+        with self._translating():
+            self._db.register(name, data)
+
+    def unregister(self, name: str) -> None:
+        with self._translating():
+            self._db.unregister(name)
+
+    def define(
+        self, key: object, function: Callable[..., pa.Array], given: Sequence[str], result: str
+    ) -> str:
+        """The name of a SQL function over Arrow arrays. It is made once for each `key`."""
+
+        def guarded(*columns: pa.ChunkedArray) -> pa.Array:
+            try:
+                with np.errstate(all="ignore"):
+                    return function(*map(whole, columns))
+            except BaseException as error:
+                self._failure = error
+                raise RuntimeError(PRIVATE + "_failed") from None
+
+        if key not in self._defined:
+            name = f"{PRIVATE}_function_{len(self._defined)}"
+            # DuckDB counts a function's parameters.
+            slots = [Parameter(f"x{k}", Parameter.POSITIONAL_ONLY) for k in range(len(given))]
+            vars(guarded)["__signature__"] = Signature(slots)
+            kinds = [self._db.sqltype(kind) for kind in (*given, result)]
+            options: dict[str, Any] = {"type": "arrow", "null_handling": "special"}
+            with self._translating():
+                self._db.create_function(name, guarded, kinds[:-1], kinds[-1], **options)
+            self._defined[key] = name
+        return self._defined[key]
+
+    @cached_property
+    def functions(self) -> dict[str, str]:
+        """Each function's kind: scalar (if it is pure), volatile, aggregate, macro and so on."""
+        kind = "if(stability = 'VOLATILE', 'volatile', function_type)"
+        listed = f"SELECT DISTINCT lower(function_name), {kind} AS kind FROM duckdb_functions()"
+        return dict(
+            self.rows(f"{listed} ORDER BY kind = 'macro', kind = 'volatile', kind != 'table'")
+        )
+
+    @cached_property
+    def has_tensor_columns(self) -> bool:
+        listed = self.rows("SELECT DISTINCT data_type FROM duckdb_columns() WHERE NOT internal")
+        return any(types.has_tensors(name) for (name,) in listed)
+
+    def forget(self, *facts: str) -> None:
+        for fact in facts:
+            vars(self).pop(fact, None)

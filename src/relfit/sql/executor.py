@@ -1,0 +1,236 @@
+"""Runs a plan a frame at a time, and frees each version after its last use.
+
+Within a frame, a version with a program runs on the array engine. A run of the others becomes one
+DuckDB query, in which each is a CTE, and only those that are read later leave DuckDB.
+"""
+
+import time
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+
+from relfit import progress
+from relfit.cluster import Threads
+from relfit.errors import Error
+from relfit.sql import syntax, types
+from relfit.sql.arrays.program import Stored
+from relfit.sql.compiler import Variant
+from relfit.sql.describe import Describer
+from relfit.sql.engine import Engine
+from relfit.sql.errors import UnsupportedError
+from relfit.sql.plan import Plan
+from relfit.sql.table import Table, stacked
+from relfit.sql.types import Schema
+from relfit.tensor import blas
+
+# A larger version leaves DuckDB faster by a query of its own than packed with others in a list.
+_MOST_CHAINED_ROWS = 10_000
+_MOST_STORED_BYTES = 1 << 30
+_MOST_REFUSALS = 3
+
+
+@dataclass
+class Tally:
+    """What became of one variant's versions."""
+
+    versions: int = 0
+    on_arrays: int = 0
+    seconds: float = 0.0
+    refusals: int = 0
+    refusal: str = ""
+
+
+class Executor:
+    def __init__(self, engine: Engine, plan: Plan):
+        self.describer = Describer(engine, plan)
+        self.tallies: defaultdict[Variant, Tally] = defaultdict(Tally)
+        self.queries = 0
+        self._engine, self._plan = engine, plan
+        self._live: dict[int, Table] = dict(plan.kept)
+        self._chain: dict[int, Variant] = {}
+        self._stored: dict[Stored, Table | None] = {}
+        self._has_union = [any(x.is_union for x in rule.query.references) for rule in plan.rules]
+        uses = np.bincount([*plan.roots], minlength=len(plan)).astype(np.int32)
+        np.add.at(uses, np.frombuffer(plan.inputs, np.int32), 1)
+        self._uses = array("i", uses.tobytes())
+
+    def run(self) -> list[Table]:
+        """The versions that were asked for."""
+        threads = self._engine.settings.threads
+        try:
+            with (
+                progress.task("computing", len(self._plan)) as advance,
+                nullcontext() if threads == Threads().partitions else blas.limited(threads),
+                np.errstate(all="ignore"),
+            ):
+                for frame in self.describer.frames():
+                    self._run_frame(frame)
+                    advance(len(frame))
+            return [self._live[root] for root in self._plan.roots]
+        finally:
+            self._live.clear()
+            self._stored.clear()
+            for variant in self.tallies:
+                if variant.program:
+                    variant.program.forget()
+
+    def _run_frame(self, frame: Sequence[int]) -> None:
+        plan, chain, live = self._plan, self._chain, self._live
+        for version in frame:
+            if version in plan.kept:
+                continue
+            inputs = plan.inputs_of(version)
+            if self._has_union[plan.rule_of[version]]:
+                self._run_chain()
+                tables = self._united_inputs(version)
+                self._run(version, self._variant(version, tables), tables)
+                continue
+            schemas = [(chain.get(each) or live[each]).schema for each in inputs]
+            variant = self.describer.variant(version, tuple(schemas))
+            if self._can_chain(variant):
+                chain[version] = variant
+                continue
+            if chain:
+                self._run_chain()
+                variant = self._variant(version, [live[each] for each in inputs])
+            self._run(version, variant, [live[each] for each in inputs])
+        self._run_chain()
+
+    def _variant(self, version: int, tables: Sequence[Table]) -> Variant:
+        return self.describer.variant(version, tuple(table.schema for table in tables))
+
+    def _can_chain(self, variant: Variant) -> bool:
+        if variant.program and self.tallies[variant].refusals < _MOST_REFUSALS:
+            return False
+        count = variant.last_count
+        return count is not None and count <= _MOST_CHAINED_ROWS and not variant.is_ordered
+
+    def _run(self, version: int, variant: Variant, tables: list[Table]) -> None:
+        started, tally = time.perf_counter(), self.tallies[variant]
+        indices = self._plan.indices(version)
+        dying = self._release(version)
+        table = None
+        if variant.program and tally.refusals < _MOST_REFUSALS:
+            try:
+                stored = [self._load(each) for each in variant.program.stored]
+                table = variant.program.run(variant.schema, tables + stored, indices, dying)
+                tally.on_arrays += 1
+                tally.refusals = 0
+            except (UnsupportedError, Error) as reason:
+                # It may have computed a value that DuckDB would skip, so DuckDB has the last word.
+                tally.refusals += 1
+                tally.refusal = str(reason)
+        self._live[version] = self._query(version, variant, tables) if table is None else table
+        tally.versions += 1
+        tally.seconds += time.perf_counter() - started
+
+    def _query(self, version: int, variant: Variant, tables: Sequence[Table]) -> Table:
+        self.queries += 1
+        try:
+            table = self._engine.duck.apply(
+                variant.bound.template, tables, self._plan.indices(version)
+            )
+            variant.last_count = table.count if self._plan.rule(version).ranges else None
+            return table.renamed(self.describer.rule(version).names(table.schema.names))
+        except Error as error:
+            raise self.describer.blame(version, error) from error.__cause__
+
+    def _release(self, version: int) -> list[Table]:
+        """Let go of the inputs that nothing else will read, and give them."""
+        dying = []
+        for each in self._plan.inputs_of(version):
+            self._uses[each] -= 1
+            if not self._uses[each] and each in self._live:
+                dying.append(self._live.pop(each))
+        return dying
+
+    def _run_chain(self) -> None:
+        if not self._chain:
+            return
+        chain = dict(self._chain)
+        self._chain.clear()
+        if len(chain) > 1 and self._run_together(chain):
+            return
+        for version in chain:
+            tables = [self._live[each] for each in self._plan.inputs_of(version)]
+            self._run(version, self._variant(version, tables), tables)
+
+    def _run_together(self, chain: dict[int, Variant]) -> bool:
+        """False if the query failed. Its versions are then run one by one, to find the culprit."""
+        started, plan, duck = time.perf_counter(), self._plan, self._engine.duck
+        reads = [each for version in chain for each in plan.inputs_of(version)]
+        outside = [each for each in dict.fromkeys(reads) if each not in chain]
+        leaving = [version for version in chain if self._uses[version] > reads.count(version)]
+        names = {version: f"{syntax.PRIVATE}_version_{version}" for version in chain}
+        try:
+            with duck.reading([self._live[each] for each in outside]) as subqueries:
+                sources = names | dict(zip(outside, subqueries, strict=True))
+                ctes = ", ".join(self._ctes(chain, sources))
+                tables = duck.several(f"WITH {ctes}", {names[v]: chain[v].schema for v in leaving})
+        except Error:
+            return False
+        self._live.update(zip(leaving, tables, strict=True))
+        self.queries += 1
+        share = (time.perf_counter() - started) / len(chain)
+        for version, variant in chain.items():
+            self._release(version)
+            self.tallies[variant].versions += 1
+            self.tallies[variant].seconds += share
+        for version, table in zip(leaving, tables, strict=True):
+            chain[version].last_count = table.count
+        return True
+
+    def _ctes(self, chain: dict[int, Variant], sources: dict[int, str]) -> Iterator[str]:
+        for version, variant in chain.items():
+            inputs = [sources[each] for each in self._plan.inputs_of(version)]
+            query = syntax.filled(variant.bound.template, inputs, self._plan.indices(version))
+            columns = ", ".join(map(types.quoted, variant.schema.names))
+            yield f"{sources[version]} ({columns}) AS MATERIALIZED ({query})"
+
+    def _united_inputs(self, version: int) -> list[Table]:
+        return [
+            self.united(group, [self._live[each] for each in group])
+            if group
+            else self._engine.duck.query(
+                f"FROM {types.selection(self.describer.empty(each))} LIMIT 0"
+            )
+            for each, group in self.describer.groups(version)
+        ]
+
+    def united(self, versions: Sequence[int], tables: Sequence[Table]) -> Table:
+        schema = self.describer.union(versions, [table.schema for table in tables])
+        runs = groupby(tables, lambda table: table.schema.types)
+        try:
+            return stacked([self._converted(stacked(list(run)), schema) for _, run in runs])
+        except Error as error:
+            raise self.describer.blame(versions[0], error) from None
+
+    def _converted(self, table: Table, schema: Schema) -> Table:
+        if table.schema.types == schema.types:
+            return table if table.schema is schema else table.renamed(schema.names)
+        numbered = table.renamed(tuple(f"c{k}" for k in range(len(schema.names))))
+        converted = types.selection(schema, syntax.slot("table", 0))
+        return self._engine.duck.apply(converted, [numbered]).renamed(schema.names)
+
+    def _load(self, stored: Stored) -> Table:
+        """Some columns of one of DuckDB's tables, read once for the statement."""
+        if stored not in self._stored:
+            self._stored[stored] = None
+            whole = (
+                self._engine.registered.get(stored.path[0].lower())
+                if len(stored.path) == 1
+                else None
+            )
+            if whole is None:
+                table = self._engine.duck.query(stored.query, _MOST_STORED_BYTES)
+            else:
+                table = whole.picked(stored.columns)
+            self._stored[stored] = table
+        if (found := self._stored[stored]) is None:
+            raise UnsupportedError(f"{stored.path[-1]} cannot be held in memory")
+        return found

@@ -1,0 +1,88 @@
+"""The text of EXPLAIN."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from relfit.sql.compiler import Variant
+from relfit.sql.describe import Describer
+from relfit.sql.executor import Executor, Tally
+from relfit.sql.plan import Plan
+
+_FRAMES_SHOWN = 8
+_VERSIONS_SHOWN = 6
+
+
+def explain(describer: Describer) -> Iterator[str]:
+    counts = Counter(variant for _, variant in describer.variants())
+    yield from _frames(describer)
+    for heading, variant in _variants(describer, counts):
+        yield f"{heading}: {_some(counts[variant], 'version')}, {_engine(variant)}"
+        yield from _notes(variant)
+
+
+def analyze(executor: Executor, seconds: float) -> Iterator[str]:
+    yield from _frames(executor.describer)
+    tallies = {variant: tally for variant, tally in executor.tallies.items() if tally.versions}
+    for heading, variant in _variants(executor.describer, tallies):
+        tally = tallies[variant]
+        time = f"{tally.seconds * 1000:,.1f} ms"
+        yield f"{heading}: {_some(tally.versions, 'version')}, {_engine(variant)}, {time}"
+        yield from _notes(variant)
+        yield from _outcome(variant, tally)
+    queries = f"{executor.queries:,} DuckDB {'query' if executor.queries == 1 else 'queries'}"
+    yield f"total time: {seconds * 1000:,.1f} ms, with {queries}"
+
+
+def _frames(describer: Describer) -> Iterator[str]:
+    plan, lines, count = describer.plan, [], 0
+    for count, frame in enumerate(describer.frames(), 1):
+        if count <= _FRAMES_SHOWN:
+            size = sum(describer.rule(v).outline.operators for v in frame if v not in plan.kept)
+            lines.append(f"frame {count}: {_some(size, 'operator')}: {_listed(plan, frame)}")
+    kept = f", {len(plan.kept):,} of them materialised," if plan.kept else ""
+    yield f"{_some(len(plan), 'version')}{kept} in {_some(count, 'frame')}"
+    yield from lines
+    if count > _FRAMES_SHOWN:
+        yield f"... and {_some(count - _FRAMES_SHOWN, 'more frame')}"
+
+
+def _listed(plan: Plan, frame: Sequence[int]) -> str:
+    if len(frame) <= _VERSIONS_SHOWN:
+        return ", ".join(map(plan.label, frame))
+    first = ", ".join(map(plan.label, frame[: _VERSIONS_SHOWN - 2]))
+    return f"{first}, ... {plan.label(frame[-1])} ({len(frame)} versions)"
+
+
+def _variants(
+    describer: Describer, used: Mapping[Variant, object]
+) -> Iterator[tuple[str, Variant]]:
+    def position(number: int) -> tuple[bool, int]:
+        rule = describer.plan.rules[number]
+        return not rule.table, rule.place.position
+
+    for number in sorted(describer.compiled, key=position):
+        compiled = describer.compiled[number]
+        for variant in compiled.variants.values():
+            if variant in used:
+                yield compiled.rule.heading, variant
+
+
+def _engine(variant: Variant) -> str:
+    return "on arrays" if variant.program else "on DuckDB"
+
+
+def _notes(variant: Variant) -> Iterator[str]:
+    notes = variant.program.notes if variant.program else [f"not fused: {variant.reason}"]
+    return (f"  {note}" for note in notes)
+
+
+def _outcome(variant: Variant, tally: Tally) -> Iterator[str]:
+    if variant.program and variant.program.events:
+        events = sorted(variant.program.events.items())
+        yield "  ran: " + ", ".join(f"{event} {count:,}" for event, count in events)
+    if variant.program and (left := tally.versions - tally.on_arrays):
+        yield f"  {_some(left, 'version')} ran on DuckDB: {tally.refusal}"
+
+
+def _some(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,0 +1,111 @@
+"""A query's text, and the indexed tables that it reads."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from relfit.sql.errors import Place, SqlError
+from relfit.sql.language.indices import Range, Scope, brackets
+from relfit.sql.language.tokens import CLOSING, OPENING, Cursor, Token, spaced
+
+_BEFORE_A_TABLE = {"join", "table", "describe", "summarize", "pivot", "unpivot"}
+_AFTER_FROM = {
+    *("select", "where", "group", "having", "order", "limit", "offset", "window", "qualify"),
+    *("union", "except", "intersect", "returning", "set", "values"),
+}
+_WITH_OWN_FROM = {"extract", "substring", "trim", "overlay"}
+
+
+@dataclass(frozen=True)
+class Reference:
+    """`T[i-1]`, or `UNION T[0...i-1]`."""
+
+    table: str
+    ranges: tuple[Range, ...]
+    is_union: bool
+    place: Place
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    """`kept` are the tokens less each reference's brackets, which leaves DuckDB's own grammar."""
+
+    script: str
+    tokens: Sequence[Token]
+    kept: Sequence[Token]
+    variables: Scope
+    references: tuple[Reference, ...]
+
+    @classmethod
+    def read(cls, cursor: Cursor, variables: Scope = ()) -> "Query":
+        """The rest of a statement."""
+        if not cursor:
+            raise cursor.unexpected("a query")
+        tokens = cursor.rest()
+        found = list(_scan(Cursor(cursor.script, tokens), variables))
+        kept = [item for item in found if isinstance(item, Token)]
+        references = tuple(item for item in found if isinstance(item, Reference))
+        return cls(cursor.script, tokens, kept, variables, references)
+
+    @cached_property
+    def text(self) -> str:
+        return spaced(self.script, self.kept)
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """Every word and quoted name, in lower case."""
+        return frozenset(token.name.lower() for token in self.tokens if token.name)
+
+    @cached_property
+    def parameters(self) -> frozenset[str]:
+        return frozenset(token.key[1:] for token in self.tokens if token.kind == "parameter")
+
+    def place(self, offset: int | None = None) -> Place:
+        """Where a byte of `text` is in the script; DuckDB counts in bytes."""
+        before = self.text.encode()[: offset or 0].decode(errors="ignore")
+        return Place(self.script, self.kept[0].start + len(before))
+
+
+def _scan(cursor: Cursor, variables: Scope) -> Iterator[Token | Reference]:
+    """Brackets after a name are indices only where a table belongs. Elsewhere they index a list."""
+    clauses = ["other"]
+    wants_table, previous = False, ""
+    while cursor:
+        is_union = wants_table and cursor.accept("union")
+        if is_union or (wants_table and cursor.peek(1).key == "[" and cursor.peek().name):
+            yield cursor.peek()
+            yield reference(cursor, variables, is_union)
+            wants_table, previous = False, "]"
+            continue
+        token = cursor.next()
+        yield token
+        key = "" if previous == "." else token.key
+        if key in OPENING:
+            own = "function" if previous in _WITH_OWN_FROM else "other"
+            wants_table = wants_table and key == "("
+            clauses.append("from" if wants_table else own)
+        elif key in CLOSING:
+            clauses, wants_table = clauses[:-1] or ["other"], False
+        elif key == "from" and clauses[-1] != "function" and not _is_distinct_from(cursor):
+            clauses[-1], wants_table = "from", True
+        elif key in _AFTER_FROM and not (key == "values" and previous in ("from", ",", "join")):
+            clauses[-1], wants_table = "other", False
+        else:
+            wants_table = key in _BEFORE_A_TABLE or (key == "," and clauses[-1] == "from")
+        previous = token.key
+
+
+def _is_distinct_from(cursor: Cursor) -> bool:
+    return cursor.at > 2 and cursor.peek(-2).key == "distinct" and cursor.peek(-3).key != "select"
+
+
+def reference(cursor: Cursor, variables: Scope, is_union: bool) -> Reference:
+    place, table = cursor.place, cursor.name("an indexed table")
+    ranges = brackets(cursor, variables)
+    if not ranges:
+        raise cursor.unexpected(f"an index, as in {table}[0]")
+    if any(each.high is None for each in ranges):
+        raise SqlError(f"a range of {table} that is read needs both ends, as in [0...9]", place)
+    if not is_union and not all(each.is_single for each in ranges):
+        raise SqlError(f"to read a range of versions, write UNION before {table}", place)
+    return Reference(table, ranges, is_union, place)

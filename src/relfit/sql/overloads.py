@@ -1,0 +1,240 @@
+"""How each tensor operation is written for DuckDB, once its arguments' types are known.
+
+A rewritten call keeps what it means under the key `call` or `aggregate`, for the array engine.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from relfit.sql import syntax, types
+from relfit.sql.duck import Duck
+from relfit.sql.errors import SqlError
+from relfit.sql.syntax import Tree
+from relfit.sql.table import from_arrow, to_arrow
+from relfit.sql.types import FIELDS, SPELLING, TENSORS
+from relfit.tensor.aggregate import AGGREGATES, aggregate
+from relfit.tensor.call import Call, resolve
+from relfit.tensor.column import Tensors
+from relfit.tensor.functions import by_name
+from relfit.tensor.rows import Groups
+
+Answer = Callable[[Tree, Sequence[str]], bool]
+"""Takes a probe and its arguments' types, and replaces it. Says whether the meaning changed."""
+
+_FITS_NOTHING = "pi"
+_CONSTRUCTORS = {"vector": 1, "matrix": 2}
+_FILLERS = ("zeros", "ones", "one_hot")
+
+
+def probe(operand: Tree, answer: Answer) -> None:
+    if not syntax.is_literal(operand):
+        syntax.replace(operand, syntax.call(_FITS_NOTHING, operand) | {"probe": answer})
+
+
+def _restore(node: Tree) -> None:
+    syntax.replace(node, syntax.arguments(node)[0])
+
+
+def as_list(node: Tree, given: Sequence[str]) -> bool:
+    _restore(node)
+    if kind := TENSORS.get(given[0]):
+        field = syntax.constant("STRING", FIELDS[kind.rank])
+        syntax.replace(node, syntax.call("struct_extract", node, field))
+    return kind is not None
+
+
+class Overloads:
+    def __init__(self, duck: Duck, seed: int):
+        self.duck = duck
+        self.seed = seed
+        self.functions = by_name()
+
+    def is_own(self, name: str) -> bool:
+        """Whether a function is relfit's alone. A macro of the same name hides it."""
+        return name in self.functions and name not in self.duck.functions
+
+    def mark(self, tree: Tree, reads_tensors: bool) -> None:
+        """Put in the probes, if the query can meet a tensor."""
+        for node in syntax.walk(tree):
+            if node.get("class") == "CAST":
+                if (name := node["type_expr"]["type_name"].lower()) in _CONSTRUCTORS:
+                    syntax.replace(node, syntax.call(name, node["child"]))
+            elif (
+                node.get("type") == "BASE_TABLE" and syntax.slot_number(node["table_name"]) is None
+            ):
+                reads_tensors = reads_tensors or self.duck.has_tensor_columns
+        names = {syntax.name_of(node) for node in syntax.walk(tree) if syntax.is_call(node)}
+        if reads_tensors or any(map(self.is_own, names)):
+            for node in syntax.walk(tree):
+                self._mark(node)
+
+    def _mark(self, node: Tree) -> None:
+        kind = node.get("type")
+        if kind in ("ARRAY_EXTRACT", "ARRAY_SLICE"):
+            probe(node["children"][0], as_list)
+        elif kind == "OPERATOR_CAST":
+            if node["type_expr"]["type_name"].lower() in ("list", "array", "varchar", "json"):
+                probe(node["child"], as_list)
+        elif kind == "OPERATOR_COALESCE":
+            self._mark_fillers(node["children"])
+        elif kind == "CASE_EXPR":
+            self._mark_fillers([*(x["then_expr"] for x in node["case_checks"]), node["else_expr"]])
+        elif syntax.is_call(node) and not node.get("schema"):
+            name, arguments = syntax.name_of(node), syntax.arguments(node)
+            if self.is_own(name) or name in ("greatest", "least"):
+                if not arguments:
+                    raise SqlError(self._refusal(name, []))
+                node.update(wanted=name, probe=self._resolve)
+                syntax.rename(node, _FITS_NOTHING)
+            elif name == "unnest" and arguments:
+                probe(arguments[0], as_list)
+            elif name in ("min", "max") and len(arguments) == 1:
+                probe(arguments[0], partial(self._extremum, node))
+
+    def _mark_fillers(self, branches: Sequence[Tree]) -> None:
+        """In `coalesce(v, zeros(3))`, DuckDB would widen a 32-bit `v` to match the zeros."""
+        fillers = [x for x in branches if syntax.is_call(x) and syntax.name_of(x) in _FILLERS]
+        others = [x for x in branches if x not in fillers and not syntax.is_literal(x)]
+
+        def narrow(node: Tree, given: Sequence[str]) -> bool:
+            _restore(node)
+            if (kind := TENSORS.get(given[0])) and kind.dtype is np.float32:
+                for filler in fillers:
+                    syntax.replace(filler, syntax.call("float32", filler))
+                    self._mark(filler)
+            return False
+
+        if fillers and others:
+            probe(others[0], narrow)
+
+    def _extremum(self, call: Tree, node: Tree, given: Sequence[str]) -> bool:
+        _restore(node)
+        return self.apply(call, given)
+
+    def _resolve(self, node: Tree, given: Sequence[str]) -> bool:
+        syntax.rename(node, node.pop("wanted"))
+        return self.apply(node, given)
+
+    def apply(self, node: Tree, given: Sequence[str]) -> bool:
+        """Rewrite a call with arguments of these types, if it is a tensor operation."""
+        name = syntax.name_of(node)
+        if not self.is_own(name) and not any(kind in TENSORS for kind in given):
+            return False
+        if name in AGGREGATES and len(given) == 1:
+            self._aggregate(node, name, given[0])
+        elif name in self.functions:
+            self._call(node, name, given)
+        else:
+            return False
+        return True
+
+    def _aggregate(self, node: Tree, name: str, kind: str) -> None:
+        """DuckDB has no aggregates in Python, so it gathers each group into a list."""
+        function = self.duck.define(
+            (name, kind), partial(_reduced, name, kind), [kind + "[]"], kind
+        )
+        gathered = syntax.inner(node)
+        syntax.rename(gathered, "list")
+        syntax.replace(node, syntax.call(function, gathered) | {"aggregate": name})
+
+    def _call(self, node: Tree, name: str, given: Sequence[str]) -> None:
+        arguments, actual = syntax.arguments(node), list(given)
+        if node["class"] != "FUNCTION" or node.get("filter") or node.get("distinct"):
+            raise SqlError(f"{name} is not an aggregate")
+        if any(argument["name"] for argument in node["arguments"]):
+            raise SqlError(f"{name} takes its arguments by position, not by name")
+        if name in _CONSTRUCTORS and len(given) == 1 and given[0] not in TENSORS:
+            actual = [_wrap(arguments[0], given[0], _CONSTRUCTORS[name])]
+        for k in range(self._first_key(name, len(given)), len(given)):
+            if given[k] not in (*types.WHOLE, "INTEGER_LITERAL", types.NULL):
+                actual[k] = _hash(arguments[k])
+        kinds = [kind for each in actual if (kind := types.operand(each))]
+        adaptable = [bool(argument.get("adapts")) for argument in arguments]
+        call = None
+        if len(kinds) == len(arguments):
+            call = resolve(self.functions[name], kinds, adaptable, self.seed)
+        if call is None:
+            raise SqlError(self._refusal(name, given))
+        wanted = [SPELLING[kind] for kind in kinds]
+        for argument, has, wants in zip(arguments, actual, wanted, strict=True):
+            if has != wants:
+                syntax.replace(argument, syntax.cast(argument, wants))
+        function = self.duck.define(call, partial(_called, call), wanted, SPELLING[call.result])
+        precision = call.function.precision
+        adapts = precision == "context" or (
+            precision == "arguments"
+            and name not in _CONSTRUCTORS
+            and all(adapts for adapts, kind in zip(adaptable, kinds, strict=True) if kind.rank)
+        )
+        syntax.replace(node, syntax.call(function, *arguments) | {"call": call, "adapts": adapts})
+
+    def _first_key(self, name: str, count: int) -> int:
+        signature = self.functions[name][0].signatures[0]
+        return len(signature.parameters) - 1 if signature.is_random else count
+
+    def _refusal(self, name: str, given: Sequence[str]) -> str:
+        entries = self.functions[name]
+        forms = {
+            f"({', '.join(map(str, signature.parameters))})": None
+            for function in entries
+            for signature in function.signatures
+        }
+        wanted = " or ".join(forms)
+        if name in _CONSTRUCTORS:
+            wanted = "a list of numbers" if name == "vector" else "a list of lists of numbers"
+        elif entries[0].spreads:
+            counts = " or ".join(sorted({str(len(f.signatures[0].parameters)) for f in entries}))
+            wanted = f"{counts} of numbers, vectors and matrices"
+        found = types.readable(", ".join(given)).replace("_LITERAL", "")
+        is_list = name not in _CONSTRUCTORS and any(kind.endswith("]") for kind in given)
+        hint = ". Make a list a tensor with vector(...) or matrix(...)" * is_list
+        return f"{name} takes {wanted}, not ({found}){hint}"
+
+
+def _wrap(lists: Tree, kind: str, rank: int) -> str:
+    """Put a list in the struct of a tensor, and give the new type; or else the old one."""
+    item, depth = kind, 0
+    while item.endswith("]"):
+        item, depth = item[: item.rindex("[")], depth + 1
+    if (rows := TENSORS.get(item)) and (rows.rank, depth, rank) == (1, 1, 2):
+        row = syntax.column("row")
+        body = syntax.call("struct_extract", row, syntax.constant("STRING", FIELDS[1]))
+        function = {"class": "LAMBDA", "type": "LAMBDA", "syntax_type": "LAMBDA_KEYWORD"}
+        syntax.replace(
+            lists, syntax.call("list_transform", lists, function | {"lhs": row, "expr": body})
+        )
+        item, depth = "FLOAT" if rows.dtype is np.float32 else "DOUBLE", 2
+    is_numeric = item == "BOOLEAN" or (item not in TENSORS and types.operand(item))
+    if not is_numeric or not (depth == rank or (depth < rank and item == types.NULL)):
+        return kind
+    precision = "FLOAT" if item == "FLOAT" else "DOUBLE"
+    numbers = syntax.cast(lists, precision, rank)
+    syntax.replace(lists, syntax.call("struct_pack", numbers, names=[FIELDS[rank]]))
+    return f"STRUCT({FIELDS[rank]} {precision}{'[]' * rank})"
+
+
+def _hash(key: Tree) -> str:
+    """Make a whole number of a draw's key that is text, a date or anything else."""
+    halved = syntax.call(">>", syntax.call("hash", key), syntax.constant("INTEGER", "1"))
+    syntax.replace(key, syntax.cast(halved, "BIGINT"))
+    return "BIGINT"
+
+
+def _called(call: Call, *arrays: pa.Array) -> pa.Array:
+    columns: list[Any] = [
+        from_arrow(array, SPELLING[kind])
+        for array, kind in zip(arrays, call.arguments, strict=True)
+    ]
+    return to_arrow(call(*columns), SPELLING[call.result])
+
+
+def _reduced(name: str, kind: str, lists: pa.Array) -> pa.Array:
+    sizes = lists.value_lengths().fill_null(0).to_numpy()
+    column = from_arrow(lists.flatten(), kind)
+    assert isinstance(column, Tensors)
+    groups = Groups(np.arange(len(sizes)).repeat(sizes), len(sizes))
+    return to_arrow(aggregate(name, column, groups), kind)

@@ -1,0 +1,33 @@
+"""What a connection can be told, by `connect` or by `SET`."""
+
+from dataclasses import dataclass
+from numbers import Integral
+
+from relfit.sql.errors import SqlError
+
+FRAMES = ("greedy", "each", "one")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`arrays`, `fusion`, `replay` and `frames` change how fast an answer comes, not the answer."""
+
+    seed: int = 0
+    threads: int = 1
+    max_versions: int = 1_000_000
+    arrays: bool = True
+    fusion: bool = True
+    replay: bool = True
+    frames: str = "greedy"
+
+    def __post_init__(self) -> None:
+        for name, least in (("seed", 0), ("threads", 1), ("max_versions", 1)):
+            value = getattr(self, name)
+            if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+                raise SqlError(f"{name} must be a whole number, {least} or more, not {value!r}")
+            object.__setattr__(self, name, int(value))
+        for name in ("arrays", "fusion", "replay"):
+            if not isinstance(value := getattr(self, name), bool):
+                raise SqlError(f"{name} must be true or false, not {value!r}")
+        if self.frames not in FRAMES:
+            raise SqlError(f"frames must be 'greedy', 'each' or 'one', not {self.frames!r}")

@@ -1,0 +1,164 @@
+"""DuckDB's syntax trees, as its `json_serialize_sql` writes them.
+
+Using DuckDB's own parser means that a rule may hold whatever DuckDB accepts, and keeps its meaning.
+"""
+
+import re
+import secrets
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+Tree: TypeAlias = dict[str, Any]
+
+# Stands in printed SQL for the k-th version read, or index variable. No script can spell it.
+PRIVATE = f"relfit_{secrets.token_hex(4)}"
+_SLOT = re.compile(rf"{PRIVATE}_(table|value)_(\d+)")
+
+
+def slot(kind: str, number: int) -> str:
+    return f"{PRIVATE}_{kind}_{number}"
+
+
+def slot_number(name: str) -> int | None:
+    match = _SLOT.fullmatch(name)
+    return int(match[2]) if match else None
+
+
+def filled(template: str, tables: Sequence[str], values: Sequence[int]) -> str:
+    def text(match: re.Match[str]) -> str:
+        k = int(match[2])
+        return tables[k] if match[1] == "table" else f"CAST({values[k]} AS BIGINT)"
+
+    return _SLOT.sub(text, template)
+
+
+def children(tree: Tree) -> Iterator[Tree]:
+    pending = list(tree.values())
+    for value in pending:
+        if isinstance(value, dict):
+            yield value
+        elif isinstance(value, list):
+            pending += value
+
+
+def walk(tree: Tree) -> Iterator[Tree]:
+    """Every node, each before those inside it."""
+    pending = [tree]
+    while pending:
+        yield (node := pending.pop())
+        pending += reversed(list(children(node)))
+
+
+def operands(node: Tree) -> list[Tree]:
+    """The expressions directly inside an expression."""
+    found = []
+    for child in children(node):
+        if "class" not in child:
+            found += operands(child)
+        elif child["class"] != "TYPE":
+            found.append(child)
+    return found
+
+
+def copied(value: Any) -> Any:
+    """A copy of the tree that shares its annotations."""
+    if isinstance(value, dict):
+        return {key: copied(item) for key, item in value.items()}
+    return [copied(item) for item in value] if isinstance(value, list) else value
+
+
+def replace(node: Tree, new: Tree) -> None:
+    """Overwrite an expression where it stands. It keeps its name and its place in the script."""
+    own = {"alias": node["alias"], "query_location": node.get("query_location", 0)}
+    new = new | own
+    node.clear()
+    node.update(new)
+
+
+def inner(node: Tree) -> Tree:
+    """A copy of an expression, fit to go inside the one that replaces it."""
+    return node | {"alias": ""}
+
+
+def is_call(node: Tree) -> bool:
+    return node.get("class") in ("FUNCTION", "WINDOW")
+
+
+def name_of(call: Tree) -> str:
+    return str(call["function_name"]).lower()
+
+
+def arguments(call: Tree) -> list[Tree]:
+    return [argument["expression"] for argument in call["arguments"]]
+
+
+def rename(call: Tree, name: str) -> None:
+    call.update(function_name=name, qualified_name={"path": [name]}, schema="", catalog="")
+
+
+def call(name: str, *given: Tree, names: Sequence[str] = ()) -> Tree:
+    node = {
+        "class": "FUNCTION",
+        "type": "FUNCTION",
+        "alias": "",
+        "order_bys": {"type": "ORDER_MODIFIER", "orders": []},
+        "arguments": [
+            {"name": label, "expression": argument | {"alias": label}}
+            for label, argument in zip(names or [""] * len(given), given, strict=True)
+        ],
+    }
+    rename(node, name)
+    return node
+
+
+def column(name: str) -> Tree:
+    return {"class": "COLUMN_REF", "type": "COLUMN_REF", "alias": "", "column_names": [name]}
+
+
+def constant(kind: str, text: str) -> Tree:
+    literal = {"kind": kind, "text": text}
+    return {"class": "CONSTANT", "type": "VALUE_CONSTANT", "alias": "", "literal": literal}
+
+
+def cast(child: Tree, name: str, depth: int = 0) -> Tree:
+    """A cast to the type `name`, or to lists of it `depth` deep."""
+    kind: Tree = {}
+    for level in range(depth + 1):
+        kind = {
+            "class": "TYPE",
+            "type": "TYPE",
+            "type_name": "list" if level else name,
+            "qualified_name": {"path": ["list" if level else name]},
+            "children": [kind] if level else [],
+        }
+    node = {"class": "CAST", "type": "OPERATOR_CAST", "alias": "", "try_cast": False}
+    return node | {"child": inner(child), "type_expr": kind}
+
+
+def select(items: Sequence[Tree], source: Tree | None = None) -> Tree:
+    return {
+        "type": "SELECT_NODE",
+        "modifiers": [],
+        "cte_map": {"map": []},
+        "select_list": list(items),
+        "from_table": source or {"type": "EMPTY"},
+        "aggregate_handling": "STANDARD_HANDLING",
+    }
+
+
+def star() -> Tree:
+    return {"class": "STAR", "type": "STAR", "alias": ""}
+
+
+def is_literal(node: Tree) -> bool:
+    while node["class"] == "CAST":
+        node = node["child"]
+    return bool(node["class"] == "CONSTANT")
+
+
+def selects(tree: Tree) -> Iterator[Tree]:
+    return (node for node in walk(tree) if node.get("type") == "SELECT_NODE")
+
+
+def modifier(node: Tree, kind: str) -> Tree | None:
+    return next((each for each in node["modifiers"] if each["type"] == kind), None)

@@ -1,0 +1,90 @@
+"""SQL's types, as DuckDB spells them.
+
+To DuckDB a tensor is a list wrapped in a struct. So it can be stored, compared and grouped like
+any value, while `+` finds no meaning for it and cannot concatenate.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from relfit.tensor.signature import INTEGER, NUMBER, Type
+
+FIELDS = {1: "relfit_vector", 2: "relfit_matrix"}
+FLOATS = {"FLOAT": np.float32, "DOUBLE": np.float64}
+# The whole numbers that the array engine holds, all as int64, and the range of each.
+WHOLE = {
+    "TINYINT": (-(2**7), 2**7 - 1),
+    "SMALLINT": (-(2**15), 2**15 - 1),
+    "INTEGER": (-(2**31), 2**31 - 1),
+    "BIGINT": (-(2**63), 2**63 - 1),
+    "HUGEINT": (-(2**63), 2**63 - 1),
+    "UTINYINT": (0, 2**8 - 1),
+    "USMALLINT": (0, 2**16 - 1),
+    "UINTEGER": (0, 2**32 - 1),
+}
+NULL = '"NULL"'
+
+TENSORS = {
+    f"STRUCT({field} {name}{'[]' * rank})": Type(rank, dtype)
+    for rank, field in FIELDS.items()
+    for name, dtype in FLOATS.items()
+}
+SPELLING = {kind: name for name, kind in TENSORS.items()} | {INTEGER: "BIGINT", NUMBER: "DOUBLE"}
+_WRAPPED = re.compile(r"STRUCT\(relfit_(vector|matrix) \w+(?:\[\])+\)")
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """Compared by identity, which is fast: make one with `schema`."""
+
+    names: tuple[str, ...]
+    types: tuple[str, ...]
+
+
+schema = lru_cache(maxsize=4096)(Schema)
+
+
+def operand(name: str) -> Type | None:
+    """What a value of this type is to a tensor function."""
+    if name in WHOLE or name in ("UBIGINT", "UHUGEINT", "INTEGER_LITERAL", NULL):
+        return INTEGER
+    return NUMBER if name in FLOATS or is_decimal(name) else TENSORS.get(name)
+
+
+def is_decimal(name: str) -> bool:
+    return name.startswith("DECIMAL") and name.endswith(")")
+
+
+def has_tensors(name: str) -> bool:
+    return any(field in name for field in FIELDS.values())
+
+
+def mixes_ranks(name: str) -> bool:
+    """DuckDB reconciles a vector and a matrix by merging their structs."""
+    return has_tensors(_WRAPPED.sub("", name))
+
+
+def readable(text: str) -> str:
+    """A message, with the names that users write for tensors."""
+    return _WRAPPED.sub(lambda match: match[1].upper(), text)
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def cast(expression: str, name: str) -> str:
+    """SQL has no spelling for the type of a bare NULL, or of the items of `[]`."""
+    return "NULL" if name == NULL else f"CAST({expression} AS {name.replace(NULL, 'BIGINT')})"
+
+
+def selection(columns: Schema, source: str | None = None) -> str:
+    """A subquery that names and types the columns c0, c1, ... of `source`, or else NULLs."""
+    items = ", ".join(
+        f"{cast(f'c{k}' if source else 'NULL', kind)} AS {quoted(name)}"
+        for k, (name, kind) in enumerate(zip(columns.names, columns.types, strict=True))
+    )
+    return f"(SELECT {items} FROM {source})" if source else f"(SELECT {items})"

@@ -1,0 +1,1 @@
+"""Vectors and matrices: their functions, and kernels over whole columns of them."""

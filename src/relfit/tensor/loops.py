@@ -1,0 +1,242 @@
+"""One compiled loop for an expression over many vectors: gather, compute, and store or add."""
+
+import hashlib
+import os
+import sys
+import types
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from relfit import store
+from relfit.errors import StoreError
+from relfit.tensor import draws
+from relfit.tensor.call import Call
+from relfit.tensor.column import Numbers, Operand, Store, Tensors, common_length
+from relfit.tensor.rows import Groups
+from relfit.tensor.signature import Array, Role, Shape, TensorError
+
+# In elements: below the first NumPy is as good, and below the second so is one thread.
+WORTH_COMPILING = 1 << 15
+WORTH_A_THREAD = 1 << 19
+_FEWEST_ROWS = 64
+
+_SOURCE = """\
+import numpy as np
+from relfit.tensor.compiled import RUN, pick
+
+def loop(start, stop, count, width, out, {parameters}):
+    {setup}
+    for row in range({rows}):
+        {enter}
+        for k in range(width):
+            {element}
+        {leave}
+"""
+
+
+class Term(NamedTuple):
+    """A call whose arguments are other terms, or positions among the loop's columns."""
+
+    call: Call
+    arguments: "tuple[Term | int, ...]"
+
+
+class _UnfitError(Exception):
+    """These columns need the unfused kernels."""
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Computes `term` for each row or, if `sums`, adds it up by the groups that come last.
+
+    A call gives None for columns that are too few, differ in length or have a NULL.
+    """
+
+    term: Term
+    sums: bool
+    threads: int
+
+    def __call__(self, *arguments: Any) -> Operand | None:
+        groups: Groups | None = arguments[-1] if self.sums else None
+        columns = arguments[:-1] if self.sums else arguments
+        count = common_length(columns) if groups is None else len(groups.ids)
+        if count < _FEWEST_ROWS or any(column.nulls is not None for column in columns):
+            return None
+        body = _Body(columns)
+        try:
+            value, _ = body.element(self.term)
+        except _UnfitError:
+            return None
+        if count * body.width < WORTH_COMPILING:
+            return None
+        out, parts = self._finish(body, value, count, groups)
+        source = _SOURCE.format(
+            parameters=", ".join(body.values),
+            enter=("\n" + " " * 8).join([*parts.pop("enter"), *body.loads]),
+            **parts,
+        )
+        loop = _compiled(source, reorders=self.term.call.function.fold == "sum")
+        threads = max(1, min(self.threads, count * body.width // WORTH_A_THREAD))
+        edges = _edges(count, groups, threads)
+        _in_parallel(loop, edges, (count, body.width, out, *body.values.values()))
+        if self.term.call.function.fold == "draw" and out.min() < 0:
+            raise TensorError(draws.BAD_WEIGHTS)
+        return Tensors(Store(out)) if out.ndim > 1 else Numbers(out)
+
+    def _finish(
+        self, body: "_Body", value: str, count: int, groups: Groups | None
+    ) -> tuple[Array, dict[str, Any]]:
+        """The array for the result, and the lines that fill it."""
+        call = self.term.call
+        dtype = f"np.{call.dtype.__name__}"
+        parts = {"setup": "", "rows": "start, stop", "enter": [], "leave": ""}
+        if groups is not None:
+            # A thread owns some groups and adds their rows in order, so threads change no sum.
+            enter = [
+                f"group = {body.bind(groups.ids)}[row]",
+                "if not start <= group < stop: continue",
+            ]
+            parts |= {"rows": "count", "enter": enter, "element": f"out[group, k] += {value}"}
+            return np.zeros((groups.count, body.width), call.dtype), parts
+        if call.function.fold == "sum":
+            parts |= {"enter": [f"total = {dtype}(0)"], "element": f"total += {value}"}
+            return np.empty(count), parts | {"leave": "out[row] = total"}
+        if call.function.fold == "draw":
+            parts["setup"] = f"weights, sums = np.empty(width, {dtype}), np.empty(width // RUN + 1)"
+            parts["element"] = f"weights[k] = {value}"
+            return np.empty(count, np.int64), parts | {
+                "leave": "out[row] = pick(weights, level, sums)"
+            }
+        return np.empty((count, body.width), call.dtype), parts | {
+            "element": f"out[row, k] = {value}"
+        }
+
+
+@dataclass
+class _Body:
+    """The source of a term, with the arrays that it names and the loads made once a row."""
+
+    columns: Sequence[Any]
+    values: dict[str, Any] = field(default_factory=dict)
+    loads: list[str] = field(default_factory=list)
+    width: int = 0
+
+    def bind(self, value: Any) -> str:
+        name = f"a{len(self.values)}"
+        self.values[name] = value
+        return name
+
+    def element(self, term: Term) -> tuple[str, Shape]:
+        call = term.call
+        given = call.keyed([a if isinstance(a, Term) else self.columns[a] for a in term.arguments])
+        texts, shapes = [], []
+        for argument, role in zip(given, call.roles, strict=True):
+            text, shape = self._argument(argument, role, call)
+            texts.append(text)
+            shapes.append(shape)
+        shape = call.shape(tuple(shapes))
+        self.width = next(size for size, *_ in filter(None, [shape, *shapes]))
+        for argument, role in zip(given, call.roles, strict=True):
+            if role is Role.INDEX and not all_below(argument, self.width):
+                raise _UnfitError
+        assert call.function.loop
+        return f"np.{call.dtype.__name__}({call.function.loop.format(*texts)})", shape
+
+    def _argument(self, argument: Any, role: Role, call: Call) -> tuple[str, Shape]:
+        if role is Role.TENSOR:
+            text, shape = (self.element if isinstance(argument, Term) else self._vector)(argument)
+            return f"np.{call.dtype.__name__}({text})", shape
+        values = argument.values
+        if role is Role.SIZE:
+            if (values != values[0]).any():
+                raise _UnfitError
+            return "", (int(values[0]),)
+        if role is Role.KEYS:
+            return self._load(draws.uniform(values), "level"), ()
+        return self._load(
+            values.astype(call.dtype, copy=False) if role is Role.NUMBER else values
+        ), ()
+
+    def _vector(self, column: Tensors) -> tuple[str, Shape]:
+        if (stack := column.store.stack()) is None:
+            raise _UnfitError
+        row = "row" if column.rows is None and len(column) > 1 else self._load(column.index)
+        return f"{self.bind(_read_only(stack))}[{row}, k]", stack.shape[1:]
+
+    def _load(self, values: Array, name: str = "") -> str:
+        name = name or f"x{len(self.loads)}"
+        self.loads.append(
+            f"{name} = {self.bind(_read_only(values))}[{'row' if len(values) > 1 else 0}]"
+        )
+        return name
+
+
+def all_below(positions: Numbers, size: int) -> bool:
+    return bool(positions.values.min() >= 0 and positions.values.max() < size)
+
+
+def _read_only(array: Array) -> Array:
+    """Numba would compile once for arrays that can be written, and again for the others."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _edges(count: int, groups: Groups | None, threads: int) -> list[int]:
+    """Where each thread's share of the rows, or of the groups, starts and stops."""
+    edges = [count * share // threads for share in range(threads + 1)]
+    if groups is None:
+        return edges
+    inner = np.searchsorted(groups.sizes.cumsum(), edges[1:-1]).tolist() if threads > 1 else []
+    return [0, *inner, groups.count]
+
+
+@cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, "relfit-loop")
+
+
+def _in_parallel(loop: Callable[..., None], edges: list[int], arguments: tuple[Any, ...]) -> None:
+    others = [
+        _pool(len(edges) - 2, os.getpid()).submit(loop, edges[share], edges[share + 1], *arguments)
+        for share in range(1, len(edges) - 1)
+    ]
+    loop(edges[0], edges[1], *arguments)
+    for other in others:
+        other.result()
+
+
+@cache
+def _compiled(source: str, reorders: bool) -> Callable[..., None]:
+    """Only a sum over elements may reorder. The rest must round as NumPy does, or draws differ."""
+    import numba
+
+    kernels = Path(__file__).with_name("compiled.py").read_bytes()
+    name = "relfit_loop_" + hashlib.sha256(source.encode() + kernels).hexdigest()[:24]
+    path = _kept_on_disk(name, source)
+    module = sys.modules[name] = types.ModuleType(name)
+    exec(compile(source, str(path or name), "exec"), vars(module))
+    fastmath = {"reassoc", "contract"} if reorders else False
+    jit = numba.njit(cache=path is not None, nogil=True, error_model="numpy", fastmath=fastmath)
+    loop: Callable[..., None] = jit(module.loop)
+    return loop
+
+
+def _kept_on_disk(name: str, source: str) -> Path | None:
+    """Numba keeps machine code only for a function that has a file."""
+    try:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "relfit"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path = folder / f"{name}.py"
+        if not path.exists():
+            with store.replacing(path) as file:
+                file.write(source.encode())
+    except (OSError, RuntimeError, StoreError):
+        return None
+    return path if os.access(folder, os.W_OK) else None
