@@ -89,9 +89,9 @@ def register_function(
         raise SqlError(f"there is already a function {name}: choose another name")
     kernel = _Guarded(function)
     if signature is None:
-        entry = each(name, _arity(name, function), kernel, stacks=False)
+        entry = each(name, _arity(name, function), kernel, stacks=False, may_fail=True)
     else:
-        entry = shaped(name, signature, kernel, stacks=False)
+        entry = shaped(name, signature, kernel, stacks=False, may_fail=True)
     table[name] = [entry]
     plain.changed(engine, {name})
 

@@ -26,6 +26,9 @@ def _routine(name: str, dtype: np.dtype[Any]) -> Callable[..., Any]:
 def gemm(a: Array, b: Array, into: Array | None = None, scale: float = 1.0) -> Array:
     """`scale * a @ b`, added to `into` if that is given. A transposed view costs nothing."""
     kept = 1.0
+    if into is not None and not scale:  # BLAS would skip the product, and with it any NaN.
+        axpy(gemm(a, b), into, scale)
+        return into
     if into is None:
         if not a.size:
             return np.zeros((a.shape[0], b.shape[1]), a.dtype)
@@ -41,7 +44,9 @@ def gemm(a: Array, b: Array, into: Array | None = None, scale: float = 1.0) -> A
 
 def axpy(source: Array, into: Array, scale: float) -> None:
     """`into += scale * source`, without the copy."""
-    if into.size:
+    if not scale:
+        into += scale * source
+    elif into.size:
         _routine("axpy", into.dtype)(source.reshape(-1), into.reshape(-1), into.size, scale)
 
 

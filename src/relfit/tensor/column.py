@@ -92,11 +92,12 @@ class Store:
 class Tensors:
     """A column of tensors: some `rows` of a store, or all of it. Taking rows copies nothing."""
 
-    __slots__ = ("rows", "store")
+    __slots__ = ("_layout", "rows", "store")
 
-    def __init__(self, store: Store, rows: Rows | None = None):
+    def __init__(self, store: Store, rows: Rows | None = None, layout: str | None = None):
         self.store = store
         self.rows = rows
+        self._layout = layout
 
     @classmethod
     def of(cls, items: Sequence[Array | None], owned: bool = True) -> "Tensors":
@@ -129,6 +130,25 @@ class Tensors:
         if self.rows is None:
             return list(data)
         return [data[row] if row >= 0 else None for row in self.rows.listed]
+
+    def blocks(self) -> Array | list[Any]:
+        """As `items`, but with no new list if the store can stand for it."""
+        return self.store.data if self.rows is None else self.items()
+
+    @property
+    def is_distinct(self) -> bool:
+        return self.rows is None or self.rows.distinct
+
+    @property
+    def layout(self) -> str:
+        """Text that is the same for two columns only if each row has the same shape in both."""
+        if self._layout is None:
+            data = self.store.data
+            if isinstance(data, list) or self.nulls is not None:
+                self._layout = str([None if item is None else item.shape for item in self.items()])
+            else:
+                self._layout = f"{len(self)} of {data.shape[1:]}"
+        return self._layout
 
     def stack(self) -> Array | None:
         """The rows as one array, if the store has one. There must be no NULL."""

@@ -16,7 +16,7 @@ from relfit.tensor.rows import Groups
 from relfit.tensor.signature import Array, Shape
 
 # Many products of fewer elements than this cost less as one stacked NumPy call.
-_WORTH_A_CALL = 1024
+WORTH_A_CALL = 1024
 
 
 class Deferred(Store, ABC):
@@ -105,7 +105,7 @@ class Gemm:
         if count > FEW_ROWS:
             if self.layouts == ("column", "row") and groups is not None:
                 return _sum_outer_products(left, right, groups)
-            if max(left.store.data[0].size, right.store.data[0].size) < _WORTH_A_CALL:
+            if max(left.store.data[0].size, right.store.data[0].size) < WORTH_A_CALL:
                 return None
         firsts, first_shapes = _as_matrices(left, self.layouts[0])
         seconds, second_shapes = _as_matrices(right, self.layouts[1])

@@ -19,7 +19,8 @@ class Function:
 
     A kernel gives a new array, never a view of an argument. One that `stacks` also takes many
     rows at once, along a leading axis. `loop` is the result's element `k` as Python source, for
-    fused loops, and `fold` is how such a loop makes one value of those elements.
+    fused loops, and `fold` is how such a loop makes one value of those elements. A kernel that
+    `may_fail` can raise more than `TensorError` for arguments of the right shapes.
     """
 
     name: str
@@ -30,6 +31,7 @@ class Function:
     precision: Literal["arguments", "context", "32", "64"] = "arguments"
     spreads: bool = False
     stacks: bool = True
+    may_fail: bool = False
 
 
 def shaped(name: str, signatures: str, kernel: Kernel, *more: Any, **options: Any) -> Function:
@@ -113,7 +115,7 @@ _TABLE = [
     shaped("t", "(m,n)->(n,m)", lambda x: x.mT.copy()),
     shaped("inner_product", "(n),(n)->()", np.vecdot, "{0} * {1}", "sum"),
     shaped("outer_product", "(m),(n)->(m,n)", lambda a, b: a[..., :, None] * b[..., None, :]),
-    shaped("solve", "(n,n),(n)->(n) | (n,n),(n,k)->(n,k)", np.linalg.solve, stacks=False),
+    shaped("solve", "(n,n),(n)->(n) | (n,n),(n,k)->(n,k)", np.linalg.solve, stacks=False, may_fail=True),
     shaped("total", "(n)->()", lambda x: x.sum(-1), "{0}", "sum"),
     shaped("total", "(m,n)->()", lambda x: x.sum((-2, -1))),
     shaped("row_sums", "(m,n)->(m)", lambda x: x.sum(-1)),

@@ -46,7 +46,7 @@ class Update:
 
     def _on_blocks(self, overwrite: bool) -> Tensors:
         blocks, store = self.base.items(), self.change.store
-        if not (overwrite and (self.base.rows is None or self.base.rows.distinct)):
+        if not (overwrite and self.base.is_distinct):
             blocks = [block.copy() for block in blocks]
         changes = zip(
             self.rows.listed, self.change.index.tolist(), self.scales.tolist(), strict=True

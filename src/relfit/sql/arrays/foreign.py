@@ -33,5 +33,8 @@ def subquery(
     return table
 
 
+QUERIES = (expression, subquery)
+
+
 def null(duck: Duck, kind: str) -> Column:
     return duck.query(f"SELECT {types.cast('NULL', kind)}").columns[0]

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from relfit.sql.arrays import kernels, relational, scalars
 from relfit.sql.arrays.expressions import constant
@@ -28,17 +28,6 @@ class Match(NamedTuple):
     kernel: Operation
     args: Sequence[Node]
     others: Sequence[Node] = ()
-
-
-@dataclass(frozen=True, eq=False)
-class Fused:
-    kernel: Operation
-    arity: int
-    unfused: Routine
-
-    def __call__(self, *values: Any) -> Any:
-        result = self.kernel(*values[: self.arity])
-        return self.unfused(*values)[0] if result is None else result
 
 
 @dataclass
@@ -61,7 +50,7 @@ def fuse(outputs: Sequence[Node], settings: Settings) -> tuple[list[Node], list[
             matches = (rewrite(old, context) for rewrite in REWRITES if settings.fusion)
             if match := next(filter(None, matches), None):
                 given = [*match.args, *match.others]
-                op = Fused(match.kernel, len(match.args), Routine(given, [old]))
+                op = kernels.Fused(match.kernel, len(match.args), Routine(given, [old]))
                 new[old] = node(op, *map(rewritten, given), type=old.type, uniform=old.uniform)
                 notes.append(f"fused: {match.note}")
             else:
@@ -171,7 +160,7 @@ def update_in_place(value: Node, context: Context) -> Match | None:
     source = change.args[0] if change.op is relational.gather else change
     if context.readers[source] == context.readers[change] == 1:
         context.deferred.add(source)
-    kernel = partial(kernels.update, mode, [name for name, _ in factors])
+    kernel = kernels.Updater(mode, [name for name, _ in factors])
     args = [base, change, *(number for _, number in factors), *guard]
     others = [value.args[0]] if value.op is scalars.choose else []
     return Match("scale and add into an update in place", kernel, args, others)

@@ -1,17 +1,32 @@
-"""Checks the columns for a fused update or scatter. None means that they do not suit it."""
+"""Fused kernels, as nodes call them. One that gives None finds that the columns do not suit it."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
+from relfit.sql.arrays.nodes import Operation, Routine
 from relfit.tensor.column import Numbers, Tensors, either
 from relfit.tensor.deferred import Scattered
 from relfit.tensor.loops import all_below
 from relfit.tensor.rows import Groups, Rows
 from relfit.tensor.signature import Array
 from relfit.tensor.update import Update
+
+
+@dataclass(frozen=True, eq=False)
+class Fused:
+    """A kernel that takes the first `arity` values, and the operations that it stands for."""
+
+    kernel: Operation
+    arity: int
+    unfused: Routine
+
+    def __call__(self, *values: Any) -> Any:
+        result = self.kernel(*values[: self.arity])
+        return self.unfused.run(*values)[0] if result is None else result
 
 
 def _product(operators: Sequence[str], factors: Sequence[Numbers], count: int) -> Array:
@@ -21,39 +36,36 @@ def _product(operators: Sequence[str], factors: Sequence[Numbers], count: int) -
     return product
 
 
-def update(
-    mode: str, operators: Sequence[str], base: Tensors, change: Tensors, *rest: Any
-) -> Update | None:
-    """`rest` has a number for each of `operators`, and then what `mode` needs.
+@dataclass(frozen=True)
+class Updater:
+    """Takes a base, a change, a number for each of `operators`, and then what `mode` needs.
 
-    A row with no change is NULL if the mode is "always", and keeps its base "if present", "unless"
-    a test holds, or with the change taken as "or zeros".
+    A row with no change is NULL if the mode is "always". It keeps its base in the others: "if
+    present", "unless" a test holds, and with the change "or zeros".
     """
-    count, factors = len(base), rest[: len(operators)]
-    if base.nulls is not None or len(change) != count or not count:
-        return None
-    scales = _product(operators, factors, count)
-    factor_nulls = reduce(either, [factor.nulls for factor in factors], None)
-    nulls = either(change.nulls, factor_nulls)
-    skipped = np.broadcast_to(nulls, count) if nulls is not None and nulls.any() else None
-    if mode == "unless":
-        test = rest[-1]
-        if (
-            test.nulls is not None
-            or not (test.values == (False if skipped is None else skipped)).all()
-        ):
+
+    mode: str
+    operators: Sequence[str]
+
+    def __call__(self, base: Tensors, change: Tensors, *rest: Any) -> Update | None:
+        count, factors = len(base), rest[: len(self.operators)]
+        if base.nulls is not None or len(change) != count or not count:
             return None
-    elif skipped is not None and mode != "if present":
-        if (
-            mode == "always"
-            or factor_nulls is not None
-            or not _adds_nothing(rest[-1], base, scales)
-        ):
-            return None
-    rows = Rows.all(count) if skipped is None else Rows.where(~skipped)
-    scales = scales if rows.whole else scales[rows.index]
-    # BLAS would skip a product scaled by zero, and with it any NaN.
-    return Update.checked(base, rows, change.take(rows), scales) if scales.all() else None
+        factor_nulls = reduce(either, [factor.nulls for factor in factors], None)
+        nulls = either(change.nulls, factor_nulls)
+        skipped = np.zeros(count, bool) if nulls is None else np.broadcast_to(nulls, count)
+        rows = Rows.where(~skipped)
+        if self.mode == "unless":
+            if rest[-1].nulls is not None or (rest[-1].values != skipped).any():
+                return None
+        elif not rows.whole and self.mode != "if present":
+            if self.mode == "always" or factor_nulls is not None:
+                return None
+            if not _adds_nothing(rest[-1], base, _product(self.operators, factors, count)):
+                return None
+        taken = [factor.take(rows) if len(factor) == count else factor for factor in factors]
+        scales = _product(self.operators, taken, len(rows))
+        return Update.checked(base, rows, change.take(rows), scales)
 
 
 def _adds_nothing(zeros: Tensors, base: Tensors, scales: Array) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -56,32 +57,26 @@ def ordered(outputs: Iterable[Node], given: Iterable[Node] = ()) -> list[Node]:
 
 
 class Routine:
-    """A function from the values of `given` to those of `outputs`."""
+    """The steps from the values of `given` to those of `outputs`."""
 
     def __init__(self, given: Sequence[Node], outputs: Sequence[Node]):
-        self.nodes = ordered(outputs, given)
-        slots = {each: k for k, each in enumerate([*given, *self.nodes])}
-        last_reader = {arg: each for each in self.nodes for arg in each.args}
-        self._outputs = [slots[each] for each in outputs]
-        self._steps = [
-            (
-                each.op,
-                each.fixed,
-                [slots[arg] for arg in each.args],
-                [
-                    slots[arg]
-                    for arg in each.args
-                    if last_reader[arg] is each and arg not in outputs
-                ],
-            )
-            for each in self.nodes
-        ]
+        self.given, self.outputs, self.nodes = given, outputs, ordered(outputs, given)
 
-    def __call__(self, *given: Any) -> list[Any]:
-        values = list(given)
-        get = values.__getitem__
-        for op, fixed, arguments, finished in self._steps:
-            values.append(op(*fixed, *map(get, arguments)))
-            for slot in finished:
-                values[slot] = None
-        return list(map(get, self._outputs))
+    @cached_property
+    def run(self) -> Callable[..., list[Any]]:
+        """Straight-line Python, because a small rule would spend its time in a loop over steps."""
+        names = {each: f"v{k}" for k, each in enumerate([*self.given, *self.nodes])}
+        last_reader = {arg: each for each in self.nodes for arg in each.args}
+        scope: dict[str, Any] = {}
+        lines = [f"def run({', '.join(f'v{k}' for k in range(len(self.given)))}):"]
+        for each in self.nodes:
+            fixed = {f"{names[each]}_{k}": value for k, value in enumerate(each.fixed)}
+            scope |= fixed | {f"{names[each]}_op": each.op}
+            arguments = ", ".join([*fixed, *(names[arg] for arg in each.args)])
+            lines.append(f"{names[each]} = {names[each]}_op({arguments})")
+            finished = {x for x in each.args if last_reader[x] is each and x not in self.outputs}
+            lines += [f"del {names[arg]}" for arg in finished]
+        lines.append(f"return [{', '.join(names[each] for each in self.outputs)}]")
+        exec("\n    ".join(lines), scope)
+        run: Callable[..., list[Any]] = scope["run"]
+        return run

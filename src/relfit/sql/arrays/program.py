@@ -7,6 +7,7 @@ be stale. Whatever depends on a tensor is no part of it, and is computed each ti
 
 from collections import Counter
 from collections.abc import Hashable, Sequence, Set
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -14,6 +15,7 @@ import pyarrow as pa
 from relfit.sql import types
 from relfit.sql.arrays import foreign, relational
 from relfit.sql.arrays.nodes import GROUPS, INPUTS, PAIRS, ROWS, VARIABLES, Node, Routine, ordered
+from relfit.sql.arrays.tape import Tape, record
 from relfit.sql.table import Column, Opaque, Table
 from relfit.sql.types import TENSORS, Schema
 from relfit.tensor.column import Store, Tensors
@@ -21,8 +23,9 @@ from relfit.tensor.update import Update
 
 # A longer column is known by its identity, which is cheaper than its contents.
 _COMPARED_ROWS = 512
-_MOST_SCHEDULES, _MOST_SCHEDULED_ROWS = 1024, 200_000
+_MOST_SCHEDULES, _MOST_SCHEDULED_ROWS, _MOST_TAPES = 1024, 200_000, 16
 _ROOTS = (INPUTS, VARIABLES)
+_CHOICES = (ROWS, PAIRS, GROUPS)
 
 
 class Stored(NamedTuple):
@@ -37,38 +40,52 @@ class Stored(NamedTuple):
         return f"SELECT {columns} FROM {'.'.join(map(types.quoted, self.path))}"
 
 
+@dataclass
+class _Schedule:
+    """`tapes` has the kernel calls for each layout of the tensors, where they can be recorded."""
+
+    values: list[Any]
+    tapes: dict[Hashable, Tape | None] = field(default_factory=dict)
+
+
 class Program:
-    """The last of `outputs` is the number of rows. `events` counts what it did, for EXPLAIN."""
+    """The last of `outputs` is the number of rows. `events` counts what it did, for EXPLAIN.
+
+    It runs in stages: the constants, once; the keys; the schedule, for new keys; the rest of what
+    needs no tensor's value; and the kernels.
+    """
 
     def __init__(
         self, outputs: Sequence[Node], stored: Sequence[Stored], notes: list[str], replay: bool
     ):
-        self.stored, self.notes = stored, notes
+        self.stored, self.notes, self._replay = stored, notes, replay
         self.events: Counter[str] = Counter()
         nodes = ordered(outputs, _ROOTS)
-        constant = _following(nodes, ())
+        constant = _following(nodes, set())
         keys = _keys(nodes, constant) if replay else []
         scheduled = _following(nodes, {*constant, *keys}) - constant
+        early = _early(nodes, outputs)
 
         def read_outside(inside: Set[Node]) -> list[Node]:
             read = {*outputs, *(arg for x in nodes if x not in inside for arg in x.args)}
             return [each for each in nodes if each in inside and each in read]
 
-        constants, schedule = read_outside(constant), read_outside(scheduled)
+        constants, schedule, given = map(read_outside, (constant, scheduled, early))
         self._find_constants = Routine((), constants)
         self._find_keys = Routine([*_ROOTS, *constants], keys)
         self._find_schedule = Routine([*constants, *keys], schedule)
-        self._compute = Routine([*_ROOTS, *constants, *keys, *schedule], outputs)
+        self._find_given = Routine([*_ROOTS, *constants, *keys, *schedule], given)
+        self._kernels = Routine(given, outputs)
+        self._fixed = [each in constant or each in scheduled or each in keys for each in given]
+        self._varying = [k for k, is_fixed in enumerate(self._fixed) if not is_fixed]
+        self._passed_on = [k for k, x in enumerate(outputs) if x.type in TENSORS and x in early]
         self._constants: list[Any] | None = None
-        self._schedules: dict[Hashable, list[Any]] = {}
+        self._schedules: dict[Hashable, _Schedule] = {}
         self._scheduled_rows = 0
-        self._has_tensors = any(output.type in TENSORS for output in outputs)
-        asks = [
-            x for x in nodes if x.op in (foreign.expression, foreign.subquery) and x not in constant
-        ]
+        asks = [x for x in nodes if x.op in foreign.QUERIES and x not in constant]
         self.asks_duckdb = bool(asks)
         notes += [f"not fused: DuckDB computes {len(asks)} of its parts"] * bool(asks)
-        if replay and any(x.type in (ROWS, PAIRS, GROUPS) for x in self._compute.nodes):
+        if any(x.type in _CHOICES and x.op is not relational.keyed_by for x in self._kernels.nodes):
             notes.append("not replayed: which rows it takes depends on a tensor's value")
 
     def run(
@@ -79,37 +96,61 @@ class Program:
         dying: Sequence[Table],
     ) -> Table:
         """`dying` are the tables that nothing will read again."""
-        if self._constants is None:
-            self._constants = self._find_constants()
-        keys = self._find_keys(tables, indices, *self._constants)
+        if (constants := self._constants) is None:
+            constants = self._constants = self._find_constants.run()
+        keys = self._find_keys.run(tables, indices, *constants)
         signature = tuple(map(_fingerprint, keys))
-        if (schedule := self._schedules.get(signature)) is None:
-            schedule = self._record(signature, self._find_schedule(*self._constants, *keys))
+        schedule = known = self._schedules.get(signature)
+        if schedule is None:
+            schedule = self._keep(signature, self._find_schedule.run(*constants, *keys))
         elif keys:
-            self.events["replayed"] += 1
-        *columns, count = self._compute(tables, indices, *self._constants, *keys, *schedule)
-        return Table(
-            schema, count, self._settled(columns, tables, dying) if self._has_tensors else columns
-        )
+            self.events["replayed the schedule"] += 1
+        given = self._find_given.run(tables, indices, *constants, *keys, *schedule.values)
+        layout = None
+        if known and self._replay and self._kernels.nodes:
+            layout = tuple([_layout(given[k]) for k in self._varying])
+            if tape := known.tapes.get(layout):
+                *columns, count = self._played(tape, given, tables, dying)
+                return Table(schema, count, columns)
+        results = self._settled(self._kernels.run(*given), tables, dying)
+        if layout is not None and layout not in schedule.tapes:
+            if len(schedule.tapes) < _MOST_TAPES:
+                schedule.tapes[layout] = record(self._kernels, given, self._fixed, results)
+        return Table(schema, results[-1], results[:-1])
 
-    def _record(self, signature: Hashable, schedule: list[Any]) -> list[Any]:
-        rows = sum(len(getattr(x, "ids", x)) for x in schedule if not isinstance(x, int | Table))
-        if (
-            self._scheduled_rows + rows > _MOST_SCHEDULED_ROWS
-            or len(self._schedules) >= _MOST_SCHEDULES
-        ):
+    def _keep(self, signature: Hashable, values: list[Any]) -> _Schedule:
+        rows = sum(len(getattr(x, "ids", x)) for x in values if not isinstance(x, int | Table))
+        is_full = len(self._schedules) >= _MOST_SCHEDULES
+        if is_full or self._scheduled_rows + rows > _MOST_SCHEDULED_ROWS:
             self.forget()
         self._scheduled_rows += rows
-        self._schedules[signature] = schedule
-        return schedule
+        return self._schedules.setdefault(signature, _Schedule(values))
 
     def forget(self) -> None:
         self._schedules.clear()
         self._scheduled_rows = 0
 
+    def _played(
+        self, tape: Tape, given: list[Any], tables: Sequence[Table], dying: Sequence[Table]
+    ) -> list[Any]:
+        overwrite = []
+        for k in tape.bases:
+            store = given[k].store
+            readers = [x for x in given if isinstance(x, Tensors) and x.store is store]
+            is_alone = len(readers) == 1 and not self._passed_on and given[k].is_distinct
+            if is_alone and _is_spare(store, tables, dying):
+                overwrite.append(k)
+                self.events["updated in place"] += 1
+        self.events["replayed the kernel calls"] += 1
+        values = tape.run(given, overwrite)
+        for k, layout in enumerate(tape.layouts):
+            if layout is not None:
+                values[k] = Tensors(Store(values[k]), None, layout)
+        return self._settled(values, tables, dying) if self._passed_on else values
+
     def _settled(
         self, values: list[Any], tables: Sequence[Table], dying: Sequence[Table]
-    ) -> list[Column]:
+    ) -> list[Column | Any]:
         """Apply the updates, and note which memory is now shared between columns."""
         readers: list[Store] = []
         for k, value in enumerate(values):
@@ -118,22 +159,24 @@ class Program:
             elif isinstance(value, Tensors):
                 values[k] = value = value.compacted()
                 readers.append(value.store)
-        holders = {store: table for table in tables for store in table.stores()}
         for k, value in enumerate(values):
-            if isinstance(value, Update):
-                store = value.base.store
-                is_last = store not in holders or holders[store] in dying
-                overwrite = store.owned and is_last and readers.count(store) == 1
-                self.events["updated in place" if overwrite else "updated a copy"] += 1
-                values[k] = value.apply(overwrite)
-            elif isinstance(value, Tensors):
-                store = value.store
-                if readers.count(store) > 1 or (store in holders and holders[store] not in dying):
-                    store.owned = False
+            if isinstance(value, Update | Tensors):
+                store = value.base.store if isinstance(value, Update) else value.store
+                is_free = readers.count(store) == 1 and _is_spare(store, tables, dying)
+                if isinstance(value, Update):
+                    self.events["updated in place" if is_free else "updated a copy"] += 1
+                    values[k] = value.apply(is_free)
+                else:
+                    store.owned = is_free
         return values
 
 
-def _following(nodes: Sequence[Node], given: Set[Node] | tuple[()]) -> set[Node]:
+def _is_spare(store: Store, tables: Sequence[Table], dying: Sequence[Table]) -> bool:
+    """Whether nothing will read this store once the rule has run, but for the rule's result."""
+    return store.owned and all(table in dying or store not in table.stores() for table in tables)
+
+
+def _following(nodes: Sequence[Node], given: Set[Node]) -> set[Node]:
     """The nodes, other than tensors, whose values follow from those of `given` alone."""
     found: set[Node] = set()
     for each in nodes:
@@ -141,6 +184,13 @@ def _following(nodes: Sequence[Node], given: Set[Node] | tuple[()]) -> set[Node]
         if follows and each not in given and each.type not in TENSORS:
             found.add(each)
     return found
+
+
+def _early(nodes: Sequence[Node], outputs: Sequence[Node]) -> set[Node]:
+    """What needs no tensor's value: that includes reading tensors, and passing them on."""
+    early = _following(nodes, {*_ROOTS})
+    early |= {x for x in nodes if x.op is relational.column_of and x.args[0] in early}
+    return early | {x for x in outputs if x.op is relational.gather and early.issuperset(x.args)}
 
 
 def _keys(nodes: Sequence[Node], constant: Set[Node]) -> list[Node]:
@@ -158,9 +208,18 @@ def _keys(nodes: Sequence[Node], constant: Set[Node]) -> list[Node]:
         and (each.op in reads or (each in of_indices and each.uniform))
     }
     known = _following(nodes, sources | constant)
-    choices = [each for each in nodes if each in known and each.type in (ROWS, PAIRS, GROUPS)]
+    choices = [each for each in nodes if each in known and each.type in _CHOICES]
     read = {arg for each in ordered(choices, sources | constant) for arg in each.args}
     return [each for each in nodes if each in sources and each in read]
+
+
+def _layout(value: Any) -> Hashable:
+    """All that a tape assumes about a value that it is given."""
+    if isinstance(value, Tensors):
+        return value.layout
+    if isinstance(value, int) or not hasattr(value, "nulls"):
+        return None
+    return len(value), value.nulls is None, type(value)
 
 
 def _fingerprint(key: Any) -> Hashable:

@@ -1,0 +1,86 @@
+"""Random programs agree with the oracle. RELFIT_SEEDS=100:400 runs more of them."""
+
+import os
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import relfit
+from relfit.tensor import loops
+from sql.oracle import COLUMNS, World
+from sql.programs import TABLES, Generator, script
+from sql.reading import rows
+
+SEEDS = range(*map(int, os.environ.get("RELFIT_SEEDS", "0:12").split(":")))
+SETTINGS = {"arrays": True, "fusion": True, "replay": True, "frames": "'greedy'"}
+CHANGES = [{}, {"fusion": False, "frames": "'one'"}, {"replay": False, "frames": "'each'"}]
+LAST = 5
+
+
+@pytest.fixture(autouse=True)
+def _loops_for_every_size(monkeypatch):
+    """Run each generated loop, but as Python: compiling hundreds would take minutes."""
+
+    def interpreted(source, reorders):
+        exec(source, names := {})
+        return names["loop"]
+
+    monkeypatch.setattr(loops, "_compiled", interpreted)
+    monkeypatch.setattr(loops, "_FEWEST_ROWS", 2)
+    monkeypatch.setattr(loops, "WORTH_COMPILING", 1)
+    monkeypatch.setattr(loops, "WORTH_A_THREAD", 8)
+
+
+def register(db, name, table):
+    k, x, v, m = ([np.asarray(cell).tolist() for cell in column] for column in zip(*table, strict=True))
+    db.register("plain", pa.table([k, x, v, m], names=COLUMNS))
+    db.register(name, db.sql("SELECT k, x, vector(v) AS v, matrix(m) AS m FROM plain"))
+
+
+def flattened(row):
+    sizes = (1, 1, 3, 9)
+    cells = (np.full(n, np.inf) if x is None else np.ravel(x) for x, n in zip(row, sizes, strict=True))
+    return np.concatenate(list(cells))
+
+
+def assert_same_rows(found, expected):
+    assert len(found) == len(expected)
+    left = [flattened(row) for row in found]
+    for row in map(flattened, expected):
+        close = [k for k, other in enumerate(left) if np.allclose(other, row, 1e-7, 1e-9)]
+        assert close, f"no row is {row}"
+        del left[close[0]]
+
+
+def check(db, world):
+    parts = (f"SELECT '{table}', * FROM {table}[{LAST}]" for table in TABLES)
+    found = rows(db, " UNION ALL ".join(parts), rate=world.rate)
+    for table in TABLES:
+        assert_same_rows([row[1:] for row in found if row[0] == table], world.version(table, LAST))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_random_program_agrees_with_the_oracle(seed):
+    generator = Generator(seed)
+    rules, stored = generator.rules(), {"first": generator.table(), "second": generator.table()}
+    world = World(rules, stored, 0.5)
+    if any(len(world.version(table, i)) > 300 for i in range(LAST + 1) for table in TABLES):
+        pytest.skip("its joins multiply the rows")
+    print(script(rules))
+    with relfit.connect(threads=2) as db:
+        for name, table in stored.items():
+            register(db, name, table)
+        db.sql(script(rules))
+        for changes in [{"arrays": False}, *reversed(CHANGES)]:
+            db.sql("".join(f"SET {k} = {v};" for k, v in (SETTINGS | changes).items()))
+            check(db, world)
+
+        # Nothing recorded or materialised may outlive a parameter's value or a table's rows.
+        db.sql("MATERIALIZE P[2], Q[3]", {"rate": 0.5})
+        check(db, world)
+        check(db, world)
+        check(db, World(rules, stored, -0.25))
+        stored["first"] = generator.table()
+        register(db, "first", stored["first"])
+        check(db, World(rules, stored, 0.5))
