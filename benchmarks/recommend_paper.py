@@ -37,7 +37,9 @@ def draw_recall(results, grids, path):
             curve = results[grid, "shared", protocol].moving_average().to_pandas()[::100]
             panel.plot(curve.event, curve.recall, color=colour, label=name(*grid))
         curve = results[(1, 0), "shared", protocol].moving_average().to_pandas()[::100]
-        panel.plot(curve.event, curve.popularity, ":", color="firebrick", label="popularity")
+        panel.plot(
+            curve.event, curve.popularity, ":", color="firebrick", label="popularity, one worker"
+        )
         panel.set(title=f"{protocol} protocol, shared start", xlabel="event")
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
     panels[0].set(ylabel="recall@10 over 5,000 tests", ylim=(0, None))
@@ -87,7 +89,9 @@ def main():
     draw_recall(results, BY_EXTRA, IMAGES / "disgd-extra.png")
     draw_recall(results, BY_SPLITS, IMAGES / "disgd-splits.png")
     generated = streams.generate(streams.tastes, 500_000, users=6000, items=4000)
-    draw_times({"MovieLens": stream, "500,000 generated events": generated}, IMAGES / "disgd-time.png")
+    draw_times(
+        {"MovieLens": stream, "500,000 generated events": generated}, IMAGES / "disgd-time.png"
+    )
 
 
 if __name__ == "__main__":

@@ -18,7 +18,6 @@ from regression import in_new_process
 import relfit
 
 SIZES = [(1_000_000, 100_000, 10_000), (10_000_000, 1_000_000, 100_000)]
-MODELS = [("disgd", 1), ("blend", 1), ("blend", 2)]
 
 
 def write(path, events, users, items):
@@ -26,10 +25,10 @@ def write(path, events, users, items):
     pq.write_table(pa.table(stream | {"time": np.arange(events)}), path)
 
 
-def measure(path, model, splits):
+def measure(path, model):
     relfit.Recommender(model=model).learn({"user": [1], "item": [1]}).recommend(1)
     start = time.perf_counter()
-    rec = relfit.Recommender(model=model, splits=splits).learn(path)
+    rec = relfit.Recommender(model=model).learn(path)
     learning, latencies = time.perf_counter() - start, []
     for user in range(10_000):
         start = time.perf_counter()
@@ -49,10 +48,10 @@ def main():
         path = Path(folder, "events.parquet")
         for size in SIZES:
             in_new_process(write, path, *size)
-            for model, splits in MODELS:
-                figures = in_new_process(measure, path, model, splits)
-                rows.append([*(f"{count:,}" for count in size), f"`{model}`", splits, *figures])
-    header = ["events", "users", "items", "model", "splits", "`learn`, s", "peak MB", "file MB"]
+            for model in ("disgd", "blend"):
+                figures = in_new_process(measure, path, model)
+                rows.append([*(f"{count:,}" for count in size), f"`{model}`", *figures])
+    header = ["events", "users", "items", "model", "`learn`, s", "peak MB", "file MB"]
     print_table([*header, "`save`, s", "`recommend` 99%, µs"], rows)
 
 

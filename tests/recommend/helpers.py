@@ -1,3 +1,4 @@
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -52,3 +53,16 @@ def served_recall(rec, events, n=10):
 
 def table(events):
     return pa.table(list(zip(*events, strict=True)), names=["user", "item"])
+
+
+def kill_twice(command, checkpoint, events):
+    """Kill each run as soon as it has saved, which must be part of the way through."""
+    reached = 0
+    for _ in range(2):
+        before = checkpoint.stat().st_mtime_ns if reached else 0
+        with subprocess.Popen(command) as process:
+            while not (checkpoint.exists() and checkpoint.stat().st_mtime_ns > before):
+                assert process.poll() is None
+            process.kill()
+        earlier, reached = reached, relfit.load(checkpoint).stats()["events"]
+        assert earlier < reached < events

@@ -13,7 +13,7 @@ import pytest
 from cluster.processes import eventually
 from pyarrow import parquet
 from recommend import streams
-from recommend.helpers import MODELS, items, pairs, part, saved_bytes, state
+from recommend.helpers import MODELS, items, kill_twice, pairs, part, saved_bytes, state
 
 import relfit
 from relfit import store
@@ -89,15 +89,7 @@ def test_kill_9_in_the_middle_of_an_unsorted_file(tmp_path):
     unbroken = relfit.Recommender(**options).learn(data, checkpoint=tmp_path / "unbroken")
     command = [sys.executable, "-m", "relfit", "recommend", "learn", data, "--save", path]
     command += ["--model", "disgd", "--splits", "2", "--checkpoint-seconds", "0"]
-    reached = 0
-    for _ in range(2):
-        before = path.stat().st_mtime_ns if reached else 0
-        with subprocess.Popen(command) as process:
-            while not (path.exists() and path.stat().st_mtime_ns > before):
-                assert process.poll() is None
-            process.kill()
-        earlier, reached = reached, relfit.load(path).stats()["events"]
-        assert earlier < reached < events
+    kill_twice(command, path, events)
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     assert path.read_bytes() == saved_bytes(unbroken)
 

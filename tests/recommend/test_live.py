@@ -12,7 +12,7 @@ from cluster.processes import eventually
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from recommend import streams
-from recommend.helpers import one_by_one, pairs, state
+from recommend.helpers import kill_twice, one_by_one, pairs, state
 
 import relfit
 from relfit.data import live
@@ -114,15 +114,7 @@ def test_kill_9_in_the_middle_of_a_topic(broker, tmp_path):
     broker.send(30_000, 40_000)
     path = tmp_path / "model"
     command = [*LEARN, broker.address, "--save", path, "--checkpoint-seconds", "0"]
-    reached = 0
-    for _ in range(2):
-        before = path.stat().st_mtime_ns if reached else 0
-        with subprocess.Popen(command) as process:
-            while not (path.exists() and path.stat().st_mtime_ns > before):
-                assert process.poll() is None
-            process.kill()
-        earlier, reached = reached, saved_events(path)
-        assert earlier < reached < 40_000
+    kill_twice(command, path, 40_000)
     subprocess.run([*command, "--no-follow"], check=True, capture_output=True)
     assert relfit.load(path).stats()["rejected"] == 1
     assert state(relfit.load(path)) == state(one_by_one(EVENTS, model="disgd"))
