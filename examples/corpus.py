@@ -10,7 +10,9 @@ def load(db, path, *, min_count=5, skip_top=0):
     Words seen fewer than `min_count` times are left out, and so are the `skip_top` commonest.
     """
     content = Path(path).read_bytes()
-    lines = (gzip.decompress(content) if str(path).endswith(".gz") else content).decode().splitlines()
+    lines = (
+        (gzip.decompress(content) if str(path).endswith(".gz") else content).decode().splitlines()
+    )
     db.register("lines", {"doc": range(len(lines)), "line": lines})
     db.sql(
         """

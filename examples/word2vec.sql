@@ -14,13 +14,13 @@ CREATE TABLE constants AS
 SELECT (SELECT count(*) FROM noise) AS slots, (SELECT sum(n) FROM vocabulary) / 1000 AS common;
 
 -- Each epoch drops some uses of the commonest words, and draws how far each token looks.
-CREATE TABLE kept[e:0...] AS
-SELECT row_number() OVER (ORDER BY id) AS place, doc, word,
-       1 + random_integer($window, e, id) AS reach,
+CREATE TABLE sampled[e:0...] AS
+SELECT id, doc, word, 1 + random_integer($window, e, id) AS reach,
        random_integer($steps, e, id, 1) AS step
-FROM tokens JOIN vocabulary USING (word), constants
-WHERE random_uniform(e, id) < (sqrt(n / common) + 1) * common / n
-ORDER BY place;
+FROM tokens JOIN (SELECT word, (sqrt(n / common) + 1) * common / n AS chance FROM vocabulary, constants) USING (word)
+WHERE random_uniform(e, id) < chance;
+
+CREATE TABLE kept[e:0...] AS SELECT *, row_number() OVER (ORDER BY id) AS place FROM sampled[e];
 
 CREATE TABLE pairs[i:0...] AS
 SELECT centre.word AS centre, other.word AS context, centre.place * 2 * $window + shift AS id

@@ -34,7 +34,12 @@ FORMS = {
     ],
     "b": [
         *(("({} < {})", "kk"), ("({} < {})", "kk"), ("({} = {})", "pp"), ("({} < {})", "xc")),
-        *(("({} OR {})", "bb"), ("({} AND {})", "bb"), ("(NOT {})", "b"), ("({} IS NOT NULL)", "v")),
+        *(
+            ("({} OR {})", "bb"),
+            ("({} AND {})", "bb"),
+            ("(NOT {})", "b"),
+            ("({} IS NOT NULL)", "v"),
+        ),
     ],
 }
 
@@ -80,7 +85,11 @@ class Generator:
         if roll < 0.6 or (roll > 0.8 and not depth):
             return Versions(name, back)
         if roll < 0.8:
-            return Stored(self.random.choice(["first", "second"])) if roll < 0.7 else Versions(name, back, 1)
+            return (
+                Stored(self.random.choice(["first", "second"]))
+                if roll < 0.7
+                else Versions(name, back, 1)
+            )
         if roll < 0.9:
             return UnionAll(self.source(table, 0), self.source(table, 0))
         return self.grouped(table, 0)
@@ -89,7 +98,9 @@ class Generator:
         """A FROM and a WHERE clause, and the aliases in them."""
         clauses = {"a": self.source(table, depth)}
         if self.random.random() < 0.6:
-            left = self.random.choice([Name("a.k"), Apply("({} + {})", Name("a.k"), self.of("k", "a", 0))])
+            left = self.random.choice(
+                [Name("a.k"), Apply("({} + {})", Name("a.k"), self.of("k", "a", 0))]
+            )
             on = Apply("({} = {})", left, Name("b.k"))
             if self.random.random() < 0.25:
                 on = Apply("({} AND {})", on, self.of("b", self.random.choice(["a", "b", "ab"]), 0))
@@ -126,13 +137,18 @@ class Generator:
             scale = self.random.choice([Name("$rate"), Apply("tanh({})", Name("b.x"))])
             form = self.random.choice(["({} + {})", "({} - {})"])
             new = Apply(form, old, Apply("({} / {})", Apply("({} * {})", scale, change), Number(5)))
-            case = Apply("CASE WHEN {} THEN {} ELSE {} END", Apply("({} IS NULL)", Name("b.k")), old, new)
+            case = Apply(
+                "CASE WHEN {} THEN {} ELSE {} END", Apply("({} IS NULL)", Name("b.k")), old, new
+            )
             return self.random.choice([new, Apply("coalesce({}, {})", new, old), case, old])
 
         changes = self.grouped(table, 0, bounded=self.random.random() < 0.4)
         if self.random.random() < 0.3:
             changes = Versions(self.random.choice(TABLES), 1)
-        join, on = self.random.choice(["LEFT JOIN"] * 2 + ["JOIN"]), Apply("({} = {})", Name("a.k"), Name("b.k"))
+        join, on = (
+            self.random.choice(["LEFT JOIN"] * 2 + ["JOIN"]),
+            Apply("({} = {})", Name("a.k"), Name("b.k")),
+        )
         items = Name("a.k"), Name("a.x"), changed("v"), changed("m")
         return Select(items, Versions(table, 1), join, changes, on)
 

@@ -2,7 +2,9 @@
 
 
 def rows(db, script, **params):
-    return list(zip(*(column.to_pylist() for column in db.sql(script, params).columns), strict=True))
+    return list(
+        zip(*(column.to_pylist() for column in db.sql(script, params).columns), strict=True)
+    )
 
 
 def value(db, script, **params):

@@ -33,14 +33,18 @@ def _loops_for_every_size(monkeypatch):
 
 
 def register(db, name, table):
-    k, x, v, m = ([np.asarray(cell).tolist() for cell in column] for column in zip(*table, strict=True))
+    k, x, v, m = (
+        [np.asarray(cell).tolist() for cell in column] for column in zip(*table, strict=True)
+    )
     db.register("plain", pa.table([k, x, v, m], names=COLUMNS))
     db.register(name, db.sql("SELECT k, x, vector(v) AS v, matrix(m) AS m FROM plain"))
 
 
 def flattened(row):
     sizes = (1, 1, 3, 9)
-    cells = (np.full(n, np.inf) if x is None else np.ravel(x) for x, n in zip(row, sizes, strict=True))
+    cells = (
+        np.full(n, np.inf) if x is None else np.ravel(x) for x, n in zip(row, sizes, strict=True)
+    )
     return np.concatenate(list(cells))
 
 

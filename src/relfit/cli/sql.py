@@ -1,5 +1,89 @@
 """`relfit sql`."""
 
+import codecs
+import re
+from pathlib import Path
+from typing import Annotated
 
-def sql() -> None:
-    """Run a SQL script, or give a prompt."""
+from typer import Argument, Exit, Option
+
+import relfit
+from relfit.cli.options import check_output
+
+
+def sql(
+    script: Annotated[Path | None, Argument(help="With none, give a prompt.")] = None,
+    db: Annotated[Path | None, Option(metavar="FILE", help="A DuckDB file to open.")] = None,
+    table: Annotated[
+        list[str] | None, Option(metavar="NAME=DATA", help="Make a file a table. Repeatable.")
+    ] = None,
+    param: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="A value for $NAME. Repeatable.")
+    ] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Write the last result to CSV or Parquet.")
+    ] = None,
+    seed: Annotated[int, Option(help="Selects the random draws.")] = 0,
+    threads: Annotated[int | None, Option(help="By default, one for each core.")] = None,
+) -> None:
+    """Run a script of recursive SQL, or give a prompt."""
+    from relfit.cli import sql_output, sql_prompt
+
+    tables = _pairs(table, "--table", "NAME=DATA, such as trips=trips.csv")
+    given = _pairs(param, "--param", "NAME=VALUE, such as rate=0.1")
+    params = {name: _value(text) for name, text in given.items()}
+    if output and not script:
+        raise relfit.Error("--output needs a script. At the prompt, write COPY (...) TO 'file'")
+    check_output(output, *tables.values(), *filter(None, (script, db)))
+    text = _read(script) if script else None
+    with relfit.connect(db, seed=seed, threads=threads) as connection:
+        for name, data in tables.items():
+            connection.register(name, data)
+        if text is None:
+            raise Exit(sql_prompt.converse(connection, params))
+        results = filter(sql_output.has_rows, connection.results(text, params))
+        if output:
+            sql_output.save_last(results, output)
+        else:
+            sql_output.show_all(results)
+
+
+def _pairs(given: list[str] | None, flag: str, form: str) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for pair in given or ():
+        name, equals, value = pair.partition("=")
+        if not name or not equals:
+            raise relfit.Error(f"{flag} takes {form}, not {pair!r}")
+        if name.lower() in map(str.lower, pairs):
+            raise relfit.Error(f"{flag} gives {name} twice")
+        pairs[name] = value
+    return pairs
+
+
+def _value(text: str) -> object:
+    """A number if it is spelled as one, and otherwise text.
+
+    >>> [_value(text) for text in ("12", "1e-3", "007", "'12'", "true")]
+    [12, 0.001, '007', '12', True]
+    """
+    if re.fullmatch(r"-?(0|[1-9][0-9]{0,37})", text):
+        return int(text)
+    if re.fullmatch(r"-?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?", text):
+        return float(text)
+    if len(text) > 1 and text[0] == text[-1] == "'":
+        return text[1:-1]
+    return {"true": True, "false": False}.get(text, text)
+
+
+def _read(script: Path) -> str:
+    try:
+        content = script.expanduser().read_bytes()
+        is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return re.sub(r"\r\n?", "\n", content.decode("utf-16" if is_wide else "utf-8-sig"))
+    except OSError as error:
+        raise relfit.Error(f"cannot read {script}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise relfit.Error(
+            f"line {line} of {script} is not UTF-8: save the script as UTF-8"
+        ) from None

@@ -65,7 +65,7 @@ class Computation:
             lines = explain.analyze(executor, time.perf_counter() - started)
         else:
             lines = explain.explain(Describer(self._engine, self._plan))
-        return pa.table({"plan": list(lines)})
+        return pa.table([list(lines)], schema=explain.PLAN)
 
     def _run(self, executor: Executor) -> pa.Table:
         tables = executor.run()

@@ -54,6 +54,8 @@ class Duck:
         # Without the second, a table's name could find a variable in relfit's own frames.
         self.run("SET errors_as_json = true; SET python_enable_replacements = false")
         self.run("SET enable_progress_bar = false")
+        # The binder learns types from DuckDB's refusals, which must not abort a transaction.
+        self.run("SET default_transaction_invalidation_policy = SYNTACTIC_ERRORS_DO_NOT_INVALIDATE")
         for name, rank in (("vector", 1), ("matrix", 2)):
             self.run(f"CREATE TEMP TYPE {name} AS {types.SPELLING[Type(rank, np.float64)]}")
 

@@ -6,10 +6,10 @@ DuckDB query, in which each is a CTE, and only those that are read later leave D
 
 import time
 from array import array
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 
 import numpy as np
@@ -43,6 +43,7 @@ class Tally:
     seconds: float = 0.0
     refusals: int = 0
     refusal: str = ""
+    events: Counter[str] = field(default_factory=Counter)
 
 
 class Executor:
@@ -78,6 +79,8 @@ class Executor:
             for variant in self.tallies:
                 if variant.program:
                     variant.program.forget()
+                    self.tallies[variant].events += variant.program.events
+                    variant.program.events.clear()
 
     def _run_frame(self, frame: Sequence[int]) -> None:
         plan, chain, live = self._plan, self._chain, self._live

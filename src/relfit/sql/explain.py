@@ -3,11 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
+import pyarrow as pa
+
 from relfit.sql.compiler import Variant
 from relfit.sql.describe import Describer
 from relfit.sql.executor import Executor, Tally
 from relfit.sql.plan import Plan
 
+PLAN = pa.schema({"plan": pa.string()}, metadata={"relfit": "plan"})
 _FRAMES_SHOWN = 8
 _VERSIONS_SHOWN = 6
 
@@ -77,8 +80,8 @@ def _notes(variant: Variant) -> Iterator[str]:
 
 
 def _outcome(variant: Variant, tally: Tally) -> Iterator[str]:
-    if variant.program and variant.program.events:
-        events = sorted(variant.program.events.items())
+    if tally.events:
+        events = sorted(tally.events.items())
         yield "  ran: " + ", ".join(f"{event} {count:,}" for event, count in events)
     if variant.program and (left := tally.versions - tally.on_arrays):
         yield f"  {_some(left, 'version')} ran on DuckDB: {tally.refusal}"

@@ -27,6 +27,8 @@ Answer = Callable[[Tree, Sequence[str]], bool]
 
 _FITS_NOTHING = "pi"
 _CONSTRUCTORS = {"vector": 1, "matrix": 2}
+_ALSO_AGGREGATES = ("argmax", "argmin")
+_ON_LISTS = ("unnest", "||", "concat", "to_json")
 _FILLERS = ("zeros", "ones", "one_hot")
 
 
@@ -85,13 +87,17 @@ class Overloads:
             self._mark_fillers([*(x["then_expr"] for x in node["case_checks"]), node["else_expr"]])
         elif syntax.is_call(node) and not node.get("schema"):
             name, arguments = syntax.name_of(node), syntax.arguments(node)
-            if self.is_own(name) or name in ("greatest", "least"):
+            is_shared = name in ("greatest", "least") or (
+                name in _ALSO_AGGREGATES and len(arguments) == 1
+            )
+            if self.is_own(name) or is_shared:
                 if not arguments:
                     raise SqlError(self._refusal(name, []))
                 node.update(wanted=name, probe=self._resolve)
                 syntax.rename(node, _FITS_NOTHING)
-            elif name == "unnest" and arguments:
-                probe(arguments[0], as_list)
+            elif name in _ON_LISTS:
+                for argument in arguments:
+                    probe(argument, as_list)
             elif name in ("min", "max") and len(arguments) == 1:
                 probe(arguments[0], partial(self._extremum, node))
 
@@ -188,7 +194,7 @@ class Overloads:
             wanted = "a list of numbers" if name == "vector" else "a list of lists of numbers"
         elif entries[0].spreads:
             counts = " or ".join(sorted({str(len(f.signatures[0].parameters)) for f in entries}))
-            wanted = f"{counts} of numbers, vectors and matrices"
+            wanted = f"{counts} {'number or tensor' if counts == '1' else 'numbers or tensors'}"
         found = types.readable(", ".join(given)).replace("_LITERAL", "")
         is_list = name not in _CONSTRUCTORS and any(kind.endswith("]") for kind in given)
         hint = ". Make a list a tensor with vector(...) or matrix(...)" * is_list

@@ -22,6 +22,11 @@ from relfit.sql.rules import Rule
 from relfit.sql.settings import Settings
 from relfit.sql.table import Table, exported
 
+COUNT = {b"relfit": b"count"}
+_WHERE_TENSORS_WORK = (
+    "a tensor operation needs a query around it: a SELECT, a rule, CREATE TABLE AS, INSERT or COPY. "
+    "It cannot be in an UPDATE, a DELETE, a macro, or a PIVOT that has no IN list"
+)
 _CHANGES_ROWS = {"insert", "update", "delete", "merge", "alter", "truncate"}
 _CHANGES_NOTHING = {"begin", "start", "commit", "end", "checkpoint", "show", "explain", "pragma"}
 # The array engine follows DuckDB's defaults for these.
@@ -62,7 +67,11 @@ def run_as_written(engine: Engine, query: Query, parameters: Mapping[str, Any]) 
             except DuckError as again:
                 if str(again)[:20] in str(error) and again.position is not None:
                     error, position = again, again.position - len("EXPLAIN ")
-        raise SqlError(str(error), query.place(position)) from None
+        is_tensors = types.has_tensors(error.details.get("call", ""))
+        is_tensors = is_tensors or engine.overloads.is_own(error.details.get("name", ""))
+        raise SqlError(
+            _WHERE_TENSORS_WORK if is_tensors else str(error), query.place(position)
+        ) from None
 
 
 def _run(engine: Engine, sql: str, query: Query, parameters: Mapping[str, Any]) -> pa.Table:
@@ -91,7 +100,8 @@ def run_other(engine: Engine, statement: Other, parameters: Mapping[str, Any]) -
         engine.registered.pop(target, None)
     if keys[0] not in _CHANGES_NOTHING:
         _note_change(engine, statement, keys)
-    return result
+    is_count = result.column_names == ["Count"] and "returning" not in keys and keys[0] != "execute"
+    return result.replace_schema_metadata(COUNT) if is_count else result
 
 
 def _run_around_query(engine: Engine, statement: Other, parameters: Mapping[str, Any]) -> pa.Table:

@@ -1,11 +1,38 @@
 """Compiled kernels. Importing this loads Numba."""
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 
 from relfit.compiling import kernel, summing_kernel
 from relfit.tensor.signature import Array
 
 RUN = 64
+_CACHE_LINE, _MOST_PREFETCHED = 64, 512
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _prefetch(typing_context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, number = ir.PointerType(ir.IntType(8)), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        for_reading, into_every_cache, data = number(0), number(3), number(1)
+        target = builder.inttoptr(arguments[0], pointer)
+        builder.call(function, [target, for_reading, into_every_cache, data])
+
+    return types.void(types.uintp), generate
+
+
+@kernel
+def prefetch(stack: Array, row: int) -> None:
+    """Start to load a row. The processor cannot guess a gather's next row, but follows along it."""
+    start = stack.ctypes.data + np.uintp(row * stack.strides[0])
+    for offset in range(0, min(stack.strides[0] + _CACHE_LINE - 1, _MOST_PREFETCHED), _CACHE_LINE):
+        _prefetch(start + np.uintp(offset))
 
 
 @summing_kernel
@@ -68,6 +95,7 @@ def pick_each(weights: Array, levels: Array) -> Array:
 def add_rows(target: Array, rows: Array, source: Array, picks: Array, scales: Array) -> None:
     """`target[rows] += scales * source[picks]`, without the copies."""
     for i in range(len(rows)):
+        prefetch(target, rows[min(i + 4, len(rows) - 1)])
         row, picked, scale = rows[i], picks[i], scales[i]
         for k in range(target.shape[1]):
             target[row, k] += scale * source[picked, k]

@@ -84,7 +84,13 @@ _TABLE = [
     shaped("float64", _SAME, np.copy, "{0}", precision="64"),
     shaped("zeros", _SIZED, lambda *shape: np.zeros(shape), "0", stacks=False),
     shaped("ones", _SIZED, lambda *shape: np.ones(shape), "1", stacks=False),
-    shaped("one_hot", "int<n,n->(n) | (m),n->(m,n)", _one_hot, "k == {0}", precision="context"),
+    shaped(
+        "one_hot",
+        "int<n,n->(n) | (m),n->(m,n)",
+        _one_hot,
+        "np.int32(k) == np.int32({0})",
+        precision="context",
+    ),
     each("+", 2, np.add, "{0} + {1}"),
     each("-", 2, np.subtract, "{0} - {1}"),
     each("-", 1, np.negative, "-{0}"),
@@ -115,7 +121,9 @@ _TABLE = [
     shaped("t", "(m,n)->(n,m)", lambda x: x.mT.copy()),
     shaped("inner_product", "(n),(n)->()", np.vecdot, "{0} * {1}", "sum"),
     shaped("outer_product", "(m),(n)->(m,n)", lambda a, b: a[..., :, None] * b[..., None, :]),
-    shaped("solve", "(n,n),(n)->(n) | (n,n),(n,k)->(n,k)", np.linalg.solve, stacks=False, may_fail=True),
+    shaped(
+        "solve", "(n,n),(n)->(n) | (n,n),(n,k)->(n,k)", np.linalg.solve, stacks=False, may_fail=True
+    ),
     shaped("total", "(n)->()", lambda x: x.sum(-1), "{0}", "sum"),
     shaped("total", "(m,n)->()", lambda x: x.sum((-2, -1))),
     shaped("row_sums", "(m,n)->(m)", lambda x: x.sum(-1)),

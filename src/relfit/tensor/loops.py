@@ -28,11 +28,12 @@ _FEWEST_ROWS = 64
 
 _SOURCE = """\
 import numpy as np
-from relfit.tensor.compiled import RUN, pick
+from relfit.tensor.compiled import RUN, pick, prefetch
 
 def loop(start, stop, count, width, out, {parameters}):
     {setup}
     for row in range({rows}):
+        ahead = min(row + 4, count - 1)
         {enter}
         for k in range(width):
             {element}
@@ -98,10 +99,9 @@ class Loop:
         parts = {"setup": "", "rows": "start, stop", "enter": [], "leave": ""}
         if groups is not None:
             # A thread owns some groups and adds their rows in order, so threads change no sum.
-            enter = [
-                f"group = {body.bind(groups.ids)}[row]",
-                "if not start <= group < stop: continue",
-            ]
+            ids = body.bind(groups.ids)
+            enter = [f"group = {ids}[row]", "if not start <= group < stop: continue"]
+            enter.append(f"prefetch(out, {ids}[ahead])")
             parts |= {"rows": "count", "enter": enter, "element": f"out[group, k] += {value}"}
             return np.zeros((groups.count, body.width), call.dtype), parts
         if call.function.fold == "sum":
@@ -126,6 +126,7 @@ class _Body:
     values: dict[str, Any] = field(default_factory=dict)
     loads: list[str] = field(default_factory=list)
     width: int = 0
+    _read: dict[object, tuple[str, Shape]] = field(default_factory=dict)
 
     def bind(self, value: Any) -> str:
         name = f"a{len(self.values)}"
@@ -137,7 +138,10 @@ class _Body:
         given = call.keyed([a if isinstance(a, Term) else self.columns[a] for a in term.arguments])
         texts, shapes = [], []
         for argument, role in zip(given, call.roles, strict=True):
-            text, shape = self._argument(argument, role, call)
+            key = id(argument), role, call.dtype
+            if key not in self._read:
+                self._read[key] = self._argument(argument, role, call)
+            text, shape = self._read[key]
             texts.append(text)
             shapes.append(shape)
         shape = call.shape(tuple(shapes))
@@ -166,8 +170,13 @@ class _Body:
     def _vector(self, column: Tensors) -> tuple[str, Shape]:
         if (stack := column.store.stack()) is None:
             raise _UnfitError
-        row = "row" if column.rows is None and len(column) > 1 else self._load(column.index)
-        return f"{self.bind(_read_only(stack))}[{row}, k]", stack.shape[1:]
+        name, row = self.bind(_read_only(stack)), "row"
+        if len(stack) == 1:
+            row = "0"
+        elif column.rows is not None:
+            row = self._load(column.index)
+            self.loads += [f"prefetch({name}, a{len(self.values) - 1}[ahead])"] * (len(column) > 1)
+        return f"{name}[{row}, k]", stack.shape[1:]
 
     def _load(self, values: Array, name: str = "") -> str:
         name = name or f"x{len(self.loads)}"

@@ -1,11 +1,18 @@
 """Choices of rows, and groupings of them. Both are immutable, so they keep what they work out."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
 from relfit.arrays import Indices, Mask
+
+
+@cache
+def _counting(count: int) -> Indices:
+    numbers = np.arange(count)
+    numbers.flags.writeable = False
+    return numbers
 
 
 @dataclass(eq=False)
@@ -21,7 +28,10 @@ class Rows:
 
     @classmethod
     def all(cls, count: int) -> "Rows":
-        return cls(np.arange(count), whole=True)
+        return cls(
+            _counting(1 << count.bit_length())[:count] if count < 2**20 else np.arange(count),
+            whole=True,
+        )
 
     @classmethod
     def where(cls, chosen: Mask) -> "Rows":

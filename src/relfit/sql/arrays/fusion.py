@@ -207,8 +207,8 @@ def compile_into_loop(value: Node, context: Context) -> Match | None:
     def term(each: Node) -> Term | int:
         is_inside = _has_loop(each) and _rank(each) == 1 and not each.uniform
         if each is not root and not is_inside:
-            columns.append(each)
-            return len(columns) - 1
+            columns.extend({each} - {*columns})
+            return columns.index(each)
         assert isinstance(each.op, Call)
         arguments = tuple(map(term, each.args))
         names.append(_name(each))

@@ -92,6 +92,15 @@ def _is_dense(column: Numbers, rows: int) -> bool:
     return high - low < 8 * rows + 65_536 * (rows > 256) + 1024
 
 
+def _counts_up(column: Numbers) -> bool:
+    """Whether the keys are row numbers, so that a join needs no look-up."""
+    if "counts up" not in column.memo:
+        low, high = column.bounds
+        is_full = column.nulls is None and high - low + 1 == len(column)
+        column.memo["counts up"] = is_full and bool((column.values[1:] > column.values[:-1]).all())
+    return bool(column.memo["counts up"])
+
+
 def _places(column: Numbers, probes: int) -> Indices | None:
     """For distinct keys that lie close together: the row of each value from the lowest, or -1."""
     if "places" not in column.memo:
@@ -108,6 +117,10 @@ def _places(column: Numbers, probes: int) -> Indices | None:
 def join(outer: bool, *keys: Any) -> Pairs:
     """Rows whose keys are equal, in the left side's order. The left side's keys come first."""
     left, right = _comparable(keys[: len(keys) // 2], keys[len(keys) // 2 :])
+    if left.nulls is None and _counts_up(right):
+        (low, high), (least, most) = right.bounds, left.bounds
+        if low <= least and most <= high:
+            return Rows.all(len(left)), Rows(left.values - low if low else left.values)
     if (places := _places(right, len(left))) is None:
         return _join_by_search(outer, left, right)
     (low, high), (least, most) = right.bounds, left.bounds

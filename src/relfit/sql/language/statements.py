@@ -144,6 +144,7 @@ def _rule(cursor: Cursor) -> CreateRule | None:
     if not cursor.accept("create"):
         return None
     replaces = cursor.accept("or", "replace")
+    cursor.at += cursor.peek().key in ("temp", "temporary")
     if not cursor.accept("table"):
         return None
     if_absent = cursor.accept("if", "not", "exists")

@@ -1,0 +1,69 @@
+"""The prompt of `relfit sql`."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
+
+from relfit.cli.sql_output import has_rows, show
+from relfit.errors import Error
+from relfit.sql import Connection
+from relfit.sql.language.tokens import is_finished
+
+_LEAVING = {".quit", ".exit", "\\q", "quit", "exit", "quit;", "exit;"}
+
+
+def converse(connection: Connection, params: Mapping[str, object]) -> int:
+    """Run statements until the input ends. The status is 1 if one that was piped in failed."""
+    is_typed, status = sys.stdin.isatty(), 0
+    if is_typed:
+        print("End a statement with ';'. Ctrl-C stops it, and Ctrl-D leaves.", file=sys.stderr)
+    with _history() if is_typed else nullcontext():
+        while True:
+            try:
+                if (script := _statement(is_typed)) is None:
+                    return status
+                for rows in filter(has_rows, connection.results(script, params)):
+                    show(rows)
+            except (Error, UnicodeError) as error:
+                print(f"error: {error}", file=sys.stderr)
+                status = int(not is_typed)
+            except KeyboardInterrupt:
+                if not is_typed:
+                    raise
+                print("\ninterrupted", file=sys.stderr)
+
+
+def _statement(is_typed: bool) -> str | None:
+    lines: list[str] = []
+    while True:
+        try:
+            line = input(("   ...> " if lines else "relfit> ") if is_typed else "")
+        except EOFError:
+            print(end="\n" * is_typed)
+            return "\n".join(lines) if lines and not is_typed else None
+        if not lines and line.strip().lower() in _LEAVING:
+            return None
+        lines.append(line)
+        if (";" in line or len(lines) == 1) and is_finished(script := "\n".join(lines)):
+            return script
+
+
+@contextmanager
+def _history() -> Iterator[None]:
+    try:
+        import readline
+    except ImportError:  # Windows has none, but its console recalls lines by itself.
+        yield
+        return
+    path = Path(os.environ.get("RELFIT_HISTORY") or "~/.relfit_history").expanduser()
+    with suppress(OSError):
+        path.touch(mode=0o600)
+        readline.read_history_file(path)
+    readline.set_history_length(1000)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            readline.write_history_file(path)
