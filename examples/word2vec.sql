@@ -17,7 +17,9 @@ SELECT (SELECT count(*) FROM noise) AS slots, (SELECT sum(n) FROM vocabulary) / 
 CREATE TABLE sampled[e:0...] AS
 SELECT id, doc, word, 1 + random_integer($window, e, id) AS reach,
        random_integer($steps, e, id, 1) AS step
-FROM tokens JOIN (SELECT word, (sqrt(n / common) + 1) * common / n AS chance FROM vocabulary, constants) USING (word)
+FROM tokens JOIN (
+    SELECT word, (sqrt(n / common) + 1) * common / n AS chance FROM vocabulary, constants
+) USING (word)
 WHERE random_uniform(e, id) < chance;
 
 CREATE TABLE kept[e:0...] AS SELECT *, row_number() OVER (ORDER BY id) AS place FROM sampled[e];
@@ -43,13 +45,13 @@ SELECT word, float32((uniform_vector($dimensions, word) * 2 - 1) / $dimensions) 
 
 CREATE TABLE V[0] (word, vec) AS SELECT word, float32(zeros($dimensions)) FROM vocabulary;
 
--- A common word has many examples in one step, all made with its old vector. Their plain sum
--- would diverge, so a word moves at most as far as a fixed number of examples would take it.
 CREATE TABLE G[i:0...] (centre, context, g) AS
 SELECT centre, context,
        $rate * (1 - i / ($steps * $epochs)) * (label - sigmoid(inner_product(U.vec, V.vec)))
 FROM examples[i] JOIN U[i] ON U.word = centre JOIN V[i] ON V.word = context;
 
+-- A common word has many examples in one step, all made with its old vector. Their plain sum
+-- would diverge, so a word moves at most as far as a fixed number of examples would take it.
 CREATE TABLE dU[i:0...] (word, change, damping) AS
 SELECT centre, SUM(g * vec), least(1, 512 / count(*))
 FROM G[i] JOIN V[i] ON word = context GROUP BY centre;

@@ -3,7 +3,6 @@
 import random
 
 import numpy as np
-
 from sql.oracle import COLUMNS, Aggregate, Apply, Name, Number, Select, Stored, UnionAll, Versions
 
 WIDTH = 3

@@ -5,12 +5,12 @@ import os
 import numpy as np
 import pyarrow as pa
 import pytest
-
-import relfit
-from relfit.tensor import loops
 from sql.oracle import COLUMNS, World
 from sql.programs import TABLES, Generator, script
 from sql.reading import rows
+
+import relfit
+from relfit.tensor import loops
 
 SEEDS = range(*map(int, os.environ.get("RELFIT_SEEDS", "0:12").split(":")))
 SETTINGS = {"arrays": True, "fusion": True, "replay": True, "frames": "'greedy'"}

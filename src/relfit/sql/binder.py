@@ -46,10 +46,10 @@ def bind(
             schema = duck.describe(sql)
             break
         except DuckError as error:
-            node = _culprit(duck, tree, sql, error)
-            place = query.place(node.get("query_location") if node else None)
+            culprit = _culprit(duck, tree, sql, error)
+            place = query.place(culprit.get("query_location") if culprit else None)
             try:
-                is_rewritten |= _repair(overloads, tree, node, error, bool(query.variables))
+                is_rewritten |= _repair(overloads, tree, culprit, error, bool(query.variables))
             except SqlError as refusal:
                 raise SqlError(refusal.message, place) from None
     if any(map(types.mixes_ranks, schema.types)):
@@ -70,11 +70,10 @@ def _culprit(duck: Duck, tree: Tree, sql: str, error: DuckError) -> Tree | None:
     if error.position is None or error.details["exception_type"] == "Parser":
         return None
     printed = [node for node in syntax.walk(duck.parse(f"{'':9}{sql}") or {}) if _identity(node)]
-    wants_call = "call" in error.details
+    name = error.details["name"].lower() if "call" in error.details else None
     for found in printed:
-        if found.get("query_location") == error.position and (
-            syntax.is_call(found) or not wants_call
-        ):
+        # Inside a macro, the position is one in the macro's own text.
+        if found.get("query_location") == error.position and name in (None, _identity(found)):
             alike = [id(node) for node in printed if _identity(node) == _identity(found)]
             own = [node for node in syntax.walk(tree) if _identity(node) == _identity(found)]
             return own[alike.index(id(found))] if len(own) == len(alike) else None
@@ -90,22 +89,27 @@ def _repair(
         known = [*overloads.functions, *overloads.duck.functions]
         hint = suggest(details["name"], filter(str.isidentifier, dict.fromkeys(known)))
         raise SqlError(f"there is no function {details['name']}. {hint}")
-    if node is None or details.get("error_subtype") != "NO_MATCHING_FUNCTION":
+    if details.get("error_subtype") != "NO_MATCHING_FUNCTION":
         raise SqlError(str(error))
+    if node is None:
+        kinds = overloads.duck.functions
+        calls = [each for each in syntax.walk(tree) if syntax.is_call(each)]
+        macros = [each for each in calls if kinds.get(syntax.name_of(each)) == "macro"]
+        if not any(_retry(each, None, details, is_rule) for each in reversed(macros)):
+            raise SqlError(str(error))
+        return True
     given = _argument_types(details["call"])
     if any(map(types.mixes_ranks, given)):
         raise SqlError("mismatched shapes: an argument mixes vectors and matrices")
-    is_own = details["name"].lower() == syntax.name_of(node) and len(given) == len(
-        node["arguments"]
-    )
+    is_own = len(given) == len(node["arguments"])
     changed = False
     for twin in _twins(tree, node):
         if "probe" in twin:
             changed |= twin.pop("probe")(twin, given)
         elif is_own and overloads.apply(twin, given):
             changed = True
-        elif not twin.get("retried") and _retry(twin, given if is_own else None, details, is_rule):
-            changed = twin["retried"] = True
+        elif _retry(twin, given if is_own else None, details, is_rule):
+            changed = True
         else:
             raise SqlError(str(error))
     return changed
@@ -116,6 +120,9 @@ def _retry(
 ) -> bool:
     """Offer one of DuckDB's functions its tensors as lists, or its BIGINTs as INTEGERs."""
     name, arguments = syntax.name_of(call), syntax.arguments(call)
+    if call.get("retried"):
+        return False
+    call["retried"] = True
     if types.has_tensors(details["call"]):
         if not name.startswith(("list_", "array_")) and name not in ("len", "length", "flatten"):
             return False
@@ -137,7 +144,7 @@ def _retry(
 def _is_widened(node: Tree) -> bool:
     if node["class"] == "COLUMN_REF":
         return syntax.slot_number(node["column_names"][0]) is not None
-    return node["class"] == "CAST" and node["type_expr"]["type_name"] == "BIGINT"
+    return bool(node["class"] == "CAST" and node["type_expr"]["type_name"] == "BIGINT")
 
 
 def _argument_types(call: str) -> list[str]:

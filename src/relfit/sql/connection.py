@@ -86,7 +86,7 @@ class Connection:
     def register_function(
         self, name: str, function: Callable[..., Any], signature: str | None = None
     ) -> None:
-        """Add a tensor function. It gets NumPy arrays and numbers, a row at a time, and must be pure.
+        """Add a pure function of tensors. It gets NumPy arrays and numbers, a row at a time.
 
         `signature` gives its types and shapes, as in `"(m,n),(n)->(m)"`. With none, the function
         works by element.

@@ -33,7 +33,7 @@ class Describer:
         return frames(self.plan, self.order, self._outline, self.engine.settings.frames)
 
     def _outline(self, version: int) -> Outline:
-        return Outline(0, True, ()) if version in self.plan.kept else self.rule(version).outline
+        return Outline(1, True, ()) if version in self.plan.kept else self.rule(version).outline
 
     def rule(self, version: int) -> Compiled:
         number = self.plan.rule_of[version]

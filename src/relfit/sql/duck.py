@@ -189,7 +189,7 @@ class Duck:
             # DuckDB counts a function's parameters.
             slots = [Parameter(f"x{k}", Parameter.POSITIONAL_ONLY) for k in range(len(given))]
             vars(guarded)["__signature__"] = Signature(slots)
-            kinds = [self._db.sqltype(kind) for kind in (*given, result)]
+            kinds: list[Any] = [self._db.sqltype(kind) for kind in (*given, result)]
             options: dict[str, Any] = {"type": "arrow", "null_handling": "special"}
             with self._translating():
                 self._db.create_function(name, guarded, kinds[:-1], kinds[-1], **options)
@@ -209,6 +209,12 @@ class Duck:
     def has_tensor_columns(self) -> bool:
         listed = self.rows("SELECT DISTINCT data_type FROM duckdb_columns() WHERE NOT internal")
         return any(types.has_tensors(name) for (name,) in listed)
+
+    @cached_property
+    def has_collations(self) -> bool:
+        """No result's type tells of a collation, so tables' definitions are searched for one."""
+        definitions = "SELECT sql FROM duckdb_tables() UNION ALL SELECT sql FROM duckdb_views()"
+        return bool(self.rows(f"FROM ({definitions}) WHERE sql LIKE '% COLLATE %' LIMIT 1"))
 
     def forget(self, *facts: str) -> None:
         for fact in facts:

@@ -14,7 +14,7 @@ from relfit.sql.table import Table
 
 
 class Engine:
-    """`registered` has the views of Python's memory, with their rows if those need no conversion."""
+    """`registered` has the tables in Python's memory, and their rows if those are ready to use."""
 
     def __init__(self, duck: Duck, settings: Settings):
         self.duck = duck
@@ -49,4 +49,4 @@ class Engine:
     def forget_compiled(self) -> None:
         """For whenever a name in a rule may have come to mean something else."""
         self._compiled.clear()
-        self.duck.forget("has_tensor_columns")
+        self.duck.forget("has_tensor_columns", "has_collations")

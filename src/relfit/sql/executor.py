@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 import numpy as np
+import pyarrow as pa
 
 from relfit import progress
 from relfit.cluster import Threads
@@ -124,7 +125,7 @@ class Executor:
                 table = variant.program.run(variant.schema, tables + stored, indices, dying)
                 tally.on_arrays += 1
                 tally.refusals = 0
-            except (UnsupportedError, Error) as reason:
+            except (UnsupportedError, Error, pa.ArrowException) as reason:
                 # It may have computed a value that DuckDB would skip, so DuckDB has the last word.
                 tally.refusals += 1
                 tally.refusal = str(reason)

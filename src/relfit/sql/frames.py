@@ -21,7 +21,7 @@ Reader = Literal["join", "aggregate", "other"]
 
 
 class Outline(NamedTuple):
-    """What the cut needs to know of a rule. `readers` has the operator that reads each reference."""
+    """What the cut knows of a rule. `readers` has the operator that reads each reference."""
 
     operators: int
     ends_in_aggregate: bool
@@ -34,9 +34,9 @@ def outline(tree: Tree | None, references: int, functions: Mapping[str, str]) ->
         names = (syntax.name_of(node) for node in calls if node.get("class") == "FUNCTION")
         return bool(select["group_expressions"]) or "aggregate" in map(functions.get, names)
 
-    if tree is None:
-        return Outline(1, True, ("aggregate",) * references)
     readers: list[Reader] = ["other"] * references
+    if tree is None:
+        return Outline(1, True, tuple(readers))
     operators = 0
     for select in syntax.selects(tree):
         source, groups = select["from_table"], aggregates(select)
@@ -52,13 +52,13 @@ def outline(tree: Tree | None, references: int, functions: Mapping[str, str]) ->
 
 
 def cut_cost(producer: Outline, reader: Reader) -> float:
-    """An aggregate holds its output anyway, and would have shrunk its input as that streamed in."""
+    """An aggregate holds its output anyway, but would have shrunk its input on the way in."""
     return 0.0 if producer.ends_in_aggregate else {"aggregate": 2.0, "join": 1.5}.get(reader, 1.0)
 
 
 @dataclass(frozen=True)
 class Graph:
-    """Nodes in an order in which they can run. An edge is (producer, reader, cost of its cut)."""
+    """Nodes, in an order in which they can run. An edge is (producer, reader, cost of a cut)."""
 
     sizes: Sequence[int]
     edges: Sequence[tuple[int, int, float]]
@@ -69,7 +69,7 @@ class Graph:
 
 
 def cut(graph: Graph, smallest: int = SMALLEST, largest: int = LARGEST) -> list[list[int]]:
-    """Frames in an order in which they can run. Only the last, or one node, may break the bounds."""
+    """Frames, in an order in which they can run. None is too small if it could have grown."""
     readers: list[list[tuple[int, float]]] = [[] for _ in graph.sizes]
     waiting, leaving = [0] * len(graph.sizes), [0.0] * len(graph.sizes)
     for producer, reader, cost in graph.edges:
@@ -79,7 +79,7 @@ def cut(graph: Graph, smallest: int = SMALLEST, largest: int = LARGEST) -> list[
     rest, frames = list(range(len(graph.sizes))), []
 
     def grown(source: int, near: list[int]) -> tuple[tuple[bool, float, int], list[int]]:
-        """Add the node that adds least to the cost, and keep the prefix that costs least by size."""
+        """Keep adding the node that adds least cost. Give the prefix that costs least by size."""
         added = {node: leaving[node] for node in near}
         missing = {node: waiting[node] for node in near}
         ready = [(-np.inf if n == source else added[n], n) for n in near if not missing[n]]

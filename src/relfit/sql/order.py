@@ -31,7 +31,7 @@ def order(plan: Plan) -> "array[int]":
         inputs = plan.inputs_of(version)
         state[version] = _OPEN
         if missing := [each for each in inputs if state[each] != _DONE]:
-            stack.extend(sorted(reversed(missing), key=depth.__getitem__))
+            stack.extend(sorted(missing[::-1], key=depth.__getitem__))
             continue
         state[stack.pop()] = _DONE
         result.append(version)
@@ -50,7 +50,7 @@ def order(plan: Plan) -> "array[int]":
 
 def _readers(plan: Plan) -> "tuple[array[int], array[int]]":
     inputs = np.frombuffer(plan.inputs, np.int32)
-    sizes = np.diff(np.frombuffer(plan.input_starts, np.int32))
+    sizes = np.diff(np.array(plan.input_starts, np.intp))
     readers = np.arange(len(plan), dtype=np.int32).repeat(sizes)[inputs.argsort(kind="stable")]
     starts = np.append(0, np.bincount(inputs, minlength=len(plan)).cumsum()).astype(np.int32)
     return array("i", readers.tobytes()), array("i", starts.tobytes())

@@ -24,13 +24,13 @@ from relfit.sql.table import Table, exported
 
 COUNT = {b"relfit": b"count"}
 _WHERE_TENSORS_WORK = (
-    "a tensor operation needs a query around it: a SELECT, a rule, CREATE TABLE AS, INSERT or COPY. "
-    "It cannot be in an UPDATE, a DELETE, a macro, or a PIVOT that has no IN list"
+    "a tensor operation works in a SELECT, a rule, CREATE TABLE AS, INSERT or COPY, "
+    "but not in an UPDATE, a DELETE, a macro, or a PIVOT that has no IN list"
 )
 _CHANGES_ROWS = {"insert", "update", "delete", "merge", "alter", "truncate"}
 _CHANGES_NOTHING = {"begin", "start", "commit", "end", "checkpoint", "show", "explain", "pragma"}
 # The array engine follows DuckDB's defaults for these.
-_CHANGES_MEANING = {"integer_division", "default_order", "default_collation", "collate"}
+_CHANGES_MEANING = {"integer_division", "default_order", "default_collation"}
 
 
 def may_use_tensors(engine: Engine, query: Query, parameters: Mapping[str, Any]) -> bool:

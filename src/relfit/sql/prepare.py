@@ -112,29 +112,24 @@ def _slot_variables(node: Tree, variables: Mapping[str, int]) -> None:
     """A bare name is the index variable, even where a column has that name."""
     if not variables:
         return
-    if _bare_name(node) in variables:
+    if syntax.bare_name(node) in variables:
         value = syntax.slot("value", variables[node["column_names"][0].lower()])
         syntax.replace(node, syntax.column(value))
         return
     if node.get("class") == "LAMBDA" and node["syntax_type"] == "LAMBDA_KEYWORD":
-        own = {_bare_name(part) for part in syntax.walk(node["lhs"])}
+        own = {syntax.bare_name(part) for part in syntax.walk(node["lhs"])}
         variables = {name: k for name, k in variables.items() if name not in own}
     for item in node.get("select_list", ()):
-        if _bare_name(item) in variables:
+        if syntax.bare_name(item) in variables:
             item["alias"] = item["alias"] or item["column_names"][0]
     for child in syntax.children(node):
         if child.get("type") == "ORDER_MODIFIER" and "modifiers" in node:
             outputs = _output_names(node)
             for order in child["orders"]:
-                if _bare_name(order["expression"]) not in outputs:
+                if syntax.bare_name(order["expression"]) not in outputs:
                     _slot_variables(order, variables)
         else:
             _slot_variables(child, variables)
-
-
-def _bare_name(node: Tree) -> str:
-    names = node.get("column_names", ())
-    return str(names[0]).lower() if node.get("class") == "COLUMN_REF" and len(names) == 1 else ""
 
 
 def _output_names(query: Tree) -> set[str]:

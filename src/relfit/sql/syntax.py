@@ -80,6 +80,12 @@ def inner(node: Tree) -> Tree:
     return node | {"alias": ""}
 
 
+def bare_name(node: Tree) -> str:
+    """A column's name in lower case if it has no table's before it, and otherwise nothing."""
+    names = node["column_names"] if node.get("class") == "COLUMN_REF" else []
+    return str(names[0]).lower() if len(names) == 1 else ""
+
+
 def is_call(node: Tree) -> bool:
     return node.get("class") in ("FUNCTION", "WINDOW")
 

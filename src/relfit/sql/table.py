@@ -14,14 +14,15 @@ from relfit.tensor.column import Numbers, Store, Tensors, concatenated
 from relfit.tensor.rows import Rows
 from relfit.tensor.signature import Type
 
-_ARROW = dict(
-    zip(
-        WHOLE,
-        (pa.int8(), pa.int16(), pa.int32(), pa.int64(), pa.decimal128(38, 0))
-        + (pa.uint8(), pa.uint16(), pa.uint32()),
-        strict=True,
-    )
-)
+_ARROW = {
+    "TINYINT": pa.int8(),
+    "SMALLINT": pa.int16(),
+    "INTEGER": pa.int32(),
+    "HUGEINT": pa.decimal128(38, 0),
+    "UTINYINT": pa.uint8(),
+    "USMALLINT": pa.uint16(),
+    "UINTEGER": pa.uint32(),
+}
 
 
 class Opaque:

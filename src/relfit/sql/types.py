@@ -13,7 +13,7 @@ import numpy as np
 from relfit.tensor.signature import INTEGER, NUMBER, Type
 
 FIELDS = {1: "relfit_vector", 2: "relfit_matrix"}
-FLOATS = {"FLOAT": np.float32, "DOUBLE": np.float64}
+FLOATS: dict[str, type[np.generic]] = {"FLOAT": np.float32, "DOUBLE": np.float64}
 # The whole numbers that the array engine holds, all as int64, and the range of each.
 WHOLE = {
     "TINYINT": (-(2**7), 2**7 - 1),

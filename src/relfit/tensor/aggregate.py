@@ -6,6 +6,7 @@ from relfit.tensor.column import FEW_ROWS, Store, Tensors, is_small
 from relfit.tensor.rows import Groups
 from relfit.tensor.signature import Array, Shape, TensorError, described
 
+_MOST_SINGLE_TERMS = 16_384
 AGGREGATES: dict[str, np.ufunc] = {
     "sum": np.add,
     "avg": np.add,
@@ -40,6 +41,11 @@ def aggregate(name: str, column: Tensors, groups: Groups) -> Tensors:
     return Tensors.of(results)
 
 
+def is_long_sum(groups: Groups) -> bool:
+    """Whether a group has so many terms that 32 bits would lose the later ones."""
+    return len(groups.ids) > _MOST_SINGLE_TERMS and groups.sizes.max() > _MOST_SINGLE_TERMS
+
+
 def check_alike(name: str, first: Shape, second: Shape) -> None:
     if first != second:
         given = f"{described(first)} and {described(second)}"
@@ -49,7 +55,7 @@ def check_alike(name: str, first: Shape, second: Shape) -> None:
 def _sum_stacked(stack: Array, index: Array, groups: Groups) -> Array:
     from scipy.sparse import coo_array
 
-    ones = np.ones(len(index), stack.dtype)
+    ones = np.ones(len(index), np.float64 if is_long_sum(groups) else stack.dtype)
     members = coo_array((ones, (groups.ids, index)), shape=(groups.count, len(stack))).tocsr()
     sums: Array = members @ stack.reshape(len(stack), -1)
-    return sums.reshape(groups.count, *stack.shape[1:])
+    return sums.astype(stack.dtype, copy=False).reshape(groups.count, *stack.shape[1:])

@@ -16,6 +16,7 @@ import numpy as np
 from relfit import store
 from relfit.errors import StoreError
 from relfit.tensor import draws
+from relfit.tensor.aggregate import is_long_sum
 from relfit.tensor.call import Call
 from relfit.tensor.column import Numbers, Operand, Store, Tensors, common_length
 from relfit.tensor.rows import Groups
@@ -68,6 +69,8 @@ class Loop:
         columns = arguments[:-1] if self.sums else arguments
         count = common_length(columns) if groups is None else len(groups.ids)
         if count < _FEWEST_ROWS or any(column.nulls is not None for column in columns):
+            return None
+        if groups is not None and self.term.call.dtype is np.float32 and is_long_sum(groups):
             return None
         body = _Body(columns)
         try:

@@ -93,11 +93,11 @@ class Groups:
         return np.bincount(self.ids, minlength=self.count)
 
     @cached_property
-    def first(self) -> Rows:
-        """Each group's first row."""
-        index = np.full(self.count, len(self.ids))
-        np.minimum.at(index, self.ids, np.arange(len(self.ids)))
-        return Rows(index) if len(self.ids) else Rows(index - 1, outer=bool(self.count))
+    def samples(self) -> Rows:
+        """One row of each group."""
+        index = np.full(self.count, -1)
+        index[self.ids] = Rows.all(len(self.ids)).index
+        return Rows.checked(index)
 
     @cached_property
     def filled(self) -> Rows:

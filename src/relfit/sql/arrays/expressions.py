@@ -184,7 +184,8 @@ class Expressions:
 
     def _foreign(self, tree: Tree, args: Sequence[Node]) -> Node:
         """Literals stay in the SQL, because DuckDB types them by where they stand."""
-        tree, columns = syntax.copied(syntax.inner(tree)), []
+        tree = syntax.copied(syntax.inner(tree))
+        columns: list[Node] = []
         for operand, arg in zip(syntax.operands(tree), args, strict=True):
             if not syntax.is_literal(operand):
                 syntax.replace(operand, syntax.column(f"c{len(columns)}"))

@@ -141,6 +141,8 @@ class _Lowering:
             return Relation.of(_input(k), self._inputs[k])
         if path not in self._stored:
             schema = self._describe(f"FROM {'.'.join(map(types.quoted, path))}")
+            if "VARCHAR" in schema.types and self._duck.has_collations:
+                raise UnsupportedError("text that may have a collation")
             self._stored[path] = _input(len(self._inputs) + len(self._stored)), schema
         return Relation.of(*self._stored[path])
 
@@ -150,7 +152,8 @@ class _Lowering:
         return any("aggregate" in part for part in syntax.walk(source))
 
     def _by_duckdb(self, source: Tree) -> Relation:
-        source, reads, is_fixed = syntax.copied(source), [], True
+        source, is_fixed = syntax.copied(source), True
+        reads: list[int] = []
         for part in syntax.walk(source):
             if part.get("type") == "BASE_TABLE":
                 is_fixed = False

@@ -14,7 +14,7 @@ COUNT, ROWS, PAIRS, GROUPS, TABLE = "count", "rows", "pairs", "groups", "table"
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """Its value is `op(*fixed, *values of args)`. Equal nodes are one object: make them with `node`.
+    """Its value is `op(*fixed, *values of args)`. Made by `node`, equal nodes are one object.
 
     A `uniform` column has one row, which stands for every row.
     """

@@ -16,7 +16,7 @@ from relfit.sql import types
 from relfit.sql.arrays import foreign, relational
 from relfit.sql.arrays.nodes import GROUPS, INPUTS, PAIRS, ROWS, VARIABLES, Node, Routine, ordered
 from relfit.sql.arrays.tape import Tape, record
-from relfit.sql.table import Column, Opaque, Table
+from relfit.sql.table import Opaque, Table
 from relfit.sql.types import TENSORS, Schema
 from relfit.tensor.column import Store, Tensors
 from relfit.tensor.update import Update
@@ -113,9 +113,9 @@ class Program:
                 *columns, count = self._played(tape, given, tables, dying)
                 return Table(schema, count, columns)
         results = self._settled(self._kernels.run(*given), tables, dying)
-        if layout is not None and layout not in schedule.tapes:
-            if len(schedule.tapes) < _MOST_TAPES:
-                schedule.tapes[layout] = record(self._kernels, given, self._fixed, results)
+        tapes = schedule.tapes
+        if layout is not None and layout not in tapes and len(tapes) < _MOST_TAPES:
+            tapes[layout] = record(self._kernels, given, self._fixed, results)
         return Table(schema, results[-1], results[:-1])
 
     def _keep(self, signature: Hashable, values: list[Any]) -> _Schedule:
@@ -150,7 +150,7 @@ class Program:
 
     def _settled(
         self, values: list[Any], tables: Sequence[Table], dying: Sequence[Table]
-    ) -> list[Column | Any]:
+    ) -> list[Any]:
         """Apply the updates, and note which memory is now shared between columns."""
         readers: list[Store] = []
         for k, value in enumerate(values):
@@ -219,7 +219,7 @@ def _layout(value: Any) -> Hashable:
         return value.layout
     if isinstance(value, int) or not hasattr(value, "nulls"):
         return None
-    return len(value), value.nulls is None, type(value)
+    return len(value), value.nulls is None, isinstance(value, Opaque)
 
 
 def _fingerprint(key: Any) -> Hashable:

@@ -229,13 +229,13 @@ def one_group(count: int) -> Groups:
     return Groups(np.zeros(count, np.intp), 1)
 
 
-def first_rows(groups: Groups) -> Rows:
-    return groups.first
+def sample_rows(groups: Groups) -> Rows:
+    return groups.samples
 
 
 def keyed_by(column: Tensors, groups: Groups) -> Groups:
     """A tensor in GROUP BY changes nothing if the other keys have told the tensors apart."""
-    if (column.take(groups.first).index[groups.ids] != column.index).any():
+    if (column.take(groups.samples).index[groups.ids] != column.index).any():
         raise UnsupportedError("grouping by a tensor")
     return groups
 

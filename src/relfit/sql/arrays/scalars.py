@@ -199,7 +199,7 @@ def aggregate(name: str, groups: Groups, column: Any = None) -> Numbers:
     if name in ("min", "max"):
         _check_ordered(column)
         result = (
-            column.take(groups.first).values.copy()
+            column.take(groups.samples).values.copy()
             if len(values)
             else np.zeros(groups.count, values.dtype)
         )

@@ -68,9 +68,9 @@ class Select:
             raise UnsupportedError("a constant with GROUP BY ALL")
         op, args = (relational.group, plain) if keys else (relational.one_group, [rows.count])
         self._groups = groups = node(op, *args, type=GROUPS)
-        first = node(relational.first_rows, groups, type=ROWS)
+        samples = node(relational.sample_rows, groups, type=ROWS)
         for key in keys:
-            self._keys[key] = gathered(key, first)
+            self._keys[key] = gathered(key, samples)
             if key.type in TENSORS and not key.uniform:
                 # The check must be made whether or not the tensor is selected.
                 self._groups = groups = node(relational.keyed_by, key, groups, type=GROUPS)
@@ -85,7 +85,11 @@ class Select:
         try:
             return self._value(expression, self._rows)
         except UnknownNameError:
-            named = [item for item in items if item["alias"].lower() == _bare(expression)]
+            named = [
+                item
+                for item in items
+                if item["alias"].lower() == (syntax.bare_name(expression) or None)
+            ]
             if len(named) != 1:
                 raise
             return self._value(named[0], self._rows)
@@ -118,9 +122,9 @@ class Select:
             try:
                 return self._grouped(self._value(tree, self._rows))
             except UnknownNameError:
-                if _bare(tree) not in self._aliases:
+                if syntax.bare_name(tree) not in self._aliases:
                     raise
-                return self._aliases[_bare(tree)]
+                return self._aliases[syntax.bare_name(tree)]
         if self._keys and not _has_aggregate(tree) and not syntax.is_literal(tree):
             try:
                 return self._keys.get(self._value(tree, self._rows))
@@ -154,7 +158,7 @@ class Select:
     def _having(self, condition: Tree) -> Node:
         def leaf(tree: Tree) -> Node | None:
             value = self._leaf(tree)
-            if self._aliases.get(_bare(tree), value) is not value:
+            if self._aliases.get(syntax.bare_name(tree)) not in (None, value):
                 raise UnsupportedError("a name in HAVING that is both a column and an alias")
             return value
 
@@ -163,7 +167,9 @@ class Select:
     def _sort_key(self, expression: Tree, fields: list[Field]) -> Node:
         if position := _position(expression):
             return fields[position - 1].value
-        named = {field.value for field in fields if field.name.lower() == _bare(expression)}
+        named = {
+            field.value for field in fields if field.name.lower() == syntax.bare_name(expression)
+        }
         if len(named) > 1:
             raise UnsupportedError("two columns of one name")
         return named.pop() if named else self._output(expression)
@@ -183,11 +189,6 @@ class Select:
             if most.type in WHOLE:
                 return node(relational.limit, most, result.count, type=ROWS)
         raise UnsupportedError(f"this {modifier['type'].removesuffix('_MODIFIER')}")
-
-
-def _bare(tree: Tree) -> str | None:
-    names = tree["column_names"] if tree["class"] == "COLUMN_REF" else ()
-    return str(names[0]).lower() if len(names) == 1 else None
 
 
 def _position(tree: Tree) -> int | None:

@@ -81,7 +81,7 @@ class Sources:
         return joined
 
     def _product(self, source: Tree, pending: list[Tree]) -> Relation:
-        """Join the tables of a list in an order that uses the conditions, to avoid cross products."""
+        """Join a list of tables in an order that lets the conditions avoid cross products."""
         rest = dict(enumerate(self.lower(item, pending) for item in _factors(source)))
         joined = rest.pop(0)
         places = [0] * len(joined.fields)

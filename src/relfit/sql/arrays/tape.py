@@ -131,8 +131,9 @@ class _Recorder:
         if op is relational.spread or (op is relational.only and len(column) == 1):
             return _Names(column * (other if op is relational.spread else 1))
         if op is relational.keyed_by and isinstance(other, Groups):
-            if all(column[row] == column[rows[0]] for rows in other.members for row in rows):
-                return other
+            if any(column[row] != column[rows[0]] for rows in other.members for row in rows):
+                raise _UnrecordableError
+            return other
         if op is aggregate and isinstance(other, Groups):
             rows = self._rows([column])
             return _Names(

@@ -72,7 +72,8 @@ def _scan(cursor: Cursor, variables: Scope) -> Iterator[Token | Reference]:
     wants_table, previous = False, ""
     while cursor:
         is_union = wants_table and cursor.accept("union")
-        if is_union or (wants_table and cursor.peek(1).key == "[" and cursor.peek().name):
+        is_name = wants_table and cursor.peek().name and cursor.peek().key not in _AFTER_FROM
+        if is_union or (is_name and cursor.peek(1).key == "["):
             yield cursor.peek()
             yield reference(cursor, variables, is_union)
             wants_table, previous = False, "]"

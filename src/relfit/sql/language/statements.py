@@ -68,15 +68,14 @@ def parse(script: str) -> list[Statement]:
 
 
 def _statement(cursor: Cursor) -> Statement:
-    statement = _explain(cursor) if cursor.sees("explain") else _computation(cursor)
-    if statement is None:
-        cursor.at = 0
-        statement = _rule(cursor)
-    return statement or _other(Cursor(cursor.script, cursor.tokens))
+    readers = _explain, _computation, _rule
+    found = (read(Cursor(cursor.script, cursor.tokens)) for read in readers)
+    return next(filter(None, found), None) or _other(cursor)
 
 
 def _explain(cursor: Cursor) -> Explain | None:
-    cursor.next()
+    if not cursor.accept("explain"):
+        return None
     analyze = cursor.accept("analyze") or cursor.accept("analyse")
     if (statement := _computation(cursor)) is None:
         return None

@@ -1,0 +1,81 @@
+import pytest
+from sql.reading import value
+from sql.test_language import PASCAL
+
+import relfit
+
+RULE = "CREATE TABLE T[i:0...] (x) AS "
+
+# A ^ marks where the error must point.
+CASES = [
+    ("CREATE TABLE T[i:1...] AS FROM ^T[i-1]; FROM T[3]", r"no rule for T\[0\], which T\[1\] reads"),
+    (RULE + "SELECT 1; CREATE TABLE ^T[4] AS SELECT 2", r"overlapping rules: T\[4\]"),
+    ("CREATE TABLE T[i:0...][i] AS SELECT 1; CREATE TABLE ^T[i:0...][99] AS SELECT 2; FROM T[99][99]",
+     r"overlapping rules: T\[99\]\[99\]"),
+    (RULE + "FROM U[i]; CREATE TABLE ^U[i:0...] AS FROM T[i]; FROM T[2]", r"cycle.*T\[2\] -> U\[2\] -> T\[2\]"),
+    ("SET max_versions = 500;" + RULE + "FROM ^T[i+1]; FROM T[0]", r"T\[500\].*500 versions.*max_versions"),
+    (RULE + "FROM ^T[i*i]; FROM T[2]", r"T\[18446744073709551616\] overflows"),
+    (RULE + "FROM ^T[i/2]; FROM T[3]", r"in T\[3\]: the index 3 / 2 is not whole"),
+    (RULE + "FROM ^T[1 % (i-3)]; FROM T[3]", r"in T\[3\]: an index divides by zero"),
+    (RULE + "FROM T[^k]", "k is not an index variable"),
+    (RULE + "FROM ^Tt[i]; FROM T[1]", r"in T\[1\]: there is no indexed table Tt. Did you mean 'T'"),
+    (RULE + "SELECT 1; FROM ^T[1][2]", "T has 1 index"),
+    (RULE + "SELECT 1; FROM ^T[1...2]", "write UNION before T"),
+    (RULE + "SELECT 1; FROM UNION ^T[1...]", "needs both ends"),
+    (RULE + "SELECT 'é',\n ^relux(i); FROM T[7]", r"in T\[7\]: there is no function relux. Did you mean 'relu'"),
+    (RULE + "SELECT 1 + ^y FROM range(1) r(z); FROM T[7]", r'in T\[7\]: .*column "y" not found'),
+    (RULE + "SELECT * FROM ^absent; FROM T[7]", r"in T\[7\]: .*absent does not exist"),
+    (RULE + "SELECT ^$rate; FROM T[7]", r"in T\[7\]: \$rate has no value"),
+    (RULE + "SELECT 1 FROM ^WHERE", "syntax error"),
+    ("CREATE TABLE ^T[i:0...] (x) AS SELECT 1, 2; FROM T[0]", r"in T\[0\]: the rule names 1 column"),
+    ("CREATE TABLE ^T[i:0...] AS SELECT zeros(3) + zeros(i); FROM UNION T[3...4]",
+     r"in T\[4\]: mismatched shapes: \+ cannot take a vector of 3 and a vector of 4"),
+    ("CREATE TABLE ^T[0] AS SELECT matmul(zeros(2, 3), t(zeros(3, 2))); FROM T[0]",
+     r"in T\[0\]: mismatched shapes: matmul cannot take a 2 x 3 matrix and a 2 x 3 matrix"),
+    ("^SELECT sum(zeros(n)) FROM range(1, 3) r(n)", "mismatched shapes: sum"),
+    ("^SELECT zeros(1) + zeros(3)", "mismatched shapes"),
+    ("^SELECT matrix([[1], [2, 3]])", "rows of one length"),
+    ("^SELECT vector([1, NULL])", "cannot hold NULL"),
+    ("^SELECT zeros(2) UNION ALL SELECT zeros(2, 2)", "mixes vectors and matrices"),
+    ("^SELECT one_hot(3, 3)", "from 0 to 2, not 3"),
+    ("^SELECT zeros(100000, 100000)", "too large for one value"),
+    ("SELECT 1, ^t(zeros(2))", r"t takes \(matrix\), not \(VECTOR\)"),
+    ("SELECT ^relu([1, 2])", r"Make a list a tensor with vector\("),
+    ("SELECT 1; SELECT ^absent", "absent"),
+    ("SELECT ^'open", "never closed"),
+    ("EXECUTE (FOR i IN ^0...: SELECT 1)", "both ends"),
+    ("^SET fusion = 3", "true or false"),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(("marked", "message"), CASES)
+def test_an_error_points_into_the_script(db, marked, message):
+    with pytest.raises(relfit.Error, match=message) as caught:
+        db.sql(marked.replace("^", ""))
+    assert caught.value.position == marked.index("^")
+    assert value(db, "SELECT 1") == 1
+
+
+def test_an_error_shows_its_line(db):
+    with pytest.raises(relfit.Error) as caught:
+        db.sql("SELECT 1;\nCREATE TABLE T[0] AS\n  SELECT nope;\nFROM T[0]")
+    assert (caught.value.line, caught.value.column) == (3, 10)
+    assert str(caught.value).endswith("line 3, column 10:\n    SELECT nope;\n           ^")
+
+
+def test_an_overflow_names_its_version(either_db):
+    with pytest.raises(relfit.Error, match=r"in pascalsTri\[67\]\[3\d\]: Overflow"):
+        either_db.sql(PASCAL + "FROM pascalsTri[67][33]")
+
+
+def test_the_limit_can_be_raised():
+    with relfit.connect(max_versions=50) as db:
+        db.sql("CREATE TABLE T[0] AS SELECT 1; CREATE TABLE T[i:1...] AS FROM T[i-1]")
+        with pytest.raises(relfit.Error, match="max_versions"):
+            db.sql("FROM T[80]")
+        assert value(db, "SET max_versions = 100; FROM T[80]") == 1
+
+
+def test_a_branch_that_is_not_taken_cannot_fail(either_db):
+    query = "SELECT CASE WHEN k < 2 THEN one_hot(k, 2) END FROM range(3) r(k) ORDER BY k"
+    assert either_db.sql(query)[0].to_pylist() == [[1, 0], [0, 1], None]
