@@ -25,18 +25,19 @@ WHERE random_uniform(e, id) < chance;
 CREATE TABLE kept[e:0...] AS SELECT *, row_number() OVER (ORDER BY id) AS place FROM sampled[e];
 
 CREATE TABLE pairs[i:0...] AS
-SELECT centre.word AS centre, other.word AS context, centre.place * 2 * $window + shift AS id
+SELECT centre.id, centre.word AS centre, other.word AS context
 FROM kept[i // $steps] AS centre
 JOIN range(-$window, $window + 1) AS shifts(shift) ON shift != 0 AND abs(shift) <= centre.reach
 JOIN kept[i // $steps] AS other ON other.place = centre.place + shift
 WHERE centre.step = i % $steps AND other.doc = centre.doc;
 
--- Each pair is one true example and some false ones.
-CREATE TABLE examples[i:0...] (centre, context, label) AS
-SELECT centre, context, 1 FROM pairs[i]
+-- Each pair is a true example. A token's pairs share their false ones, which count once for each.
+CREATE TABLE examples[i:0...] (centre, context, label, weight) AS
+SELECT centre, context, 1, 1 FROM pairs[i]
 UNION ALL
-SELECT centre, word, 0
-FROM pairs[i], range($negatives) AS draws(draw), noise
+SELECT centre, word, 0, pairs
+FROM (SELECT id, centre, count(*) AS pairs FROM pairs[i] GROUP BY ALL),
+     range($negatives) AS draws(draw), noise
 WHERE slot = random_integer((SELECT slots FROM constants), i, id * $negatives + draw);
 
 -- U has the vectors of words as centres, and V as contexts.
@@ -45,19 +46,19 @@ SELECT word, float32((uniform_vector($dimensions, word) * 2 - 1) / $dimensions) 
 
 CREATE TABLE V[0] (word, vec) AS SELECT word, float32(zeros($dimensions)) FROM vocabulary;
 
-CREATE TABLE G[i:0...] (centre, context, g) AS
-SELECT centre, context,
-       $rate * (1 - i / ($steps * $epochs)) * (label - sigmoid(inner_product(U.vec, V.vec)))
+CREATE TABLE G[i:0...] (centre, context, weight, g) AS
+SELECT centre, context, weight,
+       $rate * (1 - i / ($steps * $epochs)) * weight * (label - sigmoid(inner_product(U.vec, V.vec)))
 FROM examples[i] JOIN U[i] ON U.word = centre JOIN V[i] ON V.word = context;
 
 -- A common word has many examples in one step, all made with its old vector. Their plain sum
 -- would diverge, so a word moves at most as far as a fixed number of examples would take it.
 CREATE TABLE dU[i:0...] (word, change, damping) AS
-SELECT centre, SUM(g * vec), least(1, 512 / count(*))
+SELECT centre, SUM(g * vec), least(1, 512 / SUM(weight))
 FROM G[i] JOIN V[i] ON word = context GROUP BY centre;
 
 CREATE TABLE dV[i:0...] (word, change, damping) AS
-SELECT context, SUM(g * vec), least(1, 256 / count(*))
+SELECT context, SUM(g * vec), least(1, 256 / SUM(weight))
 FROM G[i] JOIN U[i] ON word = centre GROUP BY context;
 
 CREATE TABLE U[i:1...] (word, vec) AS

@@ -21,7 +21,8 @@ def run(*arguments, typed=""):
 
 def test_a_script_prints_each_result(tmp_path):
     (tmp_path / "t.csv").write_text("x\n1\n2\n")
-    script = """CREATE TABLE kept AS FROM t; CREATE TABLE T[i:0…] AS SELECT sum(x * ones(2)) * i v FROM t;
+    script = """CREATE TABLE kept AS FROM t;
+        CREATE TABLE T[i:0…] AS SELECT sum(x * ones(2)) * i v FROM t;
         FROM T[$n]; SELECT $name AS name"""
     (tmp_path / "s.sql").write_text(script, "utf-16")
     arguments = ["s.sql", "--table", "t=t.csv", "--param", "n=2", "--param", "name=007"]

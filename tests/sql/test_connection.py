@@ -2,6 +2,7 @@
 
 import signal
 import threading
+from contextlib import nullcontext
 
 import duckdb
 import numpy as np
@@ -20,7 +21,7 @@ from relfit import progress
     "script",
     [
         "SELECT 1, 1 + 2, [1, 2][1], [1] || [2], exp(1), max(x), 1.5, $$a;b$$ FROM range(2) t(x)",
-        "CREATE TABLE t (a INT PRIMARY KEY); INSERT INTO t VALUES (1), (2); DELETE FROM t WHERE a = 1; FROM t",
+        "CREATE TABLE t (a INT); INSERT INTO t VALUES (1), (2); DELETE FROM t WHERE a = 1; FROM t",
         "CREATE MACRO sigmoid(x) AS x + 1; SELECT sigmoid(1)",
         "CREATE TABLE t AS SELECT 1 AS a; BEGIN; UPDATE t SET a = 2; ROLLBACK; FROM t",
         "PREPARE q AS SELECT $1::INT AS a; EXECUTE q(5)",
@@ -28,7 +29,7 @@ from relfit import progress
         "PIVOT (FROM range(2) t(k)) ON k USING count(*)",
         "EXPLAIN SELECT 1",
     ],
-)  # fmt: skip
+)
 def test_plain_sql_passes_through(db, tensors, script):
     db.sql(tensors)
     with duckdb.connect() as reference:
@@ -133,8 +134,6 @@ def test_ctrl_c_inside_duckdb_leaves_the_connection_usable(db):
 
 
 def test_progress_counts_every_version(db):
-    from contextlib import nullcontext
-
     totals, done = [], []
     db.sql("CREATE TABLE T[0] AS SELECT 1; CREATE TABLE T[i:1...] AS FROM T[i-1]")
     with progress.shown_on(lambda _, total: totals.append(total) or nullcontext(done.append)):

@@ -43,8 +43,10 @@ def test_a_schedule_is_replayed_only_while_it_holds(db, where, test, is_replayed
 
 
 def test_keys_and_shapes_may_change_after_many_replays(db):
-    db.sql("""CREATE TABLE K[i:0...] AS SELECT (k + i // 5) % 3 AS k, ones(1 + i // 7) * k AS v FROM range(3) t(k);
-        CREATE TABLE T[i:0...] AS SELECT total(sum(a.v * (b.v + 1)) * i) FROM K[i] a, K[i] b WHERE a.k = 0 AND b.k = 1""")  # fmt: skip
+    db.sql("""CREATE TABLE K[i:0...] AS
+        SELECT (k + i // 5) % 3 AS k, ones(1 + i // 7) * k AS v FROM range(3) t(k);
+        CREATE TABLE T[i:0...] AS SELECT total(sum(a.v * (b.v + 1)) * i)
+        FROM K[i] a, K[i] b WHERE a.k = 0 AND b.k = 1""")
     expected = [(i, -(i // 5) % 3 * ((1 - i // 5) % 3 + 1) * (1 + i // 7) * i) for i in range(30)]
     query = "EXECUTE (FOR i IN 0...29: FROM T[i])"
     assert rows(db, query) == expected
@@ -70,12 +72,12 @@ def test_an_update_overwrites_only_what_nothing_else_will_read(db, count):
         "a + 2 * b, a",
         "a + b, a - b",
         "b, b",
-        "a + outer_product(b, b)[1], b + a",
+        "a + matmul(b, outer_product(b, b) * 0.001), b + a",
     ],
 )
 def test_columns_that_share_memory_are_not_overwritten(db, count, columns):
-    columns = columns.replace("outer_product(b, b)[1]", "matmul(b, outer_product(b, b) * 0.001)")
-    db.sql(f"""CREATE TABLE T[0] (a, b) AS SELECT ones(2) * k / 40, ones(2) FROM range({count}) t(k);
+    db.sql(f"""CREATE TABLE T[0] (a, b) AS
+        SELECT ones(2) * k / 40, ones(2) FROM range({count}) t(k);
         CREATE TABLE U[i:1...] (a, b) AS SELECT {columns} FROM T[i-1];
         CREATE TABLE T[i:1...] (a, b) AS SELECT a - 0.5 * b, b FROM U[i]""")
     found = rows(db, "FROM T[6]")
@@ -118,7 +120,8 @@ def test_explain_says_what_was_fused_and_what_was_not(db):
 
 def test_a_frame_on_duckdb_is_one_query(db):
     db.sql(
-        "CREATE TABLE T[0] AS SELECT 'a' AS s; CREATE TABLE T[i:1...] AS SELECT md5(s) AS s FROM T[i-1]"
+        "CREATE TABLE T[0] AS SELECT 'a' AS s;"
+        "CREATE TABLE T[i:1...] AS SELECT md5(s) AS s FROM T[i-1]"
     )
 
     def queries(strategy):

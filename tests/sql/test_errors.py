@@ -8,12 +8,24 @@ RULE = "CREATE TABLE T[i:0...] (x) AS "
 
 # A ^ marks where the error must point.
 CASES = [
-    ("CREATE TABLE T[i:1...] AS FROM ^T[i-1]; FROM T[3]", r"no rule for T\[0\], which T\[1\] reads"),
+    (
+        "CREATE TABLE T[i:1...] AS FROM ^T[i-1]; FROM T[3]",
+        r"no rule for T\[0\], which T\[1\] reads",
+    ),
     (RULE + "SELECT 1; CREATE TABLE ^T[4] AS SELECT 2", r"overlapping rules: T\[4\]"),
-    ("CREATE TABLE T[i:0...][i] AS SELECT 1; CREATE TABLE ^T[i:0...][99] AS SELECT 2; FROM T[99][99]",
-     r"overlapping rules: T\[99\]\[99\]"),
-    (RULE + "FROM U[i]; CREATE TABLE ^U[i:0...] AS FROM T[i]; FROM T[2]", r"cycle.*T\[2\] -> U\[2\] -> T\[2\]"),
-    ("SET max_versions = 500;" + RULE + "FROM ^T[i+1]; FROM T[0]", r"T\[500\].*500 versions.*max_versions"),
+    (
+        "CREATE TABLE T[i:0...][i] AS SELECT 1;"
+        "CREATE TABLE ^T[i:0...][99] AS SELECT 2; FROM T[99][99]",
+        r"overlapping rules: T\[99\]\[99\]",
+    ),
+    (
+        RULE + "FROM U[i]; CREATE TABLE ^U[i:0...] AS FROM T[i]; FROM T[2]",
+        r"cycle.*T\[2\] -> U\[2\] -> T\[2\]",
+    ),
+    (
+        "SET max_versions = 500;" + RULE + "FROM ^T[i+1]; FROM T[0]",
+        r"T\[500\].*500 versions.*max_versions",
+    ),
     (RULE + "FROM ^T[i*i]; FROM T[2]", r"T\[18446744073709551616\] overflows"),
     (RULE + "FROM ^T[i/2]; FROM T[3]", r"in T\[3\]: the index 3 / 2 is not whole"),
     (RULE + "FROM ^T[1 % (i-3)]; FROM T[3]", r"in T\[3\]: an index divides by zero"),
@@ -22,16 +34,26 @@ CASES = [
     (RULE + "SELECT 1; FROM ^T[1][2]", "T has 1 index"),
     (RULE + "SELECT 1; FROM ^T[1...2]", "write UNION before T"),
     (RULE + "SELECT 1; FROM UNION ^T[1...]", "needs both ends"),
-    (RULE + "SELECT 'é',\n ^relux(i); FROM T[7]", r"in T\[7\]: there is no function relux. Did you mean 'relu'"),
+    (
+        RULE + "SELECT 'é',\n ^relux(i); FROM T[7]",
+        r"in T\[7\]: there is no function relux. Did you mean 'relu'",
+    ),
     (RULE + "SELECT 1 + ^y FROM range(1) r(z); FROM T[7]", r'in T\[7\]: .*column "y" not found'),
     (RULE + "SELECT * FROM ^absent; FROM T[7]", r"in T\[7\]: .*absent does not exist"),
     (RULE + "SELECT ^$rate; FROM T[7]", r"in T\[7\]: \$rate has no value"),
     (RULE + "SELECT 1 FROM ^WHERE", "syntax error"),
-    ("CREATE TABLE ^T[i:0...] (x) AS SELECT 1, 2; FROM T[0]", r"in T\[0\]: the rule names 1 column"),
-    ("CREATE TABLE ^T[i:0...] AS SELECT zeros(3) + zeros(i); FROM UNION T[3...4]",
-     r"in T\[4\]: mismatched shapes: \+ cannot take a vector of 3 and a vector of 4"),
-    ("CREATE TABLE ^T[0] AS SELECT matmul(zeros(2, 3), t(zeros(3, 2))); FROM T[0]",
-     r"in T\[0\]: mismatched shapes: matmul cannot take a 2 x 3 matrix and a 2 x 3 matrix"),
+    (
+        "CREATE TABLE ^T[i:0...] (x) AS SELECT 1, 2; FROM T[0]",
+        r"in T\[0\]: the rule names 1 column",
+    ),
+    (
+        "CREATE TABLE ^T[i:0...] AS SELECT zeros(3) + zeros(i); FROM UNION T[3...4]",
+        r"in T\[4\]: mismatched shapes: \+ cannot take a vector of 3 and a vector of 4",
+    ),
+    (
+        "CREATE TABLE ^T[0] AS SELECT matmul(zeros(2, 3), t(zeros(3, 2))); FROM T[0]",
+        r"in T\[0\]: mismatched shapes: matmul cannot take a 2 x 3 matrix and a 2 x 3 matrix",
+    ),
     ("^SELECT sum(zeros(n)) FROM range(1, 3) r(n)", "mismatched shapes: sum"),
     ("^SELECT zeros(1) + zeros(3)", "mismatched shapes"),
     ("^SELECT matrix([[1], [2, 3]])", "rows of one length"),
@@ -45,7 +67,7 @@ CASES = [
     ("SELECT ^'open", "never closed"),
     ("EXECUTE (FOR i IN ^0...: SELECT 1)", "both ends"),
     ("^SET fusion = 3", "true or false"),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize(("marked", "message"), CASES)

@@ -70,9 +70,17 @@ def test_rules_are_lazy_and_may_be_mutually_recursive(db):
 
 @pytest.mark.parametrize(
     ("index", "expected"),
-    [("2+3*4", 14), ("(2+3)*4", 20), ("-7//2", -3), ("-7%2", -1), ("8/2", 4), ("$n - 1", 8),
-     ("least(3, $n) + greatest(1, 2) + abs(-1)", 6), ("1_000", 1000)],
-)  # fmt: skip
+    [
+        ("2+3*4", 14),
+        ("(2+3)*4", 20),
+        ("-7//2", -3),
+        ("-7%2", -1),
+        ("8/2", 4),
+        ("$n - 1", 8),
+        ("least(3, $n) + greatest(1, 2) + abs(-1)", 6),
+        ("1_000", 1000),
+    ],
+)
 def test_index_arithmetic(db, index, expected):
     assert value(db, f"CREATE TABLE T[i:-9...] AS SELECT i; FROM T[{index}]", n=9) == expected
 
@@ -84,13 +92,16 @@ def test_index_arithmetic(db, index, expected):
         ("SELECT 1 IS DISTINCT FROM l[1] FROM (SELECT [1] AS l)", (False,)),
         ("SELECT extract(year FROM d[1]) FROM (SELECT [DATE '2001-02-03'] AS d)", (2001,)),
         ("SELECT count(*) FROM T[1] a JOIN T[2] b ON [a.n, 9][2] > b.n, T[3]", (1,)),
-        ("SELECT (SELECT n FROM T[4]) + n, 'FROM T[9]' FROM (T[1] CROSS JOIN (SELECT 1))", (5, "FROM T[9]")),
+        (
+            "SELECT (SELECT n FROM T[4]) + n, 'FROM T[9]' FROM (T[1] CROSS JOIN (SELECT 1))",
+            (5, "FROM T[9]"),
+        ),
         ("WITH T AS (SELECT 7 AS n) SELECT a.n, b.n FROM T a, T[3] b", (7, 3)),
-        ("SELECT 'é', \"t\".n /* T[0] /* ; */ */ FROM \"T\"[2] -- T[\n", ("é", 2)),
+        ('SELECT \'é\', "t".n /* T[0] /* ; */ */ FROM "T"[2] -- T[\n', ("é", 2)),
         ("SELECT n FROM T[1] UNION SELECT n FROM T[1]", (1,)),
         ("SELECT n FROM T[1] ORDER BY n, [n][1]", (1,)),
     ],
-)  # fmt: skip
+)
 def test_brackets_are_indices_only_after_a_table(db, query, expected):
     assert rows(db, COUNTER + query) == [expected]
 
@@ -108,14 +119,19 @@ def test_brackets_are_indices_only_after_a_table(db, query, expected):
         "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r WHERE n < i) FROM r",
         "SELECT k FROM S EXCEPT SELECT * FROM range(i)",
         "SELECT DISTINCT k // i, NULL, 1.5::DECIMAL(4, 1), INTERVAL 1 DAY FROM S",
-        "SELECT -k // 2, -k % 3, k IN (1, NULL), k BETWEEN 1 AND i, k / 0, greatest(k, NULL) FROM S",
+        "SELECT -k // 2, -k % 3, k IN (1, NULL), k BETWEEN 1 AND i FROM S",
+        "SELECT k / 0, greatest(k, NULL) FROM S",
         "SELECT sum(k), avg(k), min(k), count(k) FROM S WHERE k > i * 100",
-        "SELECT k::TEXT AS s, count(*) FROM S a, (SELECT 1 UNION ALL SELECT 2) GROUP BY s HAVING s > '1'",
-        "SELECT 0 / 0 = 0 / 0, k::FLOAT * 0.1, (k * 1.5)::INT, CASE WHEN k > 0 THEN 6 // k END FROM S",
+        "SELECT k::TEXT AS s, count(*) FROM S a, (SELECT 1 UNION ALL SELECT 2) "
+        "GROUP BY s HAVING s > '1'",
+        "SELECT 0 / 0 = 0 / 0, k::FLOAT * 0.1, (k * 1.5)::INT FROM S",
+        "SELECT CASE WHEN k > 0 THEN 6 // k END FROM S",
         "SELECT round_even(k / 8, 2), date_add(DATE '2020-01-01', 1), nullif(k, i) FROM S",
+        "SELECT CASE WHEN k > i THEN 0.1 WHEN k > 0 THEN -2.57 END * k::DOUBLE FROM S",
+        "SELECT 1234567890123456789.1 * k * 1e0, k::DECIMAL(9, 3) = k / 1 FROM S",
         "PIVOT S ON k USING count(*)",
     ],
-)  # fmt: skip
+)
 def test_a_rule_means_what_its_query_means_to_duckdb(db, body):
     db.sql(f"CREATE TABLE S AS FROM range(6) t(k); CREATE TABLE T[i:1...] AS {body}")
     found = rows(db, "EXECUTE (FOR j IN 1...5: FROM T[j])")
@@ -127,7 +143,8 @@ def test_a_rule_means_what_its_query_means_to_duckdb(db, body):
 def test_an_index_variable_is_a_value(db):
     db.sql("CREATE TABLE S AS FROM range(4) t(i)")
     db.sql(
-        "CREATE TABLE T[i:0...] AS SELECT i, S.i AS own, [i FOR i IN [7]] l FROM S WHERE S.i = i + 1"
+        "CREATE TABLE T[i:0...] AS "
+        "SELECT i, S.i AS own, [i FOR i IN [7]] l FROM S WHERE S.i = i + 1"
     )
     assert db.sql("FROM T[2]").to_pylist() == [{"i": 2, "own": 3, "l": [7]}]
 
@@ -180,9 +197,22 @@ def test_a_materialised_version_lasts_until_what_it_depends_on_changes(db):
 
 @pytest.mark.parametrize(
     "given",
-    [None, True, -3, 2**70, 0.1, math.inf, "it's; $x\0", b"\0a", Decimal("-1.25"), [1, None],
-     {"a": [1.5]}, datetime.date(2020, 1, 2), datetime.datetime(2020, 1, 2, 3)],
-)  # fmt: skip
+    [
+        None,
+        True,
+        -3,
+        2**70,
+        0.1,
+        math.inf,
+        "it's; $x\0",
+        b"\0a",
+        Decimal("-1.25"),
+        [1, None],
+        {"a": [1.5]},
+        datetime.date(2020, 1, 2),
+        datetime.datetime(2020, 1, 2, 3),
+    ],
+)
 def test_a_parameter_keeps_its_value(db, given):
     assert value(db, "CREATE TABLE T[0] AS SELECT $x; FROM T[0]", x=given) == given
 
@@ -194,11 +224,12 @@ def test_a_rule_remembers_its_parameters_until_others_are_given(db):
     assert value(db, "FROM T[2]", b=2) == 22
 
 
+WORDS = """CREATE TABLE T [ ] i : ... … 0 ( ) , ; AS SELECT FROM UNION EXECUTE FOR IN MATERIALIZE
+    EXPLAIN INSERT COPY - $a ' " /* */ — least"""
+
+
 @settings(max_examples=300, derandomize=True, deadline=None)
-@given(st.lists(st.sampled_from(
-    "CREATE TABLE T [ ] i : ... … 0 ( ) , ; AS SELECT FROM UNION EXECUTE FOR IN MATERIALIZE EXPLAIN "
-    "INSERT COPY - $a ' \" /* */ — least".split()  # noqa: SIM905
-), max_size=14))  # fmt: skip
+@given(st.lists(st.sampled_from(WORDS.split()), max_size=14))
 def test_any_text_is_parsed_or_refused_at_a_place(words):
     script = " ".join(words)
     try:

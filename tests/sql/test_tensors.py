@@ -15,25 +15,38 @@ FUNCTIONS = {
     "-a + (+u) / 2": lambda u, v, a, b, x, k: -a + u / 2,
     "pow(u, 2) + power(v, 2) + u ** 3 + 2 ^ v": lambda u, v, **_: u**2 + v**2 + u**3 + 2**v,
     "greatest(a, u) + least(0, b)": lambda a, b, u, **_: np.maximum(a, u) + np.minimum(0, b),
-    "sqrt(abs(a)) * sign(b) + floor(u)": lambda a, b, u, **_: abs(a) ** 0.5 * np.sign(b) + np.floor(u),
-    "ln(exp(u) + 1) + sin(v) * cos(u)": lambda u, v, **_: np.log1p(np.exp(u)) + np.sin(v) * np.cos(u),
-    "tanh(a) + sigmoid(b * 1000) + sigmoid(x)": lambda a, b, x, **_: np.tanh(a) + special.expit(b * 1000) + special.expit(x),
+    "sqrt(abs(a)) * sign(b) + floor(u)": lambda a, b, u, **_: (
+        abs(a) ** 0.5 * np.sign(b) + np.floor(u)
+    ),
+    "ln(exp(u) + 1) + sin(v) * cos(u)": lambda u, v, **_: (
+        np.log1p(np.exp(u)) + np.sin(v) * np.cos(u)
+    ),
+    "tanh(a) + sigmoid(b * 1000) + sigmoid(x)": lambda a, b, x, **_: (
+        np.tanh(a) + special.expit(b * 1000) + special.expit(x)
+    ),
     "lgamma(abs(u) + 1)": lambda u, **_: special.gammaln(abs(u) + 1),
     "relu(a) + relu_derivative(u)": lambda a, u, **_: a.clip(0) + (u > 0),
     "softmax(a + 30) + softmax(u)": lambda a, u, **_: special.softmax(a, 1) + special.softmax(u),
     "matmul(t(a), b)": lambda a, b, **_: a.T @ b,
     "matmul(a, u) + matmul(v, t(b))": lambda a, b, u, v, **_: a @ u + b @ v,
     "outer_product(u, v) * inner_product(u, v)": lambda u, v, **_: np.outer(u, v) * (u @ v),
-    "solve(matmul(t(a), a) + one_hot(vector([0, 1, 2]), 3), u)": lambda a, u, **_: np.linalg.solve(a.T @ a + np.eye(3), u),
-    "row_sums(a) + row_max(b) + total(a) + total(u)": lambda a, b, u, **_: a.sum(1) + b.max(1) + a.sum() + u.sum(),
+    "solve(matmul(t(a), a) + one_hot(vector([0, 1, 2]), 3), u)": lambda a, u, **_: np.linalg.solve(
+        a.T @ a + np.eye(3), u
+    ),
+    "row_sums(a) + row_max(b) + total(a) + total(u)": lambda a, b, u, **_: (
+        a.sum(1) + b.max(1) + a.sum() + u.sum()
+    ),
     "col_sums(a) + row_max(u)": lambda a, u, **_: a.sum(0) + u.max(),
-    "argmax(a) + argmin(b) + argmax(u) * argmin(v)": lambda a, b, u, v, **_: a.argmax(1) + b.argmin(1) + u.argmax() * v.argmin(),
+    "argmax(a) + argmin(b) + argmax(u) * argmin(v)": lambda a, b, u, v, **_: (
+        a.argmax(1) + b.argmin(1) + u.argmax() * v.argmin()
+    ),
     "one_hot(k, 3) + zeros(3) + ones(2, 3)": lambda k, **_: np.eye(3)[k] + np.ones((2, 3)),
     "n_rows(a) * 10 + n_cols(a) + n_cols(u) + len(a)": lambda **_: 28,
     "float64(float32(u)) + matrix(a)": lambda u, a, **_: u.astype("f") + a,
-}  # fmt: skip
-DRAWS = """random_uniform(k), random_normal(k), random_integer(7, k), categorical(vector([1, 0, 3]), k),
-    uniform_vector(2, k), normal_vector(2, k, 1), uniform_matrix(1, 2, k), normal_matrix(2, 1, k::TEXT)"""
+}
+DRAWS = """random_uniform(k), random_normal(k), random_integer(7, k),
+    categorical(vector([1, 0, 3]), k), uniform_vector(2, k), normal_vector(2, k, 1),
+    uniform_matrix(1, 2, k), normal_matrix(2, 1, k::TEXT)"""
 
 
 @pytest.mark.parametrize(("count", "kind"), [(2, "DOUBLE"), (40, "FLOAT")])
@@ -58,10 +71,20 @@ def test_no_function_is_left_untested():
 
 @pytest.mark.parametrize(
     ("expression", "bits"),
-    [("s", 32), ("d", 64), ("vector([1, 2])", 64), ("s * 0.1::DOUBLE", 32), ("s + d", 64),
-     ("zeros(2)", 64), ("s - one_hot(0, 2) * 0.5", 32), ("coalesce(s, zeros(2))", 32),
-     ("sum(s)", 32), ("float32(d)", 32), ("[1, 2]::FLOAT[]::VECTOR", 32)],
-)  # fmt: skip
+    [
+        ("s", 32),
+        ("d", 64),
+        ("vector([1, 2])", 64),
+        ("s * 0.1::DOUBLE", 32),
+        ("s + d", 64),
+        ("zeros(2)", 64),
+        ("s - one_hot(0, 2) * 0.5", 32),
+        ("coalesce(s, zeros(2))", 32),
+        ("sum(s)", 32),
+        ("float32(d)", 32),
+        ("[1, 2]::FLOAT[]::VECTOR", 32),
+    ],
+)
 def test_precision(either_db, expression, bits):
     source = "(SELECT vector([1, 2]::FLOAT[]) AS s, vector([1, 2]::DOUBLE[]) AS d)"
     assert either_db.sql(f"SELECT {expression} FROM {source}")[0].type.value_type.bit_width == bits
@@ -73,22 +96,43 @@ def test_precision(either_db, expression, bits):
         ("SELECT v + v FROM S WHERE total(v) = 3", [([4, 2],)]),
         ("SELECT k FROM S ORDER BY inner_product(v, vector([-1, 0])) LIMIT 1", [(3,)]),
         ("SELECT median(total(v)), arg_max(v, k) FROM S", [(2.5, [3, 1])]),
-        ("SELECT sum(v) FILTER (k > 1), avg(v), max(2 - v), sum(v) FILTER (k > 9) FROM S", [([5, 2], [1.5, 1], [2, 1], None)]),
-        ("SELECT sum(v) OVER (ORDER BY k ROWS 1 PRECEDING) FROM S ORDER BY k DESC LIMIT 1", [([5, 2],)]),
+        (
+            "SELECT sum(v) FILTER (k > 1), avg(v), max(2 - v), sum(v) FILTER (k > 9) FROM S",
+            [([5, 2], [1.5, 1], [2, 1], None)],
+        ),
+        (
+            "SELECT sum(v) OVER (ORDER BY k ROWS 1 PRECEDING) FROM S ORDER BY k DESC LIMIT 1",
+            [([5, 2],)],
+        ),
         ("SELECT argmax(v), count(*) FROM S GROUP BY argmax(S.v) ORDER BY 1", [(0, 3), (1, 1)]),
         ("SELECT count(DISTINCT sign(v)), count(*) FROM S", [(2, 4)]),
         ("SELECT k % 2, count(*) FROM S GROUP BY k % 2, v * 0 ORDER BY 1", [(0, 2), (1, 2)]),
         ("SELECT (SELECT sum(o.v * S.k) FROM S o WHERE o.k < S.k) FROM S WHERE k = 2", [([2, 4],)]),
-        ("SELECT a.v - b.v FROM S a LEFT JOIN S b ON a.v * 2 = b.v + vector([3, 1]) ORDER BY a.k", [(None,), (None,), ([1, 0],), ([0, 0],)]),
-        ("SELECT v[1], v[2:], v::INT[], v::TEXT, list_sum(v) FROM S WHERE k = 2", [(2, [1], [2, 1], "[2.0, 1.0]", 3)]),
-        ("SELECT matrix(list(v ORDER BY k)), list({'a': -v} ORDER BY k) FROM S WHERE k > 2", [([[3, 1]], [{"a": [-3, -1]}])]),
+        (
+            "SELECT a.v - b.v FROM S a LEFT JOIN S b ON a.v * 2 = b.v + vector([3, 1]) "
+            "ORDER BY a.k",
+            [(None,), (None,), ([1, 0],), ([0, 0],)],
+        ),
+        (
+            "SELECT v[1], v[2:], v::INT[], v::TEXT, list_sum(v) FROM S WHERE k = 2",
+            [(2, [1], [2, 1], "[2.0, 1.0]", 3)],
+        ),
+        (
+            "SELECT matrix(list(v ORDER BY k)), list({'a': -v} ORDER BY k) FROM S WHERE k > 2",
+            [([[3, 1]], [{"a": [-3, -1]}])],
+        ),
         ("SELECT list_transform([v], lambda w: w * k) FROM S WHERE k = 2", [([[4, 2]],)]),
         ("SELECT sum(v) FROM S GROUP BY ROLLUP (k % 2) HAVING total(sum(v)) > 6", [([6, 4],)]),
         ("SELECT v + NULL, vector(NULL), vector([]) + 1 FROM S LIMIT 1", [(None, None, [])]),
         ("SELECT ones(k) * 2 FROM S ORDER BY k", [([],), ([2],), ([2, 2],), ([2, 2, 2],)]),
+        (
+            "SELECT vector(range(k)) * CASE WHEN k > 1 THEN 0.5 END, matrix([[k], [1]]) "
+            "FROM S WHERE k % 2 = 1 ORDER BY k",
+            [(None, [[1], [1]]), ([0, 0.5, 1], [[3], [1]])],
+        ),
         ("SELECT sum(v) + $w FROM S", [([7, 6],)]),
     ],
-)  # fmt: skip
+)
 def test_tensors_anywhere_in_a_query(either_db, query, expected):
     either_db.sql("CREATE TABLE S AS SELECT k, vector([k, 1]) AS v FROM range(4) t(k)")
     assert rows(either_db, query, w=np.array([1, 2])) == expected

@@ -101,14 +101,12 @@ def _repair(
     given = _argument_types(details["call"])
     if any(map(types.mixes_ranks, given)):
         raise SqlError("mismatched shapes: an argument mixes vectors and matrices")
-    is_own = len(given) == len(node["arguments"])
+    own = given if len(given) == len(node["arguments"]) else None
     changed = False
     for twin in _twins(tree, node):
         if "probe" in twin:
             changed |= twin.pop("probe")(twin, given)
-        elif is_own and overloads.apply(twin, given):
-            changed = True
-        elif _retry(twin, given if is_own else None, details, is_rule):
+        elif (own and overloads.apply(twin, own)) or _retry(twin, own, details, is_rule):
             changed = True
         else:
             raise SqlError(str(error))

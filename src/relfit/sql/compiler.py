@@ -30,7 +30,7 @@ class Variant:
     reason: str = ""
     is_lowered: bool = False
     is_ordered: bool = False
-    last_count: int | None = None
+    last_bytes: int | None = None
 
 
 @dataclass(eq=False)

@@ -29,8 +29,8 @@ from relfit.sql.table import Table, stacked
 from relfit.sql.types import Schema
 from relfit.tensor import blas
 
-# A larger version leaves DuckDB faster by a query of its own than packed with others in a list.
-_MOST_CHAINED_ROWS = 10_000
+# A query holds all its CTEs until it ends, so a larger version gets a query of its own.
+_MOST_CHAINED_BYTES = 1 << 17
 _MOST_STORED_BYTES = 1 << 30
 _MOST_REFUSALS = 3
 
@@ -111,8 +111,8 @@ class Executor:
     def _can_chain(self, variant: Variant) -> bool:
         if variant.program and self.tallies[variant].refusals < _MOST_REFUSALS:
             return False
-        count = variant.last_count
-        return count is not None and count <= _MOST_CHAINED_ROWS and not variant.is_ordered
+        size = variant.last_bytes
+        return size is not None and size <= _MOST_CHAINED_BYTES and not variant.is_ordered
 
     def _run(self, version: int, variant: Variant, tables: list[Table]) -> None:
         started, tally = time.perf_counter(), self.tallies[variant]
@@ -139,7 +139,7 @@ class Executor:
             table = self._engine.duck.apply(
                 variant.bound.template, tables, self._plan.indices(version)
             )
-            variant.last_count = table.count if self._plan.rule(version).ranges else None
+            variant.last_bytes = table.nbytes if self._plan.rule(version).ranges else None
             return table.renamed(self.describer.rule(version).names(table.schema.names))
         except Error as error:
             raise self.describer.blame(version, error) from error.__cause__
@@ -186,7 +186,7 @@ class Executor:
             self.tallies[variant].versions += 1
             self.tallies[variant].seconds += share
         for version, table in zip(leaving, tables, strict=True):
-            chain[version].last_count = table.count
+            chain[version].last_bytes = table.nbytes
         return True
 
     def _ctes(self, chain: dict[int, Variant], sources: dict[int, str]) -> Iterator[str]:

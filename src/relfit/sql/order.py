@@ -31,7 +31,8 @@ def order(plan: Plan) -> "array[int]":
         inputs = plan.inputs_of(version)
         state[version] = _OPEN
         if missing := [each for each in inputs if state[each] != _DONE]:
-            stack.extend(sorted(missing[::-1], key=depth.__getitem__))
+            missing.sort(key=depth.__getitem__, reverse=True)
+            stack.extend(reversed(missing))
             continue
         state[stack.pop()] = _DONE
         result.append(version)
@@ -50,7 +51,7 @@ def order(plan: Plan) -> "array[int]":
 
 def _readers(plan: Plan) -> "tuple[array[int], array[int]]":
     inputs = np.frombuffer(plan.inputs, np.int32)
-    sizes = np.diff(np.array(plan.input_starts, np.intp))
+    sizes = np.diff(plan.input_starts).astype(np.intp)
     readers = np.arange(len(plan), dtype=np.int32).repeat(sizes)[inputs.argsort(kind="stable")]
     starts = np.append(0, np.bincount(inputs, minlength=len(plan)).cumsum()).astype(np.int32)
     return array("i", readers.tobytes()), array("i", starts.tobytes())

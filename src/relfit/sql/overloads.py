@@ -1,6 +1,7 @@
 """How each tensor operation is written for DuckDB, once its arguments' types are known.
 
-A rewritten call keeps what it means under the key `call` or `aggregate`, for the array engine.
+A rewritten call keeps what it means under the key `call`, `aggregate` or `wraps`,
+for the array engine.
 """
 
 from collections.abc import Callable, Sequence
@@ -28,6 +29,7 @@ Answer = Callable[[Tree, Sequence[str]], bool]
 _FITS_NOTHING = "pi"
 _CONSTRUCTORS = {"vector": 1, "matrix": 2}
 _ALSO_AGGREGATES = ("argmax", "argmin")
+_LISTS_AND_TEXT = ("list", "array", "varchar", "text", "string", "char", "bpchar", "json")
 _ON_LISTS = ("unnest", "||", "concat", "to_json")
 _FILLERS = ("zeros", "ones", "one_hot")
 
@@ -79,7 +81,7 @@ class Overloads:
         if kind in ("ARRAY_EXTRACT", "ARRAY_SLICE"):
             probe(node["children"][0], as_list)
         elif kind == "OPERATOR_CAST":
-            if node["type_expr"]["type_name"].lower() in ("list", "array", "varchar", "json"):
+            if node["type_expr"]["type_name"].lower() in _LISTS_AND_TEXT:
                 probe(node["child"], as_list)
         elif kind == "OPERATOR_COALESCE":
             self._mark_fillers(node["children"])
@@ -219,8 +221,10 @@ def _wrap(lists: Tree, kind: str, rank: int) -> str:
         return kind
     precision = "FLOAT" if item == "FLOAT" else "DOUBLE"
     numbers = syntax.cast(lists, precision, rank)
-    syntax.replace(lists, syntax.call("struct_pack", numbers, names=[FIELDS[rank]]))
-    return f"STRUCT({FIELDS[rank]} {precision}{'[]' * rank})"
+    wrapped = f"STRUCT({FIELDS[rank]} {precision}{'[]' * rank})"
+    packed = syntax.call("struct_pack", numbers, names=[FIELDS[rank]])
+    syntax.replace(lists, packed | {"wraps": wrapped})
+    return wrapped
 
 
 def _hash(key: Tree) -> str:

@@ -143,10 +143,13 @@ def _name_bare_values(tree: Tree, columns: Sequence[str]) -> None:
     if source.get("type") == "SUBQUERY" and not source["column_name_alias"]:
         rows = source["subquery"]["node"].get("from_table", {}).get("values", [[]])
         used = {node["column_names"][-1] for node in syntax.walk(tree) if "column_names" in node}
-        if len(rows[0]) == len(columns) > 0 and not any(
+        if 0 < len(rows[0]) <= len(columns) and not any(
             re.fullmatch(r"(?i)col\d+", x) for x in used
         ):
-            source.update(alias=source["alias"] or "valueslist", column_name_alias=list(columns))
+            source.update(
+                alias=source["alias"] or "valueslist",
+                column_name_alias=list(columns[: len(rows[0])]),
+            )
 
 
 def _widen_literals(tree: Tree) -> None:

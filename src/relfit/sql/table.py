@@ -85,6 +85,10 @@ class Table:
             self._arrays = list(map(to_arrow, self.columns, self.schema.types))
         return self._arrays
 
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays)
+
     def renamed(self, names: tuple[str, ...]) -> "Table":
         schema = types.schema(names, self.schema.types)
         return Table(schema, self.count, self._columns, self._arrays)

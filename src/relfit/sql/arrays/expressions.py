@@ -61,6 +61,10 @@ class Expressions:
         if found := leaf(tree):
             return found
         self._check(tree)
+        if kind := tree.get("wraps"):
+            lists = self.lower(syntax.arguments(tree)[0]["child"], leaf)
+            if lists.type.removesuffix("[]" * TENSORS[kind].rank) in _NUMBERS - {"HUGEINT"}:
+                return apply(scalars.as_tensors, lists, type=kind, fixed=(kind,))
         args = [self.lower(operand, leaf) for operand in syntax.operands(tree)]
         if call := tree.get("call"):
             return apply(call, *args, type=SPELLING[call.result])
@@ -105,7 +109,7 @@ class Expressions:
             return None
         kinds = {arg.type for arg in args}
         common = next((name for name in ("DOUBLE", "FLOAT") if name in kinds), None)
-        if common and all(arg.type in _NUMBERS or _is_decimal_constant(arg) for arg in args):
+        if common and all(arg.type in _NUMBERS or types.is_decimal(arg.type) for arg in args):
             args = [self.cast(arg, common) for arg in args]
         elif not kinds <= WHOLE.keys() and kinds != {"BOOLEAN"}:
             return None
@@ -158,7 +162,7 @@ class Expressions:
     def _arithmetic(self, name: str, args: Sequence[Node], kind: str) -> Node | None:
         known = scalars.ON_WHOLE if kind in WHOLE else {*scalars.ON_FLOATS, "least", "greatest"}
         takes = WHOLE if kind in WHOLE else _NUMBERS
-        fits = all(x.type in takes or (kind in FLOATS and _is_decimal_constant(x)) for x in args)
+        fits = all(x.type in takes or (kind in FLOATS and types.is_decimal(x.type)) for x in args)
         if kind not in _NUMBERS or name not in known or not fits:
             return None
         args = [self.cast(arg, kind) for arg in args]
@@ -220,16 +224,14 @@ def _digits(tree: Tree) -> str | None:
         return None
 
 
-def _is_decimal_constant(value: Node) -> bool:
-    return types.is_decimal(value.type) and not value.args
-
-
 def _converted(value: Node, kind: str) -> Node | None:
     if value.type == kind:
         return value
     given, wanted = TENSORS.get(value.type), TENSORS.get(kind)
     if given and wanted and given.rank == wanted.rank:
         return tensor_call(wanted.dtype.__name__, value)
+    if types.is_decimal(value.type) and kind == "DOUBLE" and value.args:
+        return apply(scalars.from_decimals, value, type=kind)
     is_whole = value.type in WHOLE or value.type == "BOOLEAN"
     if (is_whole and kind in _NUMBERS) or (value.type in FLOATS and kind in FLOATS):
         return apply(scalars.cast, value, type=kind, fixed=(kind,))

@@ -11,9 +11,10 @@ import numpy as np
 from relfit.arrays import Mask
 from relfit.sql.arrays.relational import spread
 from relfit.sql.errors import UnsupportedError
-from relfit.sql.table import Column, joined
-from relfit.sql.types import FLOATS, WHOLE
-from relfit.tensor.column import Numbers, common_length, either
+from relfit.sql.table import Column, Opaque, joined
+from relfit.sql.types import FLOATS, TENSORS, WHOLE
+from relfit.tensor.arrow import from_lists
+from relfit.tensor.column import Numbers, Tensors, common_length, either
 from relfit.tensor.rows import Groups, Rows
 from relfit.tensor.signature import Array
 
@@ -78,6 +79,26 @@ def cast(kind: str, column: Numbers) -> Numbers:
     if kind == "FLOAT" and np.isinf(values).any():
         raise UnsupportedError("a number that may overflow")
     return Numbers(values, column.nulls)
+
+
+def from_decimals(column: Opaque) -> Numbers:
+    """Digits and a power of ten that are both exact in a double give the nearest double."""
+    array = column.array
+    if not len(array):
+        return Numbers(np.empty(0))
+    if array.type.byte_width != 16 or array.type.scale > 22:
+        raise UnsupportedError("these decimals")
+    words = np.frombuffer(array.buffers()[1], np.int64)
+    low, high = words[2 * array.offset : 2 * (array.offset + len(array))].reshape(-1, 2).T
+    is_long = (high != low >> 63) | (np.abs(low.astype(np.float64)) > 2**53)
+    nulls = column.nulls
+    if (is_long if nulls is None else is_long & ~nulls).any():
+        raise UnsupportedError("a decimal of more than 15 digits")
+    return Numbers(low / 10.0**array.type.scale, nulls)
+
+
+def as_tensors(kind: str, lists: Opaque) -> Tensors:
+    return from_lists(lists.array, TENSORS[kind])
 
 
 def exact(name: str, kind: str, a: Numbers, b: Numbers) -> Numbers:
