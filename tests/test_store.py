@@ -1,5 +1,7 @@
 import io
 import json
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -127,3 +129,30 @@ def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):
         model.save(saved)
     assert saved.read_bytes() == before
     assert list(saved.parent.iterdir()) == [saved]
+
+
+KILLED_WRITER = """
+import os, signal, sys
+from relfit import store
+with store.replacing(sys.argv[1]) as file:
+    file.write(bytes(100_000))
+    os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+def test_the_drafts_of_killed_writers_do_not_pile_up(tmp_path):
+    for _ in range(3):
+        subprocess.run([sys.executable, "-c", KILLED_WRITER, tmp_path / "model"])
+        assert len(list(tmp_path.iterdir())) == 1
+    with store.replacing(tmp_path / "model") as file:
+        file.write(b"whole")
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+def test_a_living_writer_keeps_its_draft(tmp_path):
+    with store.replacing(tmp_path / "model") as slow:
+        slow.write(b"slow")
+        slow.flush()
+        with store.replacing(tmp_path / "model") as quick:
+            quick.write(b"quick")
+    assert (tmp_path / "model").read_bytes() == b"slow"

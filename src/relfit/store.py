@@ -4,9 +4,12 @@ import json
 import os
 import secrets
 import shutil
+import sys
+import time
 import zipfile
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -18,6 +21,7 @@ from relfit.errors import StoreError
 
 FORMAT = 1
 _HEADER = "relfit.json"
+_SECONDS_TO_LOCK = 60
 
 FilePath = str | os.PathLike[str]
 
@@ -33,26 +37,78 @@ class Record:
 
 @contextmanager
 def replacing(path: FilePath) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` once it is whole and on disk, and not before."""
+    """A file that takes the place of `path` once it is whole and on disk, and not before.
+
+    A writer that is killed leaves its draft behind, and the next writer of `path` removes it.
+    """
     named = Path(path).expanduser()
     target = named.resolve()
-    draft = target.with_name(f".relfit-{secrets.token_hex(8)}.part")
+    pattern = f".relfit-{zlib.crc32(os.fsencode(target.name)):08x}-*.part"
+    draft = target.with_name(pattern.replace("*", secrets.token_hex(8)))
     try:
         if named.exists() and not named.is_file():
             raise StoreError(f"cannot write {path}: it is not a plain file. Name a file.")
-        with draft.open("xb") as file:
+        for other in target.parent.glob(pattern):
+            _remove_if_abandoned(other)
+        with draft.open("xb") as file, _locked(draft, wait=True):
             with suppress(FileNotFoundError):
                 shutil.copymode(target, draft)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
+            file.close()
+            draft.replace(target)
         _sync_folder(target.parent)
     except OSError as error:
         raise StoreError(f"cannot write {path}: {error.strerror or error}") from error
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def _remove_if_abandoned(draft: Path) -> None:
+    """A writer locks its draft before the first byte, so an empty one may be about to be locked."""
+    with suppress(OSError):
+        status = draft.stat()
+        if status.st_size or time.time() - status.st_mtime > _SECONDS_TO_LOCK:
+            with _locked(draft, wait=False) as free:
+                if free:
+                    draft.unlink()
+
+
+def lock_of(path: Path) -> Path:
+    """The file that a server locks for as long as the model at `path` is its own to overwrite."""
+    return Path(f"{path.expanduser().resolve()}.lock")
+
+
+def is_served(path: Path) -> bool:
+    try:
+        with _locked(lock_of(path), wait=False):
+            return False
+    except BlockingIOError:
+        return True
+
+
+@contextmanager
+def _locked(path: Path, *, wait: bool) -> Iterator[bool]:
+    """Whether the system could lock the file. Unless `wait`, another's lock is a BlockingIOError.
+
+    A lock ends with its process.
+    """
+    with ExitStack() as stack:
+        held = False
+        if sys.platform != "win32":
+            import fcntl
+
+            try:
+                file = stack.enter_context(path.open("r+b"))
+                fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+                held = True
+            except BlockingIOError:
+                raise
+            except OSError:
+                pass
+        yield held
 
 
 def _sync_folder(folder: Path) -> None:
