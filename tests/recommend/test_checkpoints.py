@@ -79,6 +79,15 @@ def test_a_file_may_grow_but_not_change(tmp_path):
     assert resumed(part(STREAM, 5900)).stats()["events"] == 6100
 
 
+def test_a_file_with_the_newest_first_may_grow(tmp_path):
+    rec, options = relfit.Recommender(), {"checkpoint": tmp_path / "model"}
+    for length in (100_000, 100_000, 100_005):
+        times = np.arange(length)[::-1]
+        table = {"user": times % 7, "item": times % 11, "time": times}
+        assert rec.learn(table, **options).stats()["events"] == length
+    assert state(rec) == state(relfit.Recommender().learn(table))
+
+
 def test_kill_9_in_the_middle_of_an_unsorted_file(tmp_path):
     events = 1_000_000
     stream = streams.generate(streams.still, events)

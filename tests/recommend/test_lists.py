@@ -224,6 +224,8 @@ def test_a_bad_id_is_refused_and_leaves_no_trace(bad):
         (lambda: relfit.Recommender(cluster="auto"), "relfit.Cluster"),
         (lambda: relfit.Recommender().recommend(1, -1), "n must be"),
         (lambda: relfit.Recommender().recommend(1, exclude="tea"), "list of ids"),
+        (lambda: relfit.Recommender().recommend(1, seen=["tea"]), "exclude= leaves items out"),
+        (lambda: relfit.Recommender().recommend_many(seen="no"), "True or False"),
         (lambda: relfit.Recommender().learn_one(1, 1, "noon"), "number or a timestamp"),
         (lambda: relfit.Recommender().evaluate(STREAM, protocol="paper"), "no protocol"),
         (lambda: relfit.Recommender().learn(STREAM, checkpoint=True), "must be a path"),

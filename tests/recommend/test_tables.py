@@ -50,6 +50,37 @@ def test_a_movielens_file_with_the_papers_filter(tmp_path):
     assert learned(source, min_rating=4.5, **names) == expected(IN_ORDER[IN_ORDER.rating >= 4.5])
 
 
+@pytest.mark.parametrize(
+    "header", ["User,Item,Rating,Time", "user,item,rating,Time", "user,ITEM,RATING,TIME "]
+)
+def test_default_names_match_in_any_case(tmp_path, header):
+    frame = FRAME.set_axis(header.split(","), axis=1)
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    coded = frame.astype({frame.columns[1]: "category"})
+    for source in (tmp_path / "a.csv", coded, pa.table(coded)):
+        assert learned(source, min_rating=2) == expected(IN_ORDER[IN_ORDER.rating >= 2])
+
+
+def test_given_names_match_a_header_in_capitals():
+    frame = FRAME.set_axis(["USERID", "FILM", "STARS", "WHEN"], axis=1)
+    assert learned(frame, user="userId", item="film", time="when") == expected(IN_ORDER)
+
+
+def test_an_exact_name_wins_and_two_others_are_refused():
+    assert learned(FRAME.assign(Time=-FRAME.time)) == expected(IN_ORDER)
+    with pytest.raises(relfit.Error, match=r"'Time' and 'TIME'\. Say which is the time"):
+        learned(FRAME.rename(columns={"time": "Time"}).assign(TIME=0))
+
+
+@pytest.mark.parametrize("kind", [dict, pd.DataFrame])
+def test_a_column_may_mix_integers_and_text(kind):
+    events = {"user": [7, "7", "007", np.int64(7)], "item": [2**70, 1, 1, 2]}
+    as_text = {name: list(map(str, column)) for name, column in events.items()}
+    assert learned(kind(events)) == learned(as_text)
+    with pytest.raises(relfit.Error, match=r"row 2 .*the user is missing"):
+        learned(kind({"user": [7, None, "ann"], "item": [1, 2, 3]}))
+
+
 def test_without_a_time_the_order_given_holds():
     assert learned(FRAME, time=None) == learned(FRAME.drop(columns="time")) == expected(FRAME)
 
@@ -63,6 +94,8 @@ def test_without_a_time_the_order_given_holds():
         lambda t: t.map(lambda day: datetime.date(2020, 1, 1) + datetime.timedelta(day)),
         lambda t: t.map(lambda k: f"2020-01-01T{k % 3:02}:{k:02}:00+0{k % 3}:00"),
         lambda t: t.astype(str),
+        lambda t: (t - 20).astype("category"),
+        lambda t: t.map("{:e}".format),
     ],
 )
 def test_times_may_be_numbers_or_timestamps(convert):
@@ -81,6 +114,8 @@ def test_a_sort_beyond_memory_is_stable(monkeypatch):
     ("cells", "names"),
     [
         (["7", "-8"], [7, -8]),
+        (["7", str(2**63 - 1), str(-(2**63))], [7, 2**63 - 1, -(2**63)]),
+        (["7", str(2**63)], ["7", str(2**63)]),
         (["7", "007"], ["7", "007"]),
         (["7.0", "8.0"], [7, 8]),
         (["1.10", "1.1", "1e3"], ["1.10", "1.1", "1e3"]),

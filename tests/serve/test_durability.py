@@ -3,6 +3,8 @@
 import asyncio
 import resource
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -137,6 +139,14 @@ def test_checkpoints_keep_the_journal_short(path, monkeypatch):
         size, saved = asyncio.run(send(kept))
     assert size < 1000
     assert saved == 206
+
+
+def test_the_command_line_does_not_learn_into_a_served_model(path):
+    learn = [sys.executable, "-m", "relfit", "recommend", "learn", "-", "--save", path]
+    options = {"input": '{"user": 1, "item": 2}', "capture_output": True, "text": True}
+    with opened(path):
+        assert "a server is serving" in subprocess.run(learn, **options).stderr
+    assert "learned 1 event" in subprocess.run(learn, **options).stdout
 
 
 def test_the_sample_journal_opens():

@@ -36,6 +36,7 @@ def test_an_empty_recommender_learns_as_python_does(tmp_path):
     ("row", "reason"),
     [
         ({"user": 1}, "the item is missing"),
+        ({"userId": 1, "item": 1}, "the user is missing: 'user' is not among ['userId', 'item']"),
         ({"user": True, "item": 1}, "the user must be text or an integer"),
         ({"user": 1, "item": [1]}, "the item must be text or an integer"),
         ({"user": 1, "item": 1, "time": "noon"}, "the time must be"),
@@ -168,6 +169,8 @@ def test_a_server_that_must_not_start(shop, tariff, tmp_path):
         ([tariff.path, "--host", "0.0.0.0"], "needs a token"),
         ([tariff.path, "--port", str(shop.base_url.port)], "cannot listen"),
         ([tmp_path / "typo"], "cannot open"),
+        ([tmp_path / "typo"], "add --new"),
+        ([tmp_path / "typo", "--new", "--lambda", "1"], "is a recommender"),
     ]:
         done = subprocess.run(command(*arguments), capture_output=True, text=True, timeout=60)
         assert done.returncode == 1

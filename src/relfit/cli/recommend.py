@@ -161,9 +161,15 @@ def top(
 def _prepared(
     data: str, save: Path | None, making: Making, reading: Reading, workers: Workers
 ) -> Iterator[tuple["Recommender", Any]]:
+    from relfit import store
     from relfit.recommend.events import is_live
 
     check_output(save, data)
+    if save and store.is_served(save):
+        raise relfit.Error(
+            f"a server is serving {save}, and would overwrite what is learned here. "
+            "Stop it first, or post the events to it."
+        )
     if is_live(data) and reading != Reading():
         raise relfit.Error("a live stream is JSON Lines in UTF-8, and takes no options for files")
     source = data if is_live(data) else reading.open(data)

@@ -62,11 +62,12 @@ class Evaluation:
     def summary(self) -> str:
         """The figures as a few lines of text."""
         load = self.load["events"].to_numpy()
+        spread = f", with {load.min():,} to {load.max():,} events each" if len(load) > 1 else ""
         lines = {
             "events": f"{self.events:,}, of which {self.tested:,} were tested ({self.protocol})",
             self.model: f"recall@{self.n} {self.recall:.4f}",
             "popularity": f"recall@{self.n} {self.popularity:.4f}",
-            "workers": f"{len(load):,}, with {load.min():,} to {load.max():,} events each",
+            "workers": f"{len(load):,}{spread}",
         }
         return "\n".join(f"{name:<12}{text}" for name, text in lines.items())
 

@@ -44,8 +44,13 @@ def checked_id(given: Any, what: str) -> Id:
     elif given is None or (isinstance(given, float) and given != given):
         raise DataError(f"the {what} is missing")
     else:
-        raise DataError(f"the {what} must be text or an integer, not {given!r:.80}")
+        shown = given.item() if isinstance(given, np.generic) else given
+        raise DataError(f"the {what} must be text or an integer, not {shown!r:.80}")
     raise DataError(f"the {what} is longer than {LONGEST:,} characters")
+
+
+def fits_64_bits(name: Id) -> bool:
+    return isinstance(name, int) and -(2**63) <= name < 2**63
 
 
 def _key(name: Id) -> Id:

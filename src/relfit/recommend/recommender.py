@@ -159,27 +159,29 @@ class Recommender:
         """
         if type(n) is not int or n < 0:
             n = whole("n", n, 0, _LARGEST)
+        if type(seen) is not bool:
+            seen = _checked_seen(seen)
         if exclude is None:
             with self._lock:
-                return self._grid.best(user, n, bool(seen))
+                return self._grid.best(user, n, seen)
         excluded = _listed(exclude, "exclude must be a list of ids")
         with self._lock:
             items = self._grid.items
             unwanted = {items.names[code] for code in map(items.find, excluded) if code is not None}
-            listed = self._grid.best(user, n + len(unwanted), bool(seen))
+            listed = self._grid.best(user, n + len(unwanted), seen)
         return [(item, score) for item, score in listed if item not in unwanted][:n]
 
     def recommend_many(
         self, users: Iterable[Id] | None = None, *, n: int = 10, seen: bool = False
     ) -> pa.Table:
         """The lists of these users, or of all, as a table of `user`, `rank`, `item` and `score`."""
-        n = whole("n", n, 0, _LARGEST)
+        n, seen = whole("n", n, 0, _LARGEST), _checked_seen(seen)
         chosen = None if users is None else _listed(users, "users must be a list of ids")
         with self._lock:
             grid = self._grid
             if chosen is None:
                 chosen = [name for name in grid.users.names if name is not None]
-            return tables.of_lists(chosen, *grid.best_for_each(chosen, n, bool(seen)), grid.items)
+            return tables.of_lists(chosen, *grid.best_for_each(chosen, n, seen), grid.items)
 
     def similar(self, item: Id, n: int = 10) -> list[tuple[Id, float]]:
         """Up to `n` items that go with this one, with their scores. An unknown item has none."""
@@ -270,6 +272,12 @@ def _runtime(threads: int | None, cluster: Runtime | None) -> Runtime:
     if cluster.closed:
         raise FitError("the cluster is closed")
     return cluster
+
+
+def _checked_seen(seen: Any) -> bool:
+    if isinstance(seen, Iterable):
+        raise FitError(f"seen must be True or False, not {seen!r:.80}. exclude= leaves items out.")
+    return bool(seen)
 
 
 def _listed(ids: Any, rule: str) -> list[Any]:

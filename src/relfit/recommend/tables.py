@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from relfit.arrays import Indices
-from relfit.recommend.ids import Id, Ids, checked_id
+from relfit.recommend.ids import Id, Ids, checked_id, fits_64_bits
 from relfit.recommend.ledger import Counts
 from relfit.recommend.row import Lists
 
@@ -35,6 +35,6 @@ def of_load(load: Counts) -> pa.Table:
 
 def _column(ids: Sequence[Id]) -> pa.Array:
     """Integers if all of them fit 64 bits, and otherwise text, which names the same ids."""
-    if all(isinstance(name, int) and -(2**63) <= name < 2**63 for name in ids):
+    if all(map(fits_64_bits, ids)):
         return pa.array(ids, pa.int64())
     return pa.array([str(name).encode(errors="replace") for name in ids], pa.string())

@@ -127,7 +127,7 @@ class Durable:
 def opened(path: Path) -> Iterator[Durable]:
     """The recommender at `path`, or a new one there, for this process alone."""
     path = path.expanduser().resolve()
-    lock = FileLock(path.with_name(f"{path.name}.lock"), blocking=False)
+    lock = FileLock(store.lock_of(path), blocking=False)
     if not path.parent.is_dir():
         raise StoreError(f"cannot write {path}: there is no folder {path.parent}")
     try:

@@ -8,14 +8,15 @@ from pydantic import BaseModel, Field
 
 from relfit.errors import DataError
 from relfit.recommend import Recommender
-from relfit.recommend.events import checked_time
-from relfit.recommend.ids import LONGEST, Id, checked_id
+from relfit.recommend.events import Fields, event_of
+from relfit.recommend.ids import LONGEST, Id
 from relfit.serve import metrics
 from relfit.serve.durable import Durable, Submission
 from relfit.serve.intake import Intake
 from relfit.serve.messages import REFUSALS, Refusal, Row, reply, rows_of, takes_rows
 
 MOST_ITEMS = 1_000
+_FIELDS = Fields("user", "item", "time", "rating", min_rating=None)
 _GAUGES = ("events", "users", "items", "recall", "popularity")
 _KEY = {
     "name": "Idempotency-Key",
@@ -85,9 +86,7 @@ def routes(durable: Durable) -> APIRouter:
 
 def _pair(row: Row, index: int) -> tuple[Id, Id]:
     try:
-        if row.get("time") is not None:
-            checked_time(row["time"])
-        return checked_id(row.get("user"), "user"), checked_id(row.get("item"), "item")
+        return event_of(row, _FIELDS)[:2]
     except DataError as error:
         raise Refusal(422, str(error), index=index) from None
 

@@ -35,7 +35,12 @@ def serve(
         raise Error(f"RELFIT_TOKEN must have at least {_SHORTEST_TOKEN} characters, all ASCII")
     with ExitStack() as stack:
         listener = stack.enter_context(_bound(host, port, anywhere=token is not None))
-        if (new and not path.exists()) or store.kind(path) == "recommender":
+        absent = not path.expanduser().exists()
+        if absent and not new:
+            raise Error(f"cannot open {path}: no such file. For an empty recommender, add --new.")
+        if absent or store.kind(path) == "recommender":
+            if lambda_ is not None:
+                raise Error(f"--lambda is for a glmnet path, and {path} is a recommender")
             routes = recommending.routes(stack.enter_context(opened(path)))
         else:
             routes = predicting.routes(single_model(load(path), lambda_, path))
@@ -56,9 +61,8 @@ def serve(
 def _bound(host: str, port: int, anywhere: bool) -> socket.socket:
     """Bound before the model is opened, so that a port in use is reported at once."""
     try:
-        family, kind, protocol, _, address = socket.getaddrinfo(host, port, 0, socket.SOCK_STREAM)[
-            0
-        ]
+        addresses = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        family, kind, protocol, _, address = addresses[0]
         if not anywhere and not ipaddress.ip_address(address[0]).is_loopback:
             raise Error(
                 f"other machines can reach {host}, so the server needs a token. Set the variable "

@@ -2,9 +2,11 @@
 
 import datetime
 import math
+import re
 from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -14,6 +16,8 @@ import pyarrow as pa
 from relfit.errors import DataError
 from relfit.recommend.ids import Id, checked_id
 from relfit.recommend.settings import number
+
+_NUMERAL = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 
 Positions = dict[str, dict[str, int]]
 """How far a model has come in each of the sources that it has learned with a checkpoint."""
@@ -30,13 +34,28 @@ class Fields:
     min_rating: float | None
 
     def __post_init__(self) -> None:
-        for option in ("user", "item", "rating", *["time"] * (self.time is not None)):
-            if not isinstance(name := getattr(self, option), str):
+        for option, name in self.in_use().items():
+            if not isinstance(name, str):
                 raise DataError(f"{option}= must name a column, not {name!r:.80}")
         if self.user == self.item:
             raise DataError(f"user= and item= both name the column {self.user!r}")
         if self.min_rating is not None:
             number("min_rating", self.min_rating, -math.inf, math.inf)
+
+    def in_use(self) -> dict[str, Any]:
+        """The name that each option gives, for the options that are needed."""
+        names = {"user": self.user, "item": self.item}
+        if self.time is not None:
+            names["time"] = self.time
+        if self.min_rating is not None:
+            names["rating"] = self.rating
+        return names
+
+
+class Event(NamedTuple):
+    user: Id
+    item: Id
+    time: float | None
 
 
 class Batch(NamedTuple):
@@ -66,6 +85,16 @@ def batch_of_pairs(pairs: list[Any]) -> Batch:
     return batch
 
 
+def event_of(row: dict[str, Any], fields: Fields) -> Event:
+    """The event in a JSON object."""
+    for what, key in (("user", fields.user), ("item", fields.item)):
+        if key not in row:
+            raise DataError(f"the {what} is missing: {key!r} is not among {list(row)!r:.80}")
+    time = None if fields.time is None else row.get(fields.time)
+    user, item = checked_id(row[fields.user], "user"), checked_id(row[fields.item], "item")
+    return Event(user, item, None if time is None else checked_time(time))
+
+
 def checked_time(given: Any) -> float:
     """A number as it is, or a timestamp in seconds. One without a zone is taken to be in UTC.
 
@@ -77,15 +106,12 @@ def checked_time(given: Any) -> float:
         if isinstance(time, np.datetime64):
             time = time.astype("datetime64[us]").item()
         if isinstance(time, str):
-            time = float(time) if _is_numeral(time) else datetime.datetime.fromisoformat(time)
+            is_number = _NUMERAL.fullmatch(time)
+            time = float(time) if is_number else datetime.datetime.fromisoformat(time)
         if type(time) is datetime.date:
             time = datetime.datetime.combine(time, datetime.time())
         if isinstance(time, datetime.datetime):
             time = time.replace(tzinfo=time.tzinfo or datetime.UTC).timestamp()
-        if isinstance(time, Real) and not isinstance(time, bool) and math.isfinite(time):
+        if isinstance(time, Real | Decimal) and not isinstance(time, bool) and math.isfinite(time):
             return float(time)
     raise DataError(f"the time must be a number or a timestamp, not {given!r:.80}")
-
-
-def _is_numeral(text: str) -> bool:
-    return text.replace(".", "", 1).isdecimal()

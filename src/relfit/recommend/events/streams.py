@@ -6,23 +6,16 @@ from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from relfit.data.live import LONGEST_LINE, Message, Topic, input_lines
 from relfit.errors import DataError, StoreError, warn
-from relfit.recommend.events.batch import Batch, Feed, Fields, Positions, checked_time
-from relfit.recommend.ids import Id, checked_id
+from relfit.recommend.events.batch import Batch, Event, Feed, Fields, Positions, event_of
 from relfit.store import FilePath
 
 _MOST_WARNINGS = 5
 _MOST_QUEUED_BYTES = 8 << 20
 _BYTES_PER_MESSAGE = 200
-
-
-class Event(NamedTuple):
-    user: Id
-    item: Id
-    time: float | None
 
 
 def is_live(data: object) -> bool:
@@ -49,9 +42,7 @@ def parse(text: bytes, fields: Fields) -> Event | None:
         row = None
     if not isinstance(row, dict):
         raise DataError("it is not one whole JSON object")
-    time = row.get(fields.time)
-    user, item = checked_id(row.get(fields.user), "user"), checked_id(row.get(fields.item), "item")
-    event = Event(user, item, None if time is None else checked_time(time))
+    event = event_of(row, fields)
     if fields.min_rating is None:
         return event
     rating: Any = row.get(fields.rating)

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Generator, Iterable, Iterator
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,38 +14,32 @@ from relfit.data.arrow import batch_of, constant, is_number, is_text
 from relfit.data.ordering import in_order
 from relfit.errors import DataError, warn
 from relfit.recommend.events.batch import Batch, Feed, Fields, Positions, checked_time
+from relfit.recommend.events.columns import as_headed, with_plain_ids
 from relfit.recommend.ids import EXACT_BELOW, LONGEST, checked_id
 
+_WHOLE = r"^(0|-?[1-9][0-9]{0,18})$"
 # pandas writes 7 as 7.0 once a column has had a gap.
-_WHOLE = r"^(0|-?[1-9][0-9]{0,17})$"
 _WHOLE_FLOAT = r"^(0|-?[1-9][0-9]{0,14})\.0$"
 
 
 def table_feed(data: Data, fields: Fields, positions: Positions | None) -> Feed:
     """A table's events in time order. With `positions`, only those that are yet to be learned."""
-    table = _Table(read(_without_factors(data, (fields.user, fields.item))), fields)
+    source = read(with_plain_ids(data, fields))
+    table = _Table(source, as_headed(fields, source))
     if positions is None:
         return Feed((Batch(batch[0], batch[1], {}) for batch in table.batches()), table.events)
-    unfinished = [key for key, own in positions.items() if own.get("left")]
-    if unfinished and table.key not in unfinished:
+    # Rows may be added at the top, as in a file with the newest first.
+    alike = (key for key, own in positions.items() if own.get("earliest") == table.earliest)
+    key = table.key if table.key in positions else next(alike, table.key)
+    unfinished = [name for name, own in positions.items() if own.get("left")]
+    if unfinished and key not in unfinished:
         warn(f"the model stopped part of the way through another source than {table.label}")
-    position = positions.get(table.key, {"events": 0, "digest": 0})
+    position = positions.get(key, {"events": 0, "digest": 0})
     done = position["events"]
-    return Feed(_resumed(table, done, position["digest"]), max(table.events - done, 0))
+    return Feed(_resumed(table, key, done, position["digest"]), max(table.events - done, 0))
 
 
-def _without_factors(data: Any, names: Iterable[str]) -> Data:
-    """The reader takes a categorical column for text, but integer ids must stay integers."""
-    for name in names:
-        if isinstance(data, pa.Table) and (at := data.schema.get_field_index(name)) >= 0:
-            if pa.types.is_dictionary(kind := data[at].type):
-                data = data.set_column(at, name, data[at].cast(kind.value_type))
-        elif hasattr(data, "iloc") and hasattr(column := data.get(name), "cat"):
-            data = data.assign(**{name: column.to_numpy()})
-    return cast(Data, data)
-
-
-def _resumed(table: "_Table", done: int, expected: int) -> Generator[Batch]:
+def _resumed(table: "_Table", key: str, done: int, expected: int) -> Generator[Batch]:
     count = digest = 0
     for batch in table.batches():
         old = batch.slice(0, max(done - count, 0))
@@ -55,7 +49,7 @@ def _resumed(table: "_Table", done: int, expected: int) -> Generator[Batch]:
         if len(new := batch.slice(len(old))):
             count, digest = count + len(new), _digest(new, digest)
             position = {"events": count, "digest": digest, "left": table.events - count}
-            yield Batch(new[0], new[1], {table.key: position})
+            yield Batch(new[0], new[1], {key: position | {"earliest": table.earliest}})
     else:
         if count >= done:
             return
@@ -76,30 +70,34 @@ def _digest(batch: pa.RecordBatch, so_far: int) -> int:
 
 
 class _Table:
-    """One pass finds bad rows, the ids' types, and whether the rows are in order already."""
+    """One pass finds bad rows, the ids' types, and whether the rows are in order already.
+
+    A source goes by its first row (`key`) or its `earliest`, so a file may be moved, and may grow.
+    """
 
     def __init__(self, source: Source, fields: Fields):
         self._source = source = source.as_written([fields.user, fields.item])
-        self._fields, self.label = fields, source.label
-        timed = fields.time is not None and (fields.time != "time" or "time" in source.names)
-        self._time = fields.time if timed else None
-        rating = None if fields.min_rating is None else fields.rating
-        self._columns = [n for n in (fields.user, fields.item, self._time, rating) if n is not None]
-        self._schema = source.schema(self._columns)
+        self._fields, self._time, self.label = fields, fields.time, source.label
+        self._columns = list(fields.in_use().values())
+        source.schema(self._columns)
         self._ids = [_Ids(source, fields.user, "user"), _Ids(source, fields.item, "item")]
-        self.events, self.key, self._sorted = 0, "", True
+        self.events, self.key, self.earliest, self._sorted = 0, "", 0, True
         with progress.task("Checking events", source.size_hint) as advance:
-            first, latest = 0, None
+            first, least, latest = 0, None, None
             for batch in filter(len, source.batches(self._columns)):
                 for ids, column in zip(self._ids, batch.columns, strict=False):
                     ids.check(column, first)
+                if not first:
+                    self.earliest = _digest(self._plain(batch[:1], 0), 0)
+                    self.key = f"table {self.earliest:08x}"
                 if self._time is not None:
                     times = self._times(batch, first).to_numpy(zero_copy_only=False)
                     rising = (latest is None or latest <= times[0]) and _all_rising(times)
                     self._sorted, latest = self._sorted and rising, times[-1]
+                    if least is None or times.min() < least:
+                        least, row = times.min(), batch.slice(times.argmin(), 1)
+                        self.earliest = _digest(self._plain(row, 0), 0)
                 self.events += len(self._kept(batch, first))
-                # A source goes by its first row, so a file may be moved, and may grow.
-                self.key = self.key or f"table {_digest(self._plain(batch[:1], 0), 0):08x}"
                 first += len(batch)
                 advance(len(batch))
 
@@ -167,11 +165,7 @@ class _Ids:
         _refuse_missing(self._source, self._name, column, first, self._what)
         if is_text(column.type):
             texts = column.dictionary if pa.types.is_dictionary(column.type) else column
-            self._patterns = [
-                pattern
-                for pattern in self._patterns
-                if not pc.match_substring_regex(texts, pattern).false_count
-            ]
+            self._patterns = [own for own in self._patterns if _all_match(texts, own)]
             if (pc.max(pc.utf8_length(texts)).as_py() or 0) <= LONGEST:
                 return
             values: Iterable[Any] = column.to_pylist()
@@ -197,6 +191,17 @@ class _Ids:
         elif is_text(column.type) and not self._patterns:
             return column
         return column if pa.types.is_integer(column.type) else column.cast(pa.int64())
+
+
+def _all_match(texts: pa.Array, pattern: str) -> bool:
+    if pc.match_substring_regex(texts, pattern).false_count:
+        return False
+    longest = texts.filter(pc.match_substring_regex(texts, "[0-9]{19}"))
+    try:
+        longest.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return False
+    return True
 
 
 def _decoded(column: pa.Array) -> pa.Array:

@@ -1,0 +1,71 @@
+"""Which columns of a table hold the events, and ids in memory in a form that the reader keeps."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from relfit.data import Source
+from relfit.data.respelling import spellings
+from relfit.errors import DataError
+from relfit.recommend.events.batch import Fields
+from relfit.recommend.ids import fits_64_bits
+
+
+def as_headed(fields: Fields, source: Source) -> Fields:
+    """The fields as the header spells them, and with no time if the default column is absent.
+
+    A default name matches in any letter case, since a missed `Time` would go unnoticed.
+    """
+    wanted = fields.in_use()
+    respelled = spellings(source.names, wanted.values())
+    own: dict[str, Any] = {option: respelled.get(name, name) for option, name in wanted.items()}
+    for option in wanted:
+        if own[option] != option or option in source.names:
+            continue
+        others = [n for n in source.names if _folded(n) == option and n not in own.values()]
+        if len(others) > 1:
+            raise DataError(
+                f"{source.label} has the columns {others[0]!r} and {others[1]!r}. "
+                f"Say which is the {option}, with {option}= or --{option}."
+            )
+        if others or option == "time":
+            own[option] = others[0] if others else None
+    return replace(fields, **own)
+
+
+def with_plain_ids(data: Any, fields: Fields) -> Any:
+    """The reader takes categorical integers for text, and refuses integers beside text."""
+    ids = {_folded(fields.user), _folded(fields.item)}
+
+    def among(names: Iterable[Any]) -> list[str]:
+        return [name for name in names if isinstance(name, str) and _folded(name) in ids]
+
+    if isinstance(data, pa.Table):
+        for at, field in enumerate(data.schema):
+            if among([field.name]) and pa.types.is_dictionary(field.type):
+                data = data.set_column(at, field.name, data[at].cast(field.type.value_type))
+    elif isinstance(data, Mapping):
+        return {**data, **{name: _plain(data[name]) for name in among(data)}}
+    elif hasattr(data, "assign") and hasattr(data, "iloc") and data.columns.is_unique:
+        return data.assign(**{name: _plain(data[name]) for name in among(data.columns)})
+    return data
+
+
+def _plain(column: Any) -> Any:
+    """Integers become text, which names the same ids, where one column cannot hold them all."""
+    if hasattr(column, "iloc") and hasattr(column, "cat"):
+        column = column.to_numpy()
+    if not (isinstance(column, list | tuple) or getattr(column, "dtype", None) is np.dtype(object)):
+        return column
+    kinds = set(map(type, column))
+    whole = {kind for kind in kinds if kind is int or issubclass(kind, np.integer)}
+    if not whole or (str not in kinds and all(fits_64_bits(x) for x in column if type(x) is int)):
+        return column
+    return [str(x) if type(x) in whole else x for x in column]
+
+
+def _folded(name: str) -> str:
+    return name.strip().casefold()
