@@ -18,7 +18,7 @@ def strict(function):
 
 
 def softmax(x):
-    return np.exp(x) / np.exp(x).sum(-1, keepdims=True)
+    return np.exp(x - np.logaddexp.reduce(x, axis=-1, keepdims=True))
 
 
 def both(a, b):

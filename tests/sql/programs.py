@@ -47,11 +47,14 @@ class Generator:
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.count = self.random.choice([4, 7, 24])
+        # Keys that ignore the index stay the same long enough to be replayed.
+        self.shift = Name("i") if seed % 2 else Number(0)
+        self.spare = self.random.choice([0, 0, 2])
 
     def table(self):
         """Rows for a stored table. Its keys are distinct, and not in order."""
         numbers = np.random.default_rng(self.random.getrandbits(32))
-        keys = self.random.sample(range(self.count + 2), self.count)
+        keys = self.random.sample(range(self.count + self.spare), self.count)
         shapes = WIDTH, (WIDTH, WIDTH)
         return [(k, numbers.normal(), *(numbers.normal(size=s) for s in shapes)) for k in keys]
 
@@ -72,7 +75,7 @@ class Generator:
         if kind == "t":
             return Apply("t({})", self.of("m", aliases, 0))
         if kind != "b" and (depth <= 0 or self.random.random() < 0.2):
-            others = {"k": [Name("i"), Number(2)], "x": [Name("$rate"), Number(-0.75)]}
+            others = {"k": [self.shift, Number(2)], "x": [Name("$rate"), Number(-0.75)]}
             return choose([Name(f"{a}.{kind}") for a in aliases] * 3 + others.get(kind, []))
         form, kinds = choose(FORMS[kind] if depth > 0 else FORMS[kind][:4])
         return Apply(form, *(self.of(each, aliases, depth - 1) for each in kinds))

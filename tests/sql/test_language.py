@@ -140,6 +140,15 @@ def test_a_rule_means_what_its_query_means_to_duckdb(db, body):
     assert sorted(map(repr, found)) == sorted(map(repr, expected))
 
 
+@pytest.mark.parametrize(
+    "literal",
+    ["'101'::BIT", "[TIMETZ '01:02:03+02']", "-(2 ^ 100)::HUGEINT", "'b'::ENUM('a', 'b')", "[]"],
+)
+def test_a_value_passes_unchanged_from_version_to_version(either_db, literal):
+    rules = f"CREATE TABLE T[0] (x) AS SELECT {literal}; CREATE TABLE T[i:1...] AS FROM T[i-1];"
+    assert value(either_db, f"{rules} SELECT x = {literal} FROM T[6]")
+
+
 def test_an_index_variable_is_a_value(db):
     db.sql("CREATE TABLE S AS FROM range(4) t(i)")
     db.sql(

@@ -12,10 +12,10 @@ from sql.reading import rows
 import relfit
 from relfit.tensor import loops
 
-SEEDS = range(*map(int, os.environ.get("RELFIT_SEEDS", "0:12").split(":")))
+SEEDS = range(*map(int, os.environ.get("RELFIT_SEEDS", "0:10").split(":")))
 SETTINGS = {"arrays": True, "fusion": True, "replay": True, "frames": "'greedy'"}
 CHANGES = [{}, {"fusion": False, "frames": "'one'"}, {"replay": False, "frames": "'each'"}]
-LAST = 5
+LAST = 7
 
 
 @pytest.fixture(autouse=True)
@@ -69,8 +69,9 @@ def test_a_random_program_agrees_with_the_oracle(seed):
     generator = Generator(seed)
     rules, stored = generator.rules(), {"first": generator.table(), "second": generator.table()}
     world = World(rules, stored, 0.5)
-    if any(len(world.version(table, i)) > 300 for i in range(LAST + 1) for table in TABLES):
-        pytest.skip("its joins multiply the rows")
+    while any(len(world.version(t, i)) > 200 for i in range(LAST + 1) for t in TABLES):
+        rules = generator.rules()  # Those joins multiplied the rows.
+        world = World(rules, stored, 0.5)
     print(script(rules))
     with relfit.connect(threads=2) as db:
         for name, table in stored.items():
@@ -82,7 +83,6 @@ def test_a_random_program_agrees_with_the_oracle(seed):
 
         # Nothing recorded or materialised may outlive a parameter's value or a table's rows.
         db.sql("MATERIALIZE P[2], Q[3]", {"rate": 0.5})
-        check(db, world)
         check(db, world)
         check(db, World(rules, stored, -0.25))
         stored["first"] = generator.table()

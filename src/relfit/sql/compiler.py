@@ -29,7 +29,7 @@ class Variant:
     program: Program | None = None
     reason: str = ""
     is_lowered: bool = False
-    is_ordered: bool = False
+    runs_alone: bool = False
     last_bytes: int | None = None
 
 
@@ -63,7 +63,10 @@ class Compiled:
             return Variant(bound, bound.schema, None, "its columns depend on its data", True, True)
         bound = bind(self.overloads, query, tree, inputs, indices)
         schema = types.schema(self.names(bound.schema.names), bound.schema.types)
-        return Variant(bound, schema, is_ordered=bool(syntax.modifier(tree, "ORDER_MODIFIER")))
+        # As one of several CTEs, it could lose the order of its rows, or part of a value.
+        is_ordered = bool(syntax.modifier(tree, "ORDER_MODIFIER"))
+        is_fragile = tuple(map(types.carried, schema.types)) != schema.types
+        return Variant(bound, schema, runs_alone=is_ordered or is_fragile)
 
     def _lower(
         self,

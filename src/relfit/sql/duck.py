@@ -116,6 +116,9 @@ class Duck:
         with self._translating():
             relation = self._db.sql(sql)
             schema = types.schema(tuple(relation.columns), tuple(map(str, relation.types)))
+            if (carried := tuple(map(types.carried, schema.types))) != schema.types:
+                casts = (types.cast(f"#{k}", kind) for k, kind in enumerate(carried, 1))
+                relation = relation.project(", ".join(casts))
             if most_bytes is None:
                 return Table.of(schema, relation.to_arrow_table())
             with relation.to_arrow_reader() as reader:

@@ -112,7 +112,7 @@ class Executor:
         if variant.program and self.tallies[variant].refusals < _MOST_REFUSALS:
             return False
         size = variant.last_bytes
-        return size is not None and size <= _MOST_CHAINED_BYTES and not variant.is_ordered
+        return size is not None and size <= _MOST_CHAINED_BYTES and not variant.runs_alone
 
     def _run(self, version: int, variant: Variant, tables: list[Table]) -> None:
         started, tally = time.perf_counter(), self.tallies[variant]

@@ -72,6 +72,11 @@ def readable(text: str) -> str:
     return _WRAPPED.sub(lambda match: match[1].upper(), text)
 
 
+def carried(name: str) -> str:
+    """The type in which a value leaves DuckDB. Arrow has none that can stand for these two."""
+    return re.sub(r"\b(BIT|TIME WITH TIME ZONE)(?=$|[,)\[])", "VARCHAR", name)
+
+
 def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 

@@ -187,7 +187,7 @@ class _Recorder:
             return self._gemm(fused.kernel, *args)
         if isinstance(fused.kernel, Updater) and fused.kernel.mode in ("always", "if present"):
             return self._update(fused.kernel, args)
-        values = dict(zip(fused.unfused.given, args, strict=True))
+        values = dict(zip(fused.unfused.given, map(self._computed, args), strict=True))
         self.follow(fused.unfused, values)
         return values[fused.unfused.outputs[0]]
 
@@ -203,6 +203,11 @@ class _Recorder:
         if gemm.defers:
             return _Names(sums)
         return _Names(map(self._multiplied, sums))
+
+    def _computed(self, column: Any) -> Any:
+        if isinstance(column, _Names) and any(isinstance(x, _Products) for x in column):
+            return _Names(map(self._multiplied, column))
+        return column
 
     def _multiplied(self, products: _Products) -> str:
         total = self._new("gemm({}, {})".format(*products.terms[0]))

@@ -74,7 +74,7 @@ def _statement(cursor: Cursor) -> Statement:
 
 
 def _explain(cursor: Cursor) -> Explain | None:
-    if not cursor.accept("explain"):
+    if not cursor.accept("explain") or cursor.sees("(", "format") or cursor.sees("(", "analyze"):
         return None
     analyze = cursor.accept("analyze") or cursor.accept("analyse")
     if (statement := _computation(cursor)) is None:
