@@ -84,14 +84,15 @@ def compare(name, sizes, inputs, targets, *, batch, block, rate, steps, threads,
 def rows(path, threads):
     pixels, labels = network.read_digits(path, "train")
     digits = np.eye(10, dtype=np.float32)
-    options = {"batch": 256, "block": 256, "rate": 0.1, "steps": 1000, "threads": threads}
-    name = "784-256-256-10, batch 256, blocks of 256"
-    unseen = network.read_digits(path, "test")
-    yield compare(name, [784, 256, 256, 10], pixels, digits[labels], unseen=unseen, **options)
+    options = {"batch": 256, "rate": 0.1, "steps": 1000, "threads": threads}
+    options["unseen"] = network.read_digits(path, "test")
+    for block in (256, 1024):
+        name = f"784-256-256-10, batch 256, blocks of {block}"
+        yield compare(name, [784, 256, 256, 10], pixels, digits[labels], block=block, **options)
 
     # The same digits, repeated along each row to fill the wider input.
     wide = np.tile(pixels[:2048], 6)[:, :4096]
-    options |= {"batch": 512, "block": 1024, "rate": 0.01, "steps": 6}
+    options |= {"batch": 512, "block": 1024, "rate": 0.01, "steps": 6, "unseen": None}
     name = "4096-4096-4096-10, batch 512, blocks of 1024"
     yield compare(name, [4096, 4096, 4096, 10], wide, digits[labels[:2048]], **options)
 

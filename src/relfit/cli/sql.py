@@ -8,11 +8,13 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 import relfit
-from relfit.cli.options import check_output
+from relfit.cli.options import Reading, check_output, with_groups
 
 
+@with_groups
 def sql(
     script: Annotated[Path | None, Argument(help="With none, give a prompt.")] = None,
+    *,
     db: Annotated[Path | None, Option(metavar="FILE", help="A DuckDB file to open.")] = None,
     table: Annotated[
         list[str] | None, Option(metavar="NAME=DATA", help="Make a file a table. Repeatable.")
@@ -25,6 +27,7 @@ def sql(
     ] = None,
     seed: Annotated[int, Option(help="Selects the random draws.")] = 0,
     threads: Annotated[int | None, Option(help="By default, one for each core.")] = None,
+    reading: Reading,
 ) -> None:
     """Run a script of recursive SQL, or give a prompt."""
     from relfit.cli import sql_output, sql_prompt
@@ -38,7 +41,7 @@ def sql(
     text = _read(script) if script else None
     with relfit.connect(db, seed=seed, threads=threads) as connection:
         for name, data in tables.items():
-            connection.register(name, data)
+            connection.register(name, reading.open(data))
         if text is None:
             raise Exit(sql_prompt.converse(connection, params))
         results = filter(sql_output.has_rows, connection.results(text, params))

@@ -60,7 +60,7 @@ class Computation:
 
     def explain(self, analyze: bool) -> pa.Table:
         if analyze:
-            started, executor = time.perf_counter(), Executor(self._engine, self._plan)
+            started, executor = time.perf_counter(), Executor(self._engine, self._plan, timed=True)
             self._run(executor)
             lines = explain.analyze(executor, time.perf_counter() - started)
         else:

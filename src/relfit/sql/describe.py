@@ -46,7 +46,7 @@ class Describer:
         return self.compiled[number]
 
     def variant(self, version: int, inputs: tuple[Schema, ...]) -> Variant:
-        rule = self.rule(version)
+        rule = self.compiled.get(self.plan.rule_of[version]) or self.rule(version)
         if (known := rule.variants.get(inputs)) and known.is_lowered:
             return known
         versions = self._versions[self.plan.rule_of[version]]

@@ -19,6 +19,7 @@ from relfit import progress
 from relfit.cluster import Threads
 from relfit.errors import Error
 from relfit.sql import syntax, types
+from relfit.sql.arrays.backlog import Backlog
 from relfit.sql.arrays.program import Stored
 from relfit.sql.compiler import Variant
 from relfit.sql.describe import Describer
@@ -48,7 +49,10 @@ class Tally:
 
 
 class Executor:
-    def __init__(self, engine: Engine, plan: Plan):
+    """If `timed`, each version is finished before the next starts, so that its time is its own."""
+
+    def __init__(self, engine: Engine, plan: Plan, timed: bool = False):
+        self._backlog, self._timed = Backlog(), timed
         self.describer = Describer(engine, plan)
         self.tallies: defaultdict[Variant, Tally] = defaultdict(Tally)
         self.queries = 0
@@ -75,6 +79,7 @@ class Executor:
                     advance(len(frame))
             return [self._live[root] for root in self._plan.roots]
         finally:
+            self._backlog.clear()
             self._live.clear()
             self._stored.clear()
             for variant in self.tallies:
@@ -94,15 +99,16 @@ class Executor:
                 tables = self._united_inputs(version)
                 self._run(version, self._variant(version, tables), tables)
                 continue
-            schemas = [(chain.get(each) or live[each]).schema for each in inputs]
-            variant = self.describer.variant(version, tuple(schemas))
+            ready = [live[each] if each in live else chain[each] for each in inputs]
+            variant = self.describer.variant(version, tuple([each.schema for each in ready]))
             if self._can_chain(variant):
                 chain[version] = variant
-                continue
-            if chain:
+            elif chain:
                 self._run_chain()
-                variant = self._variant(version, [live[each] for each in inputs])
-            self._run(version, variant, [live[each] for each in inputs])
+                self._run_alone(version)
+            else:
+                self._run(version, variant, ready)  # type: ignore[arg-type]
+        self._backlog.run()
         self._run_chain()
 
     def _variant(self, version: int, tables: Sequence[Table]) -> Variant:
@@ -121,8 +127,12 @@ class Executor:
         table = None
         if variant.program and tally.refusals < _MOST_REFUSALS:
             try:
-                stored = [self._load(each) for each in variant.program.stored]
-                table = variant.program.run(variant.schema, tables + stored, indices, dying)
+                stored = list(map(self._load, variant.program.stored))
+                table = variant.program.run(
+                    variant.schema, tables + stored, indices, dying, self._backlog
+                )
+                if self._timed:
+                    self._backlog.run()
                 tally.on_arrays += 1
                 tally.refusals = 0
             except (UnsupportedError, Error, pa.ArrowException) as reason:
@@ -146,10 +156,10 @@ class Executor:
 
     def _release(self, version: int) -> list[Table]:
         """Let go of the inputs that nothing else will read, and give them."""
-        dying = []
+        dying, uses = [], self._uses
         for each in self._plan.inputs_of(version):
-            self._uses[each] -= 1
-            if not self._uses[each] and each in self._live:
+            uses[each] -= 1
+            if not uses[each] and each in self._live:
                 dying.append(self._live.pop(each))
         return dying
 
@@ -161,8 +171,11 @@ class Executor:
         if len(chain) > 1 and self._run_together(chain):
             return
         for version in chain:
-            tables = [self._live[each] for each in self._plan.inputs_of(version)]
-            self._run(version, self._variant(version, tables), tables)
+            self._run_alone(version)
+
+    def _run_alone(self, version: int) -> None:
+        tables = [self._live[each] for each in self._plan.inputs_of(version)]
+        self._run(version, self._variant(version, tables), tables)
 
     def _run_together(self, chain: dict[int, Variant]) -> bool:
         """False if the query failed. Its versions are then run one by one, to find the culprit."""

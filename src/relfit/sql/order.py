@@ -36,14 +36,15 @@ def order(plan: Plan) -> "array[int]":
             continue
         state[stack.pop()] = _DONE
         result.append(version)
-        level = depth[version]
-        if starts[version + 1] - starts[version] == 1:
-            reader = readers[starts[version]]
+        level, first = depth[version], starts[version]
+        if starts[version + 1] == first + 1:
+            reader = readers[first]
             if state[reader] == _NEW and depth[reader] == level + 1:
                 stack.append(reader)
         for each in inputs:
-            if 1 < starts[each + 1] - starts[each] <= _FEW_READERS:
-                for reader in readers[starts[each] : starts[each + 1]]:
+            first, last = starts[each], starts[each + 1]
+            if first + 1 < last <= first + _FEW_READERS:
+                for reader in readers[first:last]:
                     if state[reader] == _NEW and depth[reader] <= level:
                         stack.append(reader)
     return result

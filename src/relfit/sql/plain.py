@@ -17,7 +17,7 @@ from relfit.sql.executor import Executor
 from relfit.sql.language.query import Query
 from relfit.sql.language.statements import Other
 from relfit.sql.language.tokens import spaced
-from relfit.sql.prepare import prepare
+from relfit.sql.prepare import parsed, prepare
 from relfit.sql.rules import Rule
 from relfit.sql.settings import Settings
 from relfit.sql.table import Table, exported
@@ -108,6 +108,7 @@ def _run_around_query(engine: Engine, statement: Other, parameters: Mapping[str,
     whole, query = statement.whole, statement.query
     is_view = "view" in [token.key for token in whole.tokens[:6]]
     if whole.references and (is_view or not query or len(query.references) < len(whole.references)):
+        parsed(engine.duck, whole)
         message = "a version can be read by a query, a rule, CREATE TABLE AS, INSERT or COPY only"
         raise SqlError(message, whole.references[0].place)
     if query is None:

@@ -28,7 +28,7 @@ class _Indexed:
     name: str
     rules: list[tuple[int, Callable[..., bool]]]
     kept: Mapping[Indices, Table]
-    pages: "dict[Indices, array[int]]" = field(default_factory=dict)
+    pages: "dict[tuple[int, Indices], array[int]]" = field(default_factory=dict)
 
 
 class Plan:
@@ -126,8 +126,7 @@ class Plan:
         return self._tables[key]
 
     def _find(self, table: _Indexed, indices: Indices, place: Place, reader: int | None) -> int:
-        number, offset = divmod(indices[0], _PAGE)
-        key = (number, *indices[1:])
+        key, offset = (indices[0] // _PAGE, indices[1:]), indices[0] % _PAGE
         if (page := table.pages.get(key)) is None:
             page = table.pages[key] = array("i", [-1]) * _PAGE
         if page[offset] < 0:
@@ -141,7 +140,7 @@ class Plan:
 
     def _append(self, rule: int, indices: Indices, place: Place) -> int:
         version = len(self.rule_of)
-        if version - len(self.roots[:1]) >= self._most:
+        if version >= self._most + bool(self.roots):
             raise self._too_many(self.rules[rule].label(indices), place)
         try:
             self._indices.extend(indices)

@@ -84,22 +84,19 @@ def register_function(
     if not isinstance(name, str) or not name.isidentifier() or not callable(function):
         raise SqlError("register_function takes a name, such as 'softplus', and a function")
     name, table = name.lower(), engine.overloads.functions
-    is_users = name in table and getattr(table[name][0].kernel, "is_users", False)
-    if name in engine.duck.functions or (name in table and not is_users):
+    if name in engine.duck.functions or (name in table and table[name][0].is_built_in):
         raise SqlError(f"there is already a function {name}: choose another name")
     kernel = _Guarded(function)
     if signature is None:
-        entry = each(name, _arity(name, function), kernel, stacks=False, may_fail=True)
+        entry = each(name, _arity(name, function), kernel, stacks=False, is_built_in=False)
     else:
-        entry = shaped(name, signature, kernel, stacks=False, may_fail=True)
+        entry = shaped(name, signature, kernel, stacks=False, is_built_in=False)
     table[name] = [entry]
     plain.changed(engine, {name})
 
 
 class _Guarded:
     """A user's function can neither change its arguments nor keep a hold on its result."""
-
-    is_users = True
 
     def __init__(self, function: Callable[..., Any]):
         self._function = function

@@ -20,7 +20,7 @@ class Function:
     A kernel gives a new array, never a view of an argument. One that `stacks` also takes many
     rows at once, along a leading axis. `loop` is the result's element `k` as Python source, for
     fused loops, and `fold` is how such a loop makes one value of those elements. A kernel that
-    `may_fail` can raise more than `TensorError` for arguments of the right shapes.
+    `may_fail` refuses some arguments of the right shapes, with a `TensorError`.
     """
 
     name: str
@@ -32,6 +32,7 @@ class Function:
     spreads: bool = False
     stacks: bool = True
     may_fail: bool = False
+    is_built_in: bool = True
 
 
 def shaped(name: str, signatures: str, kernel: Kernel, *more: Any, **options: Any) -> Function:
@@ -63,6 +64,13 @@ def _one_hot(positions: Array, size: int) -> Array:
     return hot
 
 
+def _solve(matrix: Array, right: Array) -> Array:
+    try:
+        return np.linalg.solve(matrix, right)
+    except np.linalg.LinAlgError:
+        raise TensorError("solve cannot take a singular matrix") from None
+
+
 def _lgamma(x: Array) -> Any:
     from scipy.special import gammaln
 
@@ -90,6 +98,7 @@ _TABLE = [
         _one_hot,
         "np.int32(k) == np.int32({0})",
         precision="context",
+        may_fail=True,
     ),
     each("+", 2, np.add, "{0} + {1}"),
     each("-", 2, np.subtract, "{0} - {1}"),
@@ -112,7 +121,7 @@ _TABLE = [
     each("tanh", 1, np.tanh),
     each("lgamma", 1, _lgamma),
     each("sigmoid", 1, lambda x: 1 / (1 + np.exp(-x))),
-    each("relu", 1, lambda x: np.maximum(x, 0), "0 if {0} < 0 else {0}"),
+    each("relu", 1, lambda x: np.clip(x, 0, np.inf), "0 if {0} < 0 else {0}"),
     each("relu_derivative", 1, lambda x: x > 0, "{0} > 0"),
     shaped("softmax", _SAME, _softmax),
     shaped("matmul", "(m,k),(k,n)->(m,n)", _matmul),
@@ -121,9 +130,7 @@ _TABLE = [
     shaped("t", "(m,n)->(n,m)", lambda x: x.mT.copy()),
     shaped("inner_product", "(n),(n)->()", np.vecdot, "{0} * {1}", "sum"),
     shaped("outer_product", "(m),(n)->(m,n)", lambda a, b: a[..., :, None] * b[..., None, :]),
-    shaped(
-        "solve", "(n,n),(n)->(n) | (n,n),(n,k)->(n,k)", np.linalg.solve, stacks=False, may_fail=True
-    ),
+    shaped("solve", "(n,n),(n)->(n) | (n,n),(n,k)->(n,k)", _solve, stacks=False, may_fail=True),
     shaped("total", "(n)->()", lambda x: x.sum(-1), "{0}", "sum"),
     shaped("total", "(m,n)->()", lambda x: x.sum((-2, -1))),
     shaped("row_sums", "(m,n)->(m)", lambda x: x.sum(-1)),

@@ -43,6 +43,16 @@ INPUTS = node(list, type="inputs")
 VARIABLES = node(list, type="variables")
 
 
+def inlined(template: str) -> Callable[[Operation], Operation]:
+    """Gives an operation the source that a routine has in place of a call to it."""
+
+    def marked(op: Operation) -> Operation:
+        vars(op)["template"] = template
+        return op
+
+    return marked
+
+
 def ordered(outputs: Iterable[Node], given: Iterable[Node] = ()) -> list[Node]:
     """The nodes that lead from `given` to `outputs`, each after its arguments."""
     seen, found = set(given), []
@@ -73,7 +83,10 @@ class Routine:
             fixed = {f"{names[each]}_{k}": value for k, value in enumerate(each.fixed)}
             scope |= fixed | {f"{names[each]}_op": each.op}
             arguments = ", ".join([*fixed, *(names[arg] for arg in each.args)])
-            lines.append(f"{names[each]} = {names[each]}_op({arguments})")
+            source = f"{names[each]}_op({arguments})"
+            if template := getattr(each.op, "template", None):
+                source = template.format(*each.fixed, *(names[arg] for arg in each.args))
+            lines.append(f"{names[each]} = {source}")
             finished = {x for x in each.args if last_reader[x] is each and x not in self.outputs}
             lines += [f"del {names[arg]}" for arg in finished]
         lines.append(f"return [{', '.join(names[each] for each in self.outputs)}]")

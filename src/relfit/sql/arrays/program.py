@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from relfit.sql import types
 from relfit.sql.arrays import foreign, relational
+from relfit.sql.arrays.backlog import Backlog
 from relfit.sql.arrays.nodes import GROUPS, INPUTS, PAIRS, ROWS, VARIABLES, Node, Routine, ordered
 from relfit.sql.arrays.tape import Tape, record
 from relfit.sql.table import Opaque, Table
@@ -77,7 +78,10 @@ class Program:
         self._find_given = Routine([*_ROOTS, *constants, *keys, *schedule], given)
         self._kernels = Routine(given, outputs)
         self._fixed = [each in constant or each in scheduled or each in keys for each in given]
-        self._varying = [k for k, is_fixed in enumerate(self._fixed) if not is_fixed]
+        self._tensors = [k for k, each in enumerate(given) if each.type in TENSORS]
+        self._varying = [
+            k for k, x in enumerate(given) if not self._fixed[k] and x.type not in TENSORS
+        ]
         self._passed_on = [k for k, x in enumerate(outputs) if x.type in TENSORS and x in early]
         self._constants: list[Any] | None = None
         self._schedules: dict[Hashable, _Schedule] = {}
@@ -94,8 +98,9 @@ class Program:
         tables: Sequence[Table],
         indices: Sequence[int],
         dying: Sequence[Table],
+        backlog: Backlog | None = None,
     ) -> Table:
-        """`dying` are the tables that nothing will read again."""
+        """`dying` are the tables that nothing will read again. Kernels may wait in `backlog`."""
         if (constants := self._constants) is None:
             constants = self._constants = self._find_constants.run()
         keys = self._find_keys.run(tables, indices, *constants)
@@ -108,10 +113,14 @@ class Program:
         given = self._find_given.run(tables, indices, *constants, *keys, *schedule.values)
         layout = None
         if known and self._replay and self._kernels.nodes:
-            layout = tuple([_layout(given[k]) for k in self._varying])
+            layout = tuple([given[k].layout for k in self._tensors])
+            if self._varying:
+                layout += tuple([_layout(given[k]) for k in self._varying])
             if tape := known.tapes.get(layout):
-                *columns, count = self._played(tape, given, tables, dying)
+                *columns, count = self._played(tape, given, tables, dying, backlog)
                 return Table(schema, count, columns)
+        if backlog and self._kernels.nodes:
+            backlog.run()
         results = self._settled(self._kernels.run(*given), tables, dying)
         tapes = schedule.tapes
         if layout is not None and layout not in tapes and len(tapes) < _MOST_TAPES:
@@ -131,20 +140,29 @@ class Program:
         self._scheduled_rows = 0
 
     def _played(
-        self, tape: Tape, given: list[Any], tables: Sequence[Table], dying: Sequence[Table]
+        self,
+        tape: Tape,
+        given: list[Any],
+        tables: Sequence[Table],
+        dying: Sequence[Table],
+        backlog: Backlog | None,
     ) -> list[Any]:
         overwrite = []
+        stores = [given[k].store for k in self._tensors] if tape.bases else []
         for k in tape.bases:
             store = given[k].store
-            readers = [x for x in given if isinstance(x, Tensors) and x.store is store]
-            is_alone = len(readers) == 1 and not self._passed_on and given[k].is_distinct
+            is_alone = stores.count(store) == 1 and not self._passed_on and given[k].is_distinct
             if is_alone and _is_spare(store, tables, dying):
                 overwrite.append(k)
                 self.events["updated in place"] += 1
         self.events["replayed the kernel calls"] += 1
-        values = tape.run(given, overwrite)
-        for k, layout in enumerate(tape.layouts):
-            if layout is not None:
+        if backlog and tape.known:
+            values = backlog.add(tape, given, overwrite)
+        else:
+            if backlog:
+                backlog.run()
+            values = tape.run(given, overwrite)
+            for k, layout, _ in tape.tensors:
                 values[k] = Tensors(Store(values[k]), None, layout)
         return self._settled(values, tables, dying) if self._passed_on else values
 
@@ -173,7 +191,7 @@ class Program:
 
 def _is_spare(store: Store, tables: Sequence[Table], dying: Sequence[Table]) -> bool:
     """Whether nothing will read this store once the rule has run, but for the rule's result."""
-    return store.owned and all(table in dying or store not in table.stores() for table in tables)
+    return store.owned and not [x for x in tables if x not in dying and store in x.stores()]
 
 
 def _following(nodes: Sequence[Node], given: Set[Node]) -> set[Node]:
@@ -214,9 +232,7 @@ def _keys(nodes: Sequence[Node], constant: Set[Node]) -> list[Node]:
 
 
 def _layout(value: Any) -> Hashable:
-    """All that a tape assumes about a value that it is given."""
-    if isinstance(value, Tensors):
-        return value.layout
+    """All that a tape assumes about a value that is not a tensor."""
     if isinstance(value, int) or not hasattr(value, "nulls"):
         return None
     return len(value), value.nulls is None, isinstance(value, Opaque)

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from relfit.arrays import Indices
+from relfit.sql.arrays.nodes import inlined
 from relfit.sql.errors import UnsupportedError
 from relfit.sql.table import Column, Opaque, Table
 from relfit.tensor.column import Numbers, Tensors, either
@@ -18,14 +19,17 @@ _WORTH_AN_INDEX = 4096
 Pairs = tuple[Rows, Rows]
 
 
+@inlined("{1}[{0}]")
 def table_at(k: int, tables: Sequence[Table]) -> Table:
     return tables[k]
 
 
+@inlined("{1}.columns[{0}]")
 def column_of(k: int, table: Table) -> Column:
     return table.columns[k]
 
 
+@inlined("{0}.count")
 def count_of(table: Table) -> int:
     return table.count
 

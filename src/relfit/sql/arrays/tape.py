@@ -28,13 +28,16 @@ _VIEWS = {"as is": "", "transposed": ".T", "row": "[None]", "column": "[:, None]
 
 
 class Tape(NamedTuple):
-    """`run(given, overwrite)` gives the outputs: a list of arrays for each that has a layout.
+    """`run(given, overwrite)` gives the outputs, with a list of arrays for each of `tensors`.
 
+    Those are the position, layout and length of each column that it computes. `known(given)` gives
+    the other outputs without running; a tape that computes numbers, or may fail, has none.
     `bases` are the positions in `given` of the columns that its updates could overwrite.
     """
 
     run: Callable[[Sequence[Any], Sequence[int]], list[Any]]
-    layouts: Sequence[str | None]
+    known: Callable[[Sequence[Any]], list[Any]] | None
+    tensors: Sequence[tuple[int, str, int]]
     bases: Sequence[int]
 
 
@@ -73,11 +76,11 @@ def record(
         return None
     lines = [*recorder.lines, *recorder.updates, f"return [{', '.join(outputs)}]"]
     exec("def run(given, overwrite):\n    " + "\n    ".join(lines), recorder.names)
-    layouts = [
-        result.layout if output.startswith("[") else None
-        for result, output in zip(results, outputs, strict=True)
-    ]
-    return Tape(recorder.names["run"], layouts, recorder.bases())
+    computed = [k for k, output in enumerate(outputs) if output.startswith("[")]
+    tensors = [(k, results[k].layout, len(results[k])) for k in computed]
+    others = ", ".join("None" if k in computed else output for k, output in enumerate(outputs))
+    known = eval(f"lambda given: [{others}]", recorder.names) if recorder.can_wait else None
+    return Tape(recorder.names["run"], known, tensors, recorder.bases())
 
 
 class _Recorder:
@@ -85,6 +88,7 @@ class _Recorder:
         self.lines: list[str] = []
         self.updates: list[str] = []
         self.names: dict[str, Any] = {"np": np, "gemm": blas.gemm, "axpy": blas.axpy}
+        self.can_wait = True
         self._most_rows = most_rows
         self._bases: list[int] = []
         self._read_late: list[str] = []
@@ -162,8 +166,9 @@ class _Recorder:
         is_resized = any(
             r is Role.SIZE and isinstance(x, _Names) for r, x in zip(call.roles, args, strict=False)
         )
-        if is_resized or call.signature.is_random or call.function.may_fail:
+        if is_resized or call.signature.is_random or not call.function.is_built_in:
             raise _UnrecordableError
+        self.can_wait &= not call.function.may_fail
         kernel, dtype = self._named(call.function.kernel), self._named(call.dtype)
         casts = [
             f".astype({dtype})" * bool(x.rank and x.dtype is not call.dtype) for x in call.arguments
@@ -251,6 +256,7 @@ class _Recorder:
         if not isinstance(value, _Names):
             return self._named(value)
         if each.type not in TENSORS:
+            self.can_wait = False
             dtype = self._named(scalars.dtype(each.type))
             return f"{self._named(Numbers)}(np.array([{', '.join(value)}], {dtype}))"
         for name in value:

@@ -161,6 +161,9 @@ def compiled(body: str, arity: int, parameters: Mapping[str, object]) -> Callabl
         "remainder": lambda a, b: a - _quotient(a, b) * b,
         "parameter": parameter,
     }
+    for name, value in parameters.items():
+        if type(value) is int:
+            body = body.replace(f"parameter({name!r})", f"({value})")
     variables = ", ".join(f"v{k}" for k in range(arity))
     function: Callable[..., Any] = eval(f"lambda {variables}: {body}", names)
     return function
