@@ -158,6 +158,12 @@ def test_an_index_variable_is_a_value(db):
     assert db.sql("FROM T[2]").to_pylist() == [{"i": 2, "own": 3, "l": [7]}]
 
 
+def test_a_long_expression(db):
+    terms = " + ".join(f"i * {k}" for k in range(300))
+    db.sql(f"CREATE TABLE T[i:0...] AS SELECT ones(1) * ({terms})")
+    assert value(db, "FROM T[2]") == [300 * 299]
+
+
 def test_nested_loops(db):
     expected = [(i, j, i * j) for i in range(3) for j in range(i + 1)]
     for loops in (
@@ -196,6 +202,8 @@ def test_a_materialised_version_lasts_until_what_it_depends_on_changes(db):
         return rows(db, "FROM R[9]") == before
 
     assert kept_through("CREATE TABLE other AS SELECT 1; CREATE TABLE Q[0] AS SELECT 1")
+    assert kept_through("SET memory_limit = '1GB'; CREATE SEQUENCE s; INSERT INTO other VALUES (2)")
+    assert not kept_through("BEGIN; DELETE FROM base; MATERIALIZE R[3]; ROLLBACK")
     assert not kept_through("UPDATE base SET n = 2")
     assert value(db, "SELECT n FROM R[3]") == 2
     assert not kept_through("CREATE OR REPLACE TABLE R[k:1...] AS SELECT n + 1 AS n, x FROM R[k-1]")

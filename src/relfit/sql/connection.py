@@ -1,6 +1,7 @@
 """`connect`, and the connection that it gives."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -117,11 +118,23 @@ class Connection:
             if self._engine is None:
                 raise SqlError("this connection is closed: open another with relfit.connect")
             try:
-                yield self._engine
+                with _room_for_deep_trees():
+                    yield self._engine
             except RecursionError:
                 raise SqlError("a statement is nested too deeply: split it into rules") from None
             except MemoryError:
                 raise SqlError("there is not enough memory for this statement") from None
+
+
+@contextmanager
+def _room_for_deep_trees() -> Iterator[None]:
+    """DuckDB takes expressions 1,000 deep, and walking each level takes several Python frames."""
+    before = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(before, 15_000))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(before)
 
 
 def _run(engine: Engine, statement: Statement, parameters: Mapping[str, Any]) -> pa.Table:

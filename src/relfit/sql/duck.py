@@ -21,6 +21,9 @@ from relfit.sql.table import Table, whole
 from relfit.sql.types import Schema
 from relfit.tensor.signature import Type
 
+# DuckDB takes 30 ms to list its functions, and every new database in memory has the same.
+_BUILT_IN: dict[str, str] = {}
+
 
 class DuckError(Error):
     """DuckDB's complaint. `details` has what it knows: `position`, `error_subtype`, `call`."""
@@ -47,6 +50,7 @@ class Duck:
         self._defined: dict[object, str] = {}
         where = ":memory:" if path is None else os.path.expanduser(path)  # noqa: PTH111
         self.is_file = not where.startswith(":memory:")
+        self._is_pristine = path is None
         try:
             self._db = duckdb.connect(where, config=config)
         except duckdb.Error as error:
@@ -202,11 +206,19 @@ class Duck:
     @cached_property
     def functions(self) -> dict[str, str]:
         """Each function's kind: scalar (if it is pure), volatile, aggregate, macro and so on."""
+        if self._is_pristine and _BUILT_IN:
+            return _BUILT_IN
         kind = "if(stability = 'VOLATILE', 'volatile', function_type)"
         listed = f"SELECT DISTINCT lower(function_name), {kind} AS kind FROM duckdb_functions()"
-        return dict(
-            self.rows(f"{listed} ORDER BY kind = 'macro', kind = 'volatile', kind != 'table'")
-        )
+        last_wins = "kind = 'macro', kind = 'volatile', kind != 'table'"
+        found = dict(self.rows(f"{listed} ORDER BY {last_wins}"))
+        if self._is_pristine:
+            _BUILT_IN.update(found)
+        return found
+
+    def forget_functions(self) -> None:
+        self._is_pristine = False
+        self.forget("functions")
 
     @cached_property
     def has_tensor_columns(self) -> bool:

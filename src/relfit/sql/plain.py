@@ -31,6 +31,8 @@ _CHANGES_ROWS = {"insert", "update", "delete", "merge", "alter", "truncate"}
 _CHANGES_NOTHING = {"begin", "start", "commit", "end", "checkpoint", "show", "explain", "pragma"}
 # The array engine follows DuckDB's defaults for these.
 _CHANGES_MEANING = {"integer_division", "default_order", "default_collation"}
+_CHANGES_ANY_TABLE = {"rollback", "abort", "use", "detach", "execute", "with", "import"}
+_CHANGES_NAMES = {"schema", "search_path", "variable", "timezone", "zone", *_CHANGES_MEANING}
 
 
 def may_use_tensors(engine: Engine, query: Query, parameters: Mapping[str, Any]) -> bool:
@@ -184,20 +186,28 @@ def unregister(engine: Engine, name: str) -> None:
 
 
 def _note_change(engine: Engine, statement: Other, keys: list[str]) -> None:
-    names = statement.whole.names
-    if names & _CHANGES_MEANING:
+    verb, names = keys[0], statement.whole.names
+    if verb == "set" and names & _CHANGES_MEANING:
         engine.configure(arrays=False)
-    is_local = keys[0] in (*_CHANGES_ROWS, "create", "drop", "copy") and "schema" not in keys[:5]
+    is_local = verb in (*_CHANGES_ROWS, "create", "drop", "copy") and "schema" not in keys[:5]
     if not is_local or names & {"macro", "function"}:
-        engine.duck.forget("functions")
-    if keys[0] == "copy" and "to" in keys:
-        return
-    changed(engine, {statement.target} if is_local and statement.target else None)
+        engine.duck.forget_functions()
+    if verb == "alter" or verb not in _CHANGES_ROWS:
+        engine.forget_compiled()
+    if is_local and statement.target and not (verb == "copy" and "to" in keys):
+        _forget_readers(engine, {statement.target})
+    elif verb in _CHANGES_ANY_TABLE or (not is_local and names & _CHANGES_NAMES):
+        _forget_readers(engine, None)
 
 
-def changed(engine: Engine, names: Set[str] | None) -> None:
-    """Drop what was derived from these tables, views or macros, or from any if None."""
+def changed(engine: Engine, names: Set[str]) -> None:
+    """Drop all that was derived from these tables or functions."""
     engine.forget_compiled()
+    _forget_readers(engine, names)
+
+
+def _forget_readers(engine: Engine, names: Set[str] | None) -> None:
+    """Drop the materialised versions that may read these names, also through views and macros."""
     if not engine.rules.has_kept:
         return
     if names is not None:
