@@ -31,6 +31,7 @@ CASES = [
     (RULE + "FROM ^T[1 % (i-3)]; FROM T[3]", r"in T\[3\]: an index divides by zero"),
     (RULE + "FROM T[^k]", "k is not an index variable"),
     (RULE + "FROM ^Tt[i]; FROM T[1]", r"in T\[1\]: there is no indexed table Tt. Did you mean 'T'"),
+    (RULE + "SELECT 1; FROM ^T", "T is an indexed table"),
     (RULE + "SELECT 1; FROM ^T[1][2]", "T has 1 index"),
     (RULE + "SELECT 1; FROM ^T[1...2]", "write UNION before T"),
     (RULE + "SELECT 1; FROM UNION ^T[1...]", "needs both ends"),

@@ -108,9 +108,16 @@ class Duck:
         return tree
 
     def print(self, *trees: Tree) -> list[str]:
-        wrapped = [{"error": False, "statements": [{"node": tree}]} for tree in trees]
-        texts = [json.dumps(each, default=lambda annotation: None) for each in wrapped]
-        return [text for (text,) in self.rows("SELECT json_deserialize_sql(unnest(?))", texts)]
+        """DuckDB reads back no more than 256 levels, so deeper parts are printed on their own."""
+        parts: list[Tree] = []
+        shallow = [syntax.pruned(tree, parts) for tree in trees]
+        wrapped = [{"error": False, "statements": [{"node": tree}]} for tree in shallow]
+        given = [json.dumps(each, default=lambda annotation: None) for each in wrapped]
+        texts = [text for (text,) in self.rows("SELECT json_deserialize_sql(unnest(?))", given)]
+        if not parts:
+            return texts
+        printed = self.print(*(syntax.select([part]) for part in parts))
+        return [syntax.grafted(text, printed) for text in texts]
 
     def describe(self, sql: str) -> Schema:
         rows = self.rows(f"DESCRIBE {sql}")

@@ -17,6 +17,8 @@ from relfit.sql.syntax import Tree
 
 SMALLEST, LARGEST = 10, 200
 _WINDOW = 512
+# A dynamic programme's front has dozens of like sources. Trying all would cost more than the run.
+_MOST_RESTARTS = 12
 Reader = Literal["join", "aggregate", "other"]
 
 
@@ -107,7 +109,8 @@ def cut(graph: Graph, smallest: int = SMALLEST, largest: int = LARGEST) -> list[
         # Straying far from the given order would keep more versions alive.
         reach = np.searchsorted(np.cumsum([graph.sizes[node] for node in rest]), largest)
         near = rest[: max(int(reach) + 1, 8)]
-        _, frame = min(grown(source, near) for source in near if not waiting[source])
+        sources = [node for node in near if not waiting[node]][:_MOST_RESTARTS]
+        _, frame = min(grown(source, near) for source in sources)
         frames.append(sorted(frame))
         for node in frame:
             rest.remove(node)

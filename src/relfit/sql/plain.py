@@ -69,6 +69,9 @@ def run_as_written(engine: Engine, query: Query, parameters: Mapping[str, Any]) 
             except DuckError as again:
                 if str(again)[:20] in str(error) and again.position is not None:
                     error, position = again, again.position - len("EXPLAIN ")
+        if error.details.get("type") == "Table" and (name := error.details["name"]) in engine.rules:
+            message = f"{name} is an indexed table: read one of its versions, such as {name}[0]"
+            raise SqlError(message, query.place(position)) from None
         is_tensors = types.has_tensors(error.details.get("call", ""))
         is_tensors = is_tensors or engine.overloads.is_own(error.details.get("name", ""))
         raise SqlError(

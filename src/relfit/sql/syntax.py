@@ -13,6 +13,8 @@ Tree: TypeAlias = dict[str, Any]
 # Stands in printed SQL for the k-th version read, or index variable. No script can spell it.
 PRIVATE = f"relfit_{secrets.token_hex(4)}"
 _SLOT = re.compile(rf"{PRIVATE}_(table|value)_(\d+)")
+_PART = re.compile(rf"{PRIVATE}_part_(\d+)")
+_DEEPEST = 180
 
 
 def slot(kind: str, number: int) -> str:
@@ -65,6 +67,23 @@ def copied(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: copied(item) for key, item in value.items()}
     return [copied(item) for item in value] if isinstance(value, list) else value
+
+
+def pruned(value: Any, parts: list[Tree], depth: int = 0) -> Any:
+    """A copy with a slot for each expression that lies too deep. Those are added to `parts`."""
+    if isinstance(value, list):
+        return [pruned(item, parts, depth + 1) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if depth > _DEEPEST and value.get("class") in ("FUNCTION", "CASE", "CAST", "SUBQUERY"):
+        parts.append(inner(value))
+        return column(slot("part", len(parts) - 1)) | {"alias": value["alias"]}
+    return {key: pruned(item, parts, depth + 1) for key, item in value.items()}
+
+
+def grafted(text: str, selects: Sequence[str]) -> str:
+    """Fill the slots that `pruned` left, given a SELECT of each part."""
+    return _PART.sub(lambda match: f"({selects[int(match[1])].removeprefix('SELECT ')})", text)
 
 
 def replace(node: Tree, new: Tree) -> None:
