@@ -84,6 +84,30 @@ def test_columns_that_share_memory_are_not_overwritten(db, count, columns):
     np.testing.assert_allclose(found, rows(db, "SET arrays = false; FROM T[6]"))
 
 
+def test_k_means_agrees_with_numpy(db):
+    points = np.random.default_rng(0).normal(size=(300, 4))
+    db.register("lists", {"id": range(300), "x": points.tolist()})
+    db.sql("""CREATE TABLE points AS SELECT id, vector(x) AS x FROM lists;
+        CREATE TABLE C[0] (k, c) AS FROM points WHERE id < 3;
+        CREATE TABLE C[i:1...] (k, c) AS SELECT k, avg(x) FROM (
+            SELECT x, arg_min(k, inner_product(x - c, x - c)) AS k
+            FROM points, C[i-1] GROUP BY id, x
+        ) GROUP BY k""")
+    centres = points[:3]
+    for _ in range(5):
+        nearest = ((points[:, None] - centres) ** 2).sum(2).argmin(1)
+        centres = np.array([points[nearest == k].mean(0) for k in range(3)])
+    np.testing.assert_allclose([c for (c,) in rows(db, "SELECT c FROM C[5] ORDER BY k")], centres)
+    assert "with 0 DuckDB queries" in plan(db, "EXPLAIN ANALYZE FROM C[5]")
+
+
+def test_a_column_too_large_to_hold_is_left_to_duckdb(db, monkeypatch):
+    monkeypatch.setattr("relfit.tensor.call._MOST_BYTES", 1000)
+    query = "SELECT sum(total(exp(v * 0 * k))) FROM range(5000) t(k), (SELECT ones(2) AS v)"
+    assert value(db, query) == 10_000
+    assert "1 version ran on DuckDB: 5,000 tensors" in plan(db, f"EXPLAIN ANALYZE {query}")
+
+
 LOOPS = """
     CREATE TABLE V[0] AS SELECT k, float32(uniform_vector(130, k)) AS v FROM range(50) t(k);
     CREATE TABLE P[0] AS SELECT n, n * 7 % 50 AS a, n % 47 AS b FROM range(9000) t(n);

@@ -129,6 +129,8 @@ def test_brackets_are_indices_only_after_a_table(db, query, expected):
         "SELECT round_even(k / 8, 2), date_add(DATE '2020-01-01', 1), nullif(k, i) FROM S",
         "SELECT CASE WHEN k > i THEN 0.1 WHEN k > 0 THEN -2.57 END * k::DOUBLE FROM S",
         "SELECT 1234567890123456789.1 * k * 1e0, k::DECIMAL(9, 3) = k / 1 FROM S",
+        "SELECT k % 2, arg_min(k, abs(k - 2.1e0)), max_by(i, k) FROM S GROUP BY 1",
+        "SELECT arg_max(k, -k), arg_min(CASE WHEN k > 3 THEN k END, k) FROM S WHERE k > i",
         "PIVOT S ON k USING count(*)",
     ],
 )

@@ -35,6 +35,7 @@ from relfit.tensor.signature import (
 
 # Stacked rows are computed in pieces of this many elements, which stay in the cache.
 _PIECE = 1 << 17
+_ROWS_IN_A_PIECE, _MOST_BYTES = 2048, 1 << 32
 _MOST_ELEMENTS = 2**31 - 1
 
 
@@ -160,7 +161,7 @@ class Call:
                 shapes.append(())
         shape = self.shape(tuple(shapes))
         step = max(1, _PIECE // max(1, *map(math.prod, [shape, *shapes])))
-        result = np.empty((count, *shape), self.result.dtype)
+        result = new_column((count, *shape), self.result.dtype)
         for start in range(0, count, step):
             piece = slice(start, start + step)
             triples = zip(sources, columns, self.roles, strict=True)
@@ -179,6 +180,13 @@ class Call:
         if self.function.spreads and (spare := self.result.rank + 1 - source.ndim):
             source = source.reshape(len(source), *[1] * spare, *source.shape[1:])
         return source
+
+
+def new_column(shape: Shape, dtype: type[np.generic]) -> Array:
+    """Room for a stacked result. One for each pair of a large join must be made in pieces."""
+    if shape[0] > _ROWS_IN_A_PIECE and math.prod(shape) * np.dtype(dtype).itemsize > _MOST_BYTES:
+        raise TensorError(f"{shape[0]:,} tensors of this size are too many to compute at once")
+    return np.empty(shape, dtype)
 
 
 def resolve(

@@ -17,7 +17,7 @@ from relfit import store
 from relfit.errors import StoreError
 from relfit.tensor import draws
 from relfit.tensor.aggregate import is_long_sum
-from relfit.tensor.call import Call
+from relfit.tensor.call import Call, new_column
 from relfit.tensor.column import Numbers, Operand, Store, Tensors, common_length
 from relfit.tensor.rows import Groups
 from relfit.tensor.signature import Array, Role, Shape, TensorError
@@ -113,12 +113,10 @@ class Loop:
         if call.function.fold == "draw":
             parts["setup"] = f"weights, sums = np.empty(width, {dtype}), np.empty(width // RUN + 1)"
             parts["element"] = f"weights[k] = {value}"
-            return np.empty(count, np.int64), parts | {
-                "leave": "out[row] = pick(weights, level, sums)"
-            }
-        return np.empty((count, body.width), call.dtype), parts | {
-            "element": f"out[row, k] = {value}"
-        }
+            parts["leave"] = "out[row] = pick(weights, level, sums)"
+            return np.empty(count, np.int64), parts
+        parts["element"] = f"out[row, k] = {value}"
+        return new_column((count, body.width), call.dtype), parts
 
 
 @dataclass

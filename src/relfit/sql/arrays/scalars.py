@@ -34,7 +34,11 @@ COMPARISONS = {
     "COMPARE_LESSTHANOREQUALTO": np.less_equal,
     "COMPARE_GREATERTHANOREQUALTO": np.greater_equal,
 }
-AGGREGATES = ("count_star", "count", "sum", "avg", "mean", "min", "max")
+ARGUMENT_OF = {
+    **dict.fromkeys(("arg_min", "argmin", "min_by"), "min"),
+    **dict.fromkeys(("arg_max", "argmax", "max_by"), "max"),
+}
+AGGREGATES = ("count_star", "count", "sum", "avg", "mean", "min", "max", *ARGUMENT_OF)
 
 
 def dtype(kind: str) -> Any:
@@ -208,6 +212,17 @@ def choose(kind: str, condition: Numbers, then: Any, otherwise: Any) -> Column:
 
 def coalesce(kind: str, first: Any, second: Any) -> Column:
     return choose(kind, is_null(first), second, first)
+
+
+def extreme_rows(name: str, groups: Groups, column: Numbers, has_null: Numbers) -> Rows:
+    """For `arg_min` and `arg_max`: each group's first row with the extreme value."""
+    if column.nulls is not None or has_null.values.any():
+        raise UnsupportedError(f"arg_{name} over NULL")
+    extremes = aggregate(name, groups, column).values
+    found = np.flatnonzero(column.values == extremes[groups.ids])[::-1]
+    index = np.full(groups.count, -1)
+    index[groups.ids[found]] = found
+    return Rows.checked(index)
 
 
 def aggregate(name: str, groups: Groups, column: Any = None) -> Numbers:

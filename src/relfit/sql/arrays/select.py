@@ -149,6 +149,15 @@ class Select:
             return node(aggregate.aggregate, args[0], groups, type=args[0].type, fixed=(name,))
         if name in ("count", "count_star"):
             return node(scalars.aggregate, groups, *args, type="BIGINT", fixed=(name,))
+        if name in scalars.ARGUMENT_OF:
+            if len(args) != 2 or args[1].type not in (*WHOLE, *FLOATS):
+                raise UnsupportedError(f"{name} of this type")
+            has_null, fixed = (
+                node(scalars.is_null, args[0], type="BOOLEAN"),
+                (scalars.ARGUMENT_OF[name],),
+            )
+            rows = node(scalars.extreme_rows, groups, args[1], has_null, type=ROWS, fixed=fixed)
+            return gathered(args[0], rows)
         if len(args) != 1 or (kind := args[0].type) not in (*WHOLE, *FLOATS):
             raise UnsupportedError(f"{name} of this type")
         if name not in ("min", "max"):
