@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 from relfit.cluster.interface import Placed, Runtime, State
 from relfit.cluster.messages import Worker
 from relfit.cluster.shelf import Shelf
+from relfit.cluster.team import Team
 from relfit.cluster.threads import Threads
 from relfit.errors import ClusterError
 
@@ -90,6 +91,11 @@ class Cluster(Runtime):
         self, loaders: Sequence[Callable[[Shelf[Any]], State]], *, memory_limit: int
     ) -> Placed[State]:
         return self._runtime.place(loaders, memory_limit=memory_limit)
+
+    def team(self, *, memory_limit: float) -> Team:
+        from relfit.cluster.teamwork import OnWorkers
+
+        return OnWorkers(self._scheduler, self.stragglers, memory_limit)
 
     def rounds(self) -> "pa.Table":
         """A row for each worker in each of the latest rounds, up to 100,000 rows.

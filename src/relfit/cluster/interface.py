@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, Self, TypeVar
 
 from relfit.cluster.shelf import Shelf
+from relfit.cluster.team import Alone, Team
 
 State = TypeVar("State")
 Result = TypeVar("Result")
@@ -103,6 +104,10 @@ class Runtime(ABC):
         from relfit.cluster.keyed import Logged
 
         return Logged(self, states)
+
+    def team(self, *, memory_limit: float) -> Team:
+        """The workers as a team. Each keeps at most `memory_limit` bytes of arrays in memory."""
+        return Alone(memory_limit)
 
 
 def add_up(parts: Iterable[Sums]) -> Sums:

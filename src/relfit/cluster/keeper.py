@@ -21,10 +21,9 @@ class _WatchedShelf(Shelf[Item]):
         super().__init__(budget)
         self._watch = checkpoint
 
-    def __iter__(self) -> Iterator[Item]:
-        for item in super().__iter__():
-            self._watch()
-            yield item
+    def check(self) -> None:
+        super().check()
+        self._watch()
 
 
 @dataclass

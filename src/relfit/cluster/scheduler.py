@@ -35,6 +35,9 @@ from relfit.errors import ClusterError
 
 _MOST_DEATHS = 6
 
+Function = bytes | dict[int, bytes] | None
+"""Pickled: one for all workers, or one for each. With none, they only catch up."""
+
 
 class Scheduler:
     """The driver's side of a cluster. Threads that share it take turns, round by round."""
@@ -52,6 +55,11 @@ class Scheduler:
         self._numbers = itertools.count(1)
         self._tables: dict[int, Table] = {}
         self._open = Tables()
+
+    @property
+    def absent(self) -> set[int]:
+        """The workers that were dead or silent when last heard of."""
+        return self._dead | self._silent
 
     def open(
         self, loaders: Sequence[Callable[[Shelf[Any]], Any]], layout: Layout, memory_limit: int
@@ -78,7 +86,7 @@ class Scheduler:
                 table.log(update)
             self.run(step, table, CatchUp(table.layout, lagging=self._calls.keys()), None)
 
-    def run(self, step: str, table: Table, round: Round, function: bytes | None) -> None:
+    def run(self, step: str, table: Table, round: Round, function: Function) -> None:
         """Carry a round through. An exception in a worker is raised here."""
         # On a thread of its own, so that Ctrl-C cannot fall between an event and its entry in
         # the books, which would leave a worker waiting for ever.
@@ -92,7 +100,7 @@ class Scheduler:
         if round.failure:
             raise pickle.loads(round.failure.error)
 
-    def _run(self, step: str, table: Table, round: Round, function: bytes | None) -> None:
+    def _run(self, step: str, table: Table, round: Round, function: Function) -> None:
         while event := self.transport.receive(0):
             self._note(event)
         began, first_call = self.transport.now(), next(self._numbers)
@@ -105,13 +113,13 @@ class Scheduler:
             self._record(step, round, self.transport.now() - began)
 
     def _drive(
-        self, table: Table, round: Round, function: bytes | None, began: float, first_call: int
+        self, table: Table, round: Round, function: Function, began: float, first_call: int
     ) -> None:
         victims: defaultdict[int, list[int]] = defaultdict(list)
         deadline = math.inf
         while not round.called_off:
             now = self.transport.now() - began
-            absent = self._dead | self._silent | table.broken.keys()
+            absent = self.absent | table.broken.keys()
             if round.finished(absent, now):
                 return
             if absent != self._everyone:
@@ -123,7 +131,7 @@ class Scheduler:
             elif now >= (deadline := min(deadline, now + self._timeout)):
                 raise ClusterError(
                     f"no worker has answered for {self._timeout:g} seconds: "
-                    f"{self._describe(absent)}. Check their machines, or raise timeout."
+                    f"{self.describe(absent)}. Check their machines, or raise timeout."
                 )
             alarm = round.alarm() if deadline == math.inf else deadline
             event = self.transport.receive(max(0, alarm - now))
@@ -134,20 +142,21 @@ class Scheduler:
             if isinstance(event, Reply):
                 if call and ours and (call.function or function is None):
                     self._deliver(round, call, event, now)
-            elif event.worker in self._dead | self._silent:
+            elif event.worker in self.absent:
                 round.lose(event.worker)
                 if isinstance(event, Died) and call and ours:
                     self._count_death(call, victims)
 
     def _dispatch(
-        self, table: Table, round: Round, function: bytes | None, absent: set[int], now: float
+        self, table: Table, round: Round, function: Function, absent: set[int], now: float
     ) -> None:
         idle = self._everyone - absent - self._calls.keys()
         for worker in sorted(idle & table.behind):
             task = Task(tuple(table.layout.held[worker]))
             self._send(worker, table, task, None, *table.lacks(worker))
         for worker, task in round.offers(idle - table.behind, now):
-            self._send(worker, table, task, function)
+            own = function[worker] if isinstance(function, dict) else function
+            self._send(worker, table, task, own)
 
     def _send(self, worker: int, table: Table, task: Task, *work: Any) -> None:
         life = self._lives[worker]
@@ -195,11 +204,12 @@ class Scheduler:
             widespread = len(workers) > 1 or workers == self._everyone
             if widespread and len(victims[partition]) >= _MOST_DEATHS:
                 raise ClusterError(
-                    f"workers die again and again on the same work: {self._describe(workers)}. "
+                    f"workers die again and again on the same work: {self.describe(workers)}. "
                     "If they run out of memory, lower memory_limit or use fewer workers a machine."
                 )
 
-    def _describe(self, workers: Iterable[int]) -> str:
+    def describe(self, workers: Iterable[int]) -> str:
+        """Workers as a message names them."""
         processes = self.transport.workers
         return ", ".join(
             f"worker {w} (pid {processes[w].pid} on {processes[w].host})" for w in sorted(workers)

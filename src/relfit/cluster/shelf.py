@@ -3,6 +3,7 @@
 import dataclasses
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import IO, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -67,11 +68,15 @@ class Shelf(Generic[Item]):
 
     def __iter__(self) -> Iterator[Item]:
         for item in self._items:
-            self._checkpoint()
+            self.check()
             yield self._read(item) if isinstance(item, _Spilled) else item
 
     def __len__(self) -> int:
         return len(self._items)
+
+    def check(self) -> None:
+        """Raise `Abandoned` if nobody waits for the work in hand."""
+        self._checkpoint()
 
     def abandon(self) -> None:
         """Make the thread that works on this shelf stop at its next item."""
@@ -91,13 +96,8 @@ class Shelf(Generic[Item]):
         if self._held + _size(item) <= self._budget:
             self._held += _size(item)
             return item
-        try:
+        with spilling():
             return self._write(item)
-        except OSError as error:
-            raise Error(
-                f"cannot spill to {tempfile.gettempdir()}: {error.strerror}. "
-                "Set TMPDIR to a folder with more room, or raise memory_limit."
-            ) from error
 
     def _write(self, item: Any) -> _Spilled:
         if self._file is None:
@@ -121,6 +121,18 @@ class Shelf(Generic[Item]):
         for change in self._changes[spilled.changes_made :]:
             item = change(item)
         return item
+
+
+@contextmanager
+def spilling() -> Iterator[None]:
+    """Say what to do when the temporary folder fails."""
+    try:
+        yield
+    except OSError as error:
+        raise Error(
+            f"cannot spill to {tempfile.gettempdir()}: {error.strerror}. "
+            "Set TMPDIR to a folder with more room, or raise memory_limit."
+        ) from error
 
 
 def _arrays(item: Any) -> dict[str, NDArray[Any]]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache, partial
+from numbers import Integral
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
@@ -21,9 +22,9 @@ class Threads(Runtime):
         if threads is None:
             usable = getattr(os, "sched_getaffinity", None)
             threads = len(usable(0)) if usable else os.cpu_count() or 1
-        if not isinstance(threads, int) or threads < 1:
+        if not isinstance(threads, Integral) or threads < 1:
             raise Error(f"threads must be a whole number, 1 or more, not {threads!r}")
-        self._threads = threads
+        self._threads: int = int(threads)
 
     @property
     def partitions(self) -> int:
