@@ -1,5 +1,6 @@
 """Plain SQL, registered tables and functions, and interruption."""
 
+import os
 import signal
 import threading
 from contextlib import nullcontext
@@ -131,6 +132,16 @@ def test_ctrl_c_inside_duckdb_leaves_the_connection_usable(db):
     with pytest.raises(KeyboardInterrupt):
         db.sql("FROM T[1000000000000]")
     assert value(db, "SELECT count(*) FROM T[5]") == 1
+
+
+def test_ctrl_c_stops_tensor_functions_on_duckdbs_other_threads():
+    with relfit.connect(threads=2) as db:
+        db.sql("SET arrays = false; SELECT total(ones(2) * 3)")
+        for _ in range(4):
+            threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
+            with pytest.raises(KeyboardInterrupt):
+                db.sql("SELECT sum(total(ones(2) * range)) FROM range(10000000000)")
+        assert value(db, "SELECT total(ones(2))") == 2
 
 
 def test_progress_counts_every_version(db):

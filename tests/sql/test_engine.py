@@ -181,3 +181,10 @@ def test_memory_does_not_grow_with_the_steps(db, query):
     finally:
         tracemalloc.stop()
     assert peak < 40 * 25_000 * 8
+
+
+def test_a_large_table_function_is_left_to_duckdb(db, monkeypatch):
+    monkeypatch.setattr("relfit.sql.arrays.foreign.MOST_BYTES", 1000)
+    query = "SELECT sum(total(ones(2) * range)) FROM range(1000)"
+    assert "too large to hold in memory" in plan(db, f"EXPLAIN ANALYZE {query}")
+    assert value(db, query) == 999_000

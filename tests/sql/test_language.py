@@ -255,3 +255,34 @@ def test_any_text_is_parsed_or_refused_at_a_place(words):
         assert len(parse(script)) <= words.count(";") + 1
     except relfit.Error as error:
         assert 0 <= error.position <= len(script)  # noqa: PT017
+
+
+@pytest.mark.parametrize(
+    ("source", "change"),
+    [
+        ("base", "WITH new AS (SELECT * FROM other) INSERT INTO base FROM new"),
+        ("given", "WITH new AS (SELECT * FROM other) INSERT INTO given FROM new"),
+        ("base", "EXPLAIN ANALYZE INSERT INTO base FROM other"),
+        ("'base'", "INSERT INTO base FROM other"),
+        ("query_table('base')", "INSERT INTO base FROM other"),
+        ("seen", 'INSERT INTO "a""b" FROM other'),
+    ],
+)
+def test_a_change_drops_versions_however_it_is_spelled(db, source, change):
+    db.register("given", {"n": [1]})
+    db.sql(f"""CREATE TABLE base AS SELECT 1 AS n; CREATE TABLE other AS SELECT 2 AS n;
+        CREATE TABLE "a""b" AS FROM base; CREATE VIEW seen AS FROM "a""b";
+        CREATE TABLE R[0] AS SELECT max(n) FROM {source}; MATERIALIZE R[0]; {change}""")
+    assert value(db, "FROM R[0]") == 2
+
+
+def test_a_union_value_passes_between_versions(either_db):
+    either_db.sql("""CREATE TABLE R[0] AS SELECT union_value(k := 7) AS u, 'a' AS s;
+        CREATE TABLE R[i:1...] AS SELECT u, s || 'a' AS s FROM R[i-1]""")
+    assert rows(either_db, "FROM R[5]") == [(7, "aaaaaa")]
+
+
+@pytest.mark.parametrize("query", ["(FROM R[0])", "(n) (WITH q AS (FROM R[0]) FROM q)"])
+def test_insert_takes_a_query_in_parentheses(db, query):
+    db.sql(f"CREATE TABLE t (n INT); CREATE TABLE R[0] AS SELECT 3; INSERT INTO t {query}")
+    assert value(db, "FROM t") == 3

@@ -175,3 +175,33 @@ def test_blocks_keep_precision_and_have_smaller_edges(db):
         for r in (0, 1)
         for c in (0, 1)
     ]
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("v[1:2] + v[2:3]", [3, 5]),
+        ("m[1] + m[2]", [4, 6]),
+        ("m[1:1] + m[2:2]", [[4, 6]]),
+        ("m[2][1:1] * m[1][2]", [6]),
+        ("matmul(m, sigmoid(0 * v[:2]))", [1.5, 3.5]),
+        ("vector(v[2:]) + list_sum(m[1])", [5, 6]),
+        ("matrix([m[2], m[1]])", [[3, 4], [1, 2]]),
+        ("m[3] + 1", None),
+        ("v[5:6]", []),
+        ("v[1:2] = [1, 2] AND [1, 2, 4] > v", True),
+    ],
+)
+def test_a_part_of_a_tensor_is_a_tensor(either_db, expression, expected):
+    either_db.sql("CREATE TABLE P[0] AS SELECT vector([1, 2, 3]) v, matrix([[1, 2], [3, 4]]) m")
+    assert value(either_db, f"SELECT {expression} FROM P[0]") == expected
+    assert value(either_db, f"SELECT {expression} FROM P[0] GROUP BY {expression}") == expected
+
+
+def test_list_macros_and_lambdas_take_a_tensor(either_db):
+    either_db.sql("CREATE TABLE P[0] AS SELECT vector([1, 2]) AS v")
+    assert rows(
+        either_db,
+        """SELECT list_reverse(v), [2 * x FOR x IN v], list_filter(v, lambda x: x > 1),
+        list_sum(v), list_prepend(v, [v]), generate_subscripts(v[:1], 1) FROM P[0]""",
+    ) == [([2, 1], [2, 4], [2], 3, [[1, 2], [1, 2]], 1)]

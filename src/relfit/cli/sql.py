@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 import relfit
-from relfit.cli.options import Reading, check_output, with_groups
+from relfit.cli.options import Reading, Workers, check_output, with_groups
 
 
 @with_groups
@@ -26,7 +26,8 @@ def sql(
         Path | None, Option("--output", "-o", help="Write the last result to CSV or Parquet.")
     ] = None,
     seed: Annotated[int, Option(help="Selects the random draws.")] = 0,
-    threads: Annotated[int | None, Option(help="By default, one for each core.")] = None,
+    memory_limit: Annotated[str | None, Option(help="Blocks beyond this spill to disk.")] = None,
+    workers: Workers,
     reading: Reading,
 ) -> None:
     """Run a script of recursive SQL, or give a prompt."""
@@ -39,7 +40,10 @@ def sql(
         raise relfit.Error("--output needs a script. At the prompt, write COPY (...) TO 'file'")
     check_output(output, *tables.values(), *filter(None, (script, db)))
     text = _read(script) if script else None
-    with relfit.connect(db, seed=seed, threads=threads) as connection:
+    with (
+        workers.started() as where,
+        relfit.connect(db, seed=seed, memory_limit=memory_limit, **where) as connection,
+    ):
         for name, data in tables.items():
             connection.register(name, reading.open(data))
         if text is None:

@@ -20,6 +20,8 @@ _MOST_MESSAGES = 1000
 
 def input_lines() -> Iterator[list[bytes]]:
     """The lines that have arrived, and now and then none. An overlong line is cut short."""
+    if sys.stdin is None:
+        raise DataError("standard input is closed")
     descriptor, rest = sys.stdin.fileno(), b""
     while True:
         if not select.select([descriptor], [], [], _WAIT_SECONDS)[0]:

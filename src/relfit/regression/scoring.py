@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from relfit import progress
 from relfit.arrays import Floats, Mask
-from relfit.data import Source
+from relfit.data import Data, Source
 from relfit.formula.blocks import Block
 from relfit.formula.frame import weights_column
 from relfit.regression.families import Family
@@ -99,6 +99,22 @@ RESIDUALS: dict[str, Callable[[Family, Floats, Floats, Scored], Floats]] = {
         (y - rows.mu) / family.link.slope(rows.eta, rows.mu)
     ),
 }
+
+
+LOSSES = ("weight", "actual", "prediction", "deviance", "absolute_error", "squared_error", "hits")
+
+
+def losses(model: Model, data: Data) -> pa.Table:
+    """For each row its weight, and the rest of `LOSSES` times that; null for an incomplete row."""
+    batches = []
+    for rows in score(model, model._design.open(data), response=True):
+        y, mu, weights = rows.block.response[0], rows.mu, prior_weights(rows.block)
+        with np.errstate(all="ignore"):
+            errors = model._family.deviance(y, mu), abs(y - mu), (y - mu) ** 2
+            values = (np.ones(len(y)), y, mu, *errors, np.where(mu > 0.5, y, 1 - y))
+            arrays = [pa.array(rows.spread(weights * x), mask=~rows.complete) for x in values]
+        batches.append(pa.record_batch(arrays, LOSSES))
+    return pa.Table.from_batches(batches)
 
 
 def residuals(model: Model, source: Source, kind: str) -> Iterator[Floats]:

@@ -2,19 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from relfit.sql import syntax, types
 from relfit.sql.arrays.lower import lower
 from relfit.sql.arrays.program import Program
+from relfit.sql.arrays.spreading import diverted
 from relfit.sql.binder import Bound, bind
 from relfit.sql.errors import SqlError, UnsupportedError
 from relfit.sql.frames import outline
+from relfit.sql.language.query import Query
 from relfit.sql.overloads import Overloads
 from relfit.sql.prepare import prepare, template_without_tree
 from relfit.sql.rules import Rule
 from relfit.sql.settings import Settings
 from relfit.sql.types import Schema
+from relfit.tensor.spread.columns import Spreader
 
 # A rule without tensors must have this many versions to repay its translation into arrays.
 _WORTH_LOWERING = 4
@@ -35,16 +39,18 @@ class Variant:
 
 @dataclass(eq=False)
 class Compiled:
-    """A rule with values for its parameters."""
+    """A rule with values for its parameters, and its query with the models of the moment."""
 
     rule: Rule
+    query: Query
     parameters: Mapping[str, Any]
     overloads: Overloads
+    spreader: Spreader | None
     variants: dict[tuple[Schema, ...], Variant] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         rule, duck = self.rule, self.overloads.duck
-        self.tree = prepare(duck, rule.query, self.parameters, bool(rule.table), rule.columns)
+        self.tree = prepare(duck, self.query, self.parameters, bool(rule.table), rule.columns)
         self.outline = outline(self.tree, len(rule.query.references), duck.functions)
 
     def variant(
@@ -57,7 +63,7 @@ class Compiled:
         return variant
 
     def _bind(self, inputs: Sequence[Schema], indices: Sequence[int]) -> Variant:
-        query, tree = self.rule.query, self.tree
+        query, tree = self.query, self.tree
         if tree is None:
             bound = Bound(None, template_without_tree(query, self.parameters), types.schema((), ()))
             return Variant(bound, bound.schema, None, "its columns depend on its data", True, True)
@@ -66,6 +72,8 @@ class Compiled:
         # As one of several CTEs, it could lose the order of its rows, or part of a value.
         is_ordered = bool(syntax.modifier(tree, "ORDER_MODIFIER"))
         is_fragile = tuple(map(types.carried, schema.types)) != schema.types
+        # pyarrow aborts the process when it flattens a struct that holds a union.
+        is_fragile = is_fragile or any("UNION(" in kind for kind in schema.types)
         return Variant(bound, schema, runs_alone=is_ordered or is_fragile)
 
     def _lower(
@@ -88,6 +96,8 @@ class Compiled:
                 raise UnsupportedError("arrays is set to false")
             duck = self.overloads.duck
             variant.program = lower(duck, variant.bound, inputs, indices, has_tensors, settings)
+            if self.spreader:
+                variant.program.divert(partial(diverted, self.spreader))
         except UnsupportedError as reason:
             variant.reason = str(reason)
 

@@ -70,7 +70,8 @@ class Computation:
     def _run(self, executor: Executor) -> pa.Table:
         tables = executor.run()
         if isinstance(self._statement, Materialize):
-            self._keep(tables)
+            with self._engine.transaction():
+                self._keep(tables)
             return pa.table({})
         loops, roots = self._statement.loops, self._plan.roots
         result = executor.united(roots, tables).exported() if roots else pa.table({})

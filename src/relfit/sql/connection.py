@@ -4,35 +4,54 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any, Self
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import pyarrow as pa
 
-from relfit.cluster import Threads
+from relfit.cluster import Runtime, Threads, parse_size
 from relfit.data import Data
 from relfit.sql import literals, plain, registering
 from relfit.sql.computing import Computation
 from relfit.sql.duck import Duck
 from relfit.sql.engine import Engine
 from relfit.sql.errors import SqlError
-from relfit.sql.language.statements import CreateRule, Explain, Other, Select, Statement, parse
+from relfit.sql.language.statements import (
+    CreateRule,
+    Explain,
+    ModelStatement,
+    Other,
+    Select,
+    Statement,
+    parse,
+)
+from relfit.sql.models import statements as models
 from relfit.sql.prepare import parsed
 from relfit.sql.rules import Rule
 from relfit.sql.settings import Settings
+
+if TYPE_CHECKING:
+    from relfit.recommend import Recommender
+    from relfit.regression import LambdaPath, Model
 
 
 def connect(
     path: str | os.PathLike[str] | None = None,
     *,
+    cluster: Runtime | None = None,
     seed: int = 0,
     threads: int | None = None,
+    memory_limit: str | int | None = None,
     max_versions: int = Settings.max_versions,
 ) -> "Connection":
-    """Open a database in memory, or the DuckDB file at `path`.
+    """Open a database in memory, or the DuckDB file at `path`, which also keeps rules and models.
 
     `seed` selects the random draws, and `threads` is by default one for each core. A statement
     that needs more than `max_versions` versions is refused, as a recursion that may never end.
+
+    Large tables of blocks lie on the workers of `cluster`. Each of those, or else this process,
+    keeps at most `memory_limit` of them in memory, and the rest in its temporary folder.
 
     >>> with connect() as db:
     ...     db.sql('''
@@ -42,7 +61,16 @@ def connect(
     [{'n': 2880067194370816120}]
     """
     settings = Settings(seed, Threads(threads).partitions, max_versions)
-    return Connection(Engine(Duck(path, settings.threads), settings))
+    budget = None if memory_limit is None else parse_size(memory_limit)
+    if cluster is not None and not isinstance(cluster, Runtime):
+        raise SqlError(f"cluster must be a relfit.Cluster, not {cluster!r:.80}")
+    if budget:
+        settings = replace(settings, spread_from=min(settings.spread_from, budget // 8))
+    with ExitStack() as on_failure:
+        duck = on_failure.enter_context(closing(Duck(path, settings.threads)))
+        connection = Connection(Engine(duck, settings, cluster, budget))
+        on_failure.pop_all()
+    return connection
 
 
 class Connection:
@@ -79,10 +107,24 @@ class Connection:
                 result = _run(engine, statement, parameters)
             yield result
 
-    def register(self, name: str, data: Data) -> None:
-        """Make `data`, which is anything that `relfit.read` takes, a table of this connection."""
+    def register(self, name: str, data: "Data | Model | LambdaPath | Recommender") -> None:
+        """Make `data`, which is anything that `relfit.read` takes, a table of this connection.
+
+        Given a fitted model, it keeps a copy in the database, as CREATE OR REPLACE MODEL does.
+        """
+        if not isinstance(name, str) or not name:
+            raise SqlError(f"a name must be text, not {name!r}")
         with self._using() as engine:
-            registering.register_table(engine, name, data)
+            engine.refresh()
+            if hasattr(type(data), "_from_record"):
+                models.keep(engine, name, data, {})
+            else:
+                registering.register_table(engine, name, cast(Data, data))
+
+    def model(self, name: str) -> "Model | LambdaPath | Recommender":
+        """A copy of one of the database's models."""
+        with self._using() as engine:
+            return engine.models.copy(str(name))
 
     def register_function(
         self, name: str, function: Callable[..., Any], signature: str | None = None
@@ -98,12 +140,13 @@ class Connection:
         [{'v': [2.0, 1.0]}]
         """
         with self._using() as engine:
+            engine.refresh()
             registering.register_function(engine, name, function, signature)
 
     def close(self) -> None:
         with self._lock:
             if self._engine:
-                self._engine.duck.close()
+                self._engine.close()
             self._engine = None
 
     def __enter__(self) -> Self:
@@ -118,7 +161,7 @@ class Connection:
             if self._engine is None:
                 raise SqlError("this connection is closed: open another with relfit.connect")
             try:
-                with _room_for_deep_trees():
+                with _room_for_deep_trees(), self._engine.duck.interruptible():
                     yield self._engine
             except RecursionError:
                 raise SqlError("a statement is nested too deeply: split it into rules") from None
@@ -138,12 +181,16 @@ def _room_for_deep_trees() -> Iterator[None]:
 
 
 def _run(engine: Engine, statement: Statement, parameters: Mapping[str, Any]) -> pa.Table:
+    if not (isinstance(statement, Other) and plain.ends_transaction(statement)):
+        engine.refresh()
     match statement:
-        case CreateRule(table, ranges, columns, query, heading, names, place):
-            parsed(engine.duck, query)
-            values = {name: parameters[name] for name in names & parameters.keys()}
-            rule = Rule(table, ranges, columns, query, place, values, names, heading)
-            engine.rules.add(statement, rule)
+        case CreateRule():
+            parsed(engine.duck, statement.query)
+            with engine.transaction():
+                engine.rules.add(statement, Rule.of(statement, parameters))
+            return pa.table({})
+        case ModelStatement():
+            models.run(engine, statement, parameters)
             return pa.table({})
         case Other():
             return plain.run_other(engine, statement, parameters)

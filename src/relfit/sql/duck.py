@@ -1,8 +1,11 @@
 """The DuckDB connection: its parser, its binder, and running queries over tables in memory."""
 
+import itertools
 import json
 import os
 import re
+import signal
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -47,7 +50,10 @@ class Duck:
     def __init__(self, path: str | os.PathLike[str] | None, threads: int):
         config: dict[str, Any] = {"autoinstall_known_extensions": False, "threads": threads}
         self._failure: BaseException | None = None
+        self._is_interrupted = False
         self._defined: dict[object, str] = {}
+        self._numbers = itertools.count()
+        self._redefinable: dict[object, Callable[[pa.Array], pa.Array]] = {}
         where = ":memory:" if path is None else os.path.expanduser(path)  # noqa: PTH111
         self.is_file = not where.startswith(":memory:")
         self._is_pristine = path is None
@@ -71,8 +77,26 @@ class Duck:
         self._db.close()
 
     @contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """After Ctrl-C, DuckDB waits for its other threads, so our functions there must stop."""
+
+        def interrupt(*signal_and_frame: object) -> None:
+            self._is_interrupted = True
+            raise KeyboardInterrupt
+
+        is_main = threading.current_thread() is threading.main_thread()
+        if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+            yield
+            return
+        signal.signal(signal.SIGINT, interrupt)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    @contextmanager
     def _translating(self) -> Iterator[None]:
-        self._failure = None
+        self._failure, self._is_interrupted = None, False
         try:
             yield
         except (duckdb.Error, RuntimeError, OSError) as error:
@@ -81,7 +105,8 @@ class Duck:
             with suppress(duckdb.Error):
                 self._db.abort()
             failure = self._failure
-            if isinstance(failure, KeyboardInterrupt) or "Query interrupted" in str(error):
+            is_interrupted = self._is_interrupted or isinstance(failure, KeyboardInterrupt)
+            if is_interrupted or "Query interrupted" in str(error):
                 self._db.interrupt()
                 raise KeyboardInterrupt from None
             if failure and PRIVATE + "_failed" in str(error):
@@ -173,9 +198,15 @@ class Duck:
                 with suppress(DuckError):  # A failed transaction refuses all but ROLLBACK.
                     self.unregister(name)
 
-    def apply(self, template: str, tables: Sequence[Table], values: Sequence[int] = ()) -> Table:
+    def apply(
+        self,
+        template: str,
+        tables: Sequence[Table],
+        values: Sequence[int] = (),
+        most_bytes: int | None = None,
+    ) -> Table:
         with self.reading(tables) as subqueries:
-            return self.query(syntax.filled(template, subqueries, values))
+            return self.query(syntax.filled(template, subqueries, values), most_bytes)
 
     def register(self, name: str, data: object) -> None:
         with self._translating():
@@ -186,12 +217,21 @@ class Duck:
             self._db.unregister(name)
 
     def define(
-        self, key: object, function: Callable[..., pa.Array], given: Sequence[str], result: str
+        self,
+        key: object,
+        function: Callable[..., pa.Array],
+        given: Sequence[str] | None,
+        result: str,
     ) -> str:
-        """The name of a SQL function over Arrow arrays. It is made once for each `key`."""
+        """The name of a SQL function over Arrow arrays. It is made once for each `key`.
+
+        With no types `given`, it takes one argument of any type.
+        """
 
         def guarded(*columns: pa.ChunkedArray) -> pa.Array:
             try:
+                if self._is_interrupted:
+                    raise KeyboardInterrupt
                 with np.errstate(all="ignore"):
                     return function(*map(whole, columns))
             except BaseException as error:
@@ -199,16 +239,48 @@ class Duck:
                 raise RuntimeError(PRIVATE + "_failed") from None
 
         if key not in self._defined:
-            name = f"{PRIVATE}_function_{len(self._defined)}"
+            name = f"{PRIVATE}_function_{next(self._numbers)}"
             # DuckDB counts a function's parameters.
-            slots = [Parameter(f"x{k}", Parameter.POSITIONAL_ONLY) for k in range(len(given))]
+            slots = [
+                Parameter(f"x{k}", Parameter.POSITIONAL_ONLY)
+                for k in range(1 if given is None else len(given))
+            ]
             vars(guarded)["__signature__"] = Signature(slots)
-            kinds: list[Any] = [self._db.sqltype(kind) for kind in (*given, result)]
+            kinds: Any = given and list(map(self._db.sqltype, given))
             options: dict[str, Any] = {"type": "arrow", "null_handling": "special"}
             with self._translating():
-                self._db.create_function(name, guarded, kinds[:-1], kinds[-1], **options)
+                self._db.create_function(name, guarded, kinds, self._db.sqltype(result), **options)
             self._defined[key] = name
         return self._defined[key]
+
+    def redefine(self, key: object, function: Callable[[pa.Array], pa.Array], result: str) -> str:
+        """As `define` for one argument of any type, but the latest `function` for a key is used."""
+        self._redefinable[key] = function
+        return self.define(key, lambda given: self._redefinable[key](given), None, result)
+
+    def forget_defined(self) -> None:
+        """A rollback takes with it the functions that were defined in its transaction."""
+        self._defined.clear()
+
+    def relation(self, sql: str) -> duckdb.DuckDBPyRelation:
+        """A query that has yet to run."""
+        with self._translating():
+            return self._db.sql(sql)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All or nothing, unless it is already inside a transaction."""
+        if self.rows("SELECT txid_current()") == self.rows("SELECT txid_current()"):
+            yield
+            return
+        try:
+            self.rows("BEGIN")
+            yield
+            self.rows("COMMIT")
+        except BaseException:
+            with suppress(DuckError):  # A COMMIT that fails has rolled back already.
+                self.rows("ROLLBACK")
+            raise
 
     @cached_property
     def functions(self) -> dict[str, str]:

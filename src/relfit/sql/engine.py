@@ -1,24 +1,44 @@
 """What a connection's statements share: the database, the rules, and what has been compiled."""
 
 import dataclasses
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
+from relfit.cluster import Runtime, Threads
 from relfit.sql.compiler import Compiled
 from relfit.sql.duck import Duck
+from relfit.sql.language.query import Query
+from relfit.sql.lasting import Lasting
+from relfit.sql.layout import Layout
+from relfit.sql.models import functions
+from relfit.sql.models.catalog import Models
 from relfit.sql.overloads import Overloads
 from relfit.sql.plan import Plan
 from relfit.sql.rules import Rule, Rules, spelled
 from relfit.sql.settings import Settings
 from relfit.sql.table import Table
+from relfit.tensor.spread.columns import Spreader
+from relfit.tensor.spread.workshop import Workshop
 
 
 class Engine:
     """`registered` has the tables in Python's memory, and their rows if those are ready to use."""
 
-    def __init__(self, duck: Duck, settings: Settings):
+    def __init__(
+        self, duck: Duck, settings: Settings, cluster: Runtime | None, memory_limit: int | None
+    ):
         self.duck = duck
         self.settings = settings
+        self.cluster, self.memory_limit = cluster, memory_limit
+        layout = Layout(duck)
+        self.models = Models(layout)
+        self._lasting = Lasting(layout) if duck.is_file else None
+        self.spreader = None
+        if cluster or memory_limit:
+            team = (cluster or Threads()).team(memory_limit=memory_limit or math.inf)
+            self.spreader = Spreader(Workshop(team), settings.spread_from)
         self.rules = Rules()
         self.overloads = Overloads(duck, settings.seed)
         self.registered: dict[str, Table | None] = {}
@@ -27,13 +47,47 @@ class Engine:
 
     def configure(self, **changes: Any) -> None:
         self.settings = dataclasses.replace(self.settings, **changes)
-        if "seed" in changes:
+        if self.settings.seed != self.overloads.seed:
             self.overloads.seed = self.settings.seed
-            self.duck.seed(self.settings.seed)
             self.rules.forget_readers(None)
+        if "seed" in changes:
+            self.duck.seed(self.settings.seed)
+        if self.spreader:
+            self.spreader.threshold = self.settings.spread_from
         if "threads" in changes:
             self.duck.run(f"SET threads = {self.settings.threads}")
         self.forget_compiled()
+
+    def close(self) -> None:
+        self.duck.close()
+        if self.spreader:
+            self.spreader.workshop.team.close()
+
+    def refresh(self) -> None:
+        """Before a statement, take up the rules of the file if they are not those in hand."""
+        if self._lasting and (rules := self._lasting.current(self.rules)) is not self.rules:
+            self.rules = rules
+            self.forget_compiled()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """A change, and its effect on the rules and versions, reach the file together."""
+        try:
+            with self.duck.transaction():
+                yield
+                if self._lasting:
+                    self._lasting.save(self.rules)
+        except BaseException:
+            self.after_rollback()
+            raise
+
+    def after_rollback(self) -> None:
+        self.duck.forget_defined()
+        self.forget_compiled()
+
+    def filled(self, query: Query, parameters: Mapping[str, Any]) -> Query:
+        """The query with its ML functions written out."""
+        return functions.filled(self.duck, self.models, query, parameters) if query.calls else query
 
     def plan(self, parameters: Mapping[str, Any]) -> Plan:
         return Plan(self.rules, parameters, self.settings.max_versions)
@@ -41,7 +95,9 @@ class Engine:
     def compiled(self, rule: Rule, parameters: Mapping[str, Any]) -> Compiled:
         values, known = rule.values(parameters), self._compiled.get(rule)
         if known is None or spelled(known.parameters) != spelled(values):
-            known = Compiled(rule, values, self.overloads)
+            known = Compiled(
+                rule, self.filled(rule.query, values), values, self.overloads, self.spreader
+            )
             if rule.table:
                 self._compiled[rule] = known
         return known

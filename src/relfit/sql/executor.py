@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, islice
 
 import numpy as np
 import pyarrow as pa
@@ -19,20 +19,22 @@ from relfit import progress
 from relfit.cluster import Threads
 from relfit.errors import Error
 from relfit.sql import syntax, types
+from relfit.sql.arrays import foreign
 from relfit.sql.arrays.backlog import Backlog
 from relfit.sql.arrays.program import Stored
+from relfit.sql.arrays.spreading import Partitioning
 from relfit.sql.compiler import Variant
 from relfit.sql.describe import Describer
 from relfit.sql.engine import Engine
-from relfit.sql.errors import UnsupportedError
+from relfit.sql.errors import SqlError, UnsupportedError
 from relfit.sql.plan import Plan
 from relfit.sql.table import Table, stacked
 from relfit.sql.types import Schema
 from relfit.tensor import blas
+from relfit.tensor.signature import TensorError
 
 # A query holds all its CTEs until it ends, so a larger version gets a query of its own.
 _MOST_CHAINED_BYTES = 1 << 17
-_MOST_STORED_BYTES = 1 << 30
 _MOST_REFUSALS = 3
 
 
@@ -45,6 +47,7 @@ class Tally:
     seconds: float = 0.0
     refusals: int = 0
     refusal: str = ""
+    partitioning: Sequence[Partitioning] = ()
     events: Counter[str] = field(default_factory=Counter)
 
 
@@ -55,7 +58,9 @@ class Executor:
         self._backlog, self._timed = Backlog(), timed
         self.describer = Describer(engine, plan)
         self.tallies: defaultdict[Variant, Tally] = defaultdict(Tally)
-        self.queries = 0
+        self.queries = self.frames = 0
+        if engine.spreader:
+            engine.spreader.workshop.traffic.clear()
         self._engine, self._plan = engine, plan
         self._live: dict[int, Table] = dict(plan.kept)
         self._chain: dict[int, Variant] = {}
@@ -65,8 +70,8 @@ class Executor:
         np.add.at(uses, np.frombuffer(plan.inputs, np.int32), 1)
         self._uses = array("i", uses.tobytes())
 
-    def run(self) -> list[Table]:
-        """The versions that were asked for."""
+    def run(self, most_frames: int | None = None) -> list[Table]:
+        """The versions that were asked for, of those in the first `most_frames`."""
         threads = self._engine.settings.threads
         try:
             with (
@@ -74,10 +79,12 @@ class Executor:
                 nullcontext() if threads == Threads().partitions else blas.limited(threads),
                 np.errstate(all="ignore"),
             ):
-                for frame in self.describer.frames():
+                for frame in islice(self.describer.frames(), most_frames):
                     self._run_frame(frame)
+                    self._end_frame(frame)
+                    self.frames += 1
                     advance(len(frame))
-            return [self._live[root] for root in self._plan.roots]
+            return [self._live[root] for root in self._plan.roots if root in self._live]
         finally:
             self._backlog.clear()
             self._live.clear()
@@ -111,6 +118,15 @@ class Executor:
         self._backlog.run()
         self._run_chain()
 
+    def _end_frame(self, frame: Sequence[int]) -> None:
+        """The workers do a whole frame's tasks at once."""
+        if spreader := self._engine.spreader:
+            try:
+                spreader.workshop.end_frame()
+            except TensorError as error:
+                first, last = (self._plan.label(version) for version in (frame[0], frame[-1]))
+                raise SqlError(f"in the frame from {first} to {last}: {error}") from error
+
     def _variant(self, version: int, tables: Sequence[Table]) -> Variant:
         return self.describer.variant(version, tuple(table.schema for table in tables))
 
@@ -135,6 +151,8 @@ class Executor:
                     self._backlog.run()
                 tally.on_arrays += 1
                 tally.refusals = 0
+                if self._engine.spreader:
+                    tally.partitioning = list(Partitioning.of(table))
             except (UnsupportedError, Error, pa.ArrowException) as reason:
                 # It may have computed a value that DuckDB would skip, so DuckDB has the last word.
                 tally.refusals += 1
@@ -244,7 +262,7 @@ class Executor:
                 else None
             )
             if whole is None:
-                table = self._engine.duck.query(stored.query, _MOST_STORED_BYTES)
+                table = self._engine.duck.query(stored.query, foreign.MOST_BYTES)
             else:
                 table = whole.picked(stored.columns)
             self._stored[stored] = table

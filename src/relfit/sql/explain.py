@@ -5,10 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import pyarrow as pa
 
+from relfit.cluster import format_size
 from relfit.sql.compiler import Variant
 from relfit.sql.describe import Describer
 from relfit.sql.executor import Executor, Tally
 from relfit.sql.plan import Plan
+from relfit.tensor.spread.columns import Spreader
+from relfit.tensor.spread.rehearsal import rehearsing
+from relfit.tensor.spread.workshop import WAYS, Workshop
 
 PLAN = pa.schema({"plan": pa.string()}, metadata={"relfit": "plan"})
 _FRAMES_SHOWN = 8
@@ -21,6 +25,22 @@ def explain(describer: Describer) -> Iterator[str]:
     for heading, variant in _variants(describer, counts):
         yield f"{heading}: {_some(counts[variant], 'version')}, {_engine(variant)}"
         yield from _notes(variant)
+    if spreader := describer.engine.spreader:
+        yield from _rehearsed(describer, spreader)
+
+
+def _rehearsed(describer: Describer, spreader: Spreader) -> Iterator[str]:
+    """Sizes are known only as a plan runs, so the driver runs its own part of the first frames."""
+    with rehearsing(spreader) as workshop:
+        executor = Executor(describer.engine, describer.plan)
+        executor.run(_FRAMES_SHOWN)
+    for heading, variant in _variants(executor.describer, executor.tallies):
+        yield from (f"{heading}: {each}" for each in executor.tallies[variant].partitioning)
+    yield f"bytes moved in {_some(executor.frames, 'frame')}: {_moved(workshop)}"
+
+
+def _moved(workshop: Workshop) -> str:
+    return ", ".join(f"{format_size(workshop.traffic[way])} {way}" for way in WAYS)
 
 
 def analyze(executor: Executor, seconds: float) -> Iterator[str]:
@@ -32,6 +52,9 @@ def analyze(executor: Executor, seconds: float) -> Iterator[str]:
         yield f"{heading}: {_some(tally.versions, 'version')}, {_engine(variant)}, {time}"
         yield from _notes(variant)
         yield from _outcome(variant, tally)
+        yield from (f"  {each}" for each in tally.partitioning)
+    if spreader := executor.describer.engine.spreader:
+        yield f"bytes moved: {_moved(spreader.workshop)}"
     queries = f"{executor.queries:,} DuckDB {'query' if executor.queries == 1 else 'queries'}"
     yield f"total time: {seconds * 1000:,.1f} ms, with {queries}"
 

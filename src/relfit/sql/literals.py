@@ -11,6 +11,10 @@ from relfit.sql.errors import SqlError
 from relfit.tensor.arrow import as_tensor
 
 
+class Spelled(str):
+    """A value that is known by its SQL alone."""
+
+
 def checked(params: Mapping[str, object] | None) -> dict[str, Any]:
     """A snapshot of the values, by their names in lower case, with NumPy's scalars as Python's."""
     if params is None:
@@ -35,6 +39,8 @@ def literal(value: Any) -> str:
     ['it''s', NULL] CAST('0.1' AS DOUBLE)
     """
     match value:
+        case Spelled():
+            return value
         case None:
             return "NULL"
         case bool() | int():

@@ -6,6 +6,7 @@ for the array engine.
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ _CONSTRUCTORS = {"vector": 1, "matrix": 2}
 _ALSO_AGGREGATES = ("argmax", "argmin")
 _LISTS_AND_TEXT = ("list", "array", "varchar", "text", "string", "char", "bpchar", "json")
 _ON_LISTS = ("unnest", "||", "concat", "to_json")
+_START_WITH_AN_ITEM = ("", "value", "pack", "prepend", "agg")
 _FILLERS = ("zeros", "ones", "one_hot")
 
 
@@ -49,6 +51,13 @@ def as_list(node: Tree, given: Sequence[str]) -> bool:
         field = syntax.constant("STRING", FIELDS[kind.rank])
         syntax.replace(node, syntax.call("struct_extract", node, field))
     return kind is not None
+
+
+def _starts_with_a_list(name: str) -> bool:
+    """Macros, and functions with a lambda, refuse a tensor without saying that it is one."""
+    family, _, verb = name.partition("_")
+    is_on_lists = family in ("list", "array") and verb not in _START_WITH_AN_ITEM
+    return is_on_lists or name == "generate_subscripts"
 
 
 class Overloads:
@@ -79,7 +88,11 @@ class Overloads:
     def _mark(self, node: Tree) -> None:
         kind = node.get("type")
         if kind in ("ARRAY_EXTRACT", "ARRAY_SLICE"):
-            probe(node["children"][0], as_list)
+            probe(node["children"][0], partial(self._part, node))
+        elif node.get("class") == "COMPARISON":
+            for one, other in permutations(syntax.operands(node)):
+                if syntax.is_call(other) and syntax.name_of(other) == "list_value":
+                    probe(one, as_list)
         elif kind == "OPERATOR_CAST":
             if node["type_expr"]["type_name"].lower() in _LISTS_AND_TEXT:
                 probe(node["child"], as_list)
@@ -100,6 +113,8 @@ class Overloads:
             elif name in _ON_LISTS:
                 for argument in arguments:
                     probe(argument, as_list)
+            elif arguments and _starts_with_a_list(name):
+                probe(arguments[0], as_list)
             elif name in ("min", "max") and len(arguments) == 1:
                 probe(arguments[0], partial(self._extremum, node))
 
@@ -118,6 +133,15 @@ class Overloads:
 
         if fillers and others:
             probe(others[0], narrow)
+
+    def _part(self, part: Tree, node: Tree, given: Sequence[str]) -> bool:
+        """A tensor's slice or row is a tensor, since `+` would concatenate two lists."""
+        if not as_list(node, given):
+            return False
+        if rank := TENSORS[given[0]].rank - (part["type"] == "ARRAY_EXTRACT"):
+            syntax.replace(part, syntax.call("vector" if rank == 1 else "matrix", part))
+            self._mark(part)
+        return True
 
     def _extremum(self, call: Tree, node: Tree, given: Sequence[str]) -> bool:
         _restore(node)

@@ -1,15 +1,16 @@
 """DuckDB's own statements. They pass through unchanged unless they use versions or tensors."""
 
 import dataclasses
-from collections.abc import Mapping, Set
-from itertools import pairwise
+from collections.abc import Iterator, Mapping, Set
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from itertools import dropwhile, pairwise
 from typing import Any
 
 import pyarrow as pa
 
 from relfit.errors import Error
 from relfit.sql import syntax, types
-from relfit.sql.binder import bind
+from relfit.sql.binder import Bound, bind
 from relfit.sql.duck import DuckError
 from relfit.sql.engine import Engine
 from relfit.sql.errors import SqlError
@@ -17,7 +18,7 @@ from relfit.sql.executor import Executor
 from relfit.sql.language.query import Query
 from relfit.sql.language.statements import Other
 from relfit.sql.language.tokens import spaced
-from relfit.sql.prepare import parsed, prepare
+from relfit.sql.prepare import parsed, prepare, template_without_tree
 from relfit.sql.rules import Rule
 from relfit.sql.settings import Settings
 from relfit.sql.table import Table, exported
@@ -28,11 +29,12 @@ _WHERE_TENSORS_WORK = (
     "but not in an UPDATE, a DELETE, a macro, or a PIVOT that has no IN list"
 )
 _CHANGES_ROWS = {"insert", "update", "delete", "merge", "alter", "truncate"}
-_CHANGES_NOTHING = {"begin", "start", "commit", "end", "checkpoint", "show", "explain", "pragma"}
+_CHANGES_TABLES = {*_CHANGES_ROWS, "create", "drop", "copy", "with"}
+_ENDS_TRANSACTION = {"commit", "end", "rollback", "abort"}
 # The array engine follows DuckDB's defaults for these.
 _CHANGES_MEANING = {"integer_division", "default_order", "default_collation"}
-_CHANGES_ANY_TABLE = {"rollback", "abort", "use", "detach", "execute", "with", "import"}
-_CHANGES_NAMES = {"schema", "search_path", "variable", "timezone", "zone", *_CHANGES_MEANING}
+_CHANGES_ANY_TABLE = {"use", "detach", "execute", "import"}
+_CHANGES_NAMES = {"schema", "search_path", "timezone", "zone", *_CHANGES_MEANING}
 
 
 def may_use_tensors(engine: Engine, query: Query, parameters: Mapping[str, Any]) -> bool:
@@ -51,13 +53,18 @@ def rewritten(engine: Engine, query: Query, parameters: Mapping[str, Any]) -> st
     """A query that reads no version, as DuckDB must see it. None if it has no tensor operation."""
     if not may_use_tensors(engine, query, parameters):
         return None
-    if (tree := prepare(engine.duck, query, parameters, False, None)) is None:
-        return None
-    bound = bind(engine.overloads, query, tree, (), ())
-    return bound.template if bound.is_rewritten else None
+    bound = _bound(engine, query, parameters)
+    return bound.template if bound and bound.is_rewritten else None
+
+
+def _bound(engine: Engine, query: Query, parameters: Mapping[str, Any]) -> Bound | None:
+    query = engine.filled(query, parameters)
+    tree = prepare(engine.duck, query, parameters, False, None)
+    return None if tree is None else bind(engine.overloads, query, tree, (), ())
 
 
 def run_as_written(engine: Engine, query: Query, parameters: Mapping[str, Any]) -> pa.Table:
+    query = engine.filled(query, parameters)
     try:
         return _run(engine, query.text, query, parameters)
     except DuckError as error:
@@ -85,31 +92,63 @@ def _run(engine: Engine, sql: str, query: Query, parameters: Mapping[str, Any]) 
     return pa.table({}) if result is None else exported(result)
 
 
+def ends_transaction(statement: Other) -> bool:
+    return statement.whole.tokens[0].key in _ENDS_TRANSACTION
+
+
+@contextmanager
+def as_sql(engine: Engine, query: Query, parameters: Mapping[str, Any]) -> Iterator[str]:
+    """SQL that gives a query's rows, good until the block ends. Its versions are computed first."""
+    tables: list[Table] = []
+    if query.references:
+        plan = engine.plan(parameters)
+        plan.ask_query(Rule("", (), None, query, query.place(), names=query.parameters), [()])
+        tables = Executor(engine, plan.unroll()).run()
+        template = f"SELECT * FROM {syntax.slot('table', 0)}"
+    elif bound := _bound(engine, query, parameters):
+        template = bound.template
+    else:
+        template = template_without_tree(engine.filled(query, parameters), parameters)
+    with engine.duck.reading(tables) as subqueries:
+        yield syntax.filled(template, subqueries, ())
+
+
 def run_other(engine: Engine, statement: Other, parameters: Mapping[str, Any]) -> pa.Table:
     keys, target = [token.key for token in statement.whole.tokens], statement.target
+    if keys[0] == "explain" and {"analyze", "analyse"} & {*keys}:  # It runs its statement.
+        keys = list(dropwhile(lambda key: key not in _CHANGES_TABLES, keys)) or keys
     if keys[0] == "set" and _set(engine, statement, parameters):
         return pa.table({})
     if keys[:2] == ["drop", "table"] and target and target in engine.rules:
         if statement.whole.references:
             message = f"to drop all the rules of a table, write DROP TABLE {target}"
             raise SqlError(message, statement.whole.references[0].place)
-        engine.rules.drop(target)
+        with engine.transaction():
+            engine.rules.drop(target)
         return pa.table({})
-    if target in engine.registered and (keys[0] in _CHANGES_ROWS or keys[:2] == ["drop", "table"]):
+    is_change = keys[0] in (*_CHANGES_ROWS, "with") or keys[:2] == ["drop", "table"]
+    if target in engine.registered and is_change:
         _copy_in(engine, target)
-    result = _run_around_query(engine, statement, parameters)
-    if keys[:3] == ["create", "or", "replace"] and not {"temp", "temporary"} & {*keys[3:4]}:
-        if target and keys[3] in ("table", "view") and "." not in keys[:6]:
-            unregister(engine, target)
-    elif keys[0] in ("drop", "create") and target and "view" in keys[:6]:
-        engine.registered.pop(target, None)
-    if keys[0] not in _CHANGES_NOTHING:
+    with ExitStack() as stack:
+        inner = stack.enter_context(_inner_query(engine, statement, parameters))
+        # Otherwise a crash could leave versions that no longer follow from their inputs.
+        if keys[0] in _CHANGES_TABLES and engine.rules.has_kept:
+            stack.enter_context(engine.transaction())
+        result = _run_around(engine, statement, inner, parameters)
+        if keys[:3] == ["create", "or", "replace"] and not {"temp", "temporary"} & {*keys[3:4]}:
+            if target and keys[3] in ("table", "view") and "." not in keys[:6]:
+                unregister(engine, target)
+        elif keys[0] in ("drop", "create") and target and "view" in keys[:6]:
+            engine.registered.pop(target, None)
         _note_change(engine, statement, keys)
     is_count = result.column_names == ["Count"] and "returning" not in keys and keys[0] != "execute"
     return result.replace_schema_metadata(COUNT) if is_count else result
 
 
-def _run_around_query(engine: Engine, statement: Other, parameters: Mapping[str, Any]) -> pa.Table:
+def _inner_query(
+    engine: Engine, statement: Other, parameters: Mapping[str, Any]
+) -> AbstractContextManager[str | None]:
+    """The SQL for a statement's query, unless the statement can run as it is written."""
     whole, query = statement.whole, statement.query
     is_view = "view" in [token.key for token in whole.tokens[:6]]
     if whole.references and (is_view or not query or len(query.references) < len(whole.references)):
@@ -117,34 +156,28 @@ def _run_around_query(engine: Engine, statement: Other, parameters: Mapping[str,
         message = "a version can be read by a query, a rule, CREATE TABLE AS, INSERT or COPY only"
         raise SqlError(message, whole.references[0].place)
     if query is None:
-        return run_as_written(engine, whole, parameters)
-    tables: list[Table] = []
+        return nullcontext()
     if query.references:
-        plan = engine.plan(parameters)
-        plan.ask_query(Rule("", (), None, query, query.place(), names=query.parameters), [()])
-        tables = Executor(engine, plan.unroll()).run()
-        inner = f"SELECT * FROM {syntax.slot('table', 0)}"
-    elif "default" in query.names or not (inner := rewritten(engine, query, parameters) or ""):
-        return run_as_written(engine, whole, parameters)
-    if (
-        is_view
-        and "temp" not in whole.names
-        and "temporary" not in whole.names
-        and engine.duck.is_file
-    ):
-        message = "a view in a file cannot call a tensor function: write CREATE TEMP VIEW"
+        return as_sql(engine, query, parameters)
+    inner = None if "default" in query.names else rewritten(engine, query, parameters)
+    is_lasting = is_view and engine.duck.is_file and not whole.names & {"temp", "temporary"}
+    if is_lasting and (inner or query.calls):
+        message = "a view in a file cannot call a tensor or ML function: write CREATE TEMP VIEW"
         raise SqlError(message, query.place())
+    return nullcontext(inner)
+
+
+def _run_around(
+    engine: Engine, statement: Other, inner: str | None, parameters: Mapping[str, Any]
+) -> pa.Table:
+    whole, query = statement.whole, statement.query
+    if inner is None or query is None:
+        return run_as_written(engine, whole, parameters)
     before = [token for token in whole.tokens if token.start < query.tokens[0].start]
     after = [token for token in whole.tokens if token.start >= query.tokens[-1].end]
+    parts = [spaced(whole.script, before), inner, spaced(whole.script, after) if after else ""]
     try:
-        with engine.duck.reading(tables) as subqueries:
-            inner = syntax.filled(inner, subqueries, ())
-            parts = [
-                spaced(whole.script, before),
-                inner,
-                spaced(whole.script, after) if after else "",
-            ]
-            return _run(engine, " ".join(parts), whole, parameters)
+        return _run(engine, " ".join(parts), whole, parameters)
     except Error as error:
         raise SqlError(str(error), query.place()) from error.__cause__
 
@@ -158,7 +191,8 @@ def _set(engine: Engine, statement: Other, parameters: Mapping[str, Any]) -> boo
     name, query = tokens[1].key, statement.whole
     try:
         value = _run(engine, f"SELECT {spaced(query.script, tokens[3:])}", query, parameters)
-        engine.configure(**{name: value[0][0].as_py()})
+        with engine.transaction():
+            engine.configure(**{name: value[0][0].as_py()})
     except Error as error:
         raise SqlError(str(error), query.place()) from None
     return True
@@ -192,13 +226,19 @@ def _note_change(engine: Engine, statement: Other, keys: list[str]) -> None:
     verb, names = keys[0], statement.whole.names
     if verb == "set" and names & _CHANGES_MEANING:
         engine.configure(arrays=False)
-    is_local = verb in (*_CHANGES_ROWS, "create", "drop", "copy") and "schema" not in keys[:5]
+    is_local = verb in _CHANGES_TABLES and "schema" not in keys[:5]
     if not is_local or names & {"macro", "function"}:
         engine.duck.forget_functions()
     if verb == "alter" or verb not in _CHANGES_ROWS:
         engine.forget_compiled()
     if is_local and statement.target and not (verb == "copy" and "to" in keys):
         _forget_readers(engine, {statement.target})
+    elif keys[1:2] == ["variable"]:
+        _forget_readers(engine, {"getvariable"})
+    elif verb in _ENDS_TRANSACTION:
+        engine.after_rollback()  # A COMMIT after an error is one too.
+        if verb in ("rollback", "abort") and not engine.duck.is_file:
+            _forget_readers(engine, None)  # A file has rolled its own versions back.
     elif verb in _CHANGES_ANY_TABLE or (not is_local and names & _CHANGES_NAMES):
         _forget_readers(engine, None)
 
@@ -219,8 +259,8 @@ def _forget_readers(engine: Engine, names: Set[str] | None) -> None:
             "SELECT lower(function_name), lower(macro_definition) FROM duckdb_functions() "
             "WHERE NOT internal AND macro_definition IS NOT NULL"
         )
-        while (
-            more := {n for n, text in definitions if any(x in (text or "") for x in names)} - names
-        ):
+        texts = [(name, (text or "").replace('""', '"')) for name, text in definitions]
+        while more := {name for name, text in texts if any(x in text for x in names)} - names:
             names = names | more
-    engine.rules.forget_readers(names)
+    with engine.transaction():
+        engine.rules.forget_readers(names)

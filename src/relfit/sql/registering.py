@@ -16,8 +16,6 @@ from relfit.tensor.functions import each, shaped
 
 
 def register_table(engine: Engine, name: str, source: data.Data) -> None:
-    if not isinstance(name, str) or not name:
-        raise SqlError(f"a table's name must be text, not {name!r}")
     if (table := _in_memory(source)) is None:
         _load(engine, name, data.read(source))
     else:
@@ -91,8 +89,9 @@ def register_function(
         entry = each(name, _arity(name, function), kernel, stacks=False, is_built_in=False)
     else:
         entry = shaped(name, signature, kernel, stacks=False, is_built_in=False)
-    table[name] = [entry]
-    plain.changed(engine, {name})
+    replaced, table[name] = {name} & table.keys(), [entry]
+    # A file's versions outlast the registering that each new connection has to repeat.
+    plain.changed(engine, replaced)
 
 
 class _Guarded:

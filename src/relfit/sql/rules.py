@@ -29,6 +29,14 @@ class Rule:
     parameters: Mapping[str, Any] = field(default_factory=dict)
     names: Set[str] = frozenset()
     heading: str = "the query"
+    statement: str = ""
+
+    @classmethod
+    def of(cls, statement: CreateRule, parameters: Mapping[str, Any]) -> "Rule":
+        names = statement.parameters
+        values = {name: parameters[name] for name in names & parameters.keys()}
+        parts = statement.table, statement.ranges, statement.columns, statement.query
+        return cls(*parts, statement.place, values, names, statement.heading, statement.text)
 
     def values(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Its parameters: those given when it was created, unless they are given again."""
@@ -48,7 +56,7 @@ def spelled(values: Mapping[str, Any]) -> dict[str, str]:
 
 
 @dataclass
-class _Kept:
+class Kept:
     """Versions that one MATERIALIZE computed, and the rules and parameters behind them."""
 
     versions: dict[Indices, Table]
@@ -63,9 +71,22 @@ class _Kept:
 
 
 class Rules:
-    def __init__(self) -> None:
+    """`changes` counts the changes to the rules and to what is kept."""
+
+    def __init__(self, rules: Iterable[Rule] = (), kept: Iterable[tuple[str, Kept]] = ()) -> None:
+        self.changes = 0
         self._rules: dict[str, list[Rule]] = {}
-        self._kept: dict[str, list[_Kept]] = {}
+        self._kept: dict[str, list[Kept]] = {}
+        for rule in rules:
+            self._rules.setdefault(rule.table.lower(), []).append(rule)
+        for table, record in kept:
+            self._kept.setdefault(table, []).append(record)
+
+    def __iter__(self) -> Iterator[Rule]:
+        return itertools.chain.from_iterable(self._rules.values())
+
+    def all_kept(self) -> list[tuple[str, Kept]]:
+        return [(table, record) for table, records in self._kept.items() for record in records]
 
     def __contains__(self, table: str | None) -> bool:
         return table is not None and table.lower() in self._rules
@@ -95,14 +116,17 @@ class Rules:
                 raise overlap(other, rule, shared)
         self._rules[rule.table.lower()] = [*others, rule]
         self._forget(replaced)
+        self.changes += 1
 
     def drop(self, table: str) -> None:
         self._forget(self._rules.pop(table.lower()))
+        self.changes += 1
 
     def keep(
         self, reference: Reference, versions: dict[Indices, Table], given: Mapping[str, Any]
     ) -> None:
         sources = {rule: spelled(rule.values(given)) for rule in self._behind(reference.table)}
+        self.changes += 1
         records = self._kept.setdefault(reference.table.lower(), [])
         for record in records:
             for indices in versions:
@@ -111,7 +135,7 @@ class Rules:
         if records and records[-1].sources == sources:
             records[-1].versions.update(versions)
         else:
-            records.append(_Kept(dict(versions), sources))
+            records.append(Kept(dict(versions), sources))
 
     def kept(self, table: str, given: Mapping[str, Any]) -> dict[Indices, Table]:
         records = [each for each in self._kept.get(table.lower(), ()) if each.holds_for(given)]
@@ -119,13 +143,14 @@ class Rules:
 
     def forget_readers(self, names: Set[str] | None) -> None:
         """Drop the versions that may depend on these tables or macros, or on any if None."""
-        rules = itertools.chain.from_iterable(self._rules.values())
-        self._forget([rule for rule in rules if names is None or rule.query.names & names])
+        self._forget([rule for rule in self if names is None or rule.query.may_read(names)])
 
     def _forget(self, rules: Iterable[Rule]) -> None:
         gone = set(rules)
         for records in self._kept.values():
-            records[:] = [record for record in records if gone.isdisjoint(record.sources)]
+            left = [record for record in records if gone.isdisjoint(record.sources)]
+            self.changes += len(records) - len(left)
+            records[:] = left
 
     def _behind(self, table: str) -> Iterator[Rule]:
         tables = [table.lower()]

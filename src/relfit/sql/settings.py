@@ -19,9 +19,11 @@ class Settings:
     fusion: bool = True
     replay: bool = True
     frames: str = "greedy"
+    spread_from: int = 4 << 20
+    """The bytes from which a column of blocks goes to the workers, or may spill."""
 
     def __post_init__(self) -> None:
-        for name, least in (("seed", 0), ("threads", 1), ("max_versions", 1)):
+        for name, least in (("seed", 0), ("threads", 1), ("max_versions", 1), ("spread_from", 0)):
             value = getattr(self, name)
             if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
                 raise SqlError(f"{name} must be a whole number, {least} or more, not {value!r}")

@@ -76,6 +76,16 @@ class Store:
         """The stores that must stay as they are until this one has been used."""
         return (self,)
 
+    is_remote = False
+
+    def peek(self, row: int) -> Any:
+        """Something with a row's `shape` and `nbytes`, or None if that would take work."""
+        return self.data[row]
+
+    def joined(self, columns: "Sequence[Tensors]") -> "Tensors":
+        """For a store that `is_remote`: the rows of each column in turn, left where they are."""
+        raise NotImplementedError
+
     def stack(self) -> Array | None:
         """One array, if the tensors are alike and it is cheap to make."""
         data = self.data
@@ -119,6 +129,13 @@ class Tensors:
     def index(self) -> Array:
         return np.arange(len(self.store)) if self.rows is None else self.rows.index
 
+    @property
+    def first(self) -> Any:
+        """Something with the shape and the size of the first tensor, or None."""
+        if not len(self) or not len(self.store):
+            return None
+        return self.store.peek(0 if self.rows is None else max(self.rows.index[0], 0))
+
     def take(self, rows: Rows) -> "Tensors":
         if rows.whole:
             return self
@@ -159,6 +176,8 @@ class Tensors:
         """The same column, without the rest of a much larger store."""
         if self.rows is None or 2 * len(self) > len(self.store):
             return self
+        if self.store.is_remote:
+            return self.store.joined([self])
         if isinstance(self.store.data, list):
             self.store.owned = False
             return Tensors.of(self.items(), owned=False)
@@ -191,6 +210,9 @@ def is_small(shape: Shape) -> bool:
 
 def concatenated(columns: Sequence[Tensors]) -> Tensors:
     """The rows of each column in turn."""
+    for column in columns:
+        if column.store.is_remote:
+            return column.store.joined(columns)
     if sum(map(len, columns)) > FEW_ROWS:
         stacks = [column.store.stack() for column in columns if len(column.store)]
         shapes = {None if stack is None else stack.shape[1:] for stack in stacks}

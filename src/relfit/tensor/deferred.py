@@ -35,6 +35,9 @@ class Deferred(Store, ABC):
     def _data(self) -> Array | list[Array]:  # type: ignore[override]
         return self._computed()
 
+    def peek(self, row: int) -> Array | None:
+        return None if self.is_pending else self.data[row]
+
     @abstractmethod
     def _computed(self) -> Array | list[Array]: ...
 
@@ -123,14 +126,16 @@ class Gemm:
         return Tensors(products if self.defers else Store(products.data))
 
 
+def as_matrix(tensor: Array, layout: Layout) -> Array:
+    if layout in ("row", "column"):
+        return tensor[None] if layout == "row" else tensor[:, None]
+    return tensor.T if layout == "transposed" else tensor
+
+
 def _as_matrices(column: Tensors, layout: Layout) -> tuple[list[Array], list[Shape]]:
     items = column.items()
-    if layout == "transposed":
-        items = [item.T for item in items]
-    shapes = [item.shape for item in items]
-    if layout in ("row", "column"):
-        items = [item[None] if layout == "row" else item[:, None] for item in items]
-    return items, shapes
+    matrices = [as_matrix(item, layout) for item in items]
+    return matrices, [item.shape for item in (matrices if layout == "transposed" else items)]
 
 
 def _sum_outer_products(left: Tensors, right: Tensors, groups: Groups) -> Tensors | None:

@@ -1,7 +1,7 @@
 """A rule as a graph of pure operations on columns."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
@@ -71,6 +71,13 @@ class Routine:
 
     def __init__(self, given: Sequence[Node], outputs: Sequence[Node]):
         self.given, self.outputs, self.nodes = given, outputs, ordered(outputs, given)
+
+    def mapped(self, change: Callable[[Operation], Operation]) -> "Routine":
+        """The same steps, with each operation changed."""
+        new = {each: each for each in self.given}
+        for each in self.nodes:
+            new[each] = replace(each, op=change(each.op), args=tuple(new[x] for x in each.args))
+        return Routine(self.given, [new[each] for each in self.outputs])
 
     @cached_property
     def run(self) -> Callable[..., list[Any]]:

@@ -6,7 +6,7 @@ be stale. Whatever depends on a tensor is no part of it, and is computed each ti
 """
 
 from collections import Counter
-from collections.abc import Hashable, Sequence, Set
+from collections.abc import Callable, Hashable, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,7 +15,17 @@ import pyarrow as pa
 from relfit.sql import types
 from relfit.sql.arrays import foreign, relational
 from relfit.sql.arrays.backlog import Backlog
-from relfit.sql.arrays.nodes import GROUPS, INPUTS, PAIRS, ROWS, VARIABLES, Node, Routine, ordered
+from relfit.sql.arrays.nodes import (
+    GROUPS,
+    INPUTS,
+    PAIRS,
+    ROWS,
+    VARIABLES,
+    Node,
+    Operation,
+    Routine,
+    ordered,
+)
 from relfit.sql.arrays.tape import Tape, record
 from relfit.sql.table import Opaque, Table
 from relfit.sql.types import TENSORS, Schema
@@ -77,6 +87,7 @@ class Program:
         self._find_schedule = Routine([*constants, *keys], schedule)
         self._find_given = Routine([*_ROOTS, *constants, *keys, *schedule], given)
         self._kernels = Routine(given, outputs)
+        self._diverted: Routine | None = None
         self._fixed = [each in constant or each in scheduled or each in keys for each in given]
         self._tensors = [k for k, each in enumerate(given) if each.type in TENSORS]
         self._varying = [
@@ -91,6 +102,10 @@ class Program:
         notes += [f"not fused: DuckDB computes {len(asks)} of its parts"] * bool(asks)
         if any(x.type in _CHOICES and x.op is not relational.keyed_by for x in self._kernels.nodes):
             notes.append("not replayed: which rows it takes depends on a tensor's value")
+
+    def divert(self, change: Callable[[Operation], Operation]) -> None:
+        """Change the kernels into ones that may leave their results on workers."""
+        self._diverted = self._kernels.mapped(change)
 
     def run(
         self,
@@ -112,7 +127,7 @@ class Program:
             self.events["replayed the schedule"] += 1
         given = self._find_given.run(tables, indices, *constants, *keys, *schedule.values)
         layout = None
-        if known and self._replay and self._kernels.nodes:
+        if known and self._replay and self._kernels.nodes and not self._any_remote(given):
             layout = tuple([given[k].layout for k in self._tensors])
             if self._varying:
                 layout += tuple([_layout(given[k]) for k in self._varying])
@@ -121,11 +136,18 @@ class Program:
                 return Table(schema, count, columns)
         if backlog and self._kernels.nodes:
             backlog.run()
-        results = self._settled(self._kernels.run(*given), tables, dying)
+        results = self._settled((self._diverted or self._kernels).run(*given), tables, dying)
         tapes = schedule.tapes
-        if layout is not None and layout not in tapes and len(tapes) < _MOST_TAPES:
+        is_new = layout is not None and layout not in tapes
+        if is_new and len(tapes) < _MOST_TAPES and not self._any_remote(results):
             tapes[layout] = record(self._kernels, given, self._fixed, results)
         return Table(schema, results[-1], results[:-1])
+
+    def _any_remote(self, values: Sequence[Any]) -> bool:
+        """A tape calls its kernels in this process."""
+        return bool(self._diverted) and any(
+            isinstance(x, Tensors) and x.store.is_remote for x in values
+        )
 
     def _keep(self, signature: Hashable, values: list[Any]) -> _Schedule:
         rows = sum(len(getattr(x, "ids", x)) for x in values if not isinstance(x, int | Table))

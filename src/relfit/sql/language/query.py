@@ -1,11 +1,13 @@
 """A query's text, and the indexed tables that it reads."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 from relfit.sql.errors import Place, SqlError
 from relfit.sql.language.indices import Range, Scope, brackets
+from relfit.sql.language.models import ModelCall, fold_calls
 from relfit.sql.language.tokens import CLOSING, OPENING, Cursor, Token, spaced
 
 _BEFORE_A_TABLE = {"join", "table", "describe", "summarize", "pivot", "unpivot"}
@@ -35,6 +37,7 @@ class Query:
     kept: Sequence[Token]
     variables: Scope
     references: tuple[Reference, ...]
+    calls: Sequence[ModelCall] = ()
 
     @classmethod
     def read(cls, cursor: Cursor, variables: Scope = ()) -> "Query":
@@ -42,10 +45,16 @@ class Query:
         if not cursor:
             raise cursor.unexpected("a query")
         tokens = cursor.rest()
-        found = list(_scan(Cursor(cursor.script, tokens), variables))
+        folded, calls = fold_calls(cursor.script, tokens)
+        found = list(_scan(Cursor(cursor.script, folded), variables))
         kept = [item for item in found if isinstance(item, Token)]
         references = tuple(item for item in found if isinstance(item, Reference))
-        return cls(cursor.script, tokens, kept, variables, references)
+        return cls(cursor.script, tokens, kept, variables, references, calls)
+
+    def with_texts(self, texts: Mapping[Token, str]) -> "Query":
+        """The query with other text, of any length, for some of its tokens."""
+        kept = [token._replace(text=texts.get(token, token.text)) for token in self.kept]
+        return replace(self, kept=kept)
 
     @cached_property
     def text(self) -> str:
@@ -56,6 +65,14 @@ class Query:
         """Every word and quoted name, in lower case."""
         return frozenset(token.name.lower() for token in self.tokens if token.name)
 
+    def may_read(self, tables: Set[str]) -> bool:
+        """Whether it names one of these, if only in a string: DuckDB takes `FROM 'points'` too."""
+        if self.names & tables or any(
+            a.key in ("query", "query_table") and b.key == "(" for a, b in pairwise(self.tokens)
+        ):
+            return bool(tables)
+        return any(x.kind == "string" and x.text[1:-1].lower() in tables for x in self.tokens)
+
     @cached_property
     def parameters(self) -> frozenset[str]:
         return frozenset(token.key[1:] for token in self.tokens if token.kind == "parameter")
@@ -63,7 +80,11 @@ class Query:
     def place(self, offset: int | None = None) -> Place:
         """Where a byte of `text` is in the script; DuckDB counts in bytes."""
         before = self.text.encode()[: offset or 0].decode(errors="ignore")
-        return Place(self.script, self.kept[0].start + len(before))
+        position = self.kept[0].start + len(before)
+        for token, following in pairwise(self.kept) if self.calls else ():
+            if position > token.start and token.end > following.start:
+                position = max(token.start, position - (token.end - following.start))
+        return Place(self.script, position)
 
 
 def _scan(cursor: Cursor, variables: Scope) -> Iterator[Token | Reference]:

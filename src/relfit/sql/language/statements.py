@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 from relfit.sql.errors import Place, SqlError
 from relfit.sql.language.indices import Range, brackets, scope_of, span, variable
+from relfit.sql.language.models import Options, fold_calls, read_options
 from relfit.sql.language.query import Query, Reference, reference
 from relfit.sql.language.tokens import Cursor, split
 
@@ -12,6 +13,8 @@ _STARTS_A_QUERY = {
     *("select", "from", "with", "values", "table", "("),
     *("pivot", "unpivot", "describe", "summarize"),
 }
+# These cannot start a list of columns.
+_RESERVED = _STARTS_A_QUERY - {"values"}
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class CreateRule:
     heading: str
     parameters: frozenset[str]
     place: Place
+    text: str
     replaces: bool = False
     if_absent: bool = False
 
@@ -60,7 +64,20 @@ class Other:
     target: str | None
 
 
-Statement: TypeAlias = CreateRule | Select | Materialize | Explain | Other
+@dataclass(frozen=True)
+class ModelStatement:
+    """`verb` is create, drop or export. It `is_lenient` with IF EXISTS or IF NOT EXISTS."""
+
+    verb: str
+    name: str
+    options: Options
+    query: Query | None
+    place: Place
+    replaces: bool
+    is_lenient: bool
+
+
+Statement: TypeAlias = CreateRule | ModelStatement | Select | Materialize | Explain | Other
 
 
 def parse(script: str) -> list[Statement]:
@@ -68,7 +85,7 @@ def parse(script: str) -> list[Statement]:
 
 
 def _statement(cursor: Cursor) -> Statement:
-    readers = _explain, _computation, _rule
+    readers = _explain, _computation, _rule, _model
     found = (read(Cursor(cursor.script, cursor.tokens)) for read in readers)
     return next(filter(None, found), None) or _other(cursor)
 
@@ -77,9 +94,11 @@ def _explain(cursor: Cursor) -> Explain | None:
     if not cursor.accept("explain") or cursor.sees("(", "format") or cursor.sees("(", "analyze"):
         return None
     analyze = cursor.accept("analyze") or cursor.accept("analyse")
+    analyze = analyze or cursor.accept("(", "analyze", ")")
     if (statement := _computation(cursor)) is None:
         return None
-    whole = Query(cursor.script, cursor.tokens, cursor.tokens, (), ())
+    kept, calls = fold_calls(cursor.script, cursor.tokens)
+    whole = Query(cursor.script, cursor.tokens, kept, (), (), calls)
     return Explain(statement, analyze, whole)
 
 
@@ -156,9 +175,24 @@ def _rule(cursor: Cursor) -> CreateRule | None:
     columns = _columns(cursor) if cursor.accept("(") else None
     cursor.expect("as")
     query = Query.read(cursor, scope_of(ranges))
+    text = cursor.script[cursor.tokens[0].start : cursor.tokens[-1].end]
     return CreateRule(
-        table, ranges, columns, query, heading, parameters, place, replaces, if_absent
+        table, ranges, columns, query, heading, parameters, place, text, replaces, if_absent
     )
+
+
+def _model(cursor: Cursor) -> ModelStatement | None:
+    verb = cursor.next().key
+    replaces = verb == "create" and cursor.accept("or", "replace")
+    if verb not in ("create", "drop", "export") or not cursor.accept("model"):
+        return None
+    is_lenient = cursor.accept("if", *["not"] * (verb == "create"), "exists")
+    place, name = cursor.place, cursor.name("a model's name")
+    options = read_options(cursor.enclosed()) if verb != "drop" and cursor.accept("options") else {}
+    query = Query.read(cursor) if verb == "create" and cursor.accept("as") else None
+    if cursor:
+        raise cursor.unexpected("OPTIONS (...) or AS" if verb == "create" else "a semicolon")
+    return ModelStatement(verb, name, options, query, place, replaces, is_lenient)
 
 
 def _columns(cursor: Cursor) -> tuple[str, ...]:
@@ -193,7 +227,7 @@ def _query_within(cursor: Cursor) -> tuple[int, int]:
         starts = [
             at
             for at, key in outermost
-            if key in _STARTS_A_QUERY and (key != "(" or cursor.peek(at + 1).key == "select")
+            if key in _STARTS_A_QUERY and (key != "(" or cursor.peek(at + 1).key in _RESERVED)
         ]
         stops = [
             at
@@ -206,8 +240,9 @@ def _query_within(cursor: Cursor) -> tuple[int, int]:
 
 def _target(cursor: Cursor) -> str | None:
     before = {"table", "view", "into", "update", "from", "truncate", "copy", "macro", "function"}
-    while cursor and cursor.next().key not in before:
-        pass
+    cursor.at = next(
+        (at + 1 for at, key in _outermost(cursor) if key in before), len(cursor.tokens)
+    )
     for words in (("table",), ("if", "not", "exists"), ("if", "exists")):
         cursor.accept(*words)
     while cursor.peek(1).key == ".":

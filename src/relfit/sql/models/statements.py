@@ -1,0 +1,102 @@
+"""CREATE MODEL, DROP MODEL and EXPORT MODEL."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import relfit
+from relfit.data import Source, read
+from relfit.errors import Error, suggest
+from relfit.sql import plain, types
+from relfit.sql.duck import DuckError
+from relfit.sql.engine import Engine
+from relfit.sql.errors import SqlError
+from relfit.sql.language.statements import ModelStatement
+from relfit.sql.models.options import check_names, evaluated, names_of
+
+_REGRESSIONS = ("glm", "lm", "glmnet")
+_RECOMMENDERS = ("recommender", "blend", "disgd")
+
+
+def run(engine: Engine, statement: ModelStatement, parameters: Mapping[str, Any]) -> None:
+    name, place, models = statement.name, statement.place, engine.models
+    options = evaluated(engine.duck, place.script, statement.options, parameters)
+    if statement.is_lenient and (name in models) == (statement.verb == "create"):
+        return
+    try:
+        if statement.verb == "create":
+            if name in models and not statement.replaces:
+                raise SqlError(f"there is already a model {name}: write CREATE OR REPLACE MODEL")
+            keep(engine, name, _created(engine, statement, options, parameters), options)
+        elif statement.verb == "export":
+            if set(options) != {"uri"} or not isinstance(options["uri"], str):
+                raise SqlError(f"write EXPORT MODEL {name} OPTIONS (uri = 'file')")
+            models.get(name).model.save(options["uri"])
+        else:
+            models.require(name)
+            with engine.transaction():
+                models.drop(name)
+                plain.changed(engine, {name.lower(), "models"})
+    except SqlError as error:
+        raise SqlError(error.message, error.place or place) from None
+    except Error as error:
+        # The reader passes on what DuckDB says of the query, which here is JSON.
+        raise SqlError(f"in the model {name}: {DuckError.of(error)}", place) from error
+
+
+def keep(engine: Engine, name: str, model: Any, options: dict[str, Any]) -> None:
+    with engine.transaction():
+        engine.models.put(name, model, options)
+        plain.changed(engine, {name.lower(), "models"})
+
+
+def _created(
+    engine: Engine,
+    statement: ModelStatement,
+    options: dict[str, Any],
+    parameters: Mapping[str, Any],
+) -> Any:
+    if statement.query is None:
+        if set(options) != {"model_path"} or not isinstance(options["model_path"], str):
+            raise SqlError("a model needs AS SELECT ..., or else OPTIONS (model_path = 'file')")
+        return relfit.load(options["model_path"])
+    options = dict(options)
+    kind = options.pop("model_type", "glm" if "formula" in options else None)
+    kind = str(
+        kind or ("recommender" if options.keys() & {"model", "user", "item"} else "")
+    ).lower()
+    if kind not in _REGRESSIONS + _RECOMMENDERS:
+        hint = suggest(kind, _REGRESSIONS + _RECOMMENDERS)
+        raise SqlError(f"give a formula, or a model_type that relfit has. {hint}")
+    with plain.as_sql(engine, statement.query, parameters) as sql:
+        fit = _fit_regression if kind in _REGRESSIONS else _learn
+        return fit(engine, kind, options, read(engine.duck.relation(_with_lists(engine, sql))))
+
+
+def _with_lists(engine: Engine, sql: str) -> str:
+    """The query with its vectors as lists, which a formula takes for matrix terms."""
+    schema = engine.duck.describe(sql)
+    columns = zip(map(types.quoted, schema.names), schema.types, strict=True)
+    vectors = [name for name, kind in columns if kind.startswith(f"STRUCT({types.FIELDS[1]} ")]
+    lists = ", ".join(f"{name}.{types.FIELDS[1]} AS {name}" for name in vectors)
+    return f"SELECT * REPLACE ({lists}) FROM ({sql})" if lists else sql
+
+
+def _fit_regression(engine: Engine, kind: str, options: dict[str, Any], rows: Source) -> Any:
+    fit = getattr(relfit, kind)
+    check_names(options, names_of(fit), kind)
+    if "formula" not in options:
+        raise SqlError(f"{kind} needs the option formula, such as 'y ~ x'")
+    defaults = {"threads": engine.settings.threads, "seed": engine.settings.seed}
+    defaults |= {"memory_limit": engine.memory_limit} if engine.memory_limit else {}
+    defaults = {name: value for name, value in defaults.items() if name in names_of(fit)}
+    return fit(data=rows, cluster=engine.cluster, **defaults | options)
+
+
+def _learn(engine: Engine, kind: str, options: dict[str, Any], rows: Source) -> Any:
+    making, learning = names_of(relfit.Recommender), names_of(relfit.Recommender.learn)
+    check_names(options, making + learning, "a recommender")
+    defaults: dict[str, Any] = {"threads": engine.settings.threads, "seed": engine.settings.seed}
+    defaults |= {} if kind == "recommender" else {"model": kind}
+    own = {name: value for name, value in options.items() if name in making}
+    model = relfit.Recommender(cluster=engine.cluster, **defaults | own)
+    return model.learn(rows, **{name: x for name, x in options.items() if name in learning})

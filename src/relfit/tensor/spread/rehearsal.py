@@ -1,0 +1,60 @@
+"""Schedules tasks and runs none, to learn where blocks would lie and how many bytes would move."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from relfit.cluster.team import Job, Result, Team
+from relfit.errors import Error
+from relfit.tensor.signature import Array
+from relfit.tensor.spread.columns import Spreader
+from relfit.tensor.spread.tasks import Lineage
+from relfit.tensor.spread.workshop import Block, Workshop
+
+
+class _NeedsValuesError(Exception):
+    pass
+
+
+class _Idle(Team):
+    def __init__(self, real: Team):
+        self.size, self.members = real.size, real.members
+
+    def run(self, jobs: Mapping[int, Job[Result]]) -> dict[int, Result]:
+        return {}
+
+    def close(self) -> None:
+        pass
+
+
+class _Rehearsal(Workshop):
+    def __init__(self, real: Workshop):
+        super().__init__(_Idle(real.team))
+        self._keys = itertools.count(next(real._keys))
+        self._lineage = Lineage({key: replace(task) for key, task in real._lineage.items()})
+        self._live, self._holders = real._live.copy(), dict(real._holders)
+
+    def fetch(self, blocks: Sequence[Block]) -> list[Array]:
+        """Numbers are made up. A tensor is not, since a table that lasts might keep it."""
+        if any(block.shape for block in blocks):
+            raise _NeedsValuesError
+        self.end_frame()
+        self.traffic["to the driver"] += sum(block.nbytes for block in blocks)
+        return [np.zeros((), block.dtype) for block in blocks]
+
+
+@contextmanager
+def rehearsing(spreader: Spreader) -> Iterator[Workshop]:
+    """The block ends early, and quietly, at whatever cannot go on without real values."""
+    real = spreader.workshop, spreader.uploads
+    spreader.workshop = _Rehearsal(spreader.workshop)
+    spreader.uploads = WeakKeyDictionary({k: dict(sent) for k, sent in spreader.uploads.items()})
+    try:
+        with suppress(_NeedsValuesError, Error):
+            yield spreader.workshop
+    finally:
+        spreader.workshop, spreader.uploads = real
