@@ -7,12 +7,13 @@ demo: .venv/with-demo
 	@$(BIN)/python examples/flights.py
 
 test: .venv/with-test
-	tests/on-loopback $(BIN)/pytest
+	tests/on-loopback $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/with-test
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 bench: .venv/with-bench
 	$(BIN)/python benchmarks/regression.py

@@ -1,9 +1,8 @@
-"""What the cluster benchmarks share: injected delays, a test table and Markdown output."""
+"""What the cluster benchmarks share: injected delays and a test table."""
 
 import os
 import time
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -13,13 +12,7 @@ from relfit.cluster import Placed, Runtime
 from relfit.cluster.tolerant import Tolerant
 from relfit.coding import make_code
 
-IMAGES = Path(__file__).parents[1] / "docs" / "img"
 FORMULA = "y ~ a * g + poly(b, 2) + c"
-
-
-def print_table(header, rows):
-    for row in [header, ["---"] * len(header), *rows]:
-        print("| " + " | ".join(map(str, row)) + " |", flush=True)
 
 
 def write_table(path, rows):

@@ -12,7 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from cluster_common import FORMULA, Paced, print_table, write_table
+from cluster_common import FORMULA, Paced, write_table
+from common import print_table
 
 import relfit
 from relfit.cluster import Threads

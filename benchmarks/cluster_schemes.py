@@ -9,7 +9,8 @@ from functools import partial
 
 import cluster_logistic as logistic
 import numpy as np
-from cluster_common import SCENARIOS, Paced, print_table, under
+from cluster_common import SCENARIOS, Paced, under
+from common import print_table
 
 from relfit.cluster import Cluster
 from relfit.coding import SCHEMES

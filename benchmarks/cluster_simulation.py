@@ -7,7 +7,8 @@ import argparse
 from functools import partial
 
 import numpy as np
-from cluster_common import healthy, heavy_tailed, print_table
+from cluster_common import healthy, heavy_tailed
+from common import print_table
 
 from relfit.cluster.scheduler import Scheduler
 from relfit.cluster.simulated import Simulated

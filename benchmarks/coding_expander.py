@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from cluster_common import print_table
+from common import print_table
 
 from relfit.coding import make_code
 

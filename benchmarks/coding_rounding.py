@@ -1,7 +1,7 @@
 """The worst relative error of a decoded sum, over every run of s neighbouring stragglers."""
 
 import numpy as np
-from cluster_common import print_table
+from common import print_table
 
 from relfit import Error
 from relfit.coding import make_code

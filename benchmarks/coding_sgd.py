@@ -10,7 +10,8 @@ from functools import partial
 import cluster_logistic as logistic
 import matplotlib.pyplot as plt
 import numpy as np
-from cluster_common import IMAGES, Paced, heavy_tailed, print_table, under
+from cluster_common import Paced, heavy_tailed, under
+from common import IMAGES, print_table
 from scipy.optimize import minimize
 
 from relfit.cluster import Cluster

@@ -7,7 +7,7 @@ import argparse
 import time
 
 import matplotlib
-from cluster_common import IMAGES, print_table
+from common import IMAGES, print_table
 from matplotlib import pyplot
 from matplotlib.ticker import EngFormatter
 from recommend_common import ratings, streams

@@ -7,7 +7,7 @@ import argparse
 
 import matplotlib
 import numpy as np
-from cluster_common import IMAGES, print_table
+from common import IMAGES, print_table
 from recommend_common import ratings, streams
 
 import relfit

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from cluster_common import print_table
+from common import print_table
 from recommend_common import streams
 from regression import in_new_process
 

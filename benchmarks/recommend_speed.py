@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from cluster_common import print_table
+from common import print_table
 from recommend_common import ratings, streams
 from river import optim, reco
 

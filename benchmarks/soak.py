@@ -17,7 +17,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
-from cluster_common import FORMULA, print_table, write_table
+from cluster_common import FORMULA, write_table
+from common import print_table
 
 import relfit
 from relfit.coding import SCHEMES

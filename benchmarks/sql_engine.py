@@ -9,7 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
 import numpy as np
-from sql_common import print_table, timed
+from common import print_table, timed
 
 import relfit
 

@@ -8,7 +8,7 @@ import time
 
 import numpy as np
 import torch
-from sql_common import print_table, timed
+from common import print_table, timed
 from threadpoolctl import threadpool_limits
 
 import relfit

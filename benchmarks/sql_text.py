@@ -9,7 +9,7 @@ import sys
 import warnings
 
 import numpy as np
-from sql_common import print_table, timed
+from common import print_table, timed
 
 import relfit
 

@@ -1,10 +1,12 @@
-"""What the SQL benchmarks share."""
+"""What all the benchmarks share. Importing this also lets them import the examples."""
 
 import sys
 import time
+from itertools import chain
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
+IMAGES = ROOT / "docs" / "img"
 sys.path.insert(0, str(ROOT / "examples"))
 
 
@@ -16,8 +18,7 @@ def timed(function, *arguments, **options):
 
 
 def print_table(header, rows):
-    for row in [header, ["---"] * len(header)]:
-        print("| " + " | ".join(row) + " |")
-    for row in rows:
+    """As Markdown, each row as soon as it is known."""
+    for row in chain([header, ["---"] * len(header)], rows):
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
     print()
