@@ -4,7 +4,6 @@ from importlib.metadata import version
 from importlib.resources import files
 
 from fastapi import APIRouter, FastAPI, Request, Response
-from fastapi.exceptions import RequestValidationError
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.types import ASGIApp
 
@@ -59,11 +58,6 @@ def make_app(routes: APIRouter, token: str | None) -> ASGIApp:
     @app.exception_handler(Refusal)
     async def refused(request: Request, refusal: Refusal) -> Response:
         return refusal.response()
-
-    @app.exception_handler(RequestValidationError)
-    async def invalid(request: Request, error: RequestValidationError) -> Response:
-        first = error.errors()[0]
-        return Refusal(422, f"{first['loc'][-1]}: {first['msg']}").response()
 
     @app.exception_handler(404)
     async def unknown(request: Request, error: Exception) -> Response:

@@ -1,16 +1,17 @@
 """JSON in and out, and the limits on what comes in."""
 
 import json
-from typing import Any
+from typing import Any, TypeVar
 
 from fastapi import Request, Response
-from pydantic import BaseModel, Field, TypeAdapter
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from starlette.requests import ClientDisconnect
 
 MOST_BYTES = 16_000_000
 MOST_ROWS = 100_000
 
 Row = dict[str, Any]
+Fields = TypeVar("Fields", bound=BaseModel)
 
 
 class Problem(BaseModel):
@@ -46,6 +47,26 @@ class Refusal(Exception):
 def reply(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
     """Faster than FastAPI's encoder, and its escapes carry any text that an id can be."""
     return Response(json.dumps(value, allow_nan=False), status, headers, "application/json")
+
+
+def takes_query(fields: type[BaseModel]) -> dict[str, Any]:
+    """The OpenAPI text for a query string that `query_of` reads."""
+    schema = fields.model_json_schema()
+    parameters = [
+        {"name": name, "in": "query", "required": name in schema["required"], "schema": own}
+        | {"description": own.get("description", "")}
+        for name, own in schema["properties"].items()
+    ]
+    return {"parameters": parameters}
+
+
+def query_of(request: Request, fields: type[Fields]) -> Fields:
+    """All at once: FastAPI checks each parameter apart, which takes longer than recommending."""
+    try:
+        return fields.model_validate(dict(request.query_params))
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise Refusal(422, f"{first['loc'][-1]}: {first['msg']}") from None
 
 
 def takes_rows(row: Any, example: Row) -> dict[str, Any]:

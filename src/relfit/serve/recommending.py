@@ -1,9 +1,9 @@
 """The routes of a recommender."""
 
 from functools import partial
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
 from relfit.errors import DataError
@@ -13,7 +13,16 @@ from relfit.recommend.ids import LONGEST, Id
 from relfit.serve import metrics
 from relfit.serve.durable import Durable, Submission
 from relfit.serve.intake import Intake
-from relfit.serve.messages import REFUSALS, Refusal, Row, reply, rows_of, takes_rows
+from relfit.serve.messages import (
+    REFUSALS,
+    Refusal,
+    Row,
+    query_of,
+    reply,
+    rows_of,
+    takes_query,
+    takes_rows,
+)
 
 MOST_ITEMS = 1_000
 _FIELDS = Fields("user", "item", "time", "rating", min_rating=None)
@@ -37,6 +46,12 @@ class Receipt(BaseModel):
     repeat: bool = Field(description="Whether this batch had been learned already.")
 
 
+class Question(BaseModel):
+    user: str = Field(max_length=LONGEST, description="Known or not.")
+    n: int = Field(10, ge=1, le=MOST_ITEMS)
+    seen: bool = Field(False, description="Allow the user's own items.")
+
+
 class Recommendation(BaseModel):
     item: Id
     score: float
@@ -49,14 +64,13 @@ def routes(durable: Durable) -> APIRouter:
     for name in _GAUGES:
         metrics.STATS.labels(name).set_function(partial(lambda name: model.stats()[name], name))
 
-    @router.get("/recommendations", response_model=list[Recommendation])
-    async def recommendations(
-        user: Annotated[str, Query(max_length=LONGEST, description="Known or not.")],
-        n: Annotated[int, Query(ge=1, le=MOST_ITEMS)] = 10,
-        seen: Annotated[bool, Query(description="Allow the user's own items.")] = False,
-    ) -> Response:
+    asks = takes_query(Question)
+
+    @router.get("/recommendations", response_model=list[Recommendation], openapi_extra=asks)
+    async def recommendations(request: Request) -> Response:
         """A user's best items, the best first. An unknown user gets popular ones."""
-        listed = model.recommend(user, n, seen)
+        asked = query_of(request, Question)
+        listed = model.recommend(asked.user, asked.n, asked.seen)
         return reply([{"item": item, "score": score} for item, score in listed])
 
     body = takes_rows(Event, {"user": "ann", "item": "tea"})
