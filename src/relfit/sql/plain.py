@@ -1,7 +1,7 @@
 """DuckDB's own statements. They pass through unchanged unless they use versions or tensors."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from itertools import dropwhile, pairwise
 from typing import Any
@@ -15,6 +15,7 @@ from relfit.sql.duck import DuckError
 from relfit.sql.engine import Engine
 from relfit.sql.errors import SqlError
 from relfit.sql.executor import Executor
+from relfit.sql.invalidation import CHANGES_ROWS, CHANGES_TABLES, ENDS_TRANSACTION, note_change
 from relfit.sql.language.query import Query
 from relfit.sql.language.statements import Other
 from relfit.sql.language.tokens import spaced
@@ -28,13 +29,6 @@ _WHERE_TENSORS_WORK = (
     "a tensor operation works in a SELECT, a rule, CREATE TABLE AS, INSERT or COPY, "
     "but not in an UPDATE, a DELETE, a macro, or a PIVOT that has no IN list"
 )
-_CHANGES_ROWS = {"insert", "update", "delete", "merge", "alter", "truncate"}
-_CHANGES_TABLES = {*_CHANGES_ROWS, "create", "drop", "copy", "with"}
-_ENDS_TRANSACTION = {"commit", "end", "rollback", "abort"}
-# The array engine follows DuckDB's defaults for these.
-_CHANGES_MEANING = {"integer_division", "default_order", "default_collation"}
-_CHANGES_ANY_TABLE = {"use", "detach", "execute", "import"}
-_CHANGES_NAMES = {"schema", "search_path", "timezone", "zone", *_CHANGES_MEANING}
 
 
 def may_use_tensors(engine: Engine, query: Query, parameters: Mapping[str, Any]) -> bool:
@@ -93,7 +87,7 @@ def _run(engine: Engine, sql: str, query: Query, parameters: Mapping[str, Any]) 
 
 
 def ends_transaction(statement: Other) -> bool:
-    return statement.whole.tokens[0].key in _ENDS_TRANSACTION
+    return statement.whole.tokens[0].key in ENDS_TRANSACTION
 
 
 @contextmanager
@@ -116,7 +110,7 @@ def as_sql(engine: Engine, query: Query, parameters: Mapping[str, Any]) -> Itera
 def run_other(engine: Engine, statement: Other, parameters: Mapping[str, Any]) -> pa.Table:
     keys, target = [token.key for token in statement.whole.tokens], statement.target
     if keys[0] == "explain" and {"analyze", "analyse"} & {*keys}:  # It runs its statement.
-        keys = list(dropwhile(lambda key: key not in _CHANGES_TABLES, keys)) or keys
+        keys = list(dropwhile(lambda key: key not in CHANGES_TABLES, keys)) or keys
     if keys[0] == "set" and _set(engine, statement, parameters):
         return pa.table({})
     if keys[:2] == ["drop", "table"] and target and target in engine.rules:
@@ -126,13 +120,13 @@ def run_other(engine: Engine, statement: Other, parameters: Mapping[str, Any]) -
         with engine.transaction():
             engine.rules.drop(target)
         return pa.table({})
-    is_change = keys[0] in (*_CHANGES_ROWS, "with") or keys[:2] == ["drop", "table"]
+    is_change = keys[0] in (*CHANGES_ROWS, "with") or keys[:2] == ["drop", "table"]
     if target in engine.registered and is_change:
         _copy_in(engine, target)
     with ExitStack() as stack:
         inner = stack.enter_context(_inner_query(engine, statement, parameters))
         # Otherwise a crash could leave versions that no longer follow from their inputs.
-        if keys[0] in _CHANGES_TABLES and engine.rules.has_kept:
+        if keys[0] in CHANGES_TABLES and engine.rules.has_kept:
             stack.enter_context(engine.transaction())
         result = _run_around(engine, statement, inner, parameters)
         if keys[:3] == ["create", "or", "replace"] and not {"temp", "temporary"} & {*keys[3:4]}:
@@ -140,7 +134,7 @@ def run_other(engine: Engine, statement: Other, parameters: Mapping[str, Any]) -
                 unregister(engine, target)
         elif keys[0] in ("drop", "create") and target and "view" in keys[:6]:
             engine.registered.pop(target, None)
-        _note_change(engine, statement, keys)
+        note_change(engine, statement, keys)
     is_count = result.column_names == ["Count"] and "returning" not in keys and keys[0] != "execute"
     return result.replace_schema_metadata(COUNT) if is_count else result
 
@@ -220,47 +214,3 @@ def unregister(engine: Engine, name: str) -> None:
         engine.duck.run(
             f"DROP {'VIEW' if kind == 'VIEW' else 'TABLE'} temp.main.{types.quoted(name)}"
         )
-
-
-def _note_change(engine: Engine, statement: Other, keys: list[str]) -> None:
-    verb, names = keys[0], statement.whole.names
-    if verb == "set" and names & _CHANGES_MEANING:
-        engine.configure(arrays=False)
-    is_local = verb in _CHANGES_TABLES and "schema" not in keys[:5]
-    if not is_local or names & {"macro", "function"}:
-        engine.duck.forget_functions()
-    if verb == "alter" or verb not in _CHANGES_ROWS:
-        engine.forget_compiled()
-    if is_local and statement.target and not (verb == "copy" and "to" in keys):
-        _forget_readers(engine, {statement.target})
-    elif keys[1:2] == ["variable"]:
-        _forget_readers(engine, {"getvariable"})
-    elif verb in _ENDS_TRANSACTION:
-        engine.after_rollback()  # A COMMIT after an error is one too.
-        if verb in ("rollback", "abort") and not engine.duck.is_file:
-            _forget_readers(engine, None)  # A file has rolled its own versions back.
-    elif verb in _CHANGES_ANY_TABLE or (not is_local and names & _CHANGES_NAMES):
-        _forget_readers(engine, None)
-
-
-def changed(engine: Engine, names: Set[str]) -> None:
-    """Drop all that was derived from these tables or functions."""
-    engine.forget_compiled()
-    _forget_readers(engine, names)
-
-
-def _forget_readers(engine: Engine, names: Set[str] | None) -> None:
-    """Drop the materialised versions that may read these names, also through views and macros."""
-    if not engine.rules.has_kept:
-        return
-    if names is not None:
-        definitions = engine.duck.rows(
-            "SELECT lower(view_name), lower(sql) FROM duckdb_views() WHERE NOT internal UNION ALL "
-            "SELECT lower(function_name), lower(macro_definition) FROM duckdb_functions() "
-            "WHERE NOT internal AND macro_definition IS NOT NULL"
-        )
-        texts = [(name, (text or "").replace('""', '"')) for name, text in definitions]
-        while more := {name for name, text in texts if any(x in text for x in names)} - names:
-            names = names | more
-    with engine.transaction():
-        engine.rules.forget_readers(names)

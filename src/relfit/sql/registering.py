@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from relfit import data
-from relfit.sql import plain, syntax, types
+from relfit.sql import invalidation, plain, syntax, types
 from relfit.sql.engine import Engine
 from relfit.sql.errors import SqlError
 from relfit.sql.table import Table, imported
@@ -26,7 +26,7 @@ def register_table(engine: Engine, name: str, source: data.Data) -> None:
         engine.duck.register(name, table)
         schema = engine.duck.describe(f"FROM {types.quoted(name)}")
         engine.registered[name.lower()] = Table.of(schema, table) if _is_plain(table) else None
-    plain.changed(engine, {name.lower()})
+    invalidation.changed(engine, {name.lower()})
 
 
 def _in_memory(source: Any) -> pa.Table | None:
@@ -91,7 +91,7 @@ def register_function(
         entry = shaped(name, signature, kernel, stacks=False, is_built_in=False)
     replaced, table[name] = {name} & table.keys(), [entry]
     # A file's versions outlast the registering that each new connection has to repeat.
-    plain.changed(engine, replaced)
+    invalidation.changed(engine, replaced)
 
 
 class _Guarded:

@@ -6,7 +6,7 @@ from typing import Any
 import relfit
 from relfit.data import Source, read
 from relfit.errors import Error, suggest
-from relfit.sql import plain, types
+from relfit.sql import invalidation, plain, types
 from relfit.sql.duck import DuckError
 from relfit.sql.engine import Engine
 from relfit.sql.errors import SqlError
@@ -35,7 +35,7 @@ def run(engine: Engine, statement: ModelStatement, parameters: Mapping[str, Any]
             models.require(name)
             with engine.transaction():
                 models.drop(name)
-                plain.changed(engine, {name.lower(), "models"})
+                invalidation.changed(engine, {name.lower(), "models"})
     except SqlError as error:
         raise SqlError(error.message, error.place or place) from None
     except Error as error:
@@ -46,7 +46,7 @@ def run(engine: Engine, statement: ModelStatement, parameters: Mapping[str, Any]
 def keep(engine: Engine, name: str, model: Any, options: dict[str, Any]) -> None:
     with engine.transaction():
         engine.models.put(name, model, options)
-        plain.changed(engine, {name.lower(), "models"})
+        invalidation.changed(engine, {name.lower(), "models"})
 
 
 def _created(
