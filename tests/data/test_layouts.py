@@ -229,3 +229,10 @@ def test_case_counts_beside_a_name_that_matches_or_a_twin(write):
         relfit.lm("y ~ X", write("y,x\n1,2\n2,3\n4,4\n"))
     with pytest.raises(relfit.Error, match=r"no column 'ab'\. Did you mean"):
         relfit.lm("y ~ ab", write("Y,Ab,AB\n1,2,3\n2,3,1\n4,4,0\n"))
+
+
+def test_predict_tells_of_empty_rows_that_shift_its_answers(write):
+    model = relfit.lm("y ~ x + z", {"y": [1, 2, 4, 4], "x": [1, 2, 3, 5], "z": [0, 1, 0, 1]})
+    with pytest.warns(UserWarning, match="rows of separators alone, 1 in all"):
+        assert len(model.predict(write("X,Z\n1,1\n,\n2,2\n"))) == 2
+    assert len(model.predict(write("x,z\n1,1\n\nNA,NA\n2,2\n,\n,\n"))) == 3

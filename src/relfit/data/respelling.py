@@ -47,6 +47,10 @@ class _Renamed(Source):
     def size_hint(self) -> int | None:
         return self._source.size_hint
 
+    @property
+    def gaps(self) -> int:
+        return self._source.gaps
+
     def levels(self, column: str) -> list[str] | None:
         return self._source.levels(self._own.get(column, column))
 

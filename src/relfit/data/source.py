@@ -63,6 +63,11 @@ class Source(ABC):
     def size_hint(self) -> int | None:
         """The number of rows, if it is known without reading them."""
 
+    @property
+    def gaps(self) -> int:
+        """How many rows, of those read so far, were passed over because every field is empty."""
+        return 0
+
     def schema(self, columns: Sequence[str] | None = None) -> pa.Schema:
         """The types of these columns. For a text file, the first call reads all their values."""
         columns = self._names if columns is None else columns

@@ -13,6 +13,7 @@ import pyarrow as pa
 from relfit import progress
 from relfit.arrays import Floats, Mask
 from relfit.data import Data, Source
+from relfit.errors import warn
 from relfit.formula.blocks import Block
 from relfit.formula.frame import weights_column
 from relfit.regression.families import Family
@@ -73,6 +74,11 @@ def score(
 def predictions(model: Model, source: Source, scale: str) -> Iterator[Floats]:
     for rows in score(model, source):
         yield rows.spread(rows.eta if scale == "link" else rows.mu)
+    if source.gaps:
+        warn(
+            f"{source.label} has rows of separators alone, {source.gaps:,} in all. They get no "
+            "prediction, so later ones move up. Write NA in such a row to keep its place."
+        )
 
 
 def standard_errors(model: Model, source: Source, scale: str) -> Iterator[Floats]:

@@ -136,11 +136,13 @@ class Delimited(Sheet):
             return bytes(
                 chunk.content if sep == self._sep else chunk.content.replace(sep, self._sep)
             )
-        needed, lines = self._layout.needed, []
+        needed, lines, gaps = self._layout.needed, [], 0
         trailing = self._sep * (self._layout.width - needed)
         for start, _, fields in self._grammar.records(chunk.content):
             if is_blank(fields):
+                gaps += len(fields) >= max(needed, 2)
                 continue
+            chunk.gaps = gaps
             if len(fields) != needed and (len(fields) < needed or not _are_empty(fields[needed:])):
                 raise self._ragged(chunk.start + start, fields)
             lines.append(self._sep.join(fields[:needed]) + trailing)

@@ -25,6 +25,8 @@ class Chunk:
     messy: bool | None = None
     """Whether the rows need tidying before Arrow can parse them. None until that is known."""
     rows: int = 0
+    gaps: int = 0
+    """The rows of separators alone that were passed over, above a row with values."""
 
     def emptied(self) -> "Chunk":
         return replace(self, content=None)

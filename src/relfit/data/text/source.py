@@ -40,6 +40,10 @@ class Sheets(Source):
             return None
         return sum(chunk.rows for chunks in self._chunks for chunk in chunks)
 
+    @property
+    def gaps(self) -> int:
+        return sum(chunk.gaps for chunks in self._chunks or () for chunk in chunks)
+
     def as_written(self, columns: Sequence[str]) -> Source:
         types = dict.fromkeys(columns, "text") | dict(self._options.types)
         self._check(columns)
