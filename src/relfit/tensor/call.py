@@ -105,8 +105,11 @@ class Call:
         except Error:
             raise
         except Exception as error:
-            name = self.function.name
-            raise TensorError(f"{name} failed: {type(error).__name__}: {error}") from error
+            raise self.failure(error) from error
+
+    def failure(self, error: Exception) -> TensorError:
+        """What the user is told when the kernel raises."""
+        return TensorError(f"{self.function.name} failed: {type(error).__name__}: {error}")
 
     @cached_property
     def _is_scalar(self) -> bool:
@@ -130,10 +133,10 @@ class Call:
         results = [np.asarray(x, dtype, order="C") for x in map(self.function.kernel, *values)]
         for result, shape in zip(results, expected, strict=True):
             if result.shape != shape:
-                self._check_result(result.shape, shape)
+                self.check_result(result.shape, shape)
         return results
 
-    def _check_result(self, given: Shape, wanted: Shape) -> None:
+    def check_result(self, given: Shape, wanted: Shape) -> None:
         alike = all(size in (found, -1) for found, size in zip(given, wanted, strict=False))
         if len(given) != len(wanted) or not alike:
             raise TensorError(

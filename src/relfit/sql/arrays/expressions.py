@@ -52,7 +52,6 @@ def tensor_call(name: str, *args: Node) -> Node:
 class Expressions:
     def __init__(self, duck: Duck):
         self._duck = duck
-        self._by_duck: dict[str, str] = {}
 
     def lower(self, tree: Tree, leaf: Leaf) -> Node:
         if tree["class"] == "COLUMN_REF":

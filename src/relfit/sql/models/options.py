@@ -9,6 +9,7 @@ from relfit.errors import Error, suggest
 from relfit.sql.duck import Duck
 from relfit.sql.errors import Place, SqlError
 from relfit.sql.language.models import Options
+from relfit.sql.language.tokens import Token, spaced
 from relfit.sql.literals import literal
 
 # The connection has the cluster, and a query is no live stream.
@@ -21,14 +22,9 @@ def evaluated(
     """Python's values for the expressions."""
     values = {}
     for name, tokens in options.items():
-        pieces, end = [], tokens[0].start
-        for token in tokens:
-            is_given = token.kind == "parameter" and token.key[1:] in parameters
-            text = literal(parameters[token.key[1:]]) if is_given else token.text
-            pieces += [" " * (token.start > end), text]
-            end = token.end
+        expression = spaced(script, [_with_value(token, parameters) for token in tokens])
         try:
-            [(value,)] = duck.rows(f"SELECT ({''.join(pieces)})")
+            [(value,)] = duck.rows(f"SELECT ({expression})")
         except Error as error:
             message = f"the option {name} needs a value, with text in single quotes: {error}"
             raise SqlError(message, Place(script, tokens[0].start)) from None
@@ -44,6 +40,12 @@ def check_names(given: Collection[str], known: Collection[str], what: str) -> No
     for name in given:
         if name not in known:
             raise SqlError(f"{what} has no option {name}. {suggest(name, known)}")
+
+
+def _with_value(token: Token, parameters: Mapping[str, Any]) -> Token:
+    if token.kind == "parameter" and token.key[1:] in parameters:
+        return token._replace(text=f"{literal(parameters[token.key[1:]])} ")
+    return token
 
 
 def _without_decimals(value: Any) -> Any:

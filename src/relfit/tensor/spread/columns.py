@@ -217,10 +217,8 @@ def _apply(call: Call, *values: Any) -> Array:
     except Error:
         raise
     except Exception as error:
-        raise TensorError(
-            f"{call.function.name} failed: {type(error).__name__}: {error}"
-        ) from error
-    call._check_result(result.shape, call.shape(tuple(map(_shape, values, call.roles))))
+        raise call.failure(error) from error
+    call.check_result(result.shape, call.shape(tuple(map(_shape, values, call.roles))))
     return result
 
 
