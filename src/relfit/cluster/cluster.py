@@ -3,9 +3,9 @@
 import math
 import weakref
 from collections.abc import Callable, Sequence
-from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 
+from relfit.arguments import whole
 from relfit.cluster.interface import Placed, Runtime, State
 from relfit.cluster.messages import Worker
 from relfit.cluster.shelf import Shelf
@@ -58,7 +58,7 @@ class Cluster(Runtime):
             workers = Threads().partitions
         plan = None
         if workers is not None:
-            workers = _whole("workers", workers, 1, _MOST_WORKERS)
+            workers = whole("workers", workers, 1, _MOST_WORKERS)
             plan = _redundancy(workers, stragglers, scheme, d, seed)
 
         link = Link(address, workers)
@@ -133,13 +133,7 @@ def _redundancy(
     from relfit.coding import make_code
 
     stragglers = min(1, workers - 1) if stragglers is None else stragglers
-    stragglers = _whole(f"with {workers} workers, stragglers", stragglers, 0, workers - 1)
+    stragglers = whole(f"with {workers} workers, stragglers", stragglers, 0, workers - 1)
     if scheme == "replicas" and d is None:
         return stragglers, None
     return stragglers, make_code(scheme, n=workers, s=stragglers, d=d, seed=seed)
-
-
-def _whole(name: str, given: object, least: int, most: int) -> int:
-    if isinstance(given, Integral) and not isinstance(given, bool) and least <= int(given) <= most:
-        return int(given)
-    raise ClusterError(f"{name} must be a whole number from {least} to {most}, not {given!r}")

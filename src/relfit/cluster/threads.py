@@ -5,14 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache, partial
-from numbers import Integral
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
+from relfit.arguments import whole
 from relfit.cluster.interface import Arguments, Keyed, Placed, Result, Runtime, State, Sums, add_up
 from relfit.cluster.shelf import Shelf
-from relfit.errors import Error
 
 
 class Threads(Runtime):
@@ -22,9 +21,7 @@ class Threads(Runtime):
         if threads is None:
             usable = getattr(os, "sched_getaffinity", None)
             threads = len(usable(0)) if usable else os.cpu_count() or 1
-        if not isinstance(threads, Integral) or threads < 1:
-            raise Error(f"threads must be a whole number, 1 or more, not {threads!r}")
-        self._threads: int = int(threads)
+        self._threads = whole("threads", threads, 1)
 
     @property
     def partitions(self) -> int:

@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
+from relfit.arguments import whole
 from relfit.arrays import Floats, Mask
 from relfit.coding.code import Code, least_squares
 from relfit.coding.graphs import second_eigenvalue
-from relfit.errors import Error
 
 
 class IgnoreCode(Code):
@@ -21,7 +21,7 @@ class IgnoreCode(Code):
 
     def bound(self, s: int) -> float:
         """The distance of `a @ matrix` from all ones with `s` stragglers: √s."""
-        _check_stragglers(s, self.n)
+        whole("s", s, 0, self.n - 1)
         return math.sqrt(s)
 
     def _decode(self, alive: Mask) -> Floats:
@@ -49,15 +49,10 @@ class ExpanderCode(Code):
 
     def bound(self, s: int) -> float:
         """The most that `a @ matrix` lies from all ones with `s` stragglers: λ/d √(ns/(n - s))."""
-        _check_stragglers(s, self.n)
+        whole("s", s, 0, self.n - 1)
         return self.eigenvalue / self.d * math.sqrt(self.n * s / (self.n - s))
 
     def _decode(self, alive: Mask) -> Floats:
         if self._uniform or alive.all():
             return np.where(alive, self.n / alive.sum(), 0.0)
         return least_squares(self.matrix, alive)
-
-
-def _check_stragglers(s: int, n: int) -> None:
-    if not 0 <= s < n:
-        raise Error(f"{n} workers can have from 0 to {n - 1} stragglers, not {s!r}")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from relfit.arguments import is_whole
 from relfit.arrays import Mask
 from relfit.errors import Error
 
@@ -62,8 +63,3 @@ def least_squares(matrix: Numbers, alive: Mask) -> Numbers:
     weights = np.zeros(len(matrix), dtype=matrix.dtype)
     weights[alive] = np.linalg.lstsq(matrix[alive].T, np.ones(len(matrix)))[0]
     return weights
-
-
-def is_whole(value: object) -> bool:
-    """Whether this is an integer of Python's or NumPy's, and no truth value."""
-    return isinstance(value, (int, np.integer)) and not isinstance(value, bool)

@@ -1,14 +1,13 @@
 """The codes by name, and the checks on their parameters."""
 
-from collections.abc import Collection
-
 import numpy as np
 
+from relfit.arguments import choice, is_whole, whole
 from relfit.coding import cyclic, graphs
 from relfit.coding.approximate import ExpanderCode, IgnoreCode
-from relfit.coding.code import Code, is_whole
+from relfit.coding.code import Code
 from relfit.coding.fractional import FractionalCode
-from relfit.errors import Error, suggest
+from relfit.errors import Error
 
 SCHEMES = ("replicas", "fractional", "random-cyclic", "reed-solomon", "bch", "expander", "ignore")
 MOST_WORKERS = 5000
@@ -37,12 +36,11 @@ def make_code(
     >>> (weights @ code.matrix).round(12)
     array([1., 1., 1., 1., 1., 1., 1.])
     """
-    _check_choice("scheme", scheme, SCHEMES)
-    _check_whole("n", n, 1, MOST_WORKERS)
+    choice("scheme", scheme, SCHEMES)
+    n = whole("n", n, 1, MOST_WORKERS)
     s = min(1, n - 1) if s is None else s
-    _check_whole(f"with {n} workers, the number of stragglers s", s, 0, n - 1)
-    _check_whole("seed", seed, 0, 2**64 - 1)
-    n, s, random = int(n), int(s), np.random.default_rng(seed)
+    s = whole(f"with {n} workers, the number of stragglers s", s, 0, n - 1)
+    random = np.random.default_rng(whole("seed", seed, 0, 2**64 - 1))
     if scheme == "expander":
         return _expander(n, s, d, graph, decoder, random)
     if (d, graph, decoder) != (None, "random", "least-squares"):
@@ -70,8 +68,8 @@ def make_code(
 def _expander(
     n: int, s: int, d: int | None, graph: str, decoder: str, random: np.random.Generator
 ) -> Code:
-    _check_choice("graph", graph, ("random", "margulis", "lps"))
-    _check_choice("decoder", decoder, ("least-squares", "uniform"))
+    choice("graph", graph, ("random", "margulis", "lps"))
+    choice("decoder", decoder, ("least-squares", "uniform"))
     if d is not None and not is_whole(d):
         raise Error(f"d must be a whole number, not {d!r}")
     if graph == "random":
@@ -91,13 +89,3 @@ def _check_parity(n: int, s: int) -> None:
             f"'bch' needs the workers n and the stragglers s to differ in parity, unlike n={n} "
             f"and s={s}. The nearest that do are {valid}; 'reed-solomon' takes any."
         )
-
-
-def _check_choice(name: str, given: str, choices: Collection[str]) -> None:
-    if given not in choices:
-        raise Error(f"there is no {name} {given!r}. {suggest(str(given), choices)}")
-
-
-def _check_whole(name: str, given: int, least: int, most: int) -> None:
-    if not is_whole(given) or not least <= given <= most:
-        raise Error(f"{name} must be a whole number from {least} to {most}, not {given!r}")

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from relfit.arguments import whole
 from relfit.arrays import Floats
 from relfit.data import Source
 from relfit.errors import FitError
-from relfit.regression.arguments import check_whole
 from relfit.regression.rows import prior_weights
 from relfit.regression.scoring import score
 
@@ -23,7 +23,7 @@ _SAMPLE = 200_000
 
 def actual_vs_expected(model: Model, source: Source, by: str, bins: int) -> pa.Table:
     """The columns are value, rows, weight, actual and expected. A band's value is its mean."""
-    check_whole("bins", bins, 1)
+    whole("bins", bins, 1)
     kind = source.schema([by]).field(0).type
     if pa.types.is_nested(kind):
         raise FitError(f"the column {by!r} holds lists, so rows cannot be grouped by it")

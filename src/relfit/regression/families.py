@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.special import gammaln
 
+from relfit.arguments import number
 from relfit.arrays import Floats, Mask
 from relfit.errors import FitError, some_of, suggest
-from relfit.regression.arguments import as_number
 from relfit.regression.links import LINKS, Link
 
 _TINY = 1e-290
@@ -292,11 +292,11 @@ def make_family(
         raise FitError("theta belongs to family='negative.binomial'")
     chosen = LINKS[link or kind.links[0]]
     if kind is Tweedie:
-        if power is None or not 1 <= as_number("power", power) < math.inf:
+        if power is None or not 1 <= number("power", power) < math.inf:
             raise FitError(f"the tweedie family needs a power of 1 or more, such as 1.5: {power=}")
         return Tweedie(chosen, float(power))
     if kind is NegativeBinomial:
-        if theta is not None and not 0 < as_number("theta", theta) < math.inf:
+        if theta is not None and not 0 < number("theta", theta) < math.inf:
             raise FitError(f"theta must be above 0, or left out to estimate it, not {theta}")
         return NegativeBinomial(chosen, float(theta or 1), estimated or theta is None)
     return kind(chosen)

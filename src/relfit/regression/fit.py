@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from relfit.arguments import choice
 from relfit.cluster import Runtime
 from relfit.data import Data
 from relfit.errors import some_of, warn
-from relfit.regression.arguments import check_choice
 from relfit.regression.budget import make_room
 from relfit.regression.families import NegativeBinomial, make_family
 from relfit.regression.inputs import Inputs
@@ -73,7 +73,7 @@ def glm(
     distribution = make_family(family, link, power=power, theta=theta)
     net, lambda_ = Net(alpha, standardize, penalty_factor), checked_lambda(lambda_)
     schedule = Schedule(step_size, batch_size, steps, seed)
-    check_choice("solver", solver, SOLVERS)
+    choice("solver", solver, SOLVERS)
     inputs = Inputs.of(formula, data, weights, memory_limit, threads, cluster)
     with inputs.learning(formula, distribution) as problem:
         return fitted(problem, inputs, solver, net, lambda_, schedule)

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from relfit import formula as formulas
+from relfit.arguments import column_name
 from relfit.cluster import Runtime, Threads, parse_size
 from relfit.cluster.threads import blas_threads
 from relfit.data import Data, Source
 from relfit.errors import DataError, FitError
-from relfit.regression.arguments import check_column
 from relfit.regression.families import Family
 from relfit.regression.problem import Problem
 from relfit.regression.response import warn_about_response
@@ -37,7 +37,7 @@ class Inputs:
         cluster: Runtime | None,
         groups: str | None = None,
     ) -> Self:
-        check_column("weights", weights)
+        column_name("weights", weights)
         if cluster is not None and not isinstance(cluster, Runtime):
             raise FitError(f"cluster must be a relfit.Cluster, not {cluster!r}")
         source = formulas.open_for(formula, data, weights, groups)

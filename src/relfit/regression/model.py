@@ -11,12 +11,12 @@ import pyarrow as pa
 from scipy import special
 
 from relfit import store
+from relfit.arguments import choice, column_name, number
 from relfit.arrays import Floats
 from relfit.data import Data, Source
 from relfit.errors import FitError
 from relfit.formula import Design
 from relfit.regression import comparison, sandwich, scoring, summary
-from relfit.regression.arguments import as_number, check_choice, check_column
 from relfit.regression.families import Family, make_family
 from relfit.regression.formatting import Text
 from relfit.regression.inputs import Inputs
@@ -106,7 +106,7 @@ class Model:
 
     def confint(self, level: float = 0.95) -> pa.Table:
         """Wald intervals: term, estimate, lower, upper. They use t for `lm`, and z for `glm`."""
-        if not 0 < as_number("level", level) < 1:
+        if not 0 < number("level", level) < 1:
             raise FitError(f"level must lie between 0 and 1, such as 0.95, not {level}")
         self._required_root()
         tail = (1 + level) / 2
@@ -120,8 +120,8 @@ class Model:
 
         With `cluster_by`, rows that share that column's value may be correlated.
         """
-        check_choice("type", type, ("HC0", "HC1"))
-        check_column("cluster_by", cluster_by)
+        choice("type", type, ("HC0", "HC1"))
+        column_name("cluster_by", cluster_by)
         self._required_root()
         root, description = sandwich.robust_root(self, type, cluster_by)
         return replace(self, _root=root, _notes=replace(self._notes, robust=description))
@@ -142,7 +142,7 @@ class Model:
 
     def predict_se(self, data: Data | None = None, *, type: str = "response") -> Floats:
         """The standard error of each prediction, as R's `se.fit`."""
-        check_choice("type", type, ("response", "link"))
+        choice("type", type, ("response", "link"))
         return _joined(scoring.standard_errors(self, self._source(data), type))
 
     def residuals(self, data: Data | None = None, *, type: str = "deviance") -> Floats:
@@ -150,7 +150,7 @@ class Model:
 
         `type` is "deviance", "pearson", "response" or "working".
         """
-        check_choice("type", type, scoring.RESIDUALS)
+        choice("type", type, scoring.RESIDUALS)
         return _joined(scoring.residuals(self, self._source(data), type))
 
     def actual_vs_expected(self, by: str, data: Data | None = None, *, bins: int = 20) -> pa.Table:
@@ -160,7 +160,7 @@ class Model:
         """
         from relfit.regression.calibration import actual_vs_expected
 
-        check_column("by", by)
+        column_name("by", by)
         return actual_vs_expected(self, self._source(data), by, bins)
 
     def plot(self, by: str | None = None, data: Data | None = None, *, bins: int = 20) -> Figure:
@@ -207,7 +207,7 @@ class Model:
         }
 
     def _predictions(self, data: Data | None, type: str) -> Iterator[Floats]:
-        check_choice("type", type, ("response", "link"))
+        choice("type", type, ("response", "link"))
         return scoring.predictions(self, self._source(data), type)
 
     def _source(self, data: Data | None) -> Source:

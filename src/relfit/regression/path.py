@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from relfit import progress, store
+from relfit.arguments import choice, number, whole
 from relfit.arrays import Floats
 from relfit.cluster import Runtime
 from relfit.data import Data
 from relfit.errors import FitError, warn
 from relfit.regression import formatting
-from relfit.regression.arguments import as_number, check_choice, check_whole
 from relfit.regression.budget import make_room
 from relfit.regression.cross_validation import Curve, assign_folds, held_out_curve
 from relfit.regression.families import make_family
@@ -187,8 +187,8 @@ def glmnet(
     """
     distribution = make_family(family, link, power=power, theta=theta)
     net, grid = Net(alpha, standardize, penalty_factor), _grid(lambdas, lambda_min_ratio)
-    check_whole("seed", seed, 0)
-    check_choice("solver", solver, SOLVERS)
+    whole("seed", seed, 0)
+    choice("solver", solver, SOLVERS)
     if solver == "sgd":
         raise FitError("a path needs exact fits, so its solver is 'auto', 'irls' or 'lbfgs'")
     groups = folds if isinstance(folds, str) else None
@@ -238,7 +238,7 @@ def _moved(model: Model, lambda_: float, beta: Floats, deviance: float) -> Model
 
 
 def _grid(lambdas: int | Sequence[float] | Floats, min_ratio: float | None) -> Grid:
-    if min_ratio is not None and not 0 < as_number("lambda_min_ratio", min_ratio) < 1:
+    if min_ratio is not None and not 0 < number("lambda_min_ratio", min_ratio) < 1:
         raise FitError(f"lambda_min_ratio must lie between 0 and 1, not at {min_ratio}")
     if isinstance(lambdas, int | np.integer):
         grid = Grid(None, int(lambdas), min_ratio)

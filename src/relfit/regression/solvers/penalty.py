@@ -7,10 +7,10 @@ from typing import TypeGuard
 
 import numpy as np
 
+from relfit.arguments import number
 from relfit.arrays import Floats
 from relfit.errors import FitError, suggest
 from relfit.formula import Design
-from relfit.regression.arguments import as_number
 
 PenaltyFactors = Mapping[str, float] | Sequence[float] | Floats
 
@@ -46,7 +46,7 @@ class Net:
     penalty_factor: PenaltyFactors | None
 
     def __post_init__(self) -> None:
-        if not 0 <= as_number("alpha", self.alpha) <= 1:
+        if not 0 <= number("alpha", self.alpha) <= 1:
             raise FitError(f"alpha must lie from 0 (ridge) to 1 (lasso), not at {self.alpha}")
 
     def factors(self, design: Design) -> Floats:
@@ -62,14 +62,14 @@ class Net:
                         f"penalty_factor names {name!r}, which is neither a term nor a column "
                         f"of the model. {suggest(str(name), places)}"
                     )
-                factors[places[name]] = as_number("penalty_factor", factor)
+                factors[places[name]] = number("penalty_factor", factor)
         elif given is not None:
             if np.asarray(given, object).shape != factors[first:].shape:
                 raise FitError(
                     f"penalty_factor needs {len(factors) - first} numbers, one for each column "
                     "but the intercept, or else a dict by term"
                 )
-            factors[first:] = [as_number("penalty_factor", factor) for factor in given]
+            factors[first:] = [number("penalty_factor", factor) for factor in given]
         factors[:first] = 0
         if not (factors >= 0).all():
             raise FitError(f"a penalty_factor must be 0 or more, not {factors.min()}")
@@ -88,6 +88,6 @@ def _is_by_name(given: object) -> TypeGuard[Mapping[str, float]]:
 
 
 def checked_lambda(value: float) -> float:
-    if not 0 <= as_number("lambda", value) < math.inf:
+    if not 0 <= number("lambda", value) < math.inf:
         raise FitError(f"lambda must be finite and not negative, but is {value}")
     return float(value)

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from relfit.arguments import number, whole
 from relfit.arrays import Floats
 from relfit.errors import FitError
-from relfit.regression.arguments import as_number, check_whole
 from relfit.regression.solvers.objective import Point, Query, Search
 from relfit.regression.solvers.penalty import Penalty, shrink
 
@@ -29,8 +29,8 @@ class Schedule:
 
     def __post_init__(self) -> None:
         for name, least in (("batch_size", 1), ("steps", 1), ("seed", 0)):
-            check_whole(name, getattr(self, name), least)
-        if self.step_size is not None and not 0 < as_number("step_size", self.step_size) < math.inf:
+            whole(name, getattr(self, name), least)
+        if self.step_size is not None and not 0 < number("step_size", self.step_size) < math.inf:
             raise FitError(f"step_size must be above 0, not {self.step_size}")
 
 
