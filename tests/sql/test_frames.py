@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from relfit.sql.frames import Graph, Outline, cut, cut_cost
+from relfit.sql.planning.frames import Graph, Outline, cut, cut_cost
 
 SMALLEST, LARGEST = 4, 9
 

@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from relfit.cli.output import write_table
 from relfit.errors import Error
-from relfit.sql.explain import PLAN
-from relfit.sql.plain import COUNT
+from relfit.sql.execution.explain import PLAN
+from relfit.sql.statements.plain import COUNT
 
 _ROWS_SHOWN, _ITEMS_SHOWN = 40, 6
 

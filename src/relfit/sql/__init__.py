@@ -1,7 +1,7 @@
 """Recursive SQL with tensors: parse, resolve rules, unroll, cut into frames, execute."""
 
+from relfit.errors import SqlError
 from relfit.sql.connection import Connection, connect
-from relfit.sql.errors import SqlError
 from relfit.tensor.arrow import blocks
 
 __all__ = ["Connection", "SqlError", "blocks", "connect"]

@@ -12,11 +12,11 @@ import pyarrow as pa
 
 from relfit.cluster import Runtime, Threads, parse_size
 from relfit.data import Data
-from relfit.sql import literals, plain, registering
-from relfit.sql.computing import Computation
-from relfit.sql.duck import Duck
+from relfit.errors import SqlError
+from relfit.sql.binding.prepare import parsed
+from relfit.sql.duck.session import Duck
 from relfit.sql.engine import Engine
-from relfit.sql.errors import SqlError
+from relfit.sql.language import literals
 from relfit.sql.language.statements import (
     CreateRule,
     Explain,
@@ -27,9 +27,10 @@ from relfit.sql.language.statements import (
     parse,
 )
 from relfit.sql.models import statements as models
-from relfit.sql.prepare import parsed
-from relfit.sql.rules import Rule
+from relfit.sql.planning.rules import Rule
 from relfit.sql.settings import Settings
+from relfit.sql.statements import plain, registering
+from relfit.sql.statements.computing import Computation
 
 if TYPE_CHECKING:
     from relfit.recommend import Recommender

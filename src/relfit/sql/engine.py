@@ -7,17 +7,17 @@ from contextlib import contextmanager
 from typing import Any
 
 from relfit.cluster import Runtime, Threads
-from relfit.sql.compiler import Compiled
-from relfit.sql.duck import Duck
+from relfit.sql.binding.overloads import Overloads
+from relfit.sql.duck.session import Duck
+from relfit.sql.execution.compiler import Compiled
 from relfit.sql.language.query import Query
-from relfit.sql.lasting import Lasting
-from relfit.sql.layout import Layout
 from relfit.sql.models import functions
 from relfit.sql.models.catalog import Models
-from relfit.sql.overloads import Overloads
-from relfit.sql.plan import Plan
-from relfit.sql.rules import Rule, Rules, spelled
+from relfit.sql.planning.plan import Plan
+from relfit.sql.planning.rules import Rule, Rules, spelled
 from relfit.sql.settings import Settings
+from relfit.sql.storage.lasting import Lasting
+from relfit.sql.storage.layout import Layout
 from relfit.sql.table import Table
 from relfit.tensor.spread.columns import Spreader
 from relfit.tensor.spread.workshop import Workshop

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from numbers import Integral
 
-from relfit.sql.errors import SqlError
+from relfit.errors import SqlError
 
 FRAMES = ("greedy", "each", "one")
 

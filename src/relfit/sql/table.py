@@ -6,9 +6,8 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from relfit.sql import types
-from relfit.sql.errors import UnsupportedError
-from relfit.sql.types import FIELDS, FLOATS, TENSORS, WHOLE, Schema
+from relfit.sql.duck import types
+from relfit.sql.duck.types import FIELDS, FLOATS, TENSORS, WHOLE, Schema
 from relfit.tensor import arrow
 from relfit.tensor.column import Numbers, Store, Tensors, concatenated
 from relfit.tensor.rows import Rows
@@ -23,6 +22,10 @@ _ARROW = {
     "USMALLINT": pa.uint16(),
     "UINTEGER": pa.uint32(),
 }
+
+
+class UnsupportedError(Exception):
+    """The array engine has no way to do this, or to be sure of DuckDB's answer. DuckDB will."""
 
 
 class Opaque:

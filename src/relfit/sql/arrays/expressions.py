@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 
 from relfit.errors import Error
-from relfit.sql import syntax, types
 from relfit.sql.arrays import foreign, scalars
 from relfit.sql.arrays.nodes import VARIABLES, Node, Operation, node
-from relfit.sql.duck import Duck
-from relfit.sql.errors import UnsupportedError
-from relfit.sql.syntax import Tree
-from relfit.sql.types import FLOATS, NULL, SPELLING, TENSORS, WHOLE
+from relfit.sql.duck import syntax, types
+from relfit.sql.duck.session import Duck
+from relfit.sql.duck.syntax import Tree
+from relfit.sql.duck.types import FLOATS, NULL, SPELLING, TENSORS, WHOLE
+from relfit.sql.table import UnsupportedError
 from relfit.tensor.call import resolve
 from relfit.tensor.functions import by_name
 from relfit.tensor.signature import Type

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from relfit.sql.arrays import kernels, relational, scalars
 from relfit.sql.arrays.expressions import constant
 from relfit.sql.arrays.nodes import Node, Operation, Routine, node, ordered
+from relfit.sql.duck.types import TENSORS
 from relfit.sql.settings import Settings
-from relfit.sql.types import TENSORS
 from relfit.tensor.aggregate import aggregate
 from relfit.tensor.call import Call
 from relfit.tensor.deferred import Gemm, Layout

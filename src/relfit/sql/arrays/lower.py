@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from relfit.errors import Error
-from relfit.sql import syntax, types
 from relfit.sql.arrays import foreign, relational
 from relfit.sql.arrays.expressions import Expressions
 from relfit.sql.arrays.fusion import fuse
@@ -12,13 +11,13 @@ from relfit.sql.arrays.program import Program, Stored
 from relfit.sql.arrays.relation import Field, Relation, UnknownNameError
 from relfit.sql.arrays.select import Select
 from relfit.sql.arrays.sources import Sources, conjuncts
-from relfit.sql.binder import Bound
-from relfit.sql.duck import Duck
-from relfit.sql.errors import UnsupportedError
+from relfit.sql.binding.binder import Bound
+from relfit.sql.duck import syntax, types
+from relfit.sql.duck.session import Duck
+from relfit.sql.duck.syntax import Tree
+from relfit.sql.duck.types import Schema
 from relfit.sql.settings import Settings
-from relfit.sql.syntax import Tree
-from relfit.sql.table import joined
-from relfit.sql.types import Schema
+from relfit.sql.table import UnsupportedError, joined
 
 _GENERATORS = ("range", "generate_series", "unnest")
 

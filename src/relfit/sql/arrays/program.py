@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from relfit.sql import types
 from relfit.sql.arrays import foreign, relational
 from relfit.sql.arrays.backlog import Backlog
 from relfit.sql.arrays.nodes import (
@@ -27,8 +26,9 @@ from relfit.sql.arrays.nodes import (
     ordered,
 )
 from relfit.sql.arrays.tape import Tape, record
+from relfit.sql.duck import types
+from relfit.sql.duck.types import TENSORS, Schema
 from relfit.sql.table import Opaque, Table
-from relfit.sql.types import TENSORS, Schema
 from relfit.tensor.column import Store, Tensors
 from relfit.tensor.update import Update
 

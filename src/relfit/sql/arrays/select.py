@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterator
 
-from relfit.sql import syntax
 from relfit.sql.arrays import relational, scalars
 from relfit.sql.arrays.expressions import Expressions
 from relfit.sql.arrays.nodes import COUNT, GROUPS, ROWS, Node, node
 from relfit.sql.arrays.relation import Field, Relation, UnknownNameError, gathered
 from relfit.sql.arrays.sources import is_key, selection
-from relfit.sql.errors import UnsupportedError
-from relfit.sql.syntax import Tree
-from relfit.sql.types import FLOATS, TENSORS, WHOLE
+from relfit.sql.duck import syntax
+from relfit.sql.duck.syntax import Tree
+from relfit.sql.duck.types import FLOATS, TENSORS, WHOLE
+from relfit.sql.table import UnsupportedError
 from relfit.tensor import aggregate
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from relfit.sql.arrays import relational, scalars
 from relfit.sql.arrays.kernels import Fused, Updater
 from relfit.sql.arrays.nodes import Node, Routine
-from relfit.sql.types import TENSORS
+from relfit.sql.duck.types import TENSORS
 from relfit.tensor import blas
 from relfit.tensor.aggregate import AGGREGATES, aggregate
 from relfit.tensor.call import Call

@@ -7,8 +7,7 @@ what this parser writes: digits, operators, and names of its own.
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from relfit.errors import suggest
-from relfit.sql.errors import Place, SqlError
+from relfit.errors import Place, SqlError, suggest
 from relfit.sql.language.tokens import Cursor
 
 Indices = tuple[int, ...]

@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from relfit.errors import suggest
-from relfit.sql.errors import Place, SqlError
+from relfit.errors import Place, SqlError, suggest
 from relfit.sql.language.tokens import CLOSING, OPENING, Cursor, Token
 
 FUNCTIONS = ("predict", "weights", "evaluate", "recommend")

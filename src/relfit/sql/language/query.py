@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
-from relfit.sql.errors import Place, SqlError
+from relfit.errors import Place, SqlError
 from relfit.sql.language.indices import Range, Scope, brackets
 from relfit.sql.language.models import ModelCall, fold_calls
 from relfit.sql.language.tokens import CLOSING, OPENING, Cursor, Token, spaced

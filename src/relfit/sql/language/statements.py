@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from relfit.sql.errors import Place, SqlError
+from relfit.errors import Place, SqlError
 from relfit.sql.language.indices import Range, brackets, scope_of, span, variable
 from relfit.sql.language.models import Options, fold_calls, read_options
 from relfit.sql.language.query import Query, Reference, reference

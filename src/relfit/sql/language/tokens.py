@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, cast
 
-from relfit.sql.errors import Place, SqlError
+from relfit.errors import Place, SqlError
 
 Kind = Literal["comment", "string", "quoted", "parameter", "dots", "number", "word", "symbol"]
 

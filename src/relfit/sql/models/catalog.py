@@ -11,10 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import pyarrow as pa
 
 from relfit import store
-from relfit.errors import suggest
+from relfit.errors import SqlError, suggest
 from relfit.loading import load
-from relfit.sql.errors import SqlError
-from relfit.sql.layout import Layout
+from relfit.sql.storage.layout import Layout
 
 if TYPE_CHECKING:
     from relfit.recommend import Recommender

@@ -11,13 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from relfit.errors import Error
-from relfit.sql.duck import Duck
-from relfit.sql.errors import SqlError
+from relfit.errors import Error, SqlError
+from relfit.sql.duck.session import Duck
+from relfit.sql.language.literals import literal
 from relfit.sql.language.models import ModelCall
 from relfit.sql.language.query import Query
 from relfit.sql.language.tokens import Token
-from relfit.sql.literals import literal
 from relfit.sql.models.catalog import Entry, Models, twin
 from relfit.sql.models.options import check_names, evaluated
 from relfit.sql.table import exported, whole

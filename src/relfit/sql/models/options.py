@@ -5,12 +5,11 @@ from collections.abc import Callable, Collection, Mapping
 from decimal import Decimal
 from typing import Any
 
-from relfit.errors import Error, suggest
-from relfit.sql.duck import Duck
-from relfit.sql.errors import Place, SqlError
+from relfit.errors import Error, Place, SqlError, suggest
+from relfit.sql.duck.session import Duck
+from relfit.sql.language.literals import literal
 from relfit.sql.language.models import Options
 from relfit.sql.language.tokens import Token, spaced
-from relfit.sql.literals import literal
 
 # The connection has the cluster, and a query is no live stream.
 _NOT_IN_SQL = {"data", "cluster", "checkpoint", "checkpoint_seconds", "follow", "rejects", "self"}

@@ -5,13 +5,13 @@ from typing import Any
 
 import relfit
 from relfit.data import Source, read
-from relfit.errors import Error, suggest
-from relfit.sql import invalidation, plain, types
-from relfit.sql.duck import DuckError
+from relfit.errors import Error, SqlError, suggest
+from relfit.sql.duck import types
+from relfit.sql.duck.session import DuckError
 from relfit.sql.engine import Engine
-from relfit.sql.errors import SqlError
 from relfit.sql.language.statements import ModelStatement
 from relfit.sql.models.options import check_names, evaluated, names_of
+from relfit.sql.statements import invalidation, plain
 
 _REGRESSIONS = ("glm", "lm", "glmnet")
 _RECOMMENDERS = ("recommender", "blend", "disgd")

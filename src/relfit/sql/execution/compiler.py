@@ -5,19 +5,20 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from relfit.sql import syntax, types
+from relfit.errors import SqlError
 from relfit.sql.arrays.lower import lower
 from relfit.sql.arrays.program import Program
 from relfit.sql.arrays.spreading import diverted
-from relfit.sql.binder import Bound, bind
-from relfit.sql.errors import SqlError, UnsupportedError
-from relfit.sql.frames import outline
+from relfit.sql.binding.binder import Bound, bind
+from relfit.sql.binding.overloads import Overloads
+from relfit.sql.binding.prepare import prepare, template_without_tree
+from relfit.sql.duck import syntax, types
+from relfit.sql.duck.types import Schema
 from relfit.sql.language.query import Query
-from relfit.sql.overloads import Overloads
-from relfit.sql.prepare import prepare, template_without_tree
-from relfit.sql.rules import Rule
+from relfit.sql.planning.frames import outline
+from relfit.sql.planning.rules import Rule
 from relfit.sql.settings import Settings
-from relfit.sql.types import Schema
+from relfit.sql.table import UnsupportedError
 from relfit.tensor.spread.columns import Spreader
 
 # A rule without tensors must have this many versions to repay its translation into arrays.

@@ -9,14 +9,13 @@ first wraps the operand in a call that fits nothing: a probe.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from relfit.errors import suggest
-from relfit.sql import syntax, types
-from relfit.sql.duck import Duck, DuckError
-from relfit.sql.errors import SqlError
+from relfit.errors import SqlError, suggest
+from relfit.sql.binding.overloads import Overloads, as_list, probe
+from relfit.sql.duck import syntax, types
+from relfit.sql.duck.session import Duck, DuckError
+from relfit.sql.duck.syntax import Tree
+from relfit.sql.duck.types import Schema
 from relfit.sql.language.query import Query
-from relfit.sql.overloads import Overloads, as_list, probe
-from relfit.sql.syntax import Tree
-from relfit.sql.types import Schema
 
 
 @dataclass(frozen=True)

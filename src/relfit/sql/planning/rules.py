@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from typing import Any
 
-from relfit.errors import suggest
-from relfit.sql.errors import Place, SqlError
+from relfit.errors import Place, SqlError, suggest
 from relfit.sql.language.indices import Indices, Range, compiled, label, membership
+from relfit.sql.language.literals import literal
 from relfit.sql.language.query import Query, Reference
 from relfit.sql.language.statements import CreateRule
-from relfit.sql.literals import literal
 from relfit.sql.table import Table
 
 # How many values of each index are tried when a new rule is checked against the others.

@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from relfit import data
-from relfit.sql import invalidation, plain, syntax, types
+from relfit.errors import SqlError
+from relfit.sql.duck import syntax, types
 from relfit.sql.engine import Engine
-from relfit.sql.errors import SqlError
+from relfit.sql.statements import invalidation, plain
 from relfit.sql.table import Table, imported
 from relfit.tensor.functions import each, shaped
 

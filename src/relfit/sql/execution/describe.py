@@ -4,18 +4,17 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from relfit.errors import Error
-from relfit.sql import types
-from relfit.sql.compiler import Compiled, Variant
+from relfit.errors import Error, SqlError
+from relfit.sql.duck import types
+from relfit.sql.duck.types import Schema
 from relfit.sql.engine import Engine
-from relfit.sql.errors import SqlError
-from relfit.sql.frames import Outline, frames
+from relfit.sql.execution.compiler import Compiled, Variant
 from relfit.sql.language.indices import Indices, compiled
 from relfit.sql.language.query import Reference
-from relfit.sql.order import order
-from relfit.sql.plan import Plan, within
-from relfit.sql.rules import Rule
-from relfit.sql.types import Schema
+from relfit.sql.planning.frames import Outline, frames
+from relfit.sql.planning.order import order
+from relfit.sql.planning.plan import Plan, within
+from relfit.sql.planning.rules import Rule
 
 
 class Describer:

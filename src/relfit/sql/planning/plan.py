@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from relfit.sql.errors import Place, SqlError
+from relfit.errors import Place, SqlError
 from relfit.sql.language.indices import Indices, compiled, enumeration, label, membership
 from relfit.sql.language.query import Reference
-from relfit.sql.rules import Rule, Rules, overlap
+from relfit.sql.planning.rules import Rule, Rules, overlap
 from relfit.sql.table import Table
 
 _PAGE = 32

@@ -6,8 +6,8 @@ They lie in a schema of their own, which is made when it is first needed. DuckDB
 from typing import Any
 
 from relfit.errors import StoreError
-from relfit.sql import types
-from relfit.sql.duck import Duck
+from relfit.sql.duck import types
+from relfit.sql.duck.session import Duck
 
 VERSION = 1
 _SCHEMA = "relfit_store"

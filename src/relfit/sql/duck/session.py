@@ -16,12 +16,11 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from relfit.errors import Error
-from relfit.sql import syntax, types
-from relfit.sql.errors import SqlError, UnsupportedError
-from relfit.sql.syntax import PRIVATE, Tree
-from relfit.sql.table import Table, whole
-from relfit.sql.types import Schema
+from relfit.errors import Error, SqlError
+from relfit.sql.duck import syntax, types
+from relfit.sql.duck.syntax import PRIVATE, Tree
+from relfit.sql.duck.types import Schema
+from relfit.sql.table import Table, UnsupportedError, whole
 from relfit.tensor.signature import Type
 
 # DuckDB takes 30 ms to list its functions, and every new database in memory has the same.

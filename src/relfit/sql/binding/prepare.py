@@ -3,12 +3,12 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from relfit.sql import syntax
-from relfit.sql.duck import Duck, DuckError
-from relfit.sql.errors import Place, SqlError
+from relfit.errors import Place, SqlError
+from relfit.sql.duck import syntax
+from relfit.sql.duck.session import Duck, DuckError
+from relfit.sql.duck.syntax import Tree
+from relfit.sql.language.literals import literal
 from relfit.sql.language.query import Query
-from relfit.sql.literals import literal
-from relfit.sql.syntax import Tree
 
 
 def parsed(duck: Duck, query: Query) -> Tree | None:

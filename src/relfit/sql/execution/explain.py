@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 import pyarrow as pa
 
 from relfit.cluster import format_size
-from relfit.sql.compiler import Variant
-from relfit.sql.describe import Describer
-from relfit.sql.executor import Executor, Tally
-from relfit.sql.plan import Plan
+from relfit.sql.execution.compiler import Variant
+from relfit.sql.execution.describe import Describer
+from relfit.sql.execution.executor import Executor, Tally
+from relfit.sql.planning.plan import Plan
 from relfit.tensor.spread.columns import Spreader
 from relfit.tensor.spread.rehearsal import rehearsing
 from relfit.tensor.spread.workshop import WAYS, Workshop

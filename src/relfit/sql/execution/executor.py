@@ -17,19 +17,18 @@ import pyarrow as pa
 
 from relfit import progress
 from relfit.cluster import Threads
-from relfit.errors import Error
-from relfit.sql import syntax, types
+from relfit.errors import Error, SqlError
 from relfit.sql.arrays import foreign
 from relfit.sql.arrays.backlog import Backlog
 from relfit.sql.arrays.program import Stored
 from relfit.sql.arrays.spreading import Partitioning
-from relfit.sql.compiler import Variant
-from relfit.sql.describe import Describer
+from relfit.sql.duck import syntax, types
+from relfit.sql.duck.types import Schema
 from relfit.sql.engine import Engine
-from relfit.sql.errors import SqlError, UnsupportedError
-from relfit.sql.plan import Plan
-from relfit.sql.table import Table, stacked
-from relfit.sql.types import Schema
+from relfit.sql.execution.compiler import Variant
+from relfit.sql.execution.describe import Describer
+from relfit.sql.planning.plan import Plan
+from relfit.sql.table import Table, UnsupportedError, stacked
 from relfit.tensor import blas
 from relfit.tensor.signature import TensorError
 

@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from relfit import store
-from relfit.sql import types
+from relfit.sql.duck import types
+from relfit.sql.duck.types import Schema
+from relfit.sql.language.literals import Spelled, literal
 from relfit.sql.language.statements import CreateRule, parse
-from relfit.sql.layout import Layout
-from relfit.sql.literals import Spelled, literal
-from relfit.sql.rules import Kept, Rule, Rules
+from relfit.sql.planning.rules import Kept, Rule, Rules
+from relfit.sql.storage.layout import Layout
 from relfit.sql.table import Column, Table, stacked
-from relfit.sql.types import Schema
 from relfit.tensor.column import Numbers, Tensors
 from relfit.tensor.rows import Rows
 

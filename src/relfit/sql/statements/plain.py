@@ -8,20 +8,24 @@ from typing import Any
 
 import pyarrow as pa
 
-from relfit.errors import Error
-from relfit.sql import syntax, types
-from relfit.sql.binder import Bound, bind
-from relfit.sql.duck import DuckError
+from relfit.errors import Error, SqlError
+from relfit.sql.binding.binder import Bound, bind
+from relfit.sql.binding.prepare import parsed, prepare, template_without_tree
+from relfit.sql.duck import syntax, types
+from relfit.sql.duck.session import DuckError
 from relfit.sql.engine import Engine
-from relfit.sql.errors import SqlError
-from relfit.sql.executor import Executor
-from relfit.sql.invalidation import CHANGES_ROWS, CHANGES_TABLES, ENDS_TRANSACTION, note_change
+from relfit.sql.execution.executor import Executor
 from relfit.sql.language.query import Query
 from relfit.sql.language.statements import Other
 from relfit.sql.language.tokens import spaced
-from relfit.sql.prepare import parsed, prepare, template_without_tree
-from relfit.sql.rules import Rule
+from relfit.sql.planning.rules import Rule
 from relfit.sql.settings import Settings
+from relfit.sql.statements.invalidation import (
+    CHANGES_ROWS,
+    CHANGES_TABLES,
+    ENDS_TRANSACTION,
+    note_change,
+)
 from relfit.sql.table import Table, exported
 
 COUNT = {b"relfit": b"count"}

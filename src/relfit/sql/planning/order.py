@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from relfit.sql.errors import SqlError
-from relfit.sql.plan import Plan
+from relfit.errors import SqlError
+from relfit.sql.planning.plan import Plan
 
 # A version with more readers than this, such as the training data, lives long whatever the order.
 _FEW_READERS = 16

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from relfit.sql.errors import SqlError
+from relfit.errors import SqlError
 from relfit.tensor.arrow import as_tensor
 
 

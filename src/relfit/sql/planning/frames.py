@@ -11,9 +11,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from relfit.sql import syntax
-from relfit.sql.plan import Plan
-from relfit.sql.syntax import Tree
+from relfit.sql.duck import syntax
+from relfit.sql.duck.syntax import Tree
+from relfit.sql.planning.plan import Plan
 
 SMALLEST, LARGEST = 10, 200
 _WINDOW = 512

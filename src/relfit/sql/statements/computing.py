@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from relfit.sql import explain
-from relfit.sql.describe import Describer
+from relfit.errors import Place, SqlError
 from relfit.sql.engine import Engine
-from relfit.sql.errors import Place, SqlError
-from relfit.sql.executor import Executor
+from relfit.sql.execution import explain
+from relfit.sql.execution.describe import Describer
+from relfit.sql.execution.executor import Executor
 from relfit.sql.language.indices import Indices, Range, compiled, enumeration
 from relfit.sql.language.query import Reference
 from relfit.sql.language.statements import Materialize, Select
-from relfit.sql.rules import Rule
+from relfit.sql.planning.rules import Rule
 from relfit.sql.table import Table
 
 

@@ -1,0 +1,1 @@
+"""The bridge to DuckDB: its connection, its syntax trees and its types."""

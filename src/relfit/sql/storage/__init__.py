@@ -1,0 +1,1 @@
+"""Rules, materialised versions and models in a database file."""
