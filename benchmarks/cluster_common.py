@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from relfit.cluster import Placed, Runtime
-from relfit.cluster.tolerant import Tolerant
+from relfit.cluster.sums.tolerant import Tolerant
 from relfit.coding import make_code
 
 FORMULA = "y ~ a * g + poly(b, 2) + c"

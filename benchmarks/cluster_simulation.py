@@ -10,9 +10,9 @@ import numpy as np
 from cluster_common import healthy, heavy_tailed
 from common import print_table
 
-from relfit.cluster.scheduler import Scheduler
-from relfit.cluster.simulated import Simulated
-from relfit.cluster.tolerant import Tolerant
+from relfit.cluster.scheduling.scheduler import Scheduler
+from relfit.cluster.sums.tolerant import Tolerant
+from relfit.cluster.workers.simulated import Simulated
 from relfit.coding import make_code
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from relfit.cluster import Cluster
-from relfit.cluster.tolerant import Tolerant
+from relfit.cluster.sums.tolerant import Tolerant
 from relfit.coding import make_code
 
 

@@ -17,7 +17,7 @@ import pytest
 from cluster import toys
 from cluster.processes import eventually, frozen, running, wait_for_replacement
 from relfit.cluster import Cluster
-from relfit.cluster.link import private_environment
+from relfit.cluster.workers.link import private_environment
 
 NODES = """
 import sys

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from cluster import toys
-from relfit.cluster.keeper import Keeper
-from relfit.cluster.messages import Call, Reply, Tables, Task
-from relfit.cluster.sums import combine
+from relfit.cluster.interface import combine
+from relfit.cluster.workers.keeper import Keeper
+from relfit.cluster.workers.messages import Call, Reply, Tables, Task
 from relfit.errors import ClusterError
 
 KEEPER = Keeper()

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from relfit.cluster.layout import follow, pieces_per_share, replicate, seat
+from relfit.cluster.sums.coded import follow, seat
+from relfit.cluster.sums.replicas import pieces_per_share, replicate
 from relfit.coding import make_code
 
 

@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cluster import toys
-from relfit.cluster import history
-from relfit.cluster.scheduler import Scheduler
-from relfit.cluster.simulated import Simulated
-from relfit.cluster.tolerant import Tolerant
+from relfit.cluster.scheduling import history
+from relfit.cluster.scheduling.scheduler import Scheduler
+from relfit.cluster.sums.tolerant import Tolerant
+from relfit.cluster.workers.simulated import Simulated
 from relfit.coding import make_code
 from relfit.coding.cyclic import CyclicCode, bch
 from relfit.errors import ClusterError, FormulaError

@@ -1,4 +1,9 @@
-"""Where work runs: one small interface, on threads or on Ray."""
+"""Where work runs: one small interface, on threads or on Ray.
+
+`interface` is what an algorithm sees, and `threads` and `cluster` are its two runtimes. A cluster
+works in three ways: `sums` over rows, `keyed` state, and as a `team`. All three run as rounds of
+`scheduling`, over the processes of `workers`.
+"""
 
 from relfit.cluster.cluster import Cluster
 from relfit.cluster.interface import Keyed, Placed, Runtime, Sums

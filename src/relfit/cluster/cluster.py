@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 from relfit.arguments import whole
 from relfit.cluster.interface import Placed, Runtime, State
-from relfit.cluster.messages import Worker
 from relfit.cluster.shelf import Shelf
 from relfit.cluster.team import Team
 from relfit.cluster.threads import Threads
+from relfit.cluster.workers.messages import Worker
 from relfit.errors import ClusterError
 
 if TYPE_CHECKING:
@@ -46,9 +46,9 @@ class Cluster(Runtime):
         timeout: float = 30,
     ):
         # Imported here, so that a fit on threads does not pay for them.
-        from relfit.cluster.link import Link
-        from relfit.cluster.scheduler import Scheduler
-        from relfit.cluster.tolerant import Tolerant
+        from relfit.cluster.scheduling.scheduler import Scheduler
+        from relfit.cluster.sums.tolerant import Tolerant
+        from relfit.cluster.workers.link import Link
 
         if address is not None and not (isinstance(address, str) and address):
             raise ClusterError(f"address must be 'auto' or 'host:port', not {address!r}")
@@ -93,7 +93,7 @@ class Cluster(Runtime):
         return self._runtime.place(loaders, memory_limit=memory_limit)
 
     def team(self, *, memory_limit: float) -> Team:
-        from relfit.cluster.teamwork import OnWorkers
+        from relfit.cluster.team.peers import OnWorkers
 
         return OnWorkers(self._scheduler, self.stragglers, memory_limit)
 

@@ -8,6 +8,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, Self, TypeVar
 
+import numpy as np
+
 from relfit.cluster.shelf import Shelf
 from relfit.cluster.team import Alone, Team
 
@@ -119,4 +121,19 @@ def add_up(parts: Iterable[Sums]) -> Sums:
                 total[name] += value
             else:
                 total[name] = value
+    return total
+
+
+def combine(terms: Iterable[tuple[complex, Sums]]) -> Sums:
+    """The sum of weight × part, in the order given and in new arrays.
+
+    Values that are not finite stay so, without a warning: they are how a solver rejects a step.
+    """
+    total: Sums = {}
+    for weight, part in terms:
+        with np.errstate(all="ignore"):
+            for name, value in part.items():
+                # A code's weights cancel, which single precision would not survive.
+                term = value * (1 if weight == 1 else np.asarray(weight))
+                total[name] = total[name] + term if name in total else term
     return total

@@ -10,7 +10,7 @@ from typing import Any
 
 from relfit.cluster.interface import Arguments, Keyed, Placed, Result, Runtime, State
 from relfit.cluster.shelf import Shelf
-from relfit.cluster.table import dumps
+from relfit.cluster.workers.messages import dumps
 from relfit.errors import ClusterError
 
 # A log is folded into a new snapshot once it outweighs both this and the old snapshot, so the

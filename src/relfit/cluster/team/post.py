@@ -13,7 +13,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from relfit.cluster.vault import Array, bytes_of
+from relfit.cluster.team.vault import Array, bytes_of
 
 Address = tuple[str, int]
 Deliver = Callable[[int, int, Array], None]

@@ -1,5 +1,6 @@
 """What a scheduler and its workers tell each other, and the channel that carries it."""
 
+import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
@@ -118,3 +119,8 @@ class Transport(Protocol):
 
     def receive(self, timeout: float) -> Event | None:
         """The next event, or None after `timeout` seconds at most."""
+
+
+def dumps(value: object) -> bytes:
+    """Pickle a value for another process."""
+    return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)

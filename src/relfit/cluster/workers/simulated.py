@@ -7,8 +7,8 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from relfit.cluster.keeper import Keeper
-from relfit.cluster.messages import (
+from relfit.cluster.workers.keeper import Keeper
+from relfit.cluster.workers.messages import (
     Call,
     Cancel,
     Command,

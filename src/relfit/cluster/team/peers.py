@@ -8,14 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from relfit.cluster.layout import Layout
-from relfit.cluster.messages import Task
-from relfit.cluster.post import Address, Post
-from relfit.cluster.rounds import Round
-from relfit.cluster.scheduler import Scheduler
+from relfit.cluster.scheduling.layout import Layout
+from relfit.cluster.scheduling.rounds import Round
+from relfit.cluster.scheduling.scheduler import Scheduler
 from relfit.cluster.shelf import Shelf
 from relfit.cluster.team import Job, Member, MemberLost, Result, Team
-from relfit.cluster.vault import Array
+from relfit.cluster.team.post import Address, Post
+from relfit.cluster.team.vault import Array
+from relfit.cluster.workers.messages import Task
 from relfit.errors import Error, require
 
 

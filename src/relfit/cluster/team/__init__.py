@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
-from relfit.cluster.vault import Array, Vault
+from relfit.cluster.team.vault import Array, Vault
 from relfit.errors import ClusterError
 
 Result = TypeVar("Result")

@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from relfit.cluster.messages import Call, Failure, Reply, Tables
+from relfit.cluster.interface import combine
 from relfit.cluster.shelf import Abandoned, Item, Shelf
-from relfit.cluster.sums import combine
-from relfit.cluster.table import dumps
+from relfit.cluster.workers.messages import Call, Failure, Reply, Tables, dumps
 from relfit.errors import ClusterError, Error
 
 

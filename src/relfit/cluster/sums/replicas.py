@@ -1,81 +1,54 @@
-"""The rules of one round: whom to ask for what, and when the answer is whole.
-
-Nothing here sends or waits. Times are seconds since the round began.
-"""
+"""Rounds over plain copies, which cost no more work than one copy while all is well."""
 
 import math
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Sequence, Set
+from itertools import chain, islice
 from typing import Any
 
-from relfit.cluster.interface import Sums
-from relfit.cluster.layout import Layout
-from relfit.cluster.messages import Failure, Task
-from relfit.cluster.sums import combine
+from relfit.cluster.interface import Sums, combine
+from relfit.cluster.scheduling.layout import Layout
+from relfit.cluster.scheduling.rounds import JITTER, Round
+from relfit.cluster.workers.messages import Failure, Task
 
+_MOST_PIECES = 15
 # A call is late after this many times the median reply or, until half are in, the first reply.
 _AFTER_MEDIAN = 1.5
 _AFTER_FIRST = 4.0
-# A round that could end, but would be better for one more reply, lasts this many times as long.
-_LINGER = 1.2
-_JITTER = 0.02
 
 
-class Round:
-    """A round that is whole once each partition is done, or all that precede a failed one."""
+def pieces_per_share(workers: int, stragglers: int) -> int:
+    """Into how many partitions to cut each worker's share, so that all the others can help.
 
-    def __init__(self, layout: Layout):
-        self.layout = layout
-        self.expected = {worker for worker, held in enumerate(layout.held) if held}
-        self.missing = set(range(len(layout.holders)))
-        self.failure: Failure | None = None
-        self.answered: dict[int, float] = {}
-        self.backups = [0] * len(layout.held)
-        self.called_off = False
-        self._deadline = math.inf
-
-    def offers(self, idle: Set[int], now: float) -> Iterator[tuple[int, Task]]:
-        """Tasks for idle workers, at most one each."""
-        return iter(())
-
-    def accept(self, worker: int, task: Task, result: Any, now: float) -> None:
-        """Take the result of a task."""
-        self.answered.setdefault(worker, now)
-        self.missing.difference_update(task.partitions)
-
-    def fail(self, worker: int, task: Task, failure: Failure, now: float) -> None:
-        """Take a failure. That of the earliest partition is kept, as one machine would raise it."""
-        self.answered.setdefault(worker, now)
-        self.failure = min(failure, self.failure or failure)
-        self.missing = {p for p in self.missing if p < failure.partition} - set(task.partitions)
-
-    def lose(self, worker: int) -> None:
-        """Stop counting on a worker. Its reply is still welcome."""
-
-    def finished(self, absent: Set[int], now: float) -> bool:
-        """Whether to stop waiting, given the workers that cannot reply now."""
-        return not self.missing
-
-    def alarm(self) -> float:
-        """When to look again if no event comes."""
-        return self._deadline
-
-    def _lingers(self, awaited: Set[int], now: float) -> bool:
-        self._deadline = min(self._deadline, _LINGER * now + _JITTER)
-        return bool(awaited) and now < self._deadline
+    Every partition has a cost of its own, and further helpers would save less than 1/15 of a round.
+    """
+    return min(workers - 1, _MOST_PIECES) if stragglers else 1
 
 
-class CatchUp(Round):
-    """Workers load and update their copies. One copy of each partition is enough to go on."""
+def replicate(nodes: Sequence[str], partitions: int, stragglers: int) -> Layout:
+    """Deal out the partitions, and put the copies of a worker's share on the others in turn.
 
-    def __init__(self, layout: Layout, lagging: Set[int]):
-        super().__init__(layout)
-        self._prompt = self.expected - lagging
+    `nodes` says where each worker runs. A partition's copies lie on as many nodes as they can.
 
-    def finished(self, absent: Set[int], now: float) -> bool:
-        if self.missing:
-            return False
-        # A moment's wait for the last copies spares the next round needless backup work.
-        return not self._lingers(self._prompt - self.answered.keys() - absent, now)
+    >>> replicate("aaa", partitions=6, stragglers=1).holders
+    [[0, 1], [1, 2], [2, 0], [0, 2], [1, 0], [2, 1]]
+    """
+    n, distinct = len(nodes), min(len(set(nodes)), stragglers + 1)
+    holders = [[partition % n] for partition in range(partitions)]
+    for owner in range(min(n, partitions)):
+        others = [(owner + step) % n for step in range(1, n)]
+        elsewhere = [worker for worker in others if nodes[worker] != nodes[owner]] or others
+        for piece, chosen in enumerate(holders[owner::n] if stragglers else []):
+            turn = piece % len(elsewhere)
+            candidates = elsewhere[turn:] + elsewhere[:turn]
+            for worker in candidates:
+                if len(chosen) == distinct:
+                    break
+                if all(nodes[worker] != nodes[holder] for holder in chosen):
+                    chosen.append(worker)
+            rest = (worker for worker in chain(candidates, others) if worker not in chosen)
+            for worker in islice(rest, stragglers + 1 - len(chosen)):
+                chosen.append(worker)
+    return Layout(n, holders)
 
 
 class Cover(Round):
@@ -155,7 +128,7 @@ class Cover(Round):
         else:
             patience = _AFTER_FIRST * self._durations[0]
         _, oldest = next(iter(self._timely.values()))
-        return oldest + patience + _JITTER
+        return oldest + patience + JITTER
 
     def results(self) -> list[Any]:
         """Each partition's result, in order."""

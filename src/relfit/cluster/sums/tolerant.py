@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from relfit.cluster.coded import Encoding, Estimate, Exact
 from relfit.cluster.interface import Placed, Result, Runtime, State, Sums
-from relfit.cluster.layout import pieces_per_share, replicate
-from relfit.cluster.rounds import Cover, Round
-from relfit.cluster.scheduler import Scheduler
+from relfit.cluster.scheduling.rounds import Round
+from relfit.cluster.scheduling.scheduler import Scheduler
 from relfit.cluster.shelf import Shelf
-from relfit.cluster.table import dumps
+from relfit.cluster.sums.coded import Encoding, Estimate, Exact
+from relfit.cluster.sums.replicas import Cover, pieces_per_share, replicate
+from relfit.cluster.workers.messages import dumps
 from relfit.errors import ClusterError
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ import time
 
 from threadpoolctl import threadpool_limits
 
-from relfit.cluster.keeper import Keeper
-from relfit.cluster.messages import Call, Reply, Tables, Worker
+from relfit.cluster.workers.keeper import Keeper
+from relfit.cluster.workers.messages import Call, Reply, Tables, Worker
 
 PULSE_SECONDS = 0.4
 

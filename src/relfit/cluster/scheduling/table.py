@@ -1,12 +1,11 @@
 """The driver's record of one placed table: how to make its partitions, and who has them."""
 
-import pickle
 from collections.abc import Callable, Sequence, Set
 from typing import Any
 
-from relfit.cluster.layout import Layout
-from relfit.cluster.messages import Call, Failure
+from relfit.cluster.scheduling.layout import Layout
 from relfit.cluster.shelf import Shelf
+from relfit.cluster.workers.messages import Call, Failure, dumps
 
 
 class Table:
@@ -76,8 +75,3 @@ class Table:
         """Let go of the loaders, which may hold rows."""
         self._loaders.clear()
         self._log.clear()
-
-
-def dumps(value: object) -> bytes:
-    """Pickle a value for another process."""
-    return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)

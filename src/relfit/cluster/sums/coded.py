@@ -1,18 +1,21 @@
 """Rounds in which each worker sends one row of a gradient code.
 
+This is the paper's protocol: worker i replies with row i of B times the partitions' results, and
+the driver weighs the replies by the decoder's A(K). `relfit.coding` has B and A.
+
 Such a round gives up, with no total, on a failure or when the workers that are left cannot do.
 """
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from relfit.cluster.interface import Sums
-from relfit.cluster.layout import follow, seat
-from relfit.cluster.messages import Failure, Task
-from relfit.cluster.rounds import Round
-from relfit.cluster.sums import decoded
+from relfit.arrays import Mask
+from relfit.cluster.interface import Sums, combine
+from relfit.cluster.scheduling.layout import Layout
+from relfit.cluster.scheduling.rounds import Round
+from relfit.cluster.workers.messages import Failure, Task
 from relfit.errors import Error
 
 if TYPE_CHECKING:
@@ -116,3 +119,51 @@ class Estimate(_Coded):
             return False
         self._weights = self._encoding.weights(without=self._pending)
         return True
+
+
+def decoded(terms: Iterable[tuple[complex, Sums]]) -> Sums:
+    """A code's replies added up, without the imaginary part that rounding leaves.
+
+    What is not finite becomes NaN, since negative weights lose the sign of an infinity.
+    """
+    total = combine(term for term in terms if term[0])
+    return {
+        name: np.where(np.isfinite(sum), np.real(sum), np.nan)[()] for name, sum in total.items()
+    }
+
+
+def seat(support: Mask, nodes: Sequence[str]) -> list[int]:
+    """The row of a code for each worker, such that rows which share partitions lie apart.
+
+    Rows change places for as long as that lowers the number of copies that share a node.
+    """
+    names, node = np.unique(np.array(list(nodes)), return_inverse=True)
+    rows = np.arange(len(nodes))
+    workers = rows.copy()
+    shared = support.astype(float) @ support.T
+    np.fill_diagonal(shared, 0)
+    clashes = shared @ np.eye(len(names))[node]
+    improved = len(names) > 1
+    while improved:
+        improved = False
+        for a in rows[clashes[rows, node] > 0]:
+            now = clashes[a, node[a]] + clashes[rows, node]
+            swapped = clashes[a, node] + clashes[:, node[a]] - 2 * shared[a]
+            gains = np.where(node == node[a], 0, now - swapped)
+            if gains[b := gains.argmax()] > 0:
+                clashes[:, node[a]] += shared[b] - shared[a]
+                clashes[:, node[b]] += shared[a] - shared[b]
+                node[[a, b]], workers[[a, b]] = node[[b, a]], workers[[b, a]]
+                improved = True
+    return [int(row) for row in np.argsort(workers)]
+
+
+def follow(support: Mask) -> Layout:
+    """Worker w holds the partitions in `support[w]`, and owns one of them where it can."""
+    from scipy.optimize import linear_sum_assignment
+
+    _, owners = linear_sum_assignment(support.T, maximize=True)
+    holders = [np.flatnonzero(column).tolist() for column in support.T]
+    for its_holders, owner in zip(holders, owners.tolist(), strict=True):
+        its_holders.sort(key=owner.__ne__)
+    return Layout(len(support), holders)

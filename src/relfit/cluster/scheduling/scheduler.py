@@ -14,9 +14,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
-from relfit.cluster.history import History, Outcome
-from relfit.cluster.layout import Layout
-from relfit.cluster.messages import (
+from relfit.cluster.scheduling.history import History, Outcome
+from relfit.cluster.scheduling.layout import Layout
+from relfit.cluster.scheduling.rounds import CatchUp, Round
+from relfit.cluster.scheduling.table import Table
+from relfit.cluster.shelf import Shelf
+from relfit.cluster.workers.messages import (
     Call,
     Cancel,
     Died,
@@ -28,9 +31,6 @@ from relfit.cluster.messages import (
     Task,
     Transport,
 )
-from relfit.cluster.rounds import CatchUp, Round
-from relfit.cluster.shelf import Shelf
-from relfit.cluster.table import Table
 from relfit.errors import ClusterError
 
 _MOST_DEATHS = 6

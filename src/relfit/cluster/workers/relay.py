@@ -27,9 +27,9 @@ import ray
 from ray.exceptions import ActorUnschedulableError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from relfit.cluster.actor import PULSE_SECONDS, Actor
-from relfit.cluster.link import Beat, Plan, Refused, Roster
-from relfit.cluster.messages import Call, Cancel, Command, Died, Silence, Started, Tables
+from relfit.cluster.workers.actor import PULSE_SECONDS, Actor
+from relfit.cluster.workers.link import Beat, Plan, Refused, Roster
+from relfit.cluster.workers.messages import Call, Cancel, Command, Died, Silence, Started, Tables
 
 _SILENCE_SECONDS = 2.0
 _FAREWELL_SECONDS = 5.0

@@ -17,7 +17,7 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
-from relfit.cluster.messages import Command, Event, Started, Worker
+from relfit.cluster.workers.messages import Command, Event, Started, Worker
 from relfit.errors import ClusterError, require
 
 _PATIENCE_SECONDS = 90.0
@@ -88,7 +88,7 @@ class Link:
         self._connection = Connection(os.dup(self._socket.fileno()))
         self._connection.send(Plan(address, workers, str(self._folder), home, self._owner))
         with theirs, (self._folder / "relay.log").open("wb") as log:
-            program = "from relfit.cluster.relay import main; main()"
+            program = "from relfit.cluster.workers.relay import main; main()"
             self._relay = subprocess.Popen(
                 [sys.executable, "-P", "-c", program, str(theirs.fileno())],
                 env=environment | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
