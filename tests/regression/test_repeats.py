@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import relfit
 from relfit.regression import repeats
-from relfit.regression.matrix import compiled, products
+from relfit.regression.matrix import products
 
 
 @pytest.fixture(scope="module")
@@ -66,13 +66,3 @@ def test_the_first_of_equal_rows_carries_their_count(rows):
     copies = repeats._count((values.view(np.uint64),), codes.astype(np.int32), len(rows))
     counts = Counter(rows)
     assert copies.tolist() == [counts.pop(row, 0) for row in rows]
-
-
-@pytest.mark.parametrize("columns", [1, 2, 3, 7])
-@pytest.mark.parametrize("rows", [1, 512, 1100])
-def test_the_dense_kernel_equals_numpy(columns, rows):
-    random = np.random.default_rng(0)
-    values, weights = random.normal(size=(columns, rows)), random.random(rows)
-    gram = np.ones((columns, columns))
-    compiled.square(gram, weights, values)
-    assert_allclose(gram, 1 + values * weights @ values.T, atol=1e-11)

@@ -28,7 +28,7 @@ def values(model):
 
 
 @seeded
-@given(seeds, st.integers(1, 700), st.integers(1, 4), st.integers(0, 3), st.booleans())
+@given(seeds, st.integers(1, 700), st.integers(1, 70), st.integers(0, 3), st.booleans())
 def test_products_equal_those_of_the_dense_matrix(seed, rows, numeric, factors, compiled):
     random = np.random.default_rng(seed)
     sizes = random.integers(1, 6, factors)
@@ -52,7 +52,7 @@ def test_products_equal_those_of_the_dense_matrix(seed, rows, numeric, factors, 
         random.random(rows),
     )
     gram = np.zeros(products.gram_size)
-    products.add_gram(gram, block, w)
+    assert_allclose(products.unpack(products.add_gram(gram, block, w, r[0])), r[0] @ x, atol=1e-10)
     assert_allclose(products.times(block, products.pack(beta)), beta @ x.T, atol=1e-10)
     assert_allclose(products.unpack(products.transposed_times(block, r)), r @ x, atol=1e-10)
     assert_allclose(products.unpack(products.moments(block, w)), [w @ x, w @ x**2], atol=1e-10)

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -75,6 +76,18 @@ def _y_log(y: Floats, mu: Floats) -> Floats:
     return y * np.log(np.maximum(y, _TINY) / mu)
 
 
+def _is_binary(y: Floats) -> bool:
+    return bool(((y == 0) | (y == 1)).all())
+
+
+def _of_counts(function: Callable[[Floats], Floats], y: Floats) -> Floats:
+    """`function(y)`, from a table if y holds only small whole numbers."""
+    most = y.max(initial=0)
+    if most < len(y) / 4 and ((counts := y.astype(np.intp)) == y).all():
+        return function(np.arange(most + 1)).take(counts)
+    return function(y)
+
+
 class Gaussian(Family):
     name = "gaussian"
     links = ("identity", "log", "inverse", "sqrt")
@@ -107,7 +120,7 @@ class QuasiBinomial(Family):
         return mu * (1 - mu)
 
     def deviance(self, y: Floats, mu: Floats) -> Floats:
-        if (y * (1 - y)).any():
+        if not _is_binary(y):
             return 2 * (_y_log(y, mu) + _y_log(1 - y, 1 - mu))
         return -2 * np.log(np.abs(1 - y - mu))
 
@@ -123,6 +136,8 @@ class Binomial(QuasiBinomial):
     fixed_dispersion = True
 
     def log_likelihood(self, y: Floats, mu: Floats, weights: Floats, trials: Floats) -> Floats:
+        if (trials == 1).all() and _is_binary(y):
+            return weights * np.log(np.abs(1 - y - mu))
         n, k = np.round(trials), np.round(trials * y)
         ways = gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1) if n.max(initial=0) > 1 else 0
         chance: Floats = ways + k * np.log(mu) + (n - k) * np.log(1 - mu)
@@ -157,7 +172,7 @@ class Poisson(QuasiPoisson):
     fixed_dispersion = True
 
     def log_likelihood(self, y: Floats, mu: Floats, weights: Floats, trials: Floats) -> Floats:
-        ways: Floats = gammaln(y + 1)
+        ways = _of_counts(lambda k: gammaln(k + 1), y)
         return weights * (y * np.log(mu) - mu - ways)
 
 
@@ -249,7 +264,7 @@ class NegativeBinomial(_NonNegative):
 
     def log_likelihood(self, y: Floats, mu: Floats, weights: Floats, trials: Floats) -> Floats:
         theta = self.theta
-        ways: Floats = gammaln(theta + y) - gammaln(theta) - gammaln(y + 1)
+        ways = _of_counts(lambda k: gammaln(theta + k) - gammaln(theta) - gammaln(k + 1), y)
         return weights * (ways + y * np.log(mu / (theta + mu)) - theta * np.log1p(mu / theta))
 
 

@@ -56,7 +56,8 @@ def _measure(
         trials = block.response[1] if several_trials else prior
         sums["deviance"] += weights @ family.deviance(y, mu)
         sums["null_deviance"] += weights @ family.deviance(y, null_mu)
-        sums["pearson"] += weights @ ((y - mu) ** 2 / family.variance(mu))
+        if not family.fixed_dispersion:
+            sums["pearson"] += weights @ ((y - mu) ** 2 / family.variance(mu))
         likelihoods = family.log_likelihood(y, mu, prior, trials) * copies
-        sums["likelihood"] += likelihoods.sum(where=prior > 0)
+        sums["likelihood"] += likelihoods.sum(where=bool(prior.all()) or prior > 0)
     return sums

@@ -44,20 +44,28 @@ def moments(
         scatter(cells[row : row + 1], weights[None], powers, codes, slots)
 
 
-def cross(
+def gram(
+    dense: Floats,
     mixed: Floats,
     paired: Floats,
+    score: Floats,
     weights: Floats,
+    scores: Floats,
     values: Floats,
     codes: Codes,
     slots: Indices,
     pairs: Indices,
 ) -> None:
-    """Add X'WX: each cell by each numeric row to `mixed`, and cell by cell to `paired`.
+    """Add X'WX in three parts, and X'r of the numeric rows to `score`.
 
+    Numbers by numbers go to `dense`, unless it is empty; each cell by each numeric row to `mixed`;
+    and cell by cell to `paired`.
     A row of `pairs` is (slot a, slot b, start, stride): cells i and j meet at
     `start + i * stride + j`.
     """
+    score += values @ scores
+    if len(dense):
+        square(dense, weights, values)
     scatter(mixed.T, values * weights, values, codes, slots)
     for a, b, start, stride in pairs:
         (code_a, value_a, *_), (code_b, value_b, *_) = slots[a], slots[b]

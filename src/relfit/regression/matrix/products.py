@@ -80,19 +80,30 @@ class Products:
         """How many numbers a packed X'WX holds."""
         return self._numeric * len(self.columns) + self._pairs[1]
 
-    def add_gram(self, gram: Floats, block: Block, weights: Floats) -> None:
-        """Add the block's X'WX to a packed one."""
+    def add_gram(
+        self, gram: Floats, block: Block, weights: Floats, scores: Floats | None = None
+    ) -> Floats:
+        """Add the block's X'WX to a packed one. Gives X'r for r = `scores`, at little more cost."""
         # Summing a block apart keeps the rounding error from growing with the table's length.
         part = np.zeros_like(gram) if len(gram) < 16 * len(block) else gram
         dense, mixed, paired = self._split(part)
-        values = block.values[: self._numeric]
-        kernels = self._kernels if self._numeric < _BLAS_FROM_COLUMNS else plain
-        kernels.square(dense, weights, values)
-        if self._cells:
-            pairs = self._pairs[0]
-            self._kernels.cross(mixed, paired, weights, values, block.codes, self._slots, pairs)
+        values, score = block.values[: self._numeric], np.zeros(len(self.columns))
+        given = weights if scores is None else scores
+        if self._numeric >= _BLAS_FROM_COLUMNS:
+            plain.square(dense, weights, values)
+            dense = dense[:0]
+        if len(dense) or self._cells:
+            layout = block.codes, self._slots, self._pairs[0]
+            numeric = score[: self._numeric]
+            self._kernels.gram(dense, mixed, paired, numeric, weights, given, values, *layout)
+        elif scores is not None:
+            score += values @ scores
+        if scores is not None and self._cells:
+            cells = score[None, self._numeric :]
+            self._kernels.scatter(cells, scores[None], block.values, block.codes, self._slots)
         if part is not gram:
             gram += part
+        return score
 
     def unpack_gram(self, gram: Floats) -> Floats:
         """A packed X'WX as a symmetric matrix."""

@@ -55,9 +55,10 @@ def _expand(
             scores = scores + rows.weights * (eta if block.offset is None else eta - block.offset)
         deviance += rows.deviance
         size += float((rows.weights * eta) @ eta)
-        score += products.transposed_times(block, scores[None])[0]
         if with_gram:
-            products.add_gram(gram, block, rows.weights)
+            score += products.add_gram(gram, block, rows.weights, scores)
+        else:
+            score += products.transposed_times(block, scores[None])[0]
     return {"deviance": deviance, "size": size, "score": score, "gram": gram}
 
 

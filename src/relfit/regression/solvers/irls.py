@@ -19,6 +19,8 @@ _DEVIANCE_TOLERANCE = 1e-8  # R's default
 _STEP_TOLERANCE = 1e-8
 _STEP_TOLERANCE_WHEN_SEPARATED = 1e-6
 _LOST = 1e-14
+_LONG_TABLE = 250_000
+_LAST_STEP = 5e-7
 
 
 @dataclass(frozen=True)
@@ -122,10 +124,23 @@ def _has_arrived(
 ) -> bool:
     if previous and newton.gain >= previous.gain:
         return True  # Only rounding noise is left.
+    if problem.frame.rows >= _LONG_TABLE and _needs_no_check(problem, point, newton):
+        return True
     errors = np.sqrt(newton.variances * max(point.deviance, 0) / problem.survey.nobs)
     tolerance = _STEP_TOLERANCE_WHEN_SEPARATED if diverging.any() else _STEP_TOLERANCE
     still = np.abs(newton.step) <= tolerance * (np.abs(beta) + errors)
     return bool((still | diverging).all())
+
+
+def _needs_no_check(problem: Problem, point: Expansion, newton: _Newton) -> bool:
+    """Whether to take this step on trust, where a pass to confirm it would be dear.
+
+    With a canonical link the method is Newton's own, so the error left is the step's square. The
+    weights change as eta does, so the standard errors are good to less than the step.
+    """
+    total_weight = point.gram[0]  # A block's first row is all ones.
+    small = max(np.abs(newton.step).max(initial=0), np.sqrt(abs(newton.gain) / total_weight))
+    return problem.family.link.name == problem.family.canonical and small <= _LAST_STEP
 
 
 def _descend(

@@ -1,0 +1,168 @@
+"""The processor's vector registers, as values in kernels. Importing this loads Numba.
+
+The compiler finds vector instructions by itself in a long, plain loop. These are for the rest:
+sums held in registers, rows a few numbers long, and searches that stop early.
+
+Places count the elements of a C-contiguous array from its start, and none is checked.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+_FEATURES = numba.config.CPU_FEATURES
+if _FEATURES is None:
+    _FEATURES = binding.get_host_cpu_features().flatten()
+_BYTES = 64 if "+avx512f" in _FEATURES else 32
+DOUBLES, SINGLES = _BYTES // 8, _BYTES // 4
+"""How many lanes a register has, for numbers of 64 and of 32 bits."""
+
+_INT = ir.IntType(32)
+
+
+class Lanes(types.Type):  # type: ignore[misc]
+    """A register full of floats. `+`, `-`, `*` and `abs` work lane by lane."""
+
+    def __init__(self, dtype: Any):
+        self.dtype, self.count = dtype, 8 * _BYTES // dtype.bitwidth
+        super().__init__(f"Lanes({dtype})")
+
+
+@register_model(Lanes)
+class _Model(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, lanes: Lanes):
+        element = manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
+
+
+def _instruction(define: Callable[..., Any]) -> Callable[..., Any]:
+    """`define` maps the arguments' types to a signature, and a function that writes the code."""
+    defined: Callable[..., Any] = intrinsic(define)
+    return defined
+
+
+def _pointer(context: Any, builder: Any, kind: Any, array: Any, place: Any, to: Any) -> Any:
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [place]), to.as_pointer())
+
+
+def _llvm(builder: Any, name: str, result: Any, arguments: list[Any], **options: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}")
+    return builder.call(function, arguments, **options)
+
+
+def _suffix(lanes: Lanes) -> str:
+    return f"v{lanes.count}f{lanes.dtype.bitwidth}"
+
+
+@_instruction
+def load(_: Any, array: Any, place: Any) -> Any:
+    """The numbers from `place` on."""
+
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = context.get_value_type(signature.return_type)
+        return builder.load(_pointer(context, builder, array, *arguments, vector), align=1)
+
+    return Lanes(array.dtype)(array, types.intp), write
+
+
+@_instruction
+def store(_: Any, array: Any, place: Any, lanes: Any) -> Any:
+    """Write the lanes from `place` on."""
+
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = _pointer(context, builder, array, *arguments[:2], arguments[2].type)
+        builder.store(arguments[2], pointer, align=1)
+
+    return types.void(array, types.intp, Lanes(array.dtype)), write
+
+
+@_instruction
+def transpose(_: Any, source: Any, place: Any, target: Any, to: Any) -> Any:
+    """Copy a square of one matrix, a register wide, to another matrix, turned on its side."""
+
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        vector = context.get_value_type(Lanes(source.dtype))
+        count = vector.count
+
+        def rows(kind: Any, matrix: Any, place: Any) -> list[Any]:
+            length = builder.extract_value(context.make_array(kind)(context, builder, matrix).shape, 1)
+            places = (builder.add(place, builder.mul(length, length.type(k))) for k in range(count))
+            return [_pointer(context, builder, kind, matrix, each, vector) for each in places]
+
+        square = [builder.load(row, align=1) for row in rows(source, *arguments[:2])]
+        for bit in range(count.bit_length() - 1):
+            # Exchange this bit of each element's row with the same bit of its column.
+            step = 1 << bit
+            upper = [k - step + count if k & step else k for k in range(count)]
+            masks = [ir.VectorType(_INT, count)([k + shift for k in upper]) for shift in (0, step)]
+            square = [
+                builder.shuffle_vector(square[k & ~step], square[k | step], masks[k >> bit & 1])
+                for k in range(count)
+            ]
+        for turned, row in zip(square, rows(target, *arguments[2:]), strict=True):
+            builder.store(turned, row, align=1)
+
+    return types.void(source, types.intp, target, types.intp), write
+
+
+@_instruction
+def prefetch(_: Any, array: Any, place: Any) -> Any:
+    """Start to fetch the cache line of `place`, which may lie outside the array."""
+
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = _pointer(context, builder, array, *arguments, ir.IntType(8))
+        for_reading, into_second_cache, data = _INT(0), _INT(2), _INT(1)
+        _llvm(builder, "prefetch.p0", ir.VoidType(), [pointer, for_reading, into_second_cache, data])
+
+    return types.void(array, types.intp), write
+
+
+@_instruction
+def spread(_: Any, number: Any) -> Any:
+    """One float in every lane."""
+
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = context.get_value_type(signature.return_type)
+        first = builder.insert_element(vector(ir.Undefined), arguments[0], _INT(0))
+        return builder.shuffle_vector(first, first, ir.VectorType(_INT, vector.count)(None))
+
+    return Lanes(number)(number), write
+
+
+@_instruction
+def total(_: Any, lanes: Any) -> Any:
+    """The sum of the lanes."""
+
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        element, name = arguments[0].type.element, f"vector.reduce.fadd.{_suffix(lanes)}"
+        return _llvm(builder, name, element, [element(-0.0), *arguments], fastmath=["reassoc"])
+
+    return lanes.dtype(lanes), write
+
+
+def _define_arithmetic(operation: Callable[[Any, Any], Any], instruction: str) -> None:
+    @_instruction
+    def apply(_: Any, left: Any, right: Any) -> Any:
+        def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return getattr(builder, instruction)(*arguments, flags=["contract"])
+
+        return left(left, right), write
+
+    @overload(operation)
+    def _(left, right):  # type: ignore[no-untyped-def]
+        if isinstance(left, Lanes) and left == right:
+            return lambda left, right: apply(left, right)
+        return None
+
+
+_define_arithmetic(operator.add, "fadd")
+_define_arithmetic(operator.sub, "fsub")
+_define_arithmetic(operator.mul, "fmul")

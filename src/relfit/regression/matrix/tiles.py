@@ -1,0 +1,130 @@
+"""X'WX and X'r in one reading of a block, by tiles that stay in the processor's first cache."""
+
+import numpy as np
+
+from relfit.arrays import Codes, Floats, Indices
+from relfit.compiling import kernel, summing_kernel
+from relfit.lanes import DOUBLES, load, prefetch, spread, store, total, transpose
+
+_ROWS = 192
+_STRIDE = _ROWS + 8  # Lines of a tile must not all compete for the same places in the cache.
+
+
+@summing_kernel
+def gram(
+    dense: Floats,
+    mixed: Floats,
+    paired: Floats,
+    score: Floats,
+    weights: Floats,
+    scores: Floats,
+    values: Floats,
+    codes: Codes,
+    slots: Indices,
+    pairs: Indices,
+) -> None:
+    """As `plain.gram`."""
+    numeric = len(values)
+    width = -(-numeric // DOUBLES) * DOUBLES
+    tile, turned = _aligned(width + 2, _STRIDE), _aligned(DOUBLES, width)
+    by_cell, squares = _aligned(len(mixed), width), np.zeros((len(dense) + 2, len(dense) + 2))
+    roots = np.empty(_ROWS)
+    for low in range(0, len(weights), _ROWS):
+        high = min(low + _ROWS, len(weights))
+        w, r = weights[low:high], scores[low:high]
+        if len(w) < _ROWS:
+            tile[:] = 0
+        for i in range(len(w)):
+            roots[i] = np.sqrt(w[i])
+        for k in range(numeric):
+            value, line, product = values[k, low:high], tile[k], 0.0
+            for i in range(len(w)):
+                line[i] = roots[i] * value[i]
+                product += r[i] * value[i]
+            score[k] += product
+        _square(squares, tile, values, high)
+        if len(slots):
+            _add_to_cells(by_cell, tile, turned, roots, values, codes, slots, low, high)
+            _add_to_pairs(paired, w, values, codes, slots, pairs, low, high)
+    for j in range(len(dense)):
+        for k in range(len(dense)):
+            dense[j, k] += squares[min(j, k), max(j, k)]
+    for cell in range(len(mixed)):
+        for k in range(numeric):
+            mixed[cell, k] += by_cell[cell, k]
+
+
+@kernel
+def _square(sums: Floats, tile: Floats, values: Floats, following: int) -> None:
+    """Three lines by three, so that nine sums stay in registers. Meanwhile fetch the next tile."""
+    fetched = 0
+    for j in range(0, len(sums) - 2, 3):
+        for k in range(j, len(sums) - 2, 3):
+            ahead = min(fetched, len(values) - 1) * values.shape[1] + following
+            fetched += 1
+            x0 = x1 = x2 = y0 = y1 = y2 = z0 = z1 = z2 = spread(0.0)
+            for i in range(0, _ROWS, DOUBLES):
+                prefetch(values, ahead + i)
+                a, x = load(tile, j * _STRIDE + i), load(tile, k * _STRIDE + i)
+                b, y = load(tile, (j + 1) * _STRIDE + i), load(tile, (k + 1) * _STRIDE + i)
+                c, z = load(tile, (j + 2) * _STRIDE + i), load(tile, (k + 2) * _STRIDE + i)
+                x0, y0, z0 = x0 + a * x, y0 + a * y, z0 + a * z
+                x1, y1, z1 = x1 + b * x, y1 + b * y, z1 + b * z
+                x2, y2, z2 = x2 + c * x, y2 + c * y, z2 + c * z
+            for place, lanes in enumerate((x0, y0, z0, x1, y1, z1, x2, y2, z2)):
+                sums[j + place // 3, k + place % 3] += total(lanes)
+
+
+@kernel
+def _add_to_cells(
+    sums: Floats,
+    tile: Floats,
+    turned: Floats,
+    roots: Floats,
+    values: Floats,
+    codes: Codes,
+    slots: Indices,
+    low: int,
+    high: int,
+) -> None:
+    """A few rows at a time are turned on their side, so that a row joins its cell in one piece."""
+    width = turned.shape[1]
+    for start in range(0, high - low, DOUBLES):
+        for k in range(0, width, DOUBLES):
+            transpose(tile, k * _STRIDE + start, turned, k)
+        for s in range(len(slots)):
+            code, value, first = np.uint64(slots[s, 0]), np.uint64(slots[s, 1]), slots[s, 2]
+            for i in range(min(DOUBLES, high - low - start)):
+                row = np.uint64(low + start + i)
+                at = (first + codes[code, row]) * width
+                amount = spread(roots[np.uint64(start + i)] * values[value, row])
+                for k in range(0, width, DOUBLES):
+                    store(sums, at + k, load(sums, at + k) + amount * load(turned, i * width + k))
+
+
+@kernel
+def _add_to_pairs(
+    paired: Floats,
+    w: Floats,
+    values: Floats,
+    codes: Codes,
+    slots: Indices,
+    pairs: Indices,
+    low: int,
+    high: int,
+) -> None:
+    for p in range(len(pairs)):
+        a, b, stride = slots[pairs[p, 0]], slots[pairs[p, 1]], pairs[p, 3]
+        cell_a, value_a = codes[a[0], low:high], values[a[1], low:high]
+        cell_b, value_b = codes[b[0], low:high], values[b[1], low:high]
+        sums = paired[pairs[p, 2] :]
+        for i in range(len(w)):
+            sums[np.uint64(cell_a[i] * stride + cell_b[i])] += w[i] * value_a[i] * value_b[i]
+
+
+@kernel
+def _aligned(rows: int, columns: int) -> Floats:
+    """Zeros that start at a cache line, so that no register's load straddles two."""
+    numbers = np.zeros(rows * columns + 8)
+    start = -np.intp(numbers.ctypes.data) % 64 // 8
+    return numbers[start : start + rows * columns].reshape(rows, columns)
