@@ -1,5 +1,6 @@
 import io
 import json
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -108,8 +109,72 @@ def test_pickled_arrays_are_not_loaded(saved):
     pickled = io.BytesIO()
     np.save(pickled, np.array([1.0, 2.0, 3.0], dtype=object))
     rewrite(saved, "beta.npy", lambda _: pickled.getvalue())
-    with pytest.raises(relfit.Error, match="allow_pickle"):
+    with pytest.raises(relfit.Error, match="beta does not hold numbers"):
         relfit.load(saved)
+
+
+def as_npy(array, **header):
+    written = io.BytesIO()
+    described = np.lib.format.header_data_from_array_1_0(array) | header
+    np.lib.format.write_array_header_1_0(written, described)
+    return written.getvalue() + array.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("sample", "name", "content", "cause"),
+    [
+        ("glm", "beta", as_npy(np.zeros(22), shape=(10**11,)), "does not fit its shape"),
+        ("glm", "beta", as_npy(np.zeros(22, complex)), "does not hold numbers"),
+        ("glm", "root", as_npy(np.zeros(22 * 22)), "root has the shape"),
+        ("glmnet", "lambdas", as_npy(np.zeros((7, 1))), "lambdas has the shape"),
+        ("glmnet", "lambdas", as_npy(np.full(7, np.nan)), "impossible"),
+        ("glmnet", "betas", as_npy(np.zeros((7, 6), bool)), "Cannot cast"),
+        ("disgd", "1/ledger.items", as_npy(np.zeros((0, 2**33), np.int32)), "more slots"),
+        ("blend", "1/ledger.items", as_npy(np.zeros((1, 2), np.int32)), "disagree"),
+        ("blend", "0/ledger.sizes", as_npy(np.zeros(1, np.int64)), "out of range"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_sound_archive_with_a_wrong_array_is_refused(tmp_path, sample, name, content, cause):
+    path = Path(shutil.copy(SAMPLES / f"{sample}-1.relfit", tmp_path))
+    rewrite(path, f"{name}.npy", lambda _: content)
+    with pytest.raises(relfit.Error, match=cause):
+        relfit.load(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("nobs", "400"),
+        ("nobs", 10**400),
+        ("df_residual", 401),
+        ("null_deviance", None),
+        ("dispersion", -1.0),
+        ("lambda_", "x"),
+        ("solver", 1),
+        ("dropped", []),
+        ("weights", {}),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_a_sound_archive_with_a_wrong_field_is_refused(saved, name, value):
+    def changed(text):
+        fields = (header := json.loads(text))["fields"]
+        (fields if name in fields else fields["notes"])[name] = value
+        return json.dumps(header)
+
+    rewrite(saved, "relfit.json", changed)
+    with pytest.raises(relfit.Error, match="damaged"):
+        relfit.load(saved)
+
+
+@pytest.mark.parametrize("path", [None, "a\0", "~no such user/model", "absent/model"])
+def test_what_cannot_be_a_path_is_refused(saved, path, monkeypatch):
+    monkeypatch.chdir(saved.parent)
+    for use in relfit.load, relfit.load(saved).save:
+        with pytest.raises(relfit.Error):
+            use(path)
+    assert list(saved.parent.iterdir()) == [saved]
 
 
 def test_other_files_are_named_as_such(policies_csv, tmp_path):
@@ -143,7 +208,7 @@ with store.replacing(sys.argv[1]) as file:
 def test_the_drafts_of_killed_writers_do_not_pile_up(tmp_path):
     for _ in range(3):
         subprocess.run([sys.executable, "-c", KILLED_WRITER, tmp_path / "model"])
-        assert len(list(tmp_path.iterdir())) == 1
+        assert sorted(path.suffix for path in tmp_path.iterdir()) == [".lock", ".part"]
     with store.replacing(tmp_path / "model") as file:
         file.write(b"whole")
     assert [path.name for path in tmp_path.iterdir()] == ["model"]

@@ -1,15 +1,14 @@
 """The one saved format: a zip archive of a JSON header and NumPy arrays. No code, no pickle."""
 
 import json
+import math
 import os
 import secrets
 import shutil
-import sys
-import time
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -21,7 +20,6 @@ from relfit.errors import StoreError
 
 FORMAT = 1
 _HEADER = "relfit.json"
-_SECONDS_TO_LOCK = 60
 
 FilePath = str | os.PathLike[str]
 
@@ -34,6 +32,12 @@ class Record:
     fields: dict[str, Any]
     arrays: dict[str, NDArray[Any]]
 
+    def floats(self, name: str, *shape: int) -> NDArray[np.float64]:
+        """An array that must have this shape."""
+        if (array := self.arrays[name]).shape != shape:
+            raise ValueError(f"{name} has the shape {array.shape}, not {shape}")
+        return array.astype(np.float64, casting="equiv", copy=False)
+
 
 @contextmanager
 def replacing(path: FilePath) -> Iterator[IO[bytes]]:
@@ -41,74 +45,65 @@ def replacing(path: FilePath) -> Iterator[IO[bytes]]:
 
     A writer that is killed leaves its draft behind, and the next writer of `path` removes it.
     """
-    named = Path(path).expanduser()
-    target = named.resolve()
+    target = _resolved(path)
     pattern = f".relfit-{zlib.crc32(os.fsencode(target.name)):08x}-*.part"
     draft = target.with_name(pattern.replace("*", secrets.token_hex(8)))
     try:
-        if named.exists() and not named.is_file():
+        if not target.parent.is_dir():
+            raise StoreError(f"cannot write {path}: there is no folder {target.parent}")
+        if target.exists() and not target.is_file():
             raise StoreError(f"cannot write {path}: it is not a plain file. Name a file.")
         for other in target.parent.glob(pattern):
-            _remove_if_abandoned(other)
-        with draft.open("xb") as file, _locked(draft, wait=True):
-            with suppress(FileNotFoundError):
-                shutil.copymode(target, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-            file.close()
+            if not is_locked(other):
+                _discard(other)
+        with _locked(draft):
+            with draft.open("xb") as file:
+                with suppress(FileNotFoundError):
+                    shutil.copymode(target, draft)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
             draft.replace(target)
         _sync_folder(target.parent)
     except OSError as error:
         raise StoreError(f"cannot write {path}: {error.strerror or error}") from error
     finally:
-        with suppress(OSError):
-            draft.unlink()
+        _discard(draft)
 
 
-def _remove_if_abandoned(draft: Path) -> None:
-    """A writer locks its draft before the first byte, so an empty one may be about to be locked."""
-    with suppress(OSError):
-        status = draft.stat()
-        if status.st_size or time.time() - status.st_mtime > _SECONDS_TO_LOCK:
-            with _locked(draft, wait=False) as free:
-                if free:
-                    draft.unlink()
+def _locked(path: Path) -> AbstractContextManager[object]:
+    """A claim to `path`, which ends with its process. Another's claim is a `TimeoutError`."""
+    from filelock import FileLock
+
+    return FileLock(lock_of(path), blocking=False)
 
 
 def lock_of(path: Path) -> Path:
-    """The file that a server locks for as long as the model at `path` is its own to overwrite."""
-    return Path(f"{path.expanduser().resolve()}.lock")
+    return Path(f"{_resolved(path)}.lock")
 
 
-def is_served(path: Path) -> bool:
+def is_locked(path: Path) -> bool:
+    """Whether a living process has claimed `path`, as a server does with its model."""
     try:
-        with _locked(lock_of(path), wait=False):
-            return False
-    except BlockingIOError:
-        return True
-
-
-@contextmanager
-def _locked(path: Path, *, wait: bool) -> Iterator[bool]:
-    """Whether the system could lock the file. Unless `wait`, another's lock is a BlockingIOError.
-
-    A lock ends with its process.
-    """
-    with ExitStack() as stack:
-        held = False
-        if sys.platform != "win32":
-            import fcntl
-
-            try:
-                file = stack.enter_context(path.open("r+b"))
-                fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-                held = True
-            except BlockingIOError:
-                raise
-            except OSError:
+        if lock_of(path).exists():
+            with _locked(path):
                 pass
-        yield held
+    except OSError as error:
+        return isinstance(error, TimeoutError)
+    return False
+
+
+def _discard(draft: Path) -> None:
+    for path in draft, lock_of(draft):
+        with suppress(OSError):
+            path.unlink()
+
+
+def _resolved(path: FilePath) -> Path:
+    try:
+        return Path(path).expanduser().resolve()
+    except (TypeError, ValueError, RuntimeError, OSError) as error:
+        raise StoreError(f"{path!r:.80} cannot be the path of a file: {error}") from None
 
 
 def _sync_folder(folder: Path) -> None:
@@ -139,13 +134,22 @@ def save(path: FilePath, record: Record) -> None:
 def load(path: FilePath) -> Record:
     """Read a record. The archive's checksums expose a damaged one."""
     with _opened(path) as (archive, header):
-        arrays = {}
-        for name in header["arrays"]:
-            with archive.open(f"{name}.npy") as member:
-                arrays[name] = np.lib.format.read_array(member, allow_pickle=False)
-                if member.read():
-                    raise ValueError(f"{name} is longer than its shape")
+        arrays = {name: _read_array(archive, name) for name in dict.fromkeys(header["arrays"])}
         return Record(header["kind"], header["fields"], arrays)
+
+
+def _read_array(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
+    """NumPy allocates whatever a shape asks for, so the shape is held against the bytes first."""
+    entry = archive.getinfo(f"{name}.npy")
+    with archive.open(entry) as member:
+        np.lib.format.read_magic(member)
+        shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+        if dtype.kind not in "biuf":
+            raise ValueError(f"{name} does not hold numbers")
+        if member.tell() + math.prod(shape) * dtype.itemsize != entry.file_size:
+            raise ValueError(f"{name} does not fit its shape")
+        member.seek(0)
+        return np.lib.format.read_array(member, allow_pickle=False)
 
 
 def kind(path: FilePath) -> str:
@@ -157,14 +161,14 @@ def kind(path: FilePath) -> str:
 @contextmanager
 def _opened(path: FilePath) -> Iterator[tuple[zipfile.ZipFile, dict[str, Any]]]:
     try:
-        file = Path(path).expanduser().open("rb")
+        file = _resolved(path).open("rb")
     except OSError as error:
         raise StoreError(f"cannot open {path}: {error.strerror}") from error
     with file:
         if file.read(2) not in (b"PK", b"P", b""):
             raise StoreError(f"{path} is not a relfit model")
         with damage_reported(path), zipfile.ZipFile(file) as archive:
-            yield archive, _header(archive, path)
+            yield archive, _header(archive, path, os.fstat(file.fileno()).st_size)
 
 
 @contextmanager
@@ -180,11 +184,13 @@ def damage_reported(path: FilePath) -> Iterator[None]:
         ) from error
 
 
-def _header(archive: zipfile.ZipFile, path: FilePath) -> dict[str, Any]:
+def _header(archive: zipfile.ZipFile, path: FilePath, size: int) -> dict[str, Any]:
     # relfit never compresses, so no file can unpack to more than its own size.
     compressed = any(member.compress_type for member in archive.infolist())
     if _HEADER not in archive.namelist() or compressed:
         raise StoreError(f"{path} is not a relfit model, or another program has repacked it")
+    if sum(member.file_size for member in archive.infolist()) > size:
+        raise ValueError("its parts are larger than the whole")
     header: dict[str, Any] = json.loads(archive.read(_HEADER))
     if header["format"] > FORMAT:
         raise StoreError(

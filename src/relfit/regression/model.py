@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, get_type_hints
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +24,10 @@ from relfit.regression.inputs import Inputs
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_SCALARS = ("deviance", "null_deviance", "aic", "dispersion", "df_residual", "nobs", "converged")
+_SCALARS = {
+    **dict.fromkeys(("deviance", "null_deviance", "aic", "dispersion"), float),
+    **{"df_residual": int, "nobs": int, "converged": bool},
+}
 
 
 @dataclass(frozen=True)
@@ -47,12 +50,19 @@ class Model:
     """What `glm` and `lm` return. Its names and numbers are R's."""
 
     deviance: float
+    """The residual deviance; for a gaussian fit, the weighted sum of squared residuals."""
     null_deviance: float
+    """The deviance with the intercept and the offsets alone."""
     aic: float
+    """Akaike's criterion; NaN for quasi families, Tweedie and penalised fits."""
     dispersion: float
+    """Pearson's estimate, or 1 where the family fixes it."""
     df_residual: int
+    """The rows less the coefficients that were estimated."""
     nobs: int
+    """The number of complete rows with a weight above 0."""
     converged: bool
+    """Whether the solver met its tolerance."""
 
     _design: Design
     _family: Family
@@ -64,14 +74,17 @@ class Model:
 
     @property
     def formula(self) -> str:
+        """The formula, as it was given."""
         return self._design.formula
 
     @property
     def family(self) -> str:
+        """R's name for the family, such as "Gamma"."""
         return self._family.name
 
     @property
     def link(self) -> str:
+        """R's name for the link, such as "log"."""
         return self._family.link.name
 
     @property
@@ -138,11 +151,13 @@ class Model:
 
         `type` is "response" or "link". Without data, it scores the training data.
         """
-        return _joined(self._predictions(data, type))
+        choice("type", type, scoring.SCALES)
+        batches = scoring.predictions(self, self._source(data), type)
+        return _joined(values for _, values in batches)
 
     def predict_se(self, data: Data | None = None, *, type: str = "response") -> Floats:
         """The standard error of each prediction, as R's `se.fit`."""
-        choice("type", type, ("response", "link"))
+        choice("type", type, scoring.SCALES)
         return _joined(scoring.standard_errors(self, self._source(data), type))
 
     def residuals(self, data: Data | None = None, *, type: str = "deviance") -> Floats:
@@ -206,12 +221,10 @@ class Model:
             "p_value": 2 * special.stdtr(freedom, -np.abs(statistics)),
         }
 
-    def _predictions(self, data: Data | None, type: str) -> Iterator[Floats]:
-        choice("type", type, ("response", "link"))
-        return scoring.predictions(self, self._source(data), type)
-
     def _source(self, data: Data | None) -> Source:
-        return self._required_inputs().source if data is None else self._design.open(data)
+        if data is None or (self._inputs and data is self._inputs.source):
+            return self._required_inputs().source
+        return self._design.open(data)
 
     def _required_inputs(self) -> Inputs:
         if self._inputs is None:
@@ -246,15 +259,28 @@ class Model:
     def _from_record(cls, record: store.Record) -> Self:
         design = Design.from_json(record.fields["design"])
         width = design.layout.width
-        root = record.arrays.get("root")
+        scalars = _typed(record.fields, _SCALARS)
+        if not design.response or not 0 < scalars["nobs"] >= scalars["df_residual"]:
+            raise ValueError("it has no response, or an impossible number of rows")
+        if any(scalars[name] < 0 for name in ("deviance", "null_deviance", "dispersion")):
+            raise ValueError("a deviance is negative")
         return cls(
-            **{name: record.fields[name] for name in _SCALARS},
+            **scalars,
             _design=design,
             _family=make_family(**record.fields["family"]),
-            _beta=record.arrays["beta"].astype(float, copy=False).reshape(width),
-            _root=None if root is None else root.astype(float, copy=False).reshape(width, width),
-            _notes=Notes(**record.fields["notes"]),
+            _beta=record.floats("beta", width),
+            _root=record.floats("root", width, width) if "root" in record.arrays else None,
+            _notes=Notes(**_typed(record.fields["notes"], get_type_hints(Notes))),
         )
+
+
+def _typed(fields: dict[str, Any], types: dict[str, Any]) -> dict[str, Any]:
+    """Those of a file's fields that `types` names, each of which must be of its type."""
+    known = {name: value for name, value in fields.items() if name in types}
+    for name, value in known.items():
+        if not isinstance(value, types[name]) or (type(value) is int and abs(value) >= 2**62):
+            raise ValueError(f"{name} cannot be {value!r:.40}")
+    return known
 
 
 def _joined(pieces: Iterator[Floats]) -> Floats:

@@ -41,6 +41,7 @@ class LambdaPath:
     """What `glmnet` returns: a fit at each lambda, from the largest down."""
 
     lambdas: Floats
+    """The lambdas that were fitted, from the largest down."""
     _betas: Floats
     _deviances: Floats
     _curve: Curve | None
@@ -127,15 +128,20 @@ class LambdaPath:
             raise FitError(
                 "this path was not cross-validated. Name a lambda, or fit with folds=10."
             )
+        if np.isnan(self._curve.mean).all():
+            raise FitError("no lambda has a held-out deviance. Name one, or choose other folds.")
         return self._curve
 
     @classmethod
     def _from_record(cls, record: store.Record) -> Self:
-        first, arrays = Model._from_record(record), record.arrays
-        count = len(arrays["lambdas"])
-        curve = Curve(*arrays["curve"].reshape(2, count)) if "curve" in arrays else None
-        betas = arrays["betas"].reshape(count, len(first._beta))
-        return cls(arrays["lambdas"], betas, arrays["deviances"].reshape(count), curve, first)
+        first, count = Model._from_record(record), len(record.arrays["lambdas"])
+        lambdas, deviances = (record.floats(name, count) for name in ("lambdas", "deviances"))
+        curve = Curve(*record.floats("curve", 2, count)) if "curve" in record.arrays else None
+        if not count or not np.isfinite(lambdas).all() or (np.append(lambdas, deviances) < 0).any():
+            raise ValueError("its lambdas or its deviances are impossible")
+        return cls(
+            lambdas, record.floats("betas", count, len(first._beta)), deviances, curve, first
+        )
 
 
 def single_model(loaded: object, lambda_: float | None, file: store.FilePath) -> Model:
@@ -243,7 +249,8 @@ def _grid(lambdas: int | Sequence[float] | Floats, min_ratio: float | None) -> G
     if isinstance(lambdas, int | np.integer):
         grid = Grid(None, int(lambdas), min_ratio)
     else:
-        given = np.unique([checked_lambda(value) for value in np.ravel(lambdas)])[::-1]
+        listed = np.asarray(lambdas, object).ravel()
+        given = np.unique([checked_lambda(value) for value in listed])[::-1]
         grid = Grid(given, len(given), min_ratio)
     if not 1 <= grid.count <= _MOST_LAMBDAS:
         raise FitError(f"a path has 1 to {_MOST_LAMBDAS:,} lambdas, not {grid.count:,}")

@@ -17,6 +17,8 @@ from relfit.regression.links import PROBIT_EDGE, Link
 
 
 def scoring_sql(design: Design, beta: Floats, link: Link, dialect: str) -> str:
+    if not isinstance(dialect, str):
+        raise FitError(f"dialect must be a name such as 'postgres', not {dialect!r}")
     try:
         target = Dialect.get_or_raise({"postgresql": "postgres"}.get(dialect, dialect))
     except ValueError as error:
