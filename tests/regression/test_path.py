@@ -120,3 +120,29 @@ def test_penalty_factors_in_a_series_go_by_name(policies):
     factors, options = {"z": 0, "x": 1}, {"lambda_": 100, "alpha": 1}
     coef = relfit.glm("score ~ x + z", policies, penalty_factor=pd.Series(factors), **options).coef
     assert coef["x"] == 0 != coef["z"]
+
+
+@pytest.mark.parametrize(
+    ("response", "options", "largest"),
+    [
+        ("lapsed", {"family": "binomial"}, 80.78791592),
+        ("lapsed", {"family": "binomial", "link": "probit"}, 100.5674577),
+        ("claims", {"family": "poisson"}, 608.8346236),
+        ("score", {}, 401.0972668),
+    ],
+)
+def test_a_ridge_path_with_a_free_column_starts_at_glmnets_lambda(
+    policies, response, options, largest
+):
+    options = options | {"alpha": 0, "penalty_factor": [0, 1, 1], "folds": None, "lambdas": 2}
+    path = relfit.glmnet(f"{response} ~ x + z + age", policies, **options)
+    assert path.lambdas[0] == pytest.approx(largest, rel=1e-7)
+
+
+@pytest.mark.parametrize(("columns", "largest"), [(499, 347.6327597), (500, 1322.570919)])
+def test_a_wide_ridge_path_starts_at_glmnets_lambda(columns, largest):
+    i, j = np.ogrid[1:41, 1 : columns + 1]
+    w = np.sin(i * j + j**2)
+    data = {"w": w, "y": w[:, 0] + np.cos(i[:, 0])}
+    path = relfit.glmnet("y ~ w", data, alpha=0, penalty_factor={"w1": 0}, folds=None, lambdas=1)
+    assert path.lambdas[0] == pytest.approx(largest, rel=1e-7)

@@ -18,6 +18,7 @@ _TOLERANCE = 1e-7
 _FOLD_TOLERANCE = 1e-5
 _LEAST_LAMBDAS = 5
 _LEAST_ALPHA = 1e-3
+_SCREENED_FROM_COLUMNS = 500
 
 
 @dataclass(frozen=True)
@@ -59,13 +60,15 @@ def walk(
     is_intercept = (np.arange(problem.width) == 0) & problem.design.intercept
     null = yield from fit_only(training.start, is_intercept)
     point = yield from fit_only(null, unit.l1 == 0)
-    null_loss = null.loss
-    del null
     lambdas = grid.given
     if lambdas is None:
         columns = problem.width - problem.design.intercept
+        early = net.alpha == 0 and _keeps_first_gradient(problem.family, columns)
         ratio = grid.min_ratio or (0.01 if training.rows < columns else 1e-4)
-        lambdas = _largest_lambda(point, unit, net.alpha) * np.geomspace(1, ratio, grid.count)
+        largest = _largest_lambda(null if early else point, unit, net.alpha)
+        lambdas = largest * np.geomspace(1, ratio, grid.count)
+    null_loss = null.loss
+    del null
 
     losses: list[float] = []
     betas, converged = [], True
@@ -91,6 +94,17 @@ def _largest_lambda(point: Point, unit: Penalty, alpha: float) -> float:
     if not largest > 0:
         raise FitError("a path needs a penalised column that varies, and bears on the response")
     return float(largest / max(alpha, _LEAST_ALPHA))
+
+
+def _keeps_first_gradient(family: Family, columns: int) -> bool:
+    """Whether glmnet starts a ridge path from the gradient before unpenalised columns are fitted.
+
+    Its solvers that screen columns renew only the gradients of those left out, and ridge leaves
+    none out. They serve its three named families, but least squares only when it is wide.
+    """
+    if family.least_squares:
+        return columns >= _SCREENED_FROM_COLUMNS
+    return (family.name, family.link.name) in (("binomial", "logit"), ("poisson", "log"))
 
 
 def _has_levelled(family: Family, explained: Floats) -> bool:
