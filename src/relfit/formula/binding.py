@@ -10,11 +10,14 @@ from relfit.errors import FormulaError, suggest
 from relfit.formula.columns import Column
 from relfit.formula.deparse import deparse
 from relfit.formula.expressions import Constant, Expression, Unfit
-from relfit.formula.functions import FUNCTIONS, PACKAGES, Arguments
+from relfit.formula.functions import ADVICE, FUNCTIONS, PACKAGES, Arguments
 from relfit.formula.functions.arithmetic import CONSTANTS
 from relfit.formula.operators import apply, binary, constant
 from relfit.formula.sample import Sample
 from relfit.formula.syntax import MAX_DEPTH, Call, Chain, Literal, Name, Node, children, names_in
+
+_MAX_STEPS = 50_000
+_MAX_BULK = 10_000_000
 
 Learned = dict[str, dict[str, list[Any]]]
 """By the text of a call, the named lists of numbers or texts that training found for it."""
@@ -29,7 +32,8 @@ def check_names(text: str, node: Node, columns: Collection[str]) -> None:
         raise FormulaError(message, text, node.position)
     if isinstance(node, Call) and node.function[0].isalpha():
         if node.function not in FUNCTIONS:
-            message = f"unknown function {node.function}(). {suggest(node.function, FUNCTIONS)}"
+            advice = ADVICE.get(node.function) or suggest(node.function, FUNCTIONS)
+            message = f"unknown function {node.function}(). {advice}"
             raise FormulaError(message, text, node.position)
         if node.package not in (None, *PACKAGES):
             message = f"unknown package {node.package}. {suggest(str(node.package), PACKAGES)}"
@@ -59,6 +63,7 @@ class Binder:
         self._columns = columns
         self._learned = learned
         self._sample = sample
+        self._bulk = 0
 
     def bind(self, node: Node) -> Expression:
         inputs = [self.bind(child) for child in children(node)]
@@ -73,8 +78,11 @@ class Binder:
         try:
             with np.errstate(all="ignore"):
                 expression = build(*arguments)
-            if expression.depth > 2 * MAX_DEPTH:
-                raise Unfit("this expression nests too deeply")
+            if expression.depth > 2 * MAX_DEPTH or expression.steps > _MAX_STEPS:
+                raise Unfit("this expression nests too deeply, or has too many parts")
+            self._bulk += expression.bulk
+            if self._bulk > _MAX_BULK:
+                raise Unfit("the formula is too large: make some of it columns of the table")
         except Unfit as error:
             raise FormulaError(str(error), self._text, node.position) from None
         return expression
@@ -98,9 +106,7 @@ class Binder:
                 return apply("negate" if operator == "-" else "!", *inputs)
         assert isinstance(node, Call)
         function = FUNCTIONS[node.function]
-        return function.bind(
-            Arguments(node, function.parameters, inputs, partial(self._learn, node))
-        )
+        return function.bind(Arguments(node, function, inputs, partial(self._learn, node)))
 
     def _learn(self, call: Call, name: str, find: Callable[[Sample], list[Any]]) -> list[Any]:
         label = deparse(call)

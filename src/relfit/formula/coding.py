@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from relfit.arrays import Codes, Indices
+from relfit.errors import FormulaError
 from relfit.formula.blocks import Layout, Slot
-from relfit.formula.labels import MAX_COLUMNS
+from relfit.formula.labels import MAX_CHARACTERS, MAX_COLUMNS
 from relfit.formula.variables import Variables, too_wide
 
 Levels = Mapping[str, Sequence[str]]
@@ -102,6 +103,11 @@ class Coding:
         if sum(map(self._size, self._variables.fitted)) > MAX_COLUMNS:
             widest = max(self._variables.fitted, key=self._size)
             raise too_wide(":".join(widest), self._size(widest))
+        if sum(self._size(t) * sum(map(len, t)) for t in self._variables.fitted) > MAX_CHARACTERS:
+            raise FormulaError(
+                "the names of the columns would not fit in memory, as each repeats a very long "
+                "term. Make that term a column of the table."
+            )
 
     def _offsets(self, term: _Labels) -> tuple[int, Indices, Indices]:
         """A term's width, and the two offsets that add up to a column within it.

@@ -3,6 +3,7 @@
 import math
 import re
 
+from relfit.data.typed import printed
 from relfit.formula.syntax import ESCAPES, RESERVED, Call, Chain, Literal, Name, Node
 
 _PLAIN_NAME = re.compile(r"([^\W\d_]|\.(?!\d))[\w.]*")
@@ -50,15 +51,9 @@ def value_label(kind: str, value: float) -> str:
     """
     if kind == "logical":
         return "TRUE" if value else "FALSE"
-    if math.isinf(value):
-        return "Inf" if value > 0 else "-Inf"
-    if value == 0 or (kind == "integer" and value.is_integer()):
+    if kind == "integer" and value.is_integer():
         return str(int(value))
-    mantissa, exponent = f"{value:.14e}".split("e")
-    mantissa = mantissa.rstrip("0").rstrip(".")
-    decimals = len(mantissa.partition(".")[2]) - int(exponent)
-    fixed, scientific = f"{value:.{max(decimals, 0)}f}", f"{mantissa}e{exponent}"
-    return fixed if len(fixed) <= len(scientific) else scientific
+    return printed(float(value)) or "NaN"
 
 
 def _name(name: str) -> str:

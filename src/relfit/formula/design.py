@@ -1,6 +1,5 @@
 """A trained formula: all that is needed to turn new rows into the same columns."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -88,14 +87,13 @@ class Design:
         """
         return self.variables.source_columns(self.variables.labels(response))
 
-    def open(self, data: Data, **options: Any) -> Source:
+    def open(self, data: Data) -> Source:
         """New data. A file's column is text if it was text in training, whatever it looks like."""
-        source, columns = read(data, **options), self.variables.columns
+        source, columns = read(data), self.variables.columns
         own = spellings(source.names, columns)
         texts = {own.get(name, name) for name, x in columns.items() if x.kind in TEXTS}
-        if not texts.isdisjoint(source.names) and isinstance(data, str | os.PathLike):
-            types = dict.fromkeys(texts.intersection(source.names), "text")
-            source = read(data, **{**options, "types": types | (options.get("types") or {})})
+        if texts := texts.intersection(source.names):
+            source = source._as_written(list(texts))
         return respelled(source, columns)
 
     def encode(

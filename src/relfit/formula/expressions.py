@@ -38,9 +38,17 @@ class Expression:
     by_number: bool = field(default=False, kw_only=True)
     """Whether a factor's other levels sort as numbers."""
     depth: int = field(init=False)
+    steps: int = field(init=False)
+    """How many nodes an evaluation visits. One that is used twice counts twice."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "depth", 1 + max((x.depth for x in self.inputs), default=0))
+        object.__setattr__(self, "steps", 1 + sum(x.steps for x in self.inputs))
+
+    @property
+    def bulk(self) -> int:
+        """Roughly how many values this node holds by itself."""
+        return len(self.inputs) + self.width
 
     @property
     def width(self) -> int:
@@ -63,6 +71,10 @@ class Constant(Expression):
     """A vector that depends on no row. Only one of length 1 may meet a column."""
 
     values: tuple[Any, ...]
+
+    @property
+    def bulk(self) -> int:
+        return len(self.values)
 
     def evaluate(self, batch: pa.RecordBatch) -> Any:
         (value,) = self.values
@@ -120,6 +132,10 @@ class Piecewise(Expression):
     coefficients: Floats
     """(width, degree + 1, pieces): of the powers 0, 1, ... of x less the piece's origin."""
 
+    @property
+    def bulk(self) -> int:
+        return self.coefficients.size // 4
+
     def compute(self, *values: Floats) -> Floats:
         piece = np.searchsorted(self.breaks, values[0], side="right")
         x = values[0] - self.origins[piece]
@@ -162,6 +178,10 @@ class Bin(Expression):
     breaks: tuple[float, ...]
     right: bool
     include_lowest: bool
+
+    @property
+    def bulk(self) -> int:
+        return len(self.breaks)
 
     def compute(self, *values: Floats) -> Floats:
         x, last = values[0], len(self.breaks) - 2
@@ -223,6 +243,10 @@ class Lookup(Expression):
     """The label at a position."""
 
     labels: tuple[str, ...]
+
+    @property
+    def bulk(self) -> int:
+        return len(self.labels)
 
     @cached_property
     def _labels(self) -> Coded:

@@ -119,7 +119,7 @@ def _place(
     group = _expect(extras, groups, "groups", NUMBERS + TEXTS)
     grouping = as_factor(group) if group else None
     names = list(dict.fromkeys([*variables.source_columns(variables.expressions), *extras]))
-    parts = source.parts(names, runtime.partitions)
+    parts = source._parts(names, runtime.partitions)
     with ExitStack() as on_failure:
         with progress.task("Reading", source.size_hint) as advance:
             reader = Reader(variables, weight, grouping, Meter(advance))

@@ -16,6 +16,8 @@ from relfit.formula.deparse import value_label
 
 MAX_COLUMNS = 5_000_000
 """The most columns in a design, and so the most levels in a factor."""
+MAX_CHARACTERS = 100 * MAX_COLUMNS
+"""In all the labels of a factor that a formula makes, or in all the names of a design."""
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,8 @@ class Operation:
     """Of the result. An "integer" operation gives integers only if it is given them."""
     folds: bool = False
     """Whether it takes any number of operands, two at a time from the left."""
+    parameters: str = "x"
+    """In `MATHEMATICS`, R's names for the operands."""
 
 
 def _comparison(compare: Callable[..., Any], sql: str) -> Operation:
@@ -113,7 +115,7 @@ OPERATIONS = {
     ),
 }
 
-# An entry here is a function of one argument, `x`, in formulas.
+# An entry here is all that a function of numbers needs, for fitting, for scoring and for SQL.
 MATHEMATICS = {
     "abs": Operation(np.abs, "ABS(a)", "integer"),
     "sqrt": Operation(np.sqrt, "SQRT(CASE WHEN a >= 0 THEN a END)"),
@@ -138,6 +140,7 @@ MATHEMATICS = {
     "asin": Operation(np.arcsin, "ASIN(CASE WHEN ABS(a) <= 1 THEN a END)"),
     "acos": Operation(np.arccos, "ACOS(CASE WHEN ABS(a) <= 1 THEN a END)"),
     "atan": Operation(np.arctan, "ATAN(a)"),
+    "atan2": Operation(np.arctan2, "ATAN2(a, b)", parameters="y x"),
     "tanh": Operation(np.tanh, "TANH(a)"),
     "asinh": Operation(np.arcsinh, "ASINH(a)"),
 }

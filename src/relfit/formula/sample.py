@@ -103,7 +103,7 @@ class Sample:
 
     def _gather(self, function: Callable[["Shelf[_Stored]"], Any]) -> list[Any]:
         if self._placed is None:
-            parts = self._source.parts([x.name for x in self._columns], self._runtime.partitions)
+            parts = self._source._parts([x.name for x in self._columns], self._runtime.partitions)
             with progress.task("Learning from the columns", self._source.size_hint) as advance:
                 loaders = [partial(_store, part, Meter(advance)) for part in parts]
                 self._placed = self._runtime.place(loaders, memory_limit=self._memory_limit)

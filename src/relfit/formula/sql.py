@@ -5,7 +5,7 @@ Every number and logical is a double here, and whatever NumPy would leave missin
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -21,10 +21,21 @@ from relfit.formula.columns import Column, read_moments
 from relfit.formula.deparse import value_label
 from relfit.formula.labels import parse_number
 from relfit.formula.operations import OPERATIONS
-from relfit.formula.templates import add, case, fill, fold, multiply, number, too_large
+from relfit.formula.templates import (
+    add,
+    case,
+    fill,
+    fold,
+    multiply,
+    nodes,
+    number,
+    repeatable,
+    too_large,
+)
 from relfit.formula.variables import Variables
 
 MAX_CELLS = 500_000
+_MAX_NODES = 6 * MAX_CELLS
 
 _Outcomes = Mapping[str, exp.Expr]
 _READ = {
@@ -48,16 +59,29 @@ def linear_predictor(
         raise ValueError(f"the design has {layout.width} columns, not {len(beta)}")
     if sum(len(slot.columns) for slot in layout.slots) > MAX_CELLS:
         raise too_large()
+    parts, size = [], 0
+    for part in _summands(variables, levels, coding, beta):
+        parts.append(part)
+        if (size := size + nodes(part)) > _MAX_NODES:
+            raise too_large()
+    return fold(add, parts)
+
+
+def _summands(
+    variables: Variables, levels: Levels, coding: Coding, beta: Floats
+) -> Iterator[exp.Expr]:
     # The extra 0 is the coefficient of column -1, which stands for no column.
     beta = np.append(np.where(np.isnan(beta), 0, beta), 0)
-    slots = iter(layout.slots)
-    parts = [fill("CAST(a AS DOUBLE)", beta[layout.dense[0]])]
+    slots = iter(coding.layout.slots)
+    yield fill("CAST(a AS DOUBLE)", beta[coding.layout.dense[0]])
     for term, place in zip(variables.fitted, coding.terms, strict=True):
         numbers, factors = variables.split(term)
         xs = [variables.expressions[label] for label in numbers]
         if len(term) == len(xs) == 1 and isinstance(xs[0], e.Piecewise | e.Orthogonal):
             curve = _as_pieces(xs[0])
-            parts.append(_curve(curve, np.tensordot(beta[place.columns], curve.coefficients, 1)))
+            yield from _curves(
+                curve, np.tensordot(beta[place.columns], curve.coefficients, 1)[None]
+            )
             continue
         for index, columns in enumerate(itertools.product(*map(_columns, reversed(xs)))):
             if factors:
@@ -65,9 +89,8 @@ def linear_predictor(
                 weight = _by_cell(factor_levels, beta[next(slots).columns])
             else:
                 weight = number(beta[place.columns[index]])
-            parts.append(fold(multiply, [weight, *(column.copy() for column in columns[::-1])]))
-    parts += [_number(variables.expressions[label]) for label in variables.terms.offsets]
-    return fold(add, parts)
+            yield fold(multiply, [weight, *(column.copy() for column in columns[::-1])])
+    yield from (_number(variables.expressions[label]) for label in variables.terms.offsets)
 
 
 def _by_cell(factors: list[tuple[e.Expression, Sequence[str]]], weights: Floats) -> exp.Expr:
@@ -99,7 +122,7 @@ def _columns(x: e.Expression) -> list[exp.Expr]:
             return list(map(partial(fill, "(a - b) / c"), _columns(x.inputs[0]), x.centre, x.scale))
         case e.Piecewise() | e.Orthogonal():
             pieces = _as_pieces(x)
-            return [_curve(pieces, coefficients) for coefficients in pieces.coefficients]
+            return _curves(pieces, pieces.coefficients)
     return [_vector(x)]
 
 
@@ -149,8 +172,13 @@ def _as_pieces(x: e.Piecewise | e.Orthogonal) -> e.Piecewise:
     return e.Piecewise("matrix", x.inputs, np.empty(0), np.array(x.alpha[:1]), rows[1:, :, None])
 
 
-def _curve(pieces: e.Piecewise, coefficients: Floats) -> exp.Expr:
-    x = _number(pieces.inputs[0])
+def _curves(pieces: e.Piecewise, coefficients: Floats) -> list[exp.Expr]:
+    uses = np.count_nonzero(coefficients) + coefficients[:, 0].size
+    x = repeatable(_number(pieces.inputs[0]), int(uses))
+    return [_curve(x, pieces, own) for own in coefficients]
+
+
+def _curve(x: exp.Expr, pieces: e.Piecewise, coefficients: Floats) -> exp.Expr:
     values = []
     for origin, powers in zip(pieces.origins, coefficients.T, strict=True):
         # The linear term always stays, so that a NULL comes through.
@@ -164,7 +192,7 @@ def _curve(pieces: e.Piecewise, coefficients: Floats) -> exp.Expr:
 
 
 def _bin(x: e.Bin) -> exp.Expr:
-    value, last = _number(x.inputs[0]), len(x.breaks) - 1
+    value, last = repeatable(_number(x.inputs[0]), len(x.breaks)), len(x.breaks) - 1
     branches = []
     for index, end in enumerate(x.breaks):
         closed = x.right != (x.include_lowest and index == (0 if x.right else last))
@@ -225,6 +253,7 @@ def _switch(x: e.Expression, outcomes: _Outcomes, other: float = math.nan) -> ex
     ):
         return _select(tree, [(number(v), outcome(k)) for k, v in values.items()], other)
     # A label keeps 15 digits, so it stands for every number that rounds to it.
+    tree = repeatable(tree, len(values))
     tests = [
         (fill("ABS(a - b) <= c", tree, v, _half_digit(v)), outcome(k)) for k, v in values.items()
     ]

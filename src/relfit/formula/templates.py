@@ -9,7 +9,6 @@ from sqlglot import exp
 
 from relfit.errors import FormulaError
 
-# A template repeats its operands, so nested ones grow exponentially.
 _MAX_REPEATED = 100_000
 _IN_A_ROW = 16
 
@@ -19,7 +18,7 @@ def fill(template: str, *operands: exp.Expr | float) -> exp.Expr:
     trees = [number(x) if isinstance(x, float | int) else x for x in operands]
     holder = exp.Paren(this=_parsed(template).copy())
     holes = [(hole, trees["abcd".index(hole.name)]) for hole in holder.find_all(exp.Column)]
-    if len(holes) > len(trees) and sum(1 for _, x in holes for _ in x.walk()) > _MAX_REPEATED:
+    if len(holes) > len(trees) and sum(nodes(x) for _, x in holes) > _MAX_REPEATED:
         raise too_large()
     for hole, tree in holes:
         hole.replace(_enclosed(tree.copy()) if _is_operator(hole.parent) else tree.copy())
@@ -69,6 +68,17 @@ def fold(
         return trees[0]
     cut = len(trees) - 1 if len(trees) <= run else len(trees) // 2
     return join(fold(join, trees[:cut], run), fold(join, trees[cut:], run))
+
+
+def nodes(tree: exp.Expr) -> int:
+    return sum(1 for _ in tree.walk())
+
+
+def repeatable(tree: exp.Expr, times: int) -> exp.Expr:
+    """SQL cannot name a value, but only repeat it, so nested functions grow exponentially."""
+    if times * nodes(tree) > _MAX_REPEATED:
+        raise too_large()
+    return tree
 
 
 def too_large() -> FormulaError:

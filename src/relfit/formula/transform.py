@@ -24,9 +24,12 @@ _MAX_BYTES = 16_000_000_000
 
 @dataclass(frozen=True)
 class ModelMatrix:
+    """What `model_matrix` returns."""
+
     names: list[str]
+    """R's name for each column."""
     values: Floats
-    """(complete rows, columns)."""
+    """The matrix, of shape (complete rows, columns)."""
 
 
 def model_matrix(formula: str, data: Data) -> ModelMatrix:
@@ -125,7 +128,7 @@ def _fill(values: Floats, layout: Layout, shelf: Shelf[Block]) -> None:
 
 
 def _features(design: Design, source: Source) -> pa.ChunkedArray:
-    (part,) = source.parts(design.columns(), 1)
+    (part,) = source._parts(design.columns(), 1)
     _check_size(design, part.rows)
     width, chunks = design.layout.width - design.intercept, []
     for batch in part.batches():

@@ -12,4 +12,18 @@ FUNCTIONS: dict[str, Function] = {
 }
 PACKAGES = ("base", "splines", "stats")
 
-__all__ = ["FUNCTIONS", "PACKAGES", "Arguments"]
+
+# For what R's users often try, the nearest name would only mislead.
+ADVICE = {
+    name: advice
+    for names, advice in {
+        "s te lo rcs": "For a smooth curve, write ns(x, df = 4).",
+        "C ordered as.ordered": "Factors have treatment contrasts: use factor() and relevel().",
+        "format months weekdays year month substr paste paste0 tolower toupper grepl": (
+            "Make that a column of the table first."
+        ),
+    }.items()
+    for name in names.split()
+}
+
+__all__ = ["ADVICE", "FUNCTIONS", "PACKAGES", "Arguments"]

@@ -24,19 +24,22 @@ class Function:
     """R's names, in R's order, with spaces between."""
     bind: Callable[["Arguments"], Expression]
     learns: bool = False
+    """Whether `bind` may ask about whole columns, which training must then read first."""
+    named_rest: bool = False
+    """Whether `...` takes arguments with names too."""
 
 
 class Arguments:
     """Matched by exact name, then by the start of a name, then by position."""
 
-    def __init__(self, call: Call, parameters: str, values: Sequence[Expression], learn: Learn):
+    def __init__(self, call: Call, function: Function, values: Sequence[Expression], learn: Learn):
         self.function = call.function
         self.rest: list[Expression] = []
         """What `...` takes."""
         self.rest_names: list[str] = []
         self.learn = learn
         self._given: dict[str, Expression] = {}
-        names = parameters.split()
+        names = function.parameters.split()
         leading = names[: names.index("...")] if "..." in names else names
         keywords = [k if k in names else self._complete(k, leading, call) for k in call.keywords]
         free = [name for name in leading if name not in keywords]
@@ -46,7 +49,7 @@ class Arguments:
                 raise Unfit(f"{self.function}() is given {keyword} twice")
             if keyword in names and keyword != "...":
                 self._given[str(keyword)] = value
-            elif "..." in names and (keyword is None or self.function in ("c", "cbind")):
+            elif "..." in names and (keyword is None or function.named_rest):
                 self.rest.append(value)
                 self.rest_names.append(keyword or (node.name if isinstance(node, Name) else ""))
             elif keyword:

@@ -15,9 +15,12 @@ from relfit.formula.operators import (
     vector,
 )
 
+_MOST_COMPARED = 2_000
+
 
 def _mathematics(call: Arguments) -> Expression:
-    return apply(call.function, call["x"])
+    names = MATHEMATICS[call.function].parameters.split()
+    return apply(call.function, *(call[name] for name in names))
 
 
 def _log(call: Arguments) -> Expression:
@@ -38,6 +41,8 @@ def _parallel(call: Arguments) -> Expression:
     if not call.rest:
         raise Unfit(f"{call.function}() needs something to compare")
     operation = call.function.replace("p", "f") if call.flag("na.rm", False) else call.function
+    if len(call.rest) > _MOST_COMPARED:
+        raise Unfit(f"{call.function}() compares at most {_MOST_COMPARED:,} values")
     return reduce(partial(apply, operation), call.rest)
 
 
@@ -76,7 +81,7 @@ def _qlogis(call: Arguments) -> Expression:
 CONSTANTS = {"T": constant(1, "logical"), "F": constant(0, "logical"), "pi": constant(math.pi)}
 
 FUNCTIONS = {
-    **dict.fromkeys(MATHEMATICS, Function("x", _mathematics)),
+    **{name: Function(entry.parameters, _mathematics) for name, entry in MATHEMATICS.items()},
     "I": Function("x", lambda call: call["x"]),
     "ifelse": Function("test yes no", _ifelse),
     "is.na": Function("x", _is_na),

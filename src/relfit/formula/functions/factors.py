@@ -11,9 +11,11 @@ from relfit.errors import suggest
 from relfit.formula.expressions import (
     TEXTS,
     Bin,
+    Choose,
     Constant,
     Expression,
     Lookup,
+    Member,
     Parse,
     Position,
     Text,
@@ -21,7 +23,7 @@ from relfit.formula.expressions import (
 )
 from relfit.formula.functions.arguments import Arguments, Function
 from relfit.formula.functions.vectors import evenly
-from relfit.formula.labels import MAX_COLUMNS, parse_number
+from relfit.formula.labels import MAX_CHARACTERS, MAX_COLUMNS, parse_number
 from relfit.formula.operators import (
     MAX_VECTOR,
     apply,
@@ -39,6 +41,14 @@ def _labelled(position: Expression, labels: Sequence[str]) -> Expression:
     return Lookup("factor", (position,), tuple(labels), levels=tuple(dict.fromkeys(labels)))
 
 
+def _check_labels(count: int, longest: int) -> None:
+    if count > MAX_COLUMNS or count * longest > MAX_CHARACTERS:
+        raise Unfit(
+            f"this factor is too large: it would have {count:,} levels, "
+            f"of up to {longest:,} characters each"
+        )
+
+
 def _factor(call: Arguments) -> Expression:
     x = as_factor(call["x"])
     x = Text("factor", (x,), drops_unused=True, levels=x.levels, by_number=x.by_number)
@@ -49,10 +59,20 @@ def _factor(call: Arguments) -> Expression:
         raise Unfit("levels of factor() must be one or more distinct values")
     labels = call.texts("labels") if "labels" in call else list(levels)
     if len(labels) == 1 < len(levels):
+        _check_labels(len(levels), len(labels[0]))
         labels = [f"{labels[0]}{number}" for number in range(1, len(levels) + 1)]
     if len(labels) != len(levels):
         raise Unfit(f"factor() has {len(levels)} levels, but is given {len(labels)} labels")
     return _labelled(Position("integer", (x,), levels, closed="levels" not in call), labels)
+
+
+def _add_na(call: Arguments) -> Expression:
+    x = as_factor(call["x"])
+    if "NA" in (levels := call.levels(x)):
+        raise Unfit("addNA() would merge the missing values with the level 'NA'; rename that")
+    missing = Member("logical", (x,), (), or_missing=True)
+    filled = Choose("text", (missing, Constant("text", (), ("NA",)), x))
+    return Text("factor", (filled,), levels=(*levels, "NA"))
 
 
 def _relevel(call: Arguments) -> Expression:
@@ -74,14 +94,14 @@ def _interaction(call: Arguments) -> Expression:
     if not factors:
         raise Unfit("interaction() needs factors")
     levels = [call.levels(x, f"levels {number}") for number, x in enumerate(factors, 1)]
-    if math.prod(map(len, levels)) > MAX_COLUMNS:
-        raise Unfit(f"this interaction has more than {MAX_COLUMNS:,} levels")
+    separator = "".join(call.texts("sep")) if "sep" in call else "."
+    longest = sum(max(map(len, among), default=0) + len(separator) for among in levels)
+    _check_labels(math.prod(map(len, levels)), longest)
     order = slice(None, None, 1 if call.flag("lex.order", False) else -1)
     cell: Expression = constant(0)
     for x, among in list(zip(factors, levels, strict=True))[order]:
         position = Position("integer", (x,), among, closed=True)
         cell = apply("+", apply("*", cell, constant(len(among))), position)
-    separator = "".join(call.texts("sep")) if "sep" in call else "."
     x = _labelled(cell, [separator.join(c[order]) for c in itertools.product(*levels[order])])
     return Text("factor", (x,), drops_unused=call.flag("drop", False), levels=x.levels)
 
@@ -107,6 +127,16 @@ def _cut(call: Arguments) -> Expression:
     if len(labels := call.texts("labels")) != len(breaks) - 1:
         raise Unfit(f"cut() makes {len(breaks) - 1} intervals, but is given {len(labels)} labels")
     return _labelled(position, labels)
+
+
+def _find_interval(call: Arguments) -> Expression:
+    if call.rest:
+        raise Unfit("findInterval() takes x, vec, and left.open by name")
+    x, ends = call.column(), call.numbers("vec")
+    if (np.diff(ends) < 0).any():
+        raise Unfit("vec of findInterval() must be in increasing order")
+    breaks = (-math.inf, *ends.tolist(), math.inf)
+    return Bin("integer", (x,), breaks, call.flag("left.open", False), include_lowest=True)
 
 
 def _even_breaks(ends: Floats, count: int) -> Floats:
@@ -176,6 +206,7 @@ def _as_date(call: Arguments) -> Expression:
 
 
 FUNCTIONS = {
+    "addNA": Function("x", _add_na, learns=True),
     "as.character": Function("x", lambda call: as_text(call["x"])),
     "as.Date": Function("x", _as_date),
     "as.double": Function("x", _as_numeric, learns=True),
@@ -186,7 +217,9 @@ FUNCTIONS = {
     "as.logical": Function("x", _as_logical),
     "as.numeric": Function("x", _as_numeric, learns=True),
     "cut": Function("x breaks labels include.lowest right dig.lab", _cut, learns=True),
+    "droplevels": Function("x", _factor),
     "factor": Function("x levels labels", _factor, learns=True),
+    "findInterval": Function("x vec ... left.open", _find_interval),
     "interaction": Function("... drop sep lex.order", _interaction, learns=True),
     "relevel": Function("x ref", _relevel, learns=True),
 }

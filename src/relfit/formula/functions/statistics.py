@@ -50,9 +50,10 @@ def _quantile(call: Arguments) -> Expression:
 def _extreme(call: Arguments) -> Expression:
     require_numbers(*call.rest)
     values: list[float] = []
+    skips_missing = call.flag("na.rm", False)
     for index, x in enumerate(call.rest, 1):
         if isinstance(x, Constant):
-            values.extend(v for v in x.values if v == v or not call.flag("na.rm", False))
+            values.extend(v for v in x.values if v == v or not skips_missing)
         else:
             values.extend(
                 _learn(lambda s, x: s.moments(x).range, call, vector(x), f"range {index}", 2)

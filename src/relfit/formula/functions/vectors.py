@@ -82,8 +82,8 @@ def _unique(call: Arguments) -> Expression:
 
 
 FUNCTIONS = {
-    "c": Function("...", _c),
-    "cbind": Function("...", _cbind),
+    "c": Function("...", _c, named_rest=True),
+    "cbind": Function("...", _cbind, named_rest=True),
     "seq": Function("from to by length.out", _seq),
     "unique": Function("x", _unique),
 }
