@@ -151,3 +151,28 @@ def test_a_missing_extra_names_its_install_command(policies, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     with pytest.raises(relfit.Error, match=r"pip install .*\[plot\]"):
         relfit.lm("score ~ x", policies).plot()
+
+
+@pytest.mark.parametrize(("output", "sep"), [("out.csv", ","), ("out.tsv", "\t")])
+def test_predict_keeps_columns_as_they_were_written(run, output, sep):
+    relfit.lm("y ~ x", {"x": [0, 1, 2], "y": [0, 2, 4]}).save("m")
+    Path("new.csv").write_text('id,x\n007,1.5\n"7,a",NA\n')
+    run("predict", "m", "new.csv", "--keep", "id", "--keep", "x", "-o", output)
+    written = pd.read_csv(output, sep=sep, dtype={"id": str})
+    assert list(written) == ["id", "x", "prediction"]
+    assert list(written["id"]) == ["007", "7,a"]
+    assert_allclose(written[["x", "prediction"]], [[1.5, 3], [float("nan")] * 2])
+    assert "Did you mean 'id'" in run("predict", "m", "new.csv", "--keep", "ids", fails=True)[1]
+    twice = run("predict", "m", "new.csv", "--keep", "id", "--keep", "id", fails=True)
+    assert "kept twice" in twice[1]
+
+
+def test_a_fit_and_its_file_need_no_unix_module(policies_csv, tmp_path):
+    out = python(
+        "import sys\n"
+        "sys.modules.update(dict.fromkeys(['fcntl', 'resource', 'termios', 'pwd', 'grp']))\n"
+        "import relfit\n"
+        f"relfit.lm('score ~ x', {str(policies_csv)!r}).save({str(tmp_path / 'm')!r})\n"
+        f"print(relfit.load({str(tmp_path / 'm')!r}).nobs)"
+    )
+    assert out == "400\n"

@@ -39,7 +39,7 @@ def values():
             return {name: [v for b in batches for v in b[name].to_pylist()] for name in names}
 
         whole = gathered(source.batches(names))
-        parts = pickle.loads(pickle.dumps(source.parts(names, 3)))
+        parts = pickle.loads(pickle.dumps(source._parts(names, 3)))
         assert repr(gathered(b for part in parts for b in part.batches())) == repr(whole)
         if names:
             rows = len(whole[names[0]])

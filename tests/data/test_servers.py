@@ -38,6 +38,33 @@ def test_postgres_types(database, values):
     }
 
 
+def test_postgres_domains_infinities_and_awkward_names(database, values):
+    servers.psql(database, "CREATE DOMAIN birthday AS date; CREATE DOMAIN age AS int")
+    query = """
+        SELECT '2024-01-05'::birthday AS r, 7::age AS q, 'infinity'::date AS until, 3::oid AS id,
+            '-infinity'::timestamptz AS since, 5.5::money AS paid; /* all */
+    """
+    assert values(database, query=query) == {
+        "r": [date(2024, 1, 5)],
+        "q": [7],
+        "until": [None],
+        "id": ["3"],
+        "since": [None],
+        "paid": [5.5],
+    }
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [(servers.PASSWORD, "guess", "password authentication"), ("/postgres", "/shop", "not exist")],
+)
+def test_postgres_refuses_a_login_with_its_reason(database, right, wrong, message):
+    """The pool's own report, half a minute later, would say that it timed out."""
+    with pytest.raises(DataError, match=f"FATAL: .*{message}") as caught:
+        relfit.read(database.replace(right, wrong), query="SELECT 1")
+    assert "timed out" not in str(caught.value)
+
+
 def test_postgres_many_rows_and_none(database, values):
     query = "SELECT g, 1 / (g - g) AS unused FROM generate_series(1, {}) AS g"
     assert values(database, ["g"], query=query.format(70_000)) == {"g": list(range(1, 70_001))}
@@ -50,6 +77,7 @@ def test_postgres_many_rows_and_none(database, values):
         (None, "needs a query"),
         ("SELECT * FROM nowhere", '"nowhere" does not exist'),
         ("SELECT 1 / (30000 - g) FROM generate_series(1, 40000) AS g", "division by zero"),
+        ("SELECT ARRAY[[1, 2], [3, 4]]", "postgres: array contains too many dimensions"),
         (f"SELECT '{servers.PASSWORD}'::int", "invalid input syntax"),
     ],
 )

@@ -144,7 +144,7 @@ def test_parts_are_even_and_batches_large(group, tmp_path):
     rows = np.arange(200_000)
     source = relfit.read(saved({"i": rows}, tmp_path / "t.parquet", row_group_size=group))
     with ThreadPoolExecutor(2) as pool:
-        read = list(pool.map(lambda part: list(part.batches()), source.parts(["i"], 3)))
+        read = list(pool.map(lambda part: list(part.batches()), source._parts(["i"], 3)))
     sizes = [sum(batch.num_rows for batch in part) for part in read]
     assert max(sizes) < 1.2 * min(sizes)
     assert max(map(len, read)) <= 5
@@ -160,12 +160,12 @@ def test_wide_rows_make_short_batches(tmp_path):
 def test_a_part_pickles_no_more_than_it_must(tmp_path, monkeypatch):
     frame = pl.DataFrame({"s": [f"a rather long text, number {i}" for i in range(50_000)]})
     for data in (frame, frame.lazy()):
-        whole, tenth = (len(pickle.dumps(relfit.read(data).parts(["s"], n)[0])) for n in (1, 10))
+        whole, tenth = (len(pickle.dumps(relfit.read(data)._parts(["s"], n)[0])) for n in (1, 10))
         assert tenth < whole / 9
     monkeypatch.chdir(tmp_path)
     frame.write_parquet("t.parquet")
     frame.write_csv("t.csv")
-    stored = [pickle.dumps(relfit.read(f).parts(["s"], 2)[1]) for f in ("t.parquet", "t.csv")]
+    stored = [pickle.dumps(relfit.read(f)._parts(["s"], 2)[1]) for f in ("t.parquet", "t.csv")]
     monkeypatch.chdir("/")
     for part in stored:
         assert len(part) < 5_000

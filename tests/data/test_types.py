@@ -309,3 +309,22 @@ def test_a_row_of_totals_is_pointed_out(label, write, workbook, tiny_chunks):
 def test_a_level_called_total_is_data(write, values):
     text = "firm,x\nShell,1\nTotal,2\nShell,3\nTotal,6\n"
     assert values(write(text))["x"] == [1, 2, 3, 6]
+
+
+def test_excel_day_numbers_are_dates_on_request(write, values):
+    path = write("day;at\n45292;45292,75\n61;25569\n;2958465,999988\n")
+    assert values(path, types={"day": "excel-date", "at": "excel-date"}) == {
+        "day": [date(2024, 1, 1), date(1900, 3, 1), None],
+        "at": [datetime(2024, 1, 1, 18), datetime(1970, 1, 1), datetime(9999, 12, 31, 23, 59, 59)],
+    }
+    with pytest.raises(DataError, match="excel-date"):
+        values(path, ["day"], types={"day": "date"})
+    with pytest.raises(DataError, match=r"line 3 .* '20240101', which is no real date"):
+        values(write("day,x\n45292,1\n20240101,2\n"), types={"day": "excel-date"})
+
+
+def test_excel_day_numbers_under_the_name_of_a_date_warn(write, values):
+    path = write("start_date,mileage,day\n45292,45292,1\n45300,45300,2\n")
+    with pytest.warns(relfit.FitWarning, match="'start_date' has numbers such as 45292"):
+        assert values(path)["start_date"] == [45292, 45300]
+    assert values(path, types={"start_date": "integer"})["mileage"] == [45292, 45300]

@@ -245,3 +245,9 @@ def test_a_column_is_named_by_text(policies):
     for call in model.plot, model.actual_vs_expected, lambda by: model.robust(cluster_by=by):
         with pytest.raises(relfit.Error, match="must be a column's name, not a list"):
             call(["x"])
+
+
+def test_text_in_training_stays_text_in_a_file_read_with_options(tmp_path):
+    model = relfit.lm("y ~ zip", {"zip": ["01067", "01067", "1067"], "y": [1, 3, 10]})
+    (tmp_path / "new.csv").write_text("zip;note\n01067;a\n1067;b\n")
+    assert_allclose(model.predict(relfit.read(tmp_path / "new.csv", sep=";")), [2, 10])

@@ -55,7 +55,7 @@ class Reading:
         str | None, Option(metavar="A,B,...", help="The names, for a file with no header.")
     ] = None
     skip: Annotated[int | None, Option(help="The number of lines above the header.")] = None
-    sheet: Annotated[str | None, Option(help="The name of a workbook's sheet.")] = None
+    sheet: Annotated[str | None, Option(help="A workbook's sheet, by name or from 1.")] = None
     query: Annotated[str | None, Option(help="The SELECT to run on PostgreSQL.")] = None
 
     def options(self) -> dict[str, Any]:
@@ -63,7 +63,6 @@ class Reading:
         if bad := [pair for pair in self.types or () if "=" not in pair]:
             raise relfit.Error(f"--types takes COLUMN=TYPE, such as zip=text, not {bad[0]!r}")
         return vars(self) | {
-            "sep": "\t" if self.sep == r"\t" else self.sep,
             "types": self.types and dict(pair.rsplit("=", 1) for pair in self.types),
             "columns": self.columns and [name.strip() for name in self.columns.split(",")],
         }

@@ -6,20 +6,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
 
-import numpy as np
 import pyarrow as pa
 from pyarrow import csv, parquet
 
 from relfit import store
-from relfit.arrays import Floats
 from relfit.errors import Error
-
-
-def write_column(name: str, pieces: Iterable[Floats], path: Path | None) -> None:
-    """`write_batches`, for one column in which NaN is missing."""
-    schema = pa.schema({name: pa.float64()})
-    batches = (pa.record_batch([pa.array(x, mask=np.isnan(x))], schema) for x in pieces)
-    write_batches(schema, batches, path)
 
 
 def write_table(table: pa.Table, path: Path | None) -> None:
@@ -29,36 +20,44 @@ def write_table(table: pa.Table, path: Path | None) -> None:
 def write_batches(schema: pa.Schema, batches: Iterable[pa.RecordBatch], path: Path | None) -> None:
     """To standard output as CSV, or atomically to a file in the format that its name says."""
     if path is None:
-        _write_csv(sys.stdout.buffer, schema, batches)
+        _write_csv(sys.stdout.buffer, schema, batches, ",")
         return
     suffix = path.suffix.lower()
-    if suffix in (".xlsx", ".json", ".jsonl", ".ndjson"):
-        raise Error(f"cannot write {path}: name a .csv, .csv.gz or .parquet file")
+    sep = "\t" if path.name.lower().removesuffix(".gz").endswith(".tsv") else ","
+    if suffix in (".xlsx", ".xls", ".json", ".jsonl", ".ndjson"):
+        raise Error(f"cannot write {path}: name a .csv, .tsv, .csv.gz or .parquet file")
     with store.replacing(path) as file:
-        if suffix == ".parquet":
+        if suffix in (".parquet", ".pq"):
             with parquet.ParquetWriter(file, schema) as writer:
                 for batch in batches:
                     writer.write_batch(batch)
         elif suffix == ".gz":
             with gzip.GzipFile(path.name, "wb", fileobj=file) as packed:
-                _write_csv(packed, schema, batches)
+                _write_csv(packed, schema, batches, sep)
         else:
-            _write_csv(file, schema, batches)
+            _write_csv(file, schema, batches, sep)
 
 
 def _write_csv(
-    file: IO[bytes] | gzip.GzipFile, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
+    file: IO[bytes] | gzip.GzipFile, schema: pa.Schema, batches: Iterable[pa.RecordBatch], sep: str
 ) -> None:
     # Readers skip an empty line, which would shift every later row: so a missing value is NA.
-    options = csv.WriteOptions(include_header=False, null_string="NA")
-    header = (",".join(map(_quoted_if_need_be, schema.names)) + "\n").encode()
+    options = csv.WriteOptions(include_header=False, null_string="NA", delimiter=sep)
+    header = (sep.join(map(_quoted_if_need_be, schema.names)) + "\n").encode()
     for batch in batches:
         # The header waits for the first batch, so that data which is refused prints nothing.
         file.write(header)
         header = b""
-        csv.write_csv(batch, file, options)
+        try:
+            csv.write_csv(batch, file, options)
+        except pa.ArrowException as error:
+            raise Error(
+                f"these columns have no form in CSV ({error}): name a .parquet file"
+            ) from None
     file.write(header)
 
 
 def _quoted_if_need_be(name: str) -> str:
-    return name if name and set(name).isdisjoint(',"\r\n') else '"' + name.replace('"', '""') + '"'
+    return (
+        name if name and set(name).isdisjoint(',"\t\r\n') else '"' + name.replace('"', '""') + '"'
+    )

@@ -102,6 +102,9 @@ def predict(
     output: Annotated[
         Path | None, Option("--output", "-o", help="A CSV or Parquet file to write.")
     ] = None,
+    keep: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Copy this column too. Repeatable.")
+    ] = None,
     scale: Annotated[str, Option("--type", help="response or link.")] = "response",
     lambda_: Annotated[
         float | None, Option("--lambda", help="For a path; by default lambda_1se.")
@@ -109,13 +112,14 @@ def predict(
     reading: Reading,
 ) -> None:
     """Write a prediction for each row, in order, and NA where an input is missing."""
-    from relfit.cli.output import write_column
+    from relfit.cli.output import write_batches
     from relfit.regression.path import single_model
+    from relfit.regression.scoring import labelled_predictions
 
     fit = single_model(relfit.load(model), lambda_, model)
-    source = fit._design.open(data, **reading.options())
+    source = reading.open(data)
     check_output(output, data, model)
-    write_column("prediction", fit._predictions(source, scale), output)
+    write_batches(*labelled_predictions(fit, source, scale, keep or []), output)
 
 
 def _described(model: "Model") -> dict[str, Any]:

@@ -49,7 +49,7 @@ def read(
     - `encoding`: that of a text file, by default UTF-8.
     - `columns`: the columns to keep or, for a file with no header, the names of all of them.
     - `types`: for some columns, `"text"`, `"number"`, `"integer"`, `"logical"`, `"date"`,
-      or the order of a date's parts, `"dmy"` or `"mdy"`.
+      the order of a date's parts, `"dmy"` or `"mdy"`, or `"excel-date"` for Excel's day numbers.
     - `na`: the texts that mean missing, in place of an empty field and `NA`.
     - `query`: the SELECT to run on PostgreSQL.
     - `skip`: the number of lines above the header.

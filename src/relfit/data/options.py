@@ -15,6 +15,7 @@ _SPELLINGS = {
     "date": "datetime timestamp date32 date32[day] ymd",
     "dmy": "",
     "mdy": "",
+    "excel-date": "",
 }
 _KINDS = {word: kind for kind, words in _SPELLINGS.items() for word in [kind, *words.split()]}
 _SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "\\s+": " "}

@@ -14,9 +14,11 @@ from relfit.data.streams import Streamed
 from relfit.errors import DataError, require
 
 # connectorx rounds NUMERIC to ten decimals and fails on many types, so the server converts.
-_KEPT = {"int2", "int4", "int8", "float4", "float8", "bool", "date", "timestamp", "timestamptz"}
+_KEPT = {"int2", "int4", "int8", "float4", "float8", "bool"}
 _NUMBER_LISTS = {"_int2", "_int4", "_int8", "_float4", "_float8", "_numeric"}
-_BY_CATEGORY = {"N": "::numeric::float8", "B": "::bool"}
+_AS_NUMBERS = {"numeric", "money"}
+_MOMENTS = {"date", "timestamp", "timestamptz"}
+_ENDING = re.compile(r";(?:[\s;]|--[^\n']*+|/\*[^*']*\*/)*+$")
 
 
 def from_query(url: str, options: Options) -> Source:
@@ -25,22 +27,23 @@ def from_query(url: str, options: Options) -> Source:
         raise DataError('a postgresql:// address needs a query, as in query="SELECT * FROM sales"')
     server = _Server(url)
     # On lines of its own, in case it ends with a comment.
-    query = "(\n" + re.sub(r";[\s;]*(?:--[^\n']*\s*)*$", "", options.query) + "\n)"
+    query = "(\n" + _ENDING.sub("", options.query) + "\n)"
     empty = f"(SELECT) AS one LEFT JOIN (SELECT * FROM {query} AS q LIMIT 0) AS q"
-    keys = f"SELECT json_object_keys(row_to_json(r)) FROM (SELECT q.* FROM {empty} ON true) AS r"
+    keys = f"SELECT json_object_keys(row_to_json(r.*)) FROM (SELECT q.* FROM {empty} ON true) AS r"
     names = server.run(keys).read_all()[0].to_pylist()
     # Columns go by position, so no name is ever written into SQL.
     aliases = ", ".join(f"c{i}" for i in range(len(names)))
 
     def stream(positions: list[int]) -> pa.RecordBatchReader:
-        types = ", ".join(f"pg_typeof(c{i})::oid" for i in positions)
+        # COALESCE with an untyped NULL gives a domain's underlying type.
+        types = ", ".join(f"pg_typeof(COALESCE(c{i}, NULL))::oid" for i in positions)
         described = server.run(
-            f"SELECT typname::text AS name, typcategory::text AS category FROM {empty} ({aliases}) "
+            f"SELECT typname::text FROM {empty} ({aliases}) "
             f"ON true, unnest(ARRAY[{types}]) WITH ORDINALITY AS u (id, place) "
             "JOIN pg_type ON pg_type.oid = u.id ORDER BY u.place"
         )
-        casts = [_cast(**row) for row in described.read_all().to_pylist()]
-        chosen = ", ".join(f"c{i}{cast}" for i, cast in zip(positions, casts, strict=True))
+        kinds = described.read_all()[0].to_pylist()
+        chosen = ", ".join(map(_converted, (f"c{i}" for i in positions), kinds))
         return server.run(
             f"SELECT {chosen} FROM {query} AS q ({aliases})", [names[i] for i in positions]
         )
@@ -48,12 +51,15 @@ def from_query(url: str, options: Options) -> Source:
     return Streamed(f"the query on {server.label}", names, stream, options)
 
 
-def _cast(name: str, category: str) -> str:
-    if name in _KEPT:
-        return ""
-    if name in _NUMBER_LISTS:
-        return "::float8[]"
-    return _BY_CATEGORY.get(category, "::text")
+def _converted(column: str, kind: str) -> str:
+    if kind in _MOMENTS:
+        # connectorx would turn 'infinity' into a day some 260,000 years away.
+        return f"CASE WHEN isfinite({column}) THEN {column} END AS {column}"
+    if kind in _NUMBER_LISTS:
+        return f"{column}::float8[]"
+    if kind in _AS_NUMBERS:
+        return f"{column}::numeric::float8"
+    return f"COALESCE({column}, NULL) AS {column}" if kind in _KEPT else f"{column}::text"
 
 
 class _Server:
@@ -74,9 +80,12 @@ class _Server:
         written = [parts.password or "", *re.findall(r"password=([^&]*)", parts.query)]
         self._secrets = {form for text in written if text for form in (text, unquote(text))}
         if host and not unquote(host).startswith("/"):
-            # connectorx would retry for half a minute before it said so.
+            # connectorx sets no time limit on a host that never answers.
             with self._reporting(), socket.create_connection((host, port), timeout=30):
                 pass
+        # A query's pool retries a refused login for half a minute. This call tries it once.
+        with self._reporting():
+            self._connectorx.partition_sql(self._url, "SELECT 1 AS one", "one", 1)
 
     def run(self, query: str, names: list[str] | None = None) -> pa.RecordBatchReader:
         with self._reporting():
@@ -98,8 +107,10 @@ class _Server:
         except (KeyboardInterrupt, SystemExit, GeneratorExit):
             raise
         except BaseException as error:  # A failure mid-stream is a Rust panic, not an Exception.
-            inner = re.search(r'message: "((?:[^"\\]|\\.)*)"', str(error))
-            reason = inner[1] if inner else str(error)
+            inner = re.search(r'(?:message: |Some\()"((?:[^"\\]|\\.)*)"', str(error))
+            reason = (
+                inner[1].replace('\\"', '"') if inner else str(error).removeprefix("db error: ")
+            )
             for secret in self._secrets:
                 reason = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", reason)
             raise DataError(f"cannot query PostgreSQL at {self.label}: {reason}") from None

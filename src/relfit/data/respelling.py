@@ -48,8 +48,8 @@ class _Renamed(Source):
         return self._source.size_hint
 
     @property
-    def gaps(self) -> int:
-        return self._source.gaps
+    def _gaps(self) -> int:
+        return self._source._gaps
 
     def levels(self, column: str) -> list[str] | None:
         return self._source.levels(self._own.get(column, column))

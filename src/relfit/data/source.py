@@ -64,7 +64,7 @@ class Source(ABC):
         """The number of rows, if it is known without reading them."""
 
     @property
-    def gaps(self) -> int:
+    def _gaps(self) -> int:
         """How many rows, of those read so far, were passed over because every field is empty."""
         return 0
 
@@ -86,15 +86,15 @@ class Source(ABC):
         """What messages call this source."""
         return self._label
 
-    def as_written(self, columns: Sequence[str]) -> "Source":
+    def _as_written(self, columns: Sequence[str]) -> "Source":
         """This source, but with those columns as text whose type would be guessed from cells."""
         return self
 
-    def is_guessed(self, column: str) -> bool:
+    def _is_guessed(self, column: str) -> bool:
         """Whether nothing but the spelling of its cells tells a column's type."""
         return False
 
-    def parts(self, columns: Sequence[str] | None, n: int) -> list[Part]:
+    def _parts(self, columns: Sequence[str] | None, n: int) -> list[Part]:
         """The rows in order, cut into at least one and at most `n` parts of near-equal size."""
         schema = self.schema(columns)
         distinct = list(dict.fromkeys(schema.names))
@@ -105,7 +105,7 @@ class Source(ABC):
 
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
         """All rows in order, of these columns or of all."""
-        return self.parts(columns, 1)[0].batches()
+        return self._parts(columns, 1)[0].batches()
 
     @abstractmethod
     def _settle(self, columns: list[str]) -> list[pa.DataType]:

@@ -32,8 +32,10 @@ _SUBSTITUTES = {
 def output_type(label: str, name: str, stored: pa.DataType, asked: str | None) -> pa.DataType:
     """The type in which a column comes out, given what `types=` asks of it."""
     plain = _plain(stored)
-    if asked in ("dmy", "mdy"):
-        raise DataError(f"types= gives {name!r} the type {asked!r}, which is for text files only")
+    if asked in ("dmy", "mdy", "excel-date"):
+        raise DataError(
+            f"types= gives {name!r} the type {asked!r}, which is for text files and workbooks only"
+        )
     if asked and not (asked == "date" and plain and pa.types.is_temporal(plain)):
         return _ASKED[asked]
     if plain is None:

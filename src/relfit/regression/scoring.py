@@ -11,9 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from relfit import progress
+from relfit.arguments import choice
 from relfit.arrays import Floats, Mask
 from relfit.data import Data, Source
-from relfit.errors import warn
+from relfit.errors import FitError, warn
 from relfit.formula.blocks import Block
 from relfit.formula.frame import weights_column
 from relfit.regression.families import Family
@@ -24,6 +25,7 @@ from relfit.regression.rows import prior_weights, with_offset
 if TYPE_CHECKING:
     from relfit.regression.model import Model
 
+SCALES = ("response", "link")
 _DIRECTIONS_AT_ONCE = 64
 
 
@@ -71,14 +73,39 @@ def score(
             advance(len(batch))
 
 
-def predictions(model: Model, source: Source, scale: str) -> Iterator[Floats]:
-    for rows in score(model, source):
-        yield rows.spread(rows.eta if scale == "link" else rows.mu)
-    if source.gaps:
+def predictions(
+    model: Model, source: Source, scale: str, also: Sequence[str] = ()
+) -> Iterator[tuple[pa.RecordBatch, Floats]]:
+    """Each batch, which has the columns `also` too, and a value for each of its rows."""
+    for rows in score(model, source, also=also):
+        yield rows.batch, rows.spread(rows.eta if scale == "link" else rows.mu)
+    if source._gaps:
         warn(
-            f"{source.label} has rows of separators alone, {source.gaps:,} in all. They get no "
+            f"{source.label} has rows of separators alone, {source._gaps:,} in all. They get no "
             "prediction, so later ones move up. Write NA in such a row to keep its place."
         )
+
+
+def labelled_predictions(
+    model: Model, source: Source, scale: str, keep: Sequence[str]
+) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+    """The columns `keep`, and then `prediction`. Those that the model ignores stay as written."""
+    choice("type", scale, SCALES)
+    if len({*keep, "prediction"}) <= len(keep):
+        raise FitError("a column is kept twice, or is itself called 'prediction'")
+    used = {name.casefold() for name in model._design.variables.columns}
+    labels = [name for name in keep if name.casefold() not in used]
+    source = model._design.open(source._as_written(labels))
+    kept = source.schema([*model._design.columns(), *keep]).remove_metadata()
+    fields = list(kept)[len(kept) - len(keep) :]
+    fields = [f.with_type(pa.string()) if pa.types.is_dictionary(f.type) else f for f in fields]
+    schema = pa.schema([*fields, ("prediction", pa.float64())])
+    return schema, (
+        pa.record_batch(
+            [*batch.select(keep).columns, pa.array(x, mask=np.isnan(x))], schema.names
+        ).cast(schema)
+        for batch, x in predictions(model, source, scale, keep)
+    )
 
 
 def standard_errors(model: Model, source: Source, scale: str) -> Iterator[Floats]:

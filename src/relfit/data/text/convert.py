@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from relfit.data.arrow import TEXT, strings
-from relfit.data.text.dates import to_dates
+from relfit.data.text.dates import from_serials, to_dates
 from relfit.data.text.kinds import Kind
 from relfit.data.text.shapes import GAP
 from relfit.data.text.sheet import Chunk, Sheet
@@ -39,6 +39,8 @@ def _parsed(texts: pa.Array, kind: Kind) -> pa.Array:
     if kind.type == pa.bool_():
         true = pc.is_in(texts, value_set=strings(["TRUE", "True", "true", "T", "1"]))
         return pc.if_else(texts.is_valid(), true, pa.nulls(len(texts)))
+    if kind.serial:
+        return from_serials(_parsed(texts, Kind(pa.float64(), kind.decimal)), kind.type)
     if pa.types.is_temporal(kind.type):
         return to_dates(texts, kind.type, month_first=kind.month_first)
     grouping = "," if kind.decimal == "." else r"\."

@@ -1,11 +1,40 @@
 """Dates as people spell them, rewritten to ISO 8601 for Arrow to parse."""
 
+import re
+from collections.abc import Iterable
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from relfit.data.arrow import constant
 from relfit.data.text.shapes import MONTH, MONTHS, ZONE
 
 _REST = r"((?:[T, ].*)?)$"
+_DATE_WORD = re.compile(r"(?i:(?<![a-z])(?:date|day|dob|fecha)|datum)(?![a-z])|Date(?![a-z])")
+# The years 1927 to 2064.
+_SERIAL = re.compile(r"[1-5]\d{4}(?:[.,]\d+)?")
+_SERIAL_OF_1970 = "25569"
+_SERIALS = "61", "2958466"
+
+
+def look_like_serials(name: str, cells: Iterable[str]) -> bool:
+    """Whether a column of numbers is probably dates that lost their format in Excel.
+
+    >>> [look_like_serials(name, ["45292"]) for name in ("StartDate", "candidate", "paid_days")]
+    [True, False, False]
+    """
+    return bool(_DATE_WORD.search(name)) and all(map(_SERIAL.fullmatch, cells))
+
+
+def from_serials(days: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Excel's day numbers, to the second. It counts 29 February 1900, so they start after that."""
+    first, end, epoch, day = (
+        constant(text, pa.float64()) for text in (*_SERIALS, _SERIAL_OF_1970, "86400")
+    )
+    if pc.or_(pc.less(days, first), pc.greater_equal(days, end)).true_count:
+        raise pa.ArrowInvalid("not a day from March 1900 to the year 9999")
+    seconds = pc.round(pc.multiply(pc.subtract(days, epoch), day))
+    return seconds.cast(pa.int64()).cast(pa.timestamp("s")).cast(kind)
 
 
 def to_dates(values: pa.Array, kind: pa.DataType, *, month_first: bool) -> pa.Array:

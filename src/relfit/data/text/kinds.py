@@ -7,9 +7,10 @@ import pyarrow as pa
 
 from relfit.data.arrow import TEXT, is_number
 from relfit.data.options import Options
+from relfit.data.text.dates import look_like_serials
 from relfit.data.text.shapes import COMMA, DATES, LOGICALS, NUMBERS, POINT, WHOLE
 from relfit.data.text.tally import FEW, Seen, Tally
-from relfit.errors import DataError
+from relfit.errors import DataError, warn
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class Kind:
     decimal: str = "."
     month_first: bool = False
     verbatim: bool = False
+    serial: bool = False
+    """Whether the cells count days as Excel does."""
 
 
 class Column:
@@ -38,7 +41,7 @@ class Column:
     def kinds(self) -> list[Kind]:
         """One for each file. They share a type, but each has its own decimal mark."""
         kind = self._kind()
-        if not is_number(kind.type):
+        if not is_number(kind.type) and not kind.serial:
             return [kind] * len(self._by_file)
         return [replace(kind, decimal=self._decimal(tally)) for tally in self._by_file]
 
@@ -72,6 +75,12 @@ class Column:
         if asked in ("number", "integer"):
             self._refuse_all_but(NUMBERS, "numbers")
             return Kind(pa.float64() if asked == "number" else pa.int64())
+        if asked == "excel-date":
+            self._refuse_all_but(NUMBERS - {"special"}, "Excel's day numbers")
+            return Kind(pa.date32() if self._shapes <= WHOLE else pa.timestamp("us"), serial=True)
+        if self._shapes and self._shapes <= NUMBERS:
+            advice = f"If the column counts days as Excel does, give {self._types('excel-date')}"
+            raise self._error(self._tally.among(NUMBERS)[0], "in place of dates", advice)
         return self._dates(None if asked == "date" else asked)
 
     def _distinct(self, shape: str) -> set[str]:
@@ -128,6 +137,12 @@ class Column:
 
     def _numbers(self) -> Kind:
         self._refuse_all_but(NUMBERS, "numbers")
+        cells = [cell for seen in self._tally.shapes.values() for cell in seen.distinct]
+        if look_like_serials(self._name, cells):
+            warn(
+                f"column {self._name!r} has numbers such as {min(cells)}, as Excel counts "
+                f'days. Give {self._types("excel-date")} for dates, or "number" if they are not.'
+            )
         grouping = {".": "comma or thousands", ",": "point or thousands"}
         whole = all(t.shapes.keys() <= WHOLE | {grouping[self._decimal(t)]} for t in self._by_file)
         return Kind(pa.int64() if whole else pa.float64())

@@ -41,17 +41,17 @@ class Sheets(Source):
         return sum(chunk.rows for chunks in self._chunks for chunk in chunks)
 
     @property
-    def gaps(self) -> int:
+    def _gaps(self) -> int:
         return sum(chunk.gaps for chunks in self._chunks or () for chunk in chunks)
 
-    def as_written(self, columns: Sequence[str]) -> Source:
+    def _as_written(self, columns: Sequence[str]) -> Source:
+        self._check([name for name in columns if name not in self._counts])
         types = dict.fromkeys(columns, "text") | dict(self._options.types)
-        self._check(columns)
         twin = Sheets(self._label, self._sheets, replace(self._options, types=types))
-        twin._guessed = frozenset(columns) - self._options.types.keys()
+        twin._guessed = self._guessed | (frozenset(columns) - self._options.types.keys())
         return twin
 
-    def is_guessed(self, column: str) -> bool:
+    def _is_guessed(self, column: str) -> bool:
         self.schema([column])
         untyped = column in self._guessed or column not in self._options.types
         return untyped and not self._kinds[column][0].verbatim

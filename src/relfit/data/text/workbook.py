@@ -102,6 +102,8 @@ def _load(file: File, sheet: str | int | None, decimal: str) -> tuple[pa.RecordB
 
 def _choose(label: str, book: Any, sheet: str | int | None) -> str:
     names: list[str] = book.sheet_names
+    if isinstance(sheet, str) and sheet not in names and re.fullmatch(r"[1-9]\d?", sheet):
+        sheet = int(sheet)  # The command line gives a number as text.
     if isinstance(sheet, int):
         if sheet > len(names):
             raise DataError(f"{label} has no sheet {sheet}: its sheets are {some_of(names, 12)}")
