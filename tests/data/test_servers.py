@@ -127,6 +127,11 @@ def test_s3(s3_endpoint, aws, values):
         assert values(f"s3://lake/{key}") == {"x": [1.5, 2.0], "y": ["a", "b"]}
     assert values("s3://lake/rows/*.parquet") == {"x": [0, 1]}
     assert values("s3://lake/rows/") == values("s3://lake/**/*.parquet") == {"x": [0, 1, 2]}
+    opened = relfit.read("s3://lake/t.csv")
+    with store.open_output_stream("lake/t.csv") as sink:
+        sink.write(b"x;y\n100,5;a\n200;b\n")
+    with pytest.raises(DataError, match="has changed"):
+        list(opened.batches())
     for address in ("s3://lake/none.csv", "s3://pond/t.csv"):
         with pytest.raises(DataError, match=address):
             relfit.read(address)

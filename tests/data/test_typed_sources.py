@@ -231,3 +231,21 @@ def test_dots_in_parquet_names(tmp_path, values):
     path = saved(columns, tmp_path / "t.parquet")
     for name in columns:
         assert values(path, [name]) == {name: columns[name]}
+
+
+def test_duckdbs_infinite_dates_are_missing(values, tmp_path):
+    rows = duckdb.sql("""
+        SELECT v::DATE AS day, v::TIMESTAMP AS at
+        FROM unnest(['1970-01-03', 'infinity', '-infinity', NULL]) AS t (v)
+    """)
+    duckdb.sql(f"COPY ({rows.sql_query()}) TO '{tmp_path}/t.parquet'")
+    for data in rows, tmp_path / "t.parquet":
+        assert relfit.model_matrix("~ 0 + day", data).values.tolist() == [[2]]
+        assert relfit.model_matrix("~ 0 + at", data).values.tolist() == [[2 * 86400]]
+
+
+def test_extension_types_keep_their_meaning(values):
+    logical = pa.ExtensionArray.from_storage(pa.bool8(), pa.array([0, 2, None], pa.int8()))
+    assert repr(values(pa.table({"x": logical}))) == repr({"x": [False, True, None]})
+    with pytest.raises(DataError, match="cannot use"):
+        values(duckdb.sql("SELECT 7::BIGNUM AS x"))

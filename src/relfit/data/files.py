@@ -74,10 +74,11 @@ class File:
         if self.address.startswith("s3://"):
             from relfit.data import s3
 
-            return s3.open_file(self.address)
-        if _version(Path(self.address)) != self.version:
-            raise DataError(f"{self.label} has changed since it was opened: read it again")
-        return pa.OSFile(self.address)
+            if (stream := s3.open_file(self.address, self.version)) is not None:
+                return stream
+        elif _version(Path(self.address)) == self.version:
+            return pa.OSFile(self.address)
+        raise DataError(f"{self.label} has changed since it was opened: read it again")
 
 
 def _version(path: Path) -> tuple[int, int]:

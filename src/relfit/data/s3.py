@@ -4,6 +4,7 @@ import configparser
 import fnmatch
 import os
 import re
+from datetime import datetime
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,17 @@ from relfit.data.files import File, folders_below, is_parquet_part
 from relfit.errors import DataError
 
 
-def open_file(address: str) -> pa.NativeFile:
-    return _filesystem().open_input_file(address.removeprefix("s3://"))
+def open_file(address: str, version: tuple[int, int]) -> pa.NativeFile | None:
+    """The object, or None if its size or its time is no longer that of `version`."""
+    stream = _filesystem().open_input_file(address.removeprefix("s3://"))
+    size, nanoseconds = version
+    stamp = stream.metadata().get("Last-Modified")
+    # A listing may give fractions of a second, which this answer rounds.
+    late = datetime.fromisoformat(stamp.decode()).timestamp() - nanoseconds / 1e9 if stamp else 0
+    if stream.size() == size and late < 1:
+        return stream
+    stream.close()
+    return None
 
 
 def find(pattern: str) -> list[File]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from relfit.data.arrow import TEXT, batch_of, is_number, is_text, strings
+from relfit.data.arrow import TEXT, batch_of, constant, is_number, is_text, strings
 from relfit.data.source import Run
 from relfit.errors import DataError
 
@@ -49,9 +49,11 @@ def output_type(label: str, name: str, stored: pa.DataType, asked: str | None) -
 def _plain(stored: pa.DataType) -> pa.DataType | None:
     types = pa.types
     if isinstance(stored, pa.BaseExtensionType):
-        if stored.extension_name.startswith("pandas."):
+        # The bytes under these mean something only to the library that wrote them.
+        if stored.extension_name.startswith(("pandas.", "arrow.opaque")):
             return None
-        return pa.string() if stored == pa.uuid() else _plain(stored.storage_type)
+        known = {"arrow.uuid": pa.string(), "arrow.bool8": pa.bool_()}
+        return known.get(stored.extension_name) or _plain(stored.storage_type)
     if types.is_run_end_encoded(stored):
         return _plain(stored.value_type)
     if types.is_dictionary(stored):
@@ -98,7 +100,8 @@ class Conformed:
 
 
 def conformed(batch: pa.RecordBatch, schema: pa.Schema, label: str) -> pa.RecordBatch:
-    if TEXT not in schema.types and batch.schema.equals(schema, check_metadata=True):
+    needs_a_look = any(kind == TEXT or _is_moment(kind) for kind in schema.types)
+    if not needs_a_look and batch.schema.equals(schema, check_metadata=True):
         return batch
     columns = []
     for field in schema:
@@ -119,6 +122,8 @@ def _converted(column: pa.Array, target: pa.DataType) -> pa.Array:
         column = column.storage
     elif pa.types.is_run_end_encoded(column.type):
         column = pc.run_end_decode(column)
+    if _is_moment(column.type):
+        column = _finite(column)
     if target == TEXT:
         return _encoded(column)
     if column.type == target:
@@ -129,6 +134,18 @@ def _converted(column: pa.Array, target: pa.DataType) -> pa.Array:
         # Arrow's direct cast can miss the nearest double, and then `x == 0.3` finds nothing.
         column = column.cast(pa.string())
     return column.cast(target, safe=target != pa.float64())
+
+
+def _is_moment(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_date32(kind) or pa.types.is_timestamp(kind))
+
+
+def _finite(moments: pa.Array) -> pa.Array:
+    """DuckDB gives 'infinity' as the largest number that fits. It is missing here."""
+    bits = moments.type.bit_width
+    ticks = moments.view(pa.int32() if bits == 32 else pa.int64())
+    infinite = pc.equal(pc.abs(ticks), constant(str(2 ** (bits - 1) - 1), ticks.type))
+    return pc.if_else(infinite, pa.nulls(len(ticks)), moments) if infinite.true_count else moments
 
 
 def _encoded(column: pa.Array) -> pa.Array:
