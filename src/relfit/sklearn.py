@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
 from relfit.arrays import Floats
@@ -118,9 +119,11 @@ class GLMRegressor(RegressorMixin, _GLM):  # type: ignore[misc]
         self.threads = threads
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit, and set `model_`, `coef_` and `intercept_`."""
         return self._fit(X, y, sample_weight)
 
     def predict(self, X: Any) -> Floats:
+        """The mean response of each row, and NaN where an input is missing."""
         return self._score(X, "response")
 
 
@@ -150,6 +153,7 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
         return tags
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit, and set `model_`, `classes_`, `coef_` and `intercept_`."""
         labels = pa.array(np.ravel(y), from_pandas=True)
         if labels.null_count:
             raise DataError(f"y is missing in {labels.null_count:,} rows. Leave those rows out.")
@@ -164,10 +168,12 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
         return eta - self.model_._family.link.link(np.array(0.5))
 
     def predict_proba(self, X: Any) -> Floats:
+        """The chance of each of `classes_`, in two columns; NaN where an input is missing."""
         chance = self._score(X, "response")
         return np.column_stack([1 - chance, chance])
 
     def predict(self, X: Any) -> NDArray[Any]:
+        """The likelier class of each row. A missing input is an error."""
         margin = self.decision_function(X)
         if len(missing := np.flatnonzero(np.isnan(margin))):
             raise DataError(
@@ -185,6 +191,7 @@ class FormulaTransformer(TransformerMixin, _FromFormula):  # type: ignore[misc]
         self.formula = formula
 
     def fit(self, X: Any, y: object = None) -> Self:
+        """Learn levels, knots and centres. `y` is ignored."""
         name, right = self._sides()
         table = self._table(X, fitting=True)
         others = [column for column in read(table).names if column != name]
@@ -192,6 +199,7 @@ class FormulaTransformer(TransformerMixin, _FromFormula):  # type: ignore[misc]
         return self
 
     def transform(self, X: Any) -> Floats:
+        """The matrix, of shape (rows, features)."""
         table = self._table(X, fitting=False)
         features = self.model_.transform(table)["features"].combine_chunks()
         matrix = np.full((len(features), len(self.model_.names)), np.nan)
@@ -200,6 +208,7 @@ class FormulaTransformer(TransformerMixin, _FromFormula):  # type: ignore[misc]
         return matrix
 
     def get_feature_names_out(self, input_features: object = None) -> NDArray[Any]:
+        """R's name for each column of the matrix."""
         check_is_fitted(self)
         return np.array(self.model_.names, dtype=object)
 
@@ -219,6 +228,4 @@ def _with_levels(column: pa.ChunkedArray, levels: list[str] | None) -> pa.Array:
     if levels is None:
         return text
     labels = pa.array(levels, pa.string())
-    return pa.DictionaryArray.from_arrays(
-        pa.compute.index_in(text, labels).combine_chunks(), labels
-    )
+    return pa.DictionaryArray.from_arrays(pc.index_in(text, labels).combine_chunks(), labels)

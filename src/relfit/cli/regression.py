@@ -100,7 +100,7 @@ def predict(
     data: Data,
     *,
     output: Annotated[
-        Path | None, Option("--output", "-o", help="A CSV or Parquet file to write.")
+        Path | None, Option("--output", "-o", help="A CSV, TSV or Parquet file to write.")
     ] = None,
     keep: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Copy this column too. Repeatable.")

@@ -63,6 +63,7 @@ class RFormula:
 
     def __init__(self, formula: str):
         self.formula = parse(formula).text
+        """The formula, as it was given."""
         self._design: Design | None = None
 
     @property
