@@ -3,19 +3,18 @@
 It fails if anything that was acknowledged is lost, or counts twice.
 """
 
-import sys
 import tempfile
 from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 from serve import serving
 from sql import lasting_kills
 
-with tempfile.TemporaryDirectory() as folder:
-    for writers in [3], [0, 1, 2]:
-        path = Path(folder, f"model {len(writers)}")
-        events = serving.survive_kills(path, kills=50, writers=writers, seed=0)
-        print(f"50 kills of a server with {len(writers)} writers: {events:,} events, each once")
-    rows = lasting_kills.survive_kills(Path(folder, "work.duckdb"), kills=100, seed=0)
-    print(f"100 kills of a database: {rows:,} rows, with their versions and their model")
+
+def survivals():
+    yield "killed", "times", "acknowledged, and found once each"
+    with tempfile.TemporaryDirectory() as folder:
+        for label, writers in ("one client", [3]), ("three clients", [0, 1, 2]):
+            events = serving.survive_kills(Path(folder, label), kills=50, writers=writers, seed=0)
+            yield f"a server with {label}", 50, f"{events:,} events"
+        rows = lasting_kills.survive_kills(Path(folder, "work.duckdb"), kills=100, seed=0)
+        yield "a database, in mid-statement", 100, f"{rows:,} rows, with their versions and model"

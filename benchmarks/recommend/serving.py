@@ -1,12 +1,10 @@
 """Load `relfit serve` with wrk, beside an empty FastAPI route on the same Uvicorn.
 
-    python benchmarks/serve_load.py RATINGS [--user COLUMN] [--item COLUMN] [--seconds 10]
-
-The recommender first learns RATINGS. Requests then draw its users and items at random.
+The recommender first learns MovieLens. Requests then draw its users and items at random.
 """
 
-import argparse
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -17,6 +15,8 @@ from pathlib import Path
 import httpx
 
 import relfit
+from benchmarks import data
+from benchmarks.common import Missing
 
 PORT = 8317
 EMPTY = f"""
@@ -76,28 +76,21 @@ def load(folder, seconds, batches):
         yield rate, latency
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("ratings")
-    parser.add_argument("--user", default="user")
-    parser.add_argument("--item", default="item")
-    parser.add_argument("--seconds", type=int, default=10)
-    asked = parser.parse_args()
+def rates(seconds=10):
+    if not shutil.which("wrk"):
+        raise Missing("the load generator wrk")
+    stream = data.ratings()
+    yield "requests", "a second", "× empty route", "99th percentile, ms"
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "requests.lua").write_text(REQUESTS)
-        for file, column in ("users", asked.user), ("items", asked.item):
-            batch = next(relfit.read(asked.ratings).batches([column]))
-            (folder / file).write_text("\n".join(map(str, batch[column].to_pylist())))
-        model = relfit.Recommender().learn(asked.ratings, user=asked.user, item=asked.item)
-        model.save(folder / "model")
+        for column, ids in stream.items():
+            (folder / f"{column}s").write_text("\n".join(map(str, ids)))
+        relfit.Recommender().learn(stream).save(folder / "model")
 
         with running("-c", EMPTY):
-            [(empty, latency)] = load(folder, asked.seconds, [0])
-        print(
-            "| requests | a second | × empty route | 99th percentile, ms |\n" + "| --- " * 4 + "|"
-        )
-        print(f"| an empty route | {empty:,.0f} | 1.00 | {latency:.1f} |")
+            [(empty, latency)] = load(folder, seconds, [0])
+        yield "an empty route", f"{empty:,.0f}", "1.00", f"{latency:.1f}"
         with running("-m", "relfit", "serve", folder / "model", "--port", str(PORT)):
             for batches in (
                 {"reads": 0},
@@ -105,6 +98,6 @@ if __name__ == "__main__":
                 {"reads, beside writes": 0, "writes of 1 event, beside reads": 1},
                 {"writes of 100 events": 100},
             ):
-                results = load(folder, asked.seconds, batches.values())
+                results = load(folder, seconds, batches.values())
                 for label, (rate, latency) in zip(batches, results, strict=True):
-                    print(f"| {label} | {rate:,.0f} | {rate / empty:.2f} | {latency:.1f} |")
+                    yield label, f"{rate:,.0f}", f"{rate / empty:.2f}", f"{latency:.1f}"

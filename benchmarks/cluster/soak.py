@@ -1,14 +1,12 @@
 """Fit again and again on real Ray, each time with a random fault sent by signal.
 
-Exits with an error if a fit hangs or fails, or differs from the one-machine fit by over 1e-8.
+It fails if a fit hangs or fails, or differs from the one-machine fit by over 1e-8.
 """
 
-import argparse
 import faulthandler
 import os
 import random
 import signal
-import sys
 import tempfile
 import threading
 import time
@@ -17,10 +15,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
-from cluster_common import FORMULA, write_table
-from common import print_table
 
 import relfit
+from benchmarks.cluster.pacing import FORMULA, write_table
 from relfit.coding import SCHEMES
 
 WORKERS = 4
@@ -90,25 +87,14 @@ def soak(path, scheme, faults, expected, chance):
     return struck, worst
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=200)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--schemes", nargs="+", default=SCHEMES)
-    options = parser.parse_args()
-    chance, rows, same = random.Random(options.seed), [], True
+def faults(count=200):
+    yield "scheme", *FAULTS, "largest difference"
+    chance = random.Random(0)
     with tempfile.TemporaryDirectory() as folder:
         write_table(path := Path(folder) / "rows.parquet", 12_000)
         expected = [fit(path, each) for each in FITS]
-        for index, scheme in enumerate(options.schemes):
-            faults = len(range(index, options.faults, len(options.schemes)))
-            struck, worst = soak(path, scheme, faults, expected, chance)
-            same &= worst <= 1e-8
-            rows.append([f"`{scheme}`", *(struck[kind] for kind in FAULTS), f"{worst:.0e}"])
-            print(f"{scheme}: {faults} faults, differing by {worst:.0e}", file=sys.stderr)
-    print_table(["scheme", *FAULTS, "largest difference"], rows)
-    sys.exit(0 if same else "a fit differed from the one-machine fit")
-
-
-if __name__ == "__main__":
-    main()
+        for index, scheme in enumerate(SCHEMES):
+            share = len(range(index, count, len(SCHEMES)))
+            struck, worst = soak(path, scheme, share, expected, chance)
+            assert worst <= 1e-8, f"under {scheme}, a fit differed from the one-machine fit"
+            yield f"`{scheme}`", *(struck[kind] for kind in FAULTS), f"{worst:.0e}"

@@ -3,17 +3,16 @@
 The loop is plain minibatch SGD over the runtime's tolerant sum. The loss is computed afterwards.
 """
 
-import argparse
 import time
 from functools import partial
 
-import cluster_logistic as logistic
-import matplotlib.pyplot as plt
 import numpy as np
-from cluster_common import Paced, heavy_tailed, under
-from common import IMAGES, print_table
+from matplotlib.figure import Figure
 from scipy.optimize import minimize
 
+from benchmarks.cluster import logistic
+from benchmarks.cluster.pacing import Paced, heavy_tailed, under
+from benchmarks.common import IMAGES
 from relfit.cluster import Cluster
 
 CONTENDERS = {
@@ -39,30 +38,21 @@ def descend(runtime, seconds):
     return np.array(times), betas
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workers", type=int, default=6)
-    parser.add_argument("--seconds", type=float, default=15, help="for each scheme")
-    parser.add_argument("--image", default=IMAGES / "coded-sgd.png")
-    options = parser.parse_args()
+def losses(seconds=15):
     data = logistic.all_rows()
     least = minimize(logistic.loss, np.zeros(logistic.WIDTH), args=(data,), tol=1e-7).fun
-    marks = options.seconds * np.array([0.1, 0.3, 1])
-    figure, axes = plt.subplots(figsize=(7, 4), layout="constrained")
-    rows = []
-    with Cluster(workers=options.workers) as cluster:
+    marks = seconds * np.array([0.1, 0.3, 1])
+    figure = Figure((7, 4), layout="constrained")
+    axes = figure.add_subplot()
+    yield "scheme", "s", "steps", *(f"excess loss at {mark:g} s" for mark in marks)
+    with Cluster(workers=6) as cluster:
         for label, (scheme, stragglers) in CONTENDERS.items():
             pace = Paced(under(cluster, scheme, stragglers), cluster.workers, 0.04, heavy_tailed)
-            times, betas = descend(pace, options.seconds)
+            times, betas = descend(pace, seconds)
             excess = np.array([logistic.loss(beta, data) - least for beta in betas])
             axes.semilogy(times, excess, label=f"{label}, s = {stragglers}", linewidth=1.2)
             reached = excess[np.searchsorted(times, marks, side="right") - 1]
-            rows.append([label, stragglers, len(times) - 1, *(f"{x:.1e}" for x in reached)])
-    axes.set(xlabel="seconds", ylabel="mean loss above its minimum", xlim=(0, options.seconds))
+            yield label, stragglers, len(times) - 1, *(f"{x:.1e}" for x in reached)
+    axes.set(xlabel="seconds", ylabel="mean loss above its minimum", xlim=(0, seconds))
     axes.legend(frameon=False)
-    figure.savefig(options.image, dpi=90)
-    print_table(["scheme", "s", "steps", *(f"excess loss at {mark:g} s" for mark in marks)], rows)
-
-
-if __name__ == "__main__":
-    main()
+    figure.savefig(IMAGES / "coded-sgd.png", dpi=90)

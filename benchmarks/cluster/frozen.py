@@ -4,7 +4,6 @@ Where workers outnumber cores, freezing one frees a core, which flatters the res
 sizes run a small table, with a sleep in the workers standing for the work: see `Paced`.
 """
 
-import argparse
 import os
 import signal
 import statistics
@@ -12,11 +11,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from cluster_common import FORMULA, Paced, write_table
-from common import print_table
-
 import relfit
-from relfit.cluster import Threads
+from benchmarks.cluster.pacing import FORMULA, Paced, write_table
+from benchmarks.common import THREADS
+
+ROWS = 2_400_000
 
 
 def seconds_to_fit(path, runtime):
@@ -25,7 +24,7 @@ def seconds_to_fit(path, runtime):
     return time.perf_counter() - began
 
 
-def measure(path, cluster, runtime, repeats):
+def measure(path, cluster, runtime, repeats=3):
     """Median seconds, healthy and frozen. The worker is stopped anew just before each fit."""
     # Twice, since the first fit may end while a worker is still importing.
     for _ in range(2):
@@ -41,24 +40,14 @@ def measure(path, cluster, runtime, repeats):
     return statistics.median(healthy), statistics.median(frozen)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workers", type=int, nargs="+", default=[2, 4, 6])
-    parser.add_argument("--rows", type=int, default=2_400_000)
-    parser.add_argument("--repeats", type=int, default=3)
-    options = parser.parse_args()
-    rows = []
-    for n in options.workers:
-        real = n <= Threads().partitions
+def fits():
+    yield "workers", "work", "healthy, s", "one frozen, s", "ratio", "1.2 n/(n − 1)"
+    for n in 2, 4, 6:
+        real = n <= THREADS
         with tempfile.TemporaryDirectory() as folder, relfit.Cluster(workers=n) as cluster:
-            write_table(path := Path(folder) / "rows.parquet", options.rows if real else 2400)
+            write_table(path := Path(folder) / "rows.parquet", ROWS if real else 2400)
             runtime = cluster if real else Paced(cluster, cluster.workers, 0.25)
-            healthy, frozen = measure(path, cluster, runtime, options.repeats)
-        work = f"{options.rows:,} rows" if real else "250 ms sleep a pass"
+            healthy, frozen = measure(path, cluster, runtime)
+        work = f"{ROWS:,} rows" if real else "250 ms of sleep a pass"
         figures = (healthy, frozen, frozen / healthy, 1.2 * n / (n - 1))
-        rows.append([n, work, *(f"{figure:.2f}" for figure in figures)])
-    print_table(["workers", "work", "healthy, s", "one frozen, s", "ratio", "1.2 n/(n − 1)"], rows)
-
-
-if __name__ == "__main__":
-    main()
+        yield n, work, *(f"{figure:.2f}" for figure in figures)

@@ -1,27 +1,19 @@
-"""examples/network.sql on workers and under a memory limit, and the text models at their widest.
+"""examples/network.sql on workers and under a memory limit, and the text models at their widest."""
 
-    python benchmarks/sql_cluster.py memory|widths
-    python benchmarks/sql_cluster.py text TEXT.gz
-
-Peak memory is read from /proc, so this needs Linux.
-"""
-
-import os
-import re
-import sys
 from itertools import pairwise
-from pathlib import Path
 
+import corpus
+import lda
+import network
 import numpy as np
 import pyarrow as pa
-from common import print_table, timed
+import word2vec
 
 import relfit
-
-import corpus  # isort: skip
-import lda  # isort: skip
-import network  # isort: skip
-import word2vec  # isort: skip
+from benchmarks import data
+from benchmarks.common import THREADS, peak, timed
+from benchmarks.sql.network import by_sql, by_torch
+from benchmarks.sql.text import documents as as_lists
 
 BATCH, BLOCK, INPUTS, RATE = 256, 1024, 4096, 0.0002
 # The weights are drawn where they will lie, so no process ever holds them all.
@@ -55,30 +47,17 @@ def define(db, hidden):
     return sum(4 * m * n for m, n in shapes)
 
 
-def peak(pid):
-    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
-
-
-def memory(hidden=16_384, limit=400_000_000, steps=4):
-    """One machine runs last, since the driver's peak can only rise."""
-    rows = []
+def memory(hidden=16_384, limit="400MB", steps=4):
+    """One process runs last, since the driver's peak can only rise."""
+    yield "on", "seconds", "first loss", "last", "workers' peaks, MB", "driver's"
     with relfit.Cluster(workers=4) as cluster:
         for where, options in ("4 workers", {"cluster": cluster}), ("one process", {}):
             with relfit.connect(memory_limit=limit, **options) as db:
-                size = define(db, hidden)
+                define(db, hidden)
                 seconds, losses = timed(db.sql, f"EXECUTE (FOR i IN 0...{steps}: FROM loss[i])")
-                first, *_, last = losses["cross_entropy"].to_pylist()
-                workers = [peak(worker.pid) for worker in cluster.workers] if options else []
-                peaks = (
-                    ", ".join(f"{x / 1e6:,.0f}" for x in xs)
-                    for xs in (workers, [peak(os.getpid())])
-                )
-                rows.append([where, f"{seconds:.0f}", f"{first:.4f}", f"{last:.4f}", *peaks])
-                if options:
-                    plan = db.sql("EXPLAIN ANALYZE FROM loss[1]")[0].to_pylist()
-    print(f"{size / 1e6:,.0f} MB of weights, a limit of {limit / 1e6:.0f} MB, {steps} steps\n")
-    print_table(["on", "seconds", "first loss", "last", "workers' peaks, MB", "driver's"], rows)
-    print(*(line for line in plan if re.search("partitioned|moved|^W", line)), sep="\n")
+            first, *_, last = (f"{loss:.4f}" for loss in losses["cross_entropy"].to_pylist())
+            workers = ", ".join(f"{peak(each.pid):,.0f}" for each in cluster.workers if options)
+            yield where, f"{seconds:.0f}", first, last, workers, f"{peak():,.0f}"
 
 
 def step_time(run, steps):
@@ -88,8 +67,6 @@ def step_time(run, steps):
 
 
 def widths():
-    from sql_network import by_sql, by_torch
-
     def row(hidden, cluster):
         steps, times = max(3, 2**16 // hidden // 2), []
         for options in {}, {"cluster": cluster}:
@@ -102,14 +79,12 @@ def widths():
         return f"{hidden:,}", f"{size / 1e6:,.0f}", *(f"{1000 * each:,.0f}" for each in times)
 
     with relfit.Cluster(workers=2, stragglers=0) as cluster:
-        header = ["hidden units", "weights, MB", "one process, ms a step", "2 workers", "PyTorch"]
-        print_table(header, (row(hidden, cluster) for hidden in (1024, 2048, 4096, 8192, 16_384)))
+        yield "hidden units", "weights, MB", "one process, ms a step", "2 workers", "PyTorch"
+        yield from (row(hidden, cluster) for hidden in (1024, 2048, 4096, 8192, 16_384))
 
 
 def _on_part(path, documents, skip_top):
     """A connection with the tokens of the first documents, and those as lists for a peer."""
-    from sql_text import documents as as_lists
-
     db = relfit.connect()
     corpus.load(db, path, skip_top=skip_top)
     db.sql("DELETE FROM tokens WHERE doc >= $n", {"n": documents})
@@ -123,7 +98,7 @@ def word2vec_row(path, dimensions):
     with db:
         last = word2vec.define(db, dimensions=dimensions)
         own = step_time(lambda n: db.sql(f"SELECT count(*) FROM U[{n}]"), last - 1)
-    model = Word2Vec(vector_size=dimensions, sg=1, negative=5, min_count=1, workers=2)
+    model = Word2Vec(vector_size=dimensions, sg=1, negative=5, min_count=1, workers=THREADS)
     model.build_vocab(texts)
     peer, _ = timed(model.train, texts, total_examples=len(texts), epochs=1)
     return f"Word2Vec, {dimensions:,} dimensions", f"{own * last:.1f}", f"gensim, {peer:.1f}"
@@ -142,16 +117,12 @@ def lda_row(path, topics):
         model.optim_interval = 0
         for text in texts:
             model.add_doc(text)
-        model.train(1, workers=2)
-        peer = f"tomotopy, {timed(model.train, 2, workers=2)[0] / 2:.1f}"
+        model.train(1, workers=THREADS)
+        peer = f"tomotopy, {timed(model.train, 2, workers=THREADS)[0] / 2:.1f}"
     return f"LDA, {topics:,} topics", f"{own * lda.SLICES:.1f}", peer
 
 
-def text(path):
-    rows = [word2vec_row(path, dimensions) for dimensions in (1000, 3000, 10_000)]
-    rows += [lda_row(path, topics) for topics in (10_000, 50_000)]
-    print_table(["model", "relfit, s a pass over 1,000 documents", "peer"], rows)
-
-
-if __name__ == "__main__":
-    {"memory": memory, "widths": widths, "text": text}[sys.argv[1]](*sys.argv[2:])
+def text():
+    yield "model", "relfit, s a pass over 1,000 documents", "peer"
+    yield from (word2vec_row(data.speeches(), dimensions) for dimensions in (1000, 3000, 10_000))
+    yield from (lda_row(data.speeches(), topics) for topics in (10_000, 50_000))

@@ -3,13 +3,11 @@
 It leaves out the driver's time and the network's capacity. A share's work is one unit of time.
 """
 
-import argparse
 from functools import partial
 
 import numpy as np
-from cluster_common import healthy, heavy_tailed
-from common import print_table
 
+from benchmarks.cluster.pacing import healthy, heavy_tailed
 from relfit.cluster.scheduling.scheduler import Scheduler
 from relfit.cluster.sums.tolerant import Tolerant
 from relfit.cluster.workers.simulated import Simulated
@@ -62,23 +60,13 @@ def mean_round(code, n, s, slowness, latency, rounds):
         return (transport.now() - began) / rounds
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workers", type=int, nargs="+", default=[10, 100, 1000])
-    options = parser.parse_args()
-    rows = []
-    for n in options.workers:
-        spare = max(1, n // 10)
+def rounds():
+    yield "workers", "scheme", *SCENARIOS
+    for n in 10, 100, 1000:
         contenders = [("replicas", 0), ("replicas", 1), ("replicas", 3), ("fractional", 1)]
-        contenders += [("fractional", 3), ("bch", 3), ("ignore", spare)]
-        rounds = max(10, min(100, 5000 // n))
+        contenders += [("fractional", 3), ("bch", 3), ("ignore", n // 10)]
         for scheme, s in contenders:
             code = None if scheme == "replicas" else make_code(scheme, n=n, s=s)
-            simulate = partial(mean_round, code, n, s, rounds=rounds)
+            simulate = partial(mean_round, code, n, s, rounds=max(10, min(100, 5000 // n)))
             times = [f"{simulate(*scenario):.2f}" for scenario in SCENARIOS.values()]
-            rows.append([f"{n:,}", f"`{scheme}`, s = {s}" if s else "wait for all", *times])
-    print_table(["workers", "scheme", *SCENARIOS], rows)
-
-
-if __name__ == "__main__":
-    main()
+            yield f"{n:,}", f"`{scheme}`, s = {s}" if s else "wait for all", *times

@@ -1,4 +1,4 @@
-"""Run by Alpenglow's own Python, for `recommend_speed.py`: prints seconds and recall as JSON."""
+"""ISGD by Alpenglow: EVENTS.csv hits|lists. The answer is the recall."""
 
 import json
 import sys

@@ -1,18 +1,15 @@
-"""Redraw the three figures of the DISGD paper, under both protocols.
+"""Redraw the three figures of the DISGD paper, under both protocols."""
 
-python benchmarks/recommend_paper.py RATINGS.parquet
-"""
-
-import argparse
 import time
 
 import matplotlib
-from common import IMAGES, print_table
 from matplotlib import pyplot
 from matplotlib.ticker import EngFormatter
-from recommend_common import ratings, streams
+from recommend import streams
 
 import relfit
+from benchmarks import data
+from benchmarks.common import IMAGES
 
 PROTOCOLS = ("owner", "merged")
 STARTS = ("random", "shared")
@@ -56,43 +53,31 @@ def seconds(stream, grid, protocol):
     return min(times)
 
 
-def draw_times(named_streams, path):
+def times():
+    generated = streams.generate(streams.tastes, 500_000, users=6000, items=4000)
+    named = {"MovieLens": data.ratings(), "500,000 generated events": generated}
     figure, panels = pyplot.subplots(1, 2, figsize=(10, 3.4), layout="constrained")
-    rows = []
-    for panel, (title, stream) in zip(panels, named_streams.items(), strict=True):
+    yield "seconds", "protocol", *(name(*grid) for grid in BY_SPLITS)
+    for panel, (title, stream) in zip(panels, named.items(), strict=True):
         for shift, protocol in zip((-0.2, 0.2), PROTOCOLS, strict=True):
-            times = [seconds(stream, grid, protocol) for grid in BY_SPLITS]
-            panel.bar([k + shift for k in range(len(times))], times, 0.4, label=protocol)
-            rows.append([title, protocol, *(f"{value:.2f}" for value in times)])
+            spent = [seconds(stream, grid, protocol) for grid in BY_SPLITS]
+            panel.bar([k + shift for k in range(len(spent))], spent, 0.4, label=protocol)
+            yield title, protocol, *(f"{value:.2f}" for value in spent)
         panel.set_xticks(range(len(BY_SPLITS)), [name(*grid) for grid in BY_SPLITS])
         panel.set(title=title, ylabel="seconds to test and learn")
     panels[0].legend(frameon=False)
-    figure.savefig(path, dpi=90)
-    print_table(["seconds", "protocol", *(name(*grid) for grid in BY_SPLITS)], rows)
+    figure.savefig(IMAGES / "disgd-time.png", dpi=90)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("ratings")
-    stream = ratings(parser.parse_args().ratings)
-    matplotlib.use("Agg")
-    grids, rows = sorted({*BY_EXTRA, *BY_SPLITS}), []
+def recalls():
+    stream, grids = data.ratings(), sorted({*BY_EXTRA, *BY_SPLITS})
     cases = [(init, protocol) for init in STARTS for protocol in PROTOCOLS]
     results = {(grid, *case): evaluate(stream, grid, *case) for grid in grids for case in cases}
-    for grid in grids:
-        recalls = [results[grid, *case].recall for case in cases]
-        recalls += [results[grid, "shared", protocol].popularity for protocol in PROTOCOLS]
-        rows.append([*grid, *(f"{recall:.4f}" for recall in recalls)])
     learners = [f"{init} start" for init in STARTS] + ["popularity"]
-    print_table(["splits", "extra", *(f"{x}, {p}" for x in learners for p in PROTOCOLS)], rows)
-    print()
+    yield "splits", "extra", *(f"{x}, {protocol}" for x in learners for protocol in PROTOCOLS)
+    for grid in grids:
+        found = [results[grid, *case].recall for case in cases]
+        found += [results[grid, "shared", protocol].popularity for protocol in PROTOCOLS]
+        yield *grid, *(f"{recall:.4f}" for recall in found)
     draw_recall(results, BY_EXTRA, IMAGES / "disgd-extra.png")
     draw_recall(results, BY_SPLITS, IMAGES / "disgd-splits.png")
-    generated = streams.generate(streams.tastes, 500_000, users=6000, items=4000)
-    draw_times(
-        {"MovieLens": stream, "500,000 generated events": generated}, IMAGES / "disgd-time.png"
-    )
-
-
-if __name__ == "__main__":
-    main()

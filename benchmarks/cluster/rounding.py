@@ -1,7 +1,6 @@
 """The worst relative error of a decoded sum, over every run of s neighbouring stragglers."""
 
 import numpy as np
-from common import print_table
 
 from relfit import Error
 from relfit.coding import make_code
@@ -25,13 +24,7 @@ def worst_error(code):
     return f"{max(errors):.0e}" + (f", {refused} refused" if refused else "")
 
 
-def main():
-    rows = [
-        [f"{n}, {s}", *(worst_error(make_code(scheme, n=n, s=s)) for scheme in SCHEMES)]
-        for n, s in SIZES
-    ]
-    print_table(["n, s", *(f"`{scheme}`" for scheme in SCHEMES)], rows)
-
-
-if __name__ == "__main__":
-    main()
+def errors():
+    yield "n, s", *(f"`{scheme}`" for scheme in SCHEMES)
+    for n, s in SIZES:
+        yield f"{n}, {s}", *(worst_error(make_code(scheme, n=n, s=s)) for scheme in SCHEMES)

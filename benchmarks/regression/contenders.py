@@ -5,8 +5,12 @@ returns a function that gives the answer to compare, which is called after the c
 """
 
 import warnings
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import numpy as np
+
+from benchmarks.common import THREADS
 
 FLIGHT_FACTORS = ["carrier", "origin", "dest", "month", "hour"]
 
@@ -15,7 +19,7 @@ def relfit_glm(path, **options):
     import relfit
 
     formula = "y ~ ."
-    if path.stem == "flights":
+    if path.stem.startswith("flights"):
         formula = "late ~ carrier + origin + dest + factor(month) + factor(hour) + distance"
         warnings.filterwarnings("ignore", "separation")  # One destination has a single flight.
     model = relfit.glm(formula, path, family="binomial", **options)
@@ -101,3 +105,53 @@ def sklearn_path(path, lambdas, tol):
     options = {"precompute": True, "copy_X": False, "tol": tol, "max_iter": 100_000}
     _, betas, _ = lasso_path(x, y - y.mean(), alphas=np.array(lambdas), **options)
     return lambda: (betas.T / scales).tolist()
+
+
+def _decoded(path):
+    from pyarrow import parquet
+
+    names = parquet.read_schema(path).names
+    columns = [*FLIGHT_FACTORS, "distance", "late"] if path.stem == "flights" else names
+    text = [name for name in columns if name in ("f0", "f1", *FLIGHT_FACTORS[:3])]
+    return parquet.read_table(path, columns=columns, read_dictionary=text)
+
+
+def _on_all_threads(function, items):
+    with ThreadPoolExecutor(THREADS) as pool:
+        return list(pool.map(function, items))
+
+
+def decoding_and_passes(path, passes):
+    """No fit: what any fit must do. Decode the columns, and read their bytes once for each pass."""
+    chunks = [chunk for column in _decoded(path).columns for chunk in column.chunks]
+    arrays = [np.frombuffer(chunk.buffers()[1], np.uint8) for chunk in chunks]
+    _on_all_threads(np.max, arrays * passes)
+    return tuple
+
+
+@cache
+def _matrix(shape):
+    return np.ones(shape)
+
+
+def decoding_and_gram(path):
+    """No fit. Decode the columns, and multiply a matrix of that size, made before, by itself."""
+    x = _matrix(_decoded(path).shape)
+    x.T @ x
+    return tuple
+
+
+def as_csv(path):
+    from pyarrow import csv, parquet
+
+    csv.write_csv(parquet.read_table(path), path.with_suffix(".csv"))
+    return path.with_suffix(".csv")
+
+
+def as_doubles(path):
+    """For R: a file of the columns one after another, and their number."""
+    from pyarrow import parquet
+
+    columns = np.array(parquet.read_table(path).columns, float)
+    columns.tofile(path.with_suffix(".doubles"))
+    return path.with_suffix(".doubles"), len(columns)

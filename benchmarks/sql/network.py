@@ -1,19 +1,14 @@
-"""A training step of examples/network.sql, beside NumPy by hand and PyTorch.
+"""A training step of examples/network.sql, beside NumPy by hand and PyTorch."""
 
-python benchmarks/sql_network.py MNIST.parquet [THREADS]
-"""
-
-import sys
 import time
+from itertools import pairwise
 
+import network
 import numpy as np
-import torch
-from common import print_table, timed
-from threadpoolctl import threadpool_limits
 
 import relfit
-
-import network  # isort: skip
+from benchmarks import data
+from benchmarks.common import record, timed
 
 
 def by_hand(layers, inputs, targets, batch, rate, steps):
@@ -38,6 +33,8 @@ def by_hand(layers, inputs, targets, batch, rate, steps):
 
 
 def by_torch(layers, inputs, targets, batch, rate, steps):
+    import torch
+
     layers = [[torch.tensor(x, requires_grad=True) for x in layer] for layer in layers]
     inputs, labels = torch.from_numpy(inputs), torch.from_numpy(targets.argmax(1))
     optimizer = torch.optim.SGD([x for layer in layers for x in layer], lr=rate)
@@ -57,52 +54,57 @@ def by_sql(db, steps):
     db.sql(f"SELECT count(*) FROM UNION W[{steps}][1...3], UNION B[{steps}][1...3]")
 
 
-def compare(name, sizes, inputs, targets, *, batch, block, rate, steps, threads, unseen=None):
+def products_alone(sizes, batch, steps):
+    """Only the matrix products of each step, by PyTorch's BLAS, into arrays that exist."""
+    import torch
+
+    shapes = [((batch, m), (m, n), (batch, n)) for m, n in pairwise(sizes)]
+    layers = [[torch.rand(shape) for shape in layer] * 2 for layer in shapes]
+    layers = [[each.clone() for each in layer] for layer in layers]
+    start = time.perf_counter()
+    for _ in range(steps):
+        for j, (x, w, y, dx, dw, dy) in enumerate(layers):
+            torch.mm(x, w, out=dy)
+            torch.mm(x.T, y, out=dw)
+            if j:
+                torch.mm(y, w.T, out=dx)
+    return (time.perf_counter() - start) / steps
+
+
+def compare(work, sizes, inputs, targets, *, batch, block, rate, steps, unseen=None):
     layers = network.initial_layers(sizes)
     problem = layers, inputs, targets, batch, rate
-    with relfit.connect(threads=threads) as db:
+    with relfit.connect() as db:
         network.define(db, layers, inputs, targets, batch=batch, block=block, rate=rate)
-        compiling, _ = timed(by_sql, db, 2)
-        compiling -= timed(by_sql, db, 2)[0]
+        by_sql(db, 2)
         blocks = db.sql("SELECT MAT FROM W[2][3] ORDER BY ROW")["MAT"].to_pylist()
         for peer in (by_hand, by_torch):
             np.testing.assert_allclose(np.vstack(blocks), peer(*problem, 2), atol=1e-4)
-        runs = [(by_sql, db), (by_hand, *problem), (by_torch, *problem)]
+        runs = [(by_sql, db), (by_torch, *problem), (by_hand, *problem)]
         best = [np.inf] * len(runs)
         for _ in range(3):
             for k, run in enumerate(runs):
                 time.sleep(0.3)  # Each library's idle threads spin for a moment.
-                best[k] = min(best[k], timed(*run, steps)[0] / steps * 1000)
+                best[k] = min(best[k], timed(*run, steps)[0] / steps)
         accuracy = ""
         if unseen:
             guesses = network.predict(db, unseen[0], step=steps, layers=3, block=block)
             accuracy = f"{np.mean(guesses == unseen[1]):.1%}"
-    times = [f"{each:.2f}" if each < 100 else f"{each:.0f}" for each in best]
-    return name, *times, f"{best[0] / best[1]:.2f}", f"{compiling:.2f}", accuracy
+    floor = min(products_alone(sizes, batch, steps // 3) for _ in range(3))
+    record(work, ours=best[0], peer="PyTorch", theirs=best[1], bound="GEMM", floor=floor)
+    name = f"{'-'.join(map(str, sizes))}, batch {batch}, blocks of {block}"
+    return name, *(f"{1000 * each:.3g}" for each in best), accuracy
 
 
-def rows(path, threads):
-    pixels, labels = network.read_digits(path, "train")
-    digits = np.eye(10, dtype=np.float32)
-    options = {"batch": 256, "rate": 0.1, "steps": 1000, "threads": threads}
-    options["unseen"] = network.read_digits(path, "test")
-    for block in (256, 1024):
-        name = f"784-256-256-10, batch 256, blocks of {block}"
-        yield compare(name, [784, 256, 256, 10], pixels, digits[labels], block=block, **options)
+def steps():
+    yield "network", "relfit, ms a step", "PyTorch", "NumPy by hand", "test accuracy"
+    pixels, labels = network.read_digits(data.table("digits"), "train")
+    targets = np.eye(10, dtype=np.float32)[labels]
+    unseen = network.read_digits(data.table("digits"), "test")
+    options = {"batch": 256, "block": 256, "rate": 0.1, "steps": 1000, "unseen": unseen}
+    yield compare("small network", [784, 256, 256, 10], pixels, targets, **options)
 
     # The same digits, repeated along each row to fill the wider input.
     wide = np.tile(pixels[:2048], 6)[:, :4096]
-    options |= {"batch": 512, "block": 1024, "rate": 0.01, "steps": 6, "unseen": None}
-    name = "4096-4096-4096-10, batch 512, blocks of 1024"
-    yield compare(name, [4096, 4096, 4096, 10], wide, digits[labels[:2048]], **options)
-
-
-def main(path, threads="2"):
-    torch.set_num_threads(int(threads))
-    header = ["network", "relfit, ms a step", "NumPy", "PyTorch", "relfit / NumPy"]
-    with threadpool_limits(int(threads)):
-        print_table([*header, "compiling, s", "test accuracy"], rows(path, int(threads)))
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+    options = {"batch": 512, "block": 1024, "rate": 0.01, "steps": 9}
+    yield compare("large network", [4096, 4096, 4096, 10], wide, targets[:2048], **options)

@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from common import print_table
 
 from relfit.coding import make_code
 
@@ -23,8 +22,9 @@ def mean_distance(code, sets):
     return np.mean([np.linalg.norm(code.decode(alive) @ code.matrix - 1) for alive in sets])
 
 
-def main():
-    rows = []
+def errors():
+    bounds = "proven bound", "measured λ", "its bound"
+    yield "graph", "n", "d", "s", "`ignore`", *bounds, "uniform", "least squares"
     for graph, n, d, s, proven in CASES:
         random = np.random.default_rng(0)
         sets = [random.permutation(n)[s:] for _ in range(SETS)]
@@ -34,10 +34,4 @@ def main():
         ignoring, *decoded = (f"{mean_distance(code, sets):.2f}" for code in codes)
         promised = f"{proven / d * math.sqrt(n * s / (n - s)):.2f}" if proven else "none"
         measured = f"{best.eigenvalue:.2f}", f"{best.bound(s):.2f}"
-        rows.append([f"`{graph}`", n, d, s, ignoring, promised, *measured, *decoded])
-    bounds = ["proven bound", "measured λ", "its bound"]
-    print_table(["graph", "n", "d", "s", "`ignore`", *bounds, "uniform", "least squares"], rows)
-
-
-if __name__ == "__main__":
-    main()
+        yield f"`{graph}`", n, d, s, ignoring, promised, *measured, *decoded

@@ -1,0 +1,125 @@
+"""Time ISGD beside Alpenglow and River, and `blend`, each on one thread."""
+
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from recommend import streams
+from river import optim, reco
+
+import relfit
+from benchmarks import data
+from benchmarks.common import outside, record, timed
+
+REPEATS = 3
+RIVER_SAMPLES = 50
+
+
+def pairs(stream):
+    return list(zip(stream["user"].tolist(), stream["item"].tolist(), strict=True))
+
+
+def calls(stream, model):
+    """Seconds, with a call of `recommend` and one of `learn_one` for each event."""
+    rec, events = relfit.Recommender(model=model, threads=1), pairs(stream)
+    start = time.perf_counter()
+    for user, item in events:
+        rec.recommend(user)
+        rec.learn_one(user, item)
+    return time.perf_counter() - start
+
+
+def evaluated(stream, model):
+    start = time.perf_counter()
+    result = relfit.Recommender(model=model, threads=1).evaluate(stream)
+    return time.perf_counter() - start, result.recall
+
+
+def served(stream, model):
+    """The recall of the calls, and the seconds of each `recommend` and each `learn_one`."""
+    rec, known, hits, seconds = relfit.Recommender(model=model, threads=1), set(), [], []
+    for user, item in pairs(stream):
+        start = time.perf_counter()
+        listed = rec.recommend(user)
+        middle = time.perf_counter()
+        rec.learn_one(user, item)
+        seconds.append((middle - start, time.perf_counter() - middle))
+        if user in known:
+            hits.append(item in dict(listed))
+        known.add(user)
+    return np.mean(hits), np.array(seconds)
+
+
+def alpenglow(stream, mode):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "events.csv")
+        pd.DataFrame(stream).to_csv(path, index_label="time")
+        return outside("alpenglow", "alpenglow_isgd.py", path, mode)
+
+
+def river(stream):
+    """Seconds. It learns every event, but lists only at an even sample, which is scaled up."""
+    start = optim.initializers.Normal(0, 0.1, seed=0)
+    model = reco.FunkMF(n_factors=10, optimizer=optim.SGD(0.05), l2=0.01, initializer=start)
+    events, seen, seconds = pairs(stream), {}, 0.0
+    stride = len(events) // RIVER_SAMPLES
+    for count, (user, item) in enumerate(events):
+        own = seen.setdefault(user, set())
+        if count % stride == stride // 2:
+            start = time.perf_counter()
+            model.rank(user, model.i_latents.keys() - own)
+            seconds += stride * (time.perf_counter() - start)
+        start = time.perf_counter()
+        model.learn_one(user, item, 1)
+        seconds += time.perf_counter() - start
+        own.add(item)
+    return seconds
+
+
+def named_streams():
+    for model in ("disgd", "blend"):
+        small = streams.generate(streams.still, 100)
+        calls(small, model), evaluated(small, model)  # Loads the kernels.
+    generated = streams.generate(streams.tastes, 100_000, items=2500)
+    return {"2,500 items": generated, "MovieLens": data.ratings()}
+
+
+def learning_alone(stream):
+    learners = (relfit.Recommender(model="disgd", threads=1) for _ in range(REPEATS))
+    return min(timed(learner.learn, stream)[0] for learner in learners)
+
+
+def rates():
+    yield "stream", "work", "learner", "events a second", "× Alpenglow", "recall@10"
+    for name, stream in named_streams().items():
+        events = len(stream["user"])
+        hits = {"Alpenglow": min(alpenglow(stream, "hits") for _ in range(REPEATS))}
+        lists = {"Alpenglow": alpenglow(stream, "lists")}
+        assert lists["Alpenglow"][1] == hits["Alpenglow"][1]
+        for model, who in ("disgd", "relfit ISGD"), ("blend", "relfit `blend`"):
+            hits[who] = min(evaluated(stream, model) for _ in range(REPEATS))
+            lists[who] = min(calls(stream, model) for _ in range(REPEATS)), served(stream, model)[0]
+            assert lists[who][1] == hits[who][1]
+        lists["River"] = river(stream), None
+        for work, runs in ("hits", hits), ("lists", lists):
+            for who, (seconds, recall) in runs.items():
+                speed = f"{events / seconds:,.0f}", f"{runs['Alpenglow'][0] / seconds:.3g}"
+                yield name, work, who, *speed, "" if recall is None else f"{recall:.4f}"
+        record(
+            f"isgd {name}",
+            ours=hits["relfit ISGD"][0] / events,
+            peer="Alpenglow",
+            theirs=hits["Alpenglow"][0] / events,
+            bound="mapping ids and learning, with no test",
+            floor=learning_alone(stream) / events,
+        )
+
+
+def latencies():
+    yield "stream", "model", "`recommend`, median µs", "99%", "`learn_one`, median µs", "99%"
+    for name, stream in named_streams().items():
+        for model in ("disgd", "blend"):
+            micros = np.percentile(served(stream, model)[1], [50, 99], axis=0).T.ravel() * 1e6
+            yield name, f"`{model}`", *(f"{value:.1f}" for value in micros)

@@ -1,0 +1,58 @@
+"""Logistic regressions, from a Parquet file to coefficients."""
+
+from benchmarks import data
+from benchmarks.common import THREADS, outside
+from benchmarks.regression import contenders
+from benchmarks.regression.contenders import glum_glm, relfit_glm, sklearn_glm
+from benchmarks.regression.runs import HEADER, Run, compared, lead, measure
+
+SOLVERS = {
+    "glum, IRLS": (glum_glm, "irls-ls"),
+    "glum, L-BFGS": (glum_glm, "lbfgs"),
+    "scikit-learn, Newton-Cholesky": (sklearn_glm, "newton-cholesky"),
+    "scikit-learn, L-BFGS": (sklearn_glm, "lbfgs"),
+}
+
+
+def _peers(path, repeats, tolerances):
+    for (name, (peer, solver)), tol in zip(SOLVERS.items(), tolerances, strict=True):
+        yield f"{name}, {tol:.0e}", measure(peer, path, repeats, solver=solver, tol=tol)
+
+
+def flights():
+    def peers():
+        yield from _peers(path, 3, [1e-4, 1e-6, 1e-5, 1e-6])
+        for name, solver in ("IRLS", "irls"), ("L-BFGS", "lbfgs"):
+            run = outside("peers", "spark_glm.py", path, THREADS, solver)
+            yield f"Spark MLlib, {name}", Run(*run)
+        yield "R's `glm`", Run(*outside("R", "glm.R", contenders.as_csv(path)))
+
+    yield HEADER
+    path = data.table("flights")
+    ours = measure(relfit_glm, path, 9)
+    fastest = yield from compared(ours, peers(), 1e-4)
+    floor = measure(contenders.decoding_and_passes, path, 9, passes=0)
+    lead("flights", ours, fastest, "decoding; the rest is dispatch", floor)
+
+
+def five_million():
+    yield HEADER
+    path = data.table("5M")
+    ours = measure(relfit_glm, path)
+    fastest = yield from compared(ours, _peers(path, 1, [1e-4, 1e-5, 1e-4, 1e-5]), 1e-6)
+    floor = measure(contenders.decoding_and_passes, path, passes=5)
+    lead("5M", ours, fastest, "decoding, and memory bandwidth for five passes", floor)
+
+
+def under_limits():
+    yield "table", "solver", "`memory_limit`", "seconds", "peak MB"
+    net = {"lambda_": 5e-4, "alpha": 0.5}
+    for label, name, solver, limit, options in [
+        ("5M rows", "5M", "IRLS", "200MB", {}),
+        ("4,800 levels", "4800-levels", "IRLS", "1GB", {}),
+        ("4,800 levels", "4800-levels", "L-BFGS", "200MB", {}),
+        ("100,000 levels", "100000-levels", "L-BFGS", "1GB", {}),
+        ("100,000 levels, elastic net", "100000-levels", "OWL-QN", "1GB", net),
+    ]:
+        run = measure(relfit_glm, data.table(name), 1, memory_limit=limit, **options)
+        yield label, solver, limit, f"{run.seconds:.1f}", f"{run.peak:,.0f}"
