@@ -68,6 +68,19 @@ CASES = [
     ("SELECT ^'open", "never closed"),
     ("EXECUTE (FOR i IN ^0...: SELECT 1)", "both ends"),
     ("^SET fusion = 3", "true or false"),
+    ("^SET arays = false", "no setting arays. Did you mean 'arrays'"),
+    ("^SET errors_as_json = false", "relfit needs"),
+    ("^SELECT coalesce(ones(2), 0)", r"give each a shape, as zeros\(3\) has"),
+    ("SELECT ^ones(2) > 0", "write relu_derivative"),
+    ("SELECT median(^v) FROM (SELECT ones(2) AS v)", "median does not work by element"),
+    ("SELECT ^transpose(ones(2, 2))", r"write t\(m\)"),
+    ("CREATE MACRO f(x) AS (SELECT ^relu(x))", "a macro with no subquery"),
+    (RULE + "SELECT 1; CREATE TABLE U[0] AS FROM ^T; FROM U[0]", r"in U\[0\]: T is an indexed"),
+    (RULE + "SELECT 1; DELETE FROM ^T[0]", "a version cannot be changed"),
+    (RULE + "SELECT 1; CREATE VIEW v AS FROM ^T[0]", "a version can be read by"),
+    (RULE + "SELECT 1; CREATE TABLE t2 (a INT); UPDATE t2 SET a = x + ^b FROM T[0]", '"b" not'),
+    (RULE + "^WITH d AS (DELETE FROM s RETURNING *) FROM d", "cannot change a table"),
+    ("FROM (^EXECUTE (FOR i IN 0...1: SELECT 1))", "keep its rows first"),
 ]
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 import pytest
+from pyarrow import parquet
 from scipy import special, stats
 from sql.reading import rows, value
 
@@ -23,6 +24,15 @@ FUNCTIONS = {
     ),
     "tanh(a) + sigmoid(b * 1000) + sigmoid(x)": lambda a, b, x, **_: (
         np.tanh(a) + special.expit(b * 1000) + special.expit(x)
+    ),
+    "ceil(u) + ceiling(v) + round(u * 9) + round(v, 1) + a % 0.7": lambda u, v, a, **_: (
+        np.ceil(u) + np.ceil(v) + np.round(u * 9) + np.round(v, 1) + np.fmod(a, 0.7)
+    ),
+    "log(abs(u)) + log2(abs(v)) + log10(abs(a))": lambda u, v, a, **_: (
+        np.log10(abs(u)) + np.log2(abs(v)) + np.log10(abs(a))
+    ),
+    "identity(3) * norm(u) + norm(a)": lambda u, a, **_: (
+        np.eye(3) * (u @ u) ** 0.5 + (a * a).sum() ** 0.5
     ),
     "lgamma(abs(u) + 1)": lambda u, **_: special.gammaln(abs(u) + 1),
     "relu(a) + relu_derivative(u)": lambda a, u, **_: a.clip(0) + (u > 0),
@@ -189,6 +199,12 @@ def test_blocks_keep_precision_and_have_smaller_edges(db):
         ("matrix([m[2], m[1]])", [[3, 4], [1, 2]]),
         ("m[3] + 1", None),
         ("v[5:6]", []),
+        ("(v[:1] || v[3:]) + list_reverse(m[1])", [3, 4]),
+        ("list_extract(m, 1) + list_slice(v, 2, 3)", [3, 5]),
+        ("flatten(m) + list_prepend(0, v)", [1, 3, 5, 7]),
+        ("[r + r FOR r IN m] + m", [[3, 6], [9, 12]]),
+        ("[x FOR x IN v IF x > 1] + [-x FOR x IN v IF x < 3]", [1, 1]),
+        ("list_reduce(m, lambda a, b: a + b)", [4, 6]),
         ("v[1:2] = [1, 2] AND [1, 2, 4] > v", True),
     ],
 )
@@ -205,3 +221,52 @@ def test_list_macros_and_lambdas_take_a_tensor(either_db):
         """SELECT list_reverse(v), [2 * x FOR x IN v], list_filter(v, lambda x: x > 1),
         list_sum(v), list_prepend(v, [v]), generate_subscripts(v[:1], 1) FROM P[0]""",
     ) == [([2, 1], [2, 4], [2], 3, [[1, 2], [1, 2]], 1)]
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("SELECT r + r FROM (SELECT unnest(m) AS r FROM S)", [([2, 4],), ([6, 8],)]),
+        ("SELECT sum(r + r) FROM S, unnest(m) u(r)", [([8, 12],)]),
+        ("SELECT count(*) FROM (SELECT unnest(m, recursive := true) FROM S)", [(4,)]),
+        ("SELECT v.total(), S.m.t().row_sums() FROM S", [(-2, [4, 6])]),
+        ("SELECT r.max() FROM (VALUES (vector([1, 0])), (vector([0, 2]))) u(r)", [([1, 2],)]),
+        ("SELECT string_agg(v), format('{}', first(v)) FROM S", [("[0.5, -2.5]",) * 2]),
+        ("SELECT round(v), [round(x) FOR x IN v], v % 2 FROM S", [([1, -3], [1, -3], [0.5, -0.5])]),
+        ("SELECT '[1, 2]'::VECTOR * 2, -2.5 IN v, v <-> v FROM S", [([2, 4], True, 0)]),
+        ("CREATE MACRO twice(x) AS x + x; SELECT twice(v), twice(1) FROM S", [([1, -5], 2)]),
+        (
+            "CREATE MACRO up(x, n := 1) AS relu(x) * n; CREATE MACRO mass(x) AS up(x, n := 4)"
+            ".total(); CREATE TABLE R[i] AS SELECT mass(v + i) FROM S; FROM R[1]",
+            [(6,)],
+        ),
+    ],
+)
+def test_tensors_through_duckdbs_other_forms(db, query, expected):
+    db.sql("CREATE TABLE S AS SELECT vector([0.5, -2.5]) v, matrix([[1, 2], [3, 4]]) m")
+    assert rows(db, query) == expected
+
+
+def test_a_macro_does_not_capture_its_arguments(db):
+    db.sql("CREATE TABLE S AS SELECT k, ones(1) AS v FROM range(3) t(k)")
+    db.sql("CREATE MACRO below(x) AS (SELECT count(*) FROM range(9) u(k) WHERE k < x)")
+    assert rows(db, "SELECT v * below(k) FROM S ORDER BY k") == [([0],), ([1],), ([2],)]
+
+
+def test_a_macro_of_tensors_lasts_in_a_file(tmp_path):
+    with relfit.connect(tmp_path / "work.duckdb") as db:
+        db.sql("CREATE MACRO squash(x) AS sigmoid(x) * 2")
+    with relfit.connect(tmp_path / "work.duckdb") as db:
+        assert value(db, "SELECT squash(0)") == 1
+
+
+@pytest.mark.parametrize("writer", ["COPY", "pyarrow"])
+def test_tensors_come_back_from_parquet(db, tmp_path, writer):
+    path, query = tmp_path / "w.parquet", "SELECT one_hot(k, 2) v, ones(1, 1) m FROM range(2) t(k)"
+    if writer == "COPY":
+        db.sql(f"COPY ({query}) TO '{path}'")
+        assert value(db, f"SELECT max(v) FROM '{path}'") == [1, 1]
+    else:
+        parquet.write_table(db.sql(query), path)
+    db.register("W", path)
+    assert rows(db, "SELECT max(v + v), sum(m) FROM W") == [([2, 2], [[2]])]

@@ -1,6 +1,7 @@
 """`connect`, and the connection that it gives."""
 
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -29,7 +30,7 @@ from relfit.sql.language.statements import (
 from relfit.sql.models import statements as models
 from relfit.sql.planning.rules import Rule
 from relfit.sql.settings import Settings
-from relfit.sql.statements import plain, registering
+from relfit.sql.statements import plain, registering, rewriting
 from relfit.sql.statements.computing import Computation
 
 if TYPE_CHECKING:
@@ -104,7 +105,7 @@ class Connection:
                 script.replace("\ufeff", " ", 1) if script[:1] == "\ufeff" else script
             )
         for statement in statements:
-            with self._using() as engine:
+            with self._using() as engine, _advising(engine):
                 result = _run(engine, statement, parameters)
             yield result
 
@@ -145,6 +146,7 @@ class Connection:
             registering.register_function(engine, name, function, signature)
 
     def close(self) -> None:
+        """Close the database, and let go of its workers. An open transaction is rolled back."""
         with self._lock:
             if self._engine:
                 self._engine.close()
@@ -181,6 +183,19 @@ def _room_for_deep_trees() -> Iterator[None]:
         sys.setrecursionlimit(before)
 
 
+@contextmanager
+def _advising(engine: Engine) -> Iterator[None]:
+    """To DuckDB, an indexed table does not exist."""
+    try:
+        yield
+    except SqlError as error:
+        found = re.search(r"Table with name (.+) does not exist!", error.message)
+        if not found or (name := found[1].strip('"')) not in engine.rules:
+            raise
+        advice = f"{name} is an indexed table: read one of its versions, such as {name}[0]"
+        raise SqlError(error.message[: found.start()] + advice, error.place) from None
+
+
 def _run(engine: Engine, statement: Statement, parameters: Mapping[str, Any]) -> pa.Table:
     if not (isinstance(statement, Other) and plain.ends_transaction(statement)):
         engine.refresh()
@@ -205,6 +220,6 @@ def _run(engine: Engine, statement: Statement, parameters: Mapping[str, Any]) ->
 
 
 def _is_plain(engine: Engine, statement: Statement, parameters: Mapping[str, Any]) -> bool:
-    if not isinstance(statement, Select) or statement.loops or statement.query.references:
+    if not isinstance(statement, Select) or statement.needs_a_plan:
         return False
-    return plain.rewritten(engine, statement.query, parameters) is None
+    return rewriting.rewritten(engine, statement.query, parameters) is None

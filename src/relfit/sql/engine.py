@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from relfit.cluster import Runtime, Threads
@@ -16,6 +17,7 @@ from relfit.sql.models.catalog import Models
 from relfit.sql.planning.plan import Plan
 from relfit.sql.planning.rules import Rule, Rules, spelled
 from relfit.sql.settings import Settings
+from relfit.sql.storage import inputs
 from relfit.sql.storage.lasting import Lasting
 from relfit.sql.storage.layout import Layout
 from relfit.sql.table import Table
@@ -30,7 +32,7 @@ class Engine:
         self, duck: Duck, settings: Settings, cluster: Runtime | None, memory_limit: int | None
     ):
         self.duck = duck
-        self.settings = settings
+        self.settings = self.first_settings = settings
         self.cluster, self.memory_limit = cluster, memory_limit
         layout = Layout(duck)
         self.models = Models(layout)
@@ -46,7 +48,10 @@ class Engine:
         duck.seed(settings.seed)
 
     def configure(self, **changes: Any) -> None:
-        self.settings = dataclasses.replace(self.settings, **changes)
+        settings = dataclasses.replace(self.settings, **changes)
+        if "threads" in changes:
+            self.duck.run(f"SET threads = {settings.threads}")
+        self.settings = settings
         if self.settings.seed != self.overloads.seed:
             self.overloads.seed = self.settings.seed
             self.rules.forget_readers(None)
@@ -54,8 +59,6 @@ class Engine:
             self.duck.seed(self.settings.seed)
         if self.spreader:
             self.spreader.threshold = self.settings.spread_from
-        if "threads" in changes:
-            self.duck.run(f"SET threads = {self.settings.threads}")
         self.forget_compiled()
 
     def close(self) -> None:
@@ -67,6 +70,13 @@ class Engine:
         """Before a statement, take up the rules of the file if they are not those in hand."""
         if self._lasting and (rules := self._lasting.current(self.rules)) is not self.rules:
             self.rules = rules
+            self.forget_compiled()
+
+    def forget_stale(self) -> None:
+        """Drop the materialised versions whose files have changed."""
+        if stale := self.rules.stale(partial(inputs.have_changed, self.duck)):
+            with self.transaction():
+                self.rules.forget_kept(stale)
             self.forget_compiled()
 
     @contextmanager
@@ -105,4 +115,4 @@ class Engine:
     def forget_compiled(self) -> None:
         """For whenever a name in a rule may have come to mean something else."""
         self._compiled.clear()
-        self.duck.forget("has_tensor_columns", "has_collations")
+        self.duck.forget("has_tensor_columns", "has_collations", "changed_meanings")

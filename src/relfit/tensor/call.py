@@ -82,11 +82,9 @@ class Call:
 
     def __call__(self, *columns: Operand) -> Operand:
         count = common_length(columns)
-        nulls = reduce(either, [column.nulls for column in columns])
-        if nulls is None or not count:
+        present, taken = without_nulls(columns, count)
+        if present is None:
             return self._apply(columns, count)
-        present = Rows.where(~np.broadcast_to(nulls, count))
-        taken = [column.take(present) if len(column) == count else column for column in columns]
         return self._apply(taken, len(present)).take(present.undone(count))
 
     def _apply(self, columns: Sequence[Operand], count: int) -> Operand:
@@ -183,6 +181,15 @@ class Call:
         if self.function.spreads and (spare := self.result.rank + 1 - source.ndim):
             source = source.reshape(len(source), *[1] * spare, *source.shape[1:])
         return source
+
+
+def without_nulls(columns: Sequence[Operand], count: int) -> tuple[Rows | None, Sequence[Operand]]:
+    """The rows in which no column is NULL, or None for all of them, and the columns at those."""
+    nulls = reduce(either, [column.nulls for column in columns])
+    if nulls is None or not count:
+        return None, columns
+    present = Rows.where(~np.broadcast_to(nulls, count))
+    return present, [each.take(present) if len(each) == count else each for each in columns]
 
 
 def new_column(shape: Shape, dtype: type[np.generic]) -> Array:

@@ -100,10 +100,7 @@ class Gemm:
     def __call__(
         self, left: Tensors, right: Tensors, groups: Groups | None = None
     ) -> Tensors | None:
-        count = len(left) if groups is None else len(groups.ids)
-        if not count or len(left) != count or len(right) != count:
-            return None
-        if left.nulls is not None or right.nulls is not None:
+        if not (count := count_of_pairs(left, right, groups)):
             return None
         if count > FEW_ROWS:
             if self.layouts == ("column", "row") and groups is not None:
@@ -124,6 +121,13 @@ class Gemm:
             shapes = [shapes[members[0]] for members in groups.members]
         products = Products(terms, shapes, (left.store, right.store))
         return Tensors(products if self.defers else Store(products.data))
+
+
+def count_of_pairs(left: Tensors, right: Tensors, groups: Groups | None) -> int:
+    """How many products there are. 0 if either column is a constant, or has a NULL."""
+    count = len(left) if groups is None else len(groups.ids)
+    is_whole = len(left) == len(right) == count and left.nulls is None and right.nulls is None
+    return count if is_whole else 0
 
 
 def as_matrix(tensor: Array, layout: Layout) -> Array:

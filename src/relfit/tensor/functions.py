@@ -71,6 +71,12 @@ def _solve(matrix: Array, right: Array) -> Array:
         raise TensorError("solve cannot take a singular matrix") from None
 
 
+def _round(x: Array) -> Any:
+    """Halves go away from zero, as in DuckDB."""
+    whole = np.trunc(x)
+    return whole + np.sign(x) * (np.abs(x - whole) >= 0.5)
+
+
 def _lgamma(x: Array) -> Any:
     from scipy.special import gammaln
 
@@ -92,6 +98,7 @@ _TABLE = [
     shaped("float64", _SAME, np.copy, "{0}", precision="64"),
     shaped("zeros", _SIZED, lambda *shape: np.zeros(shape), "0", stacks=False),
     shaped("ones", _SIZED, lambda *shape: np.ones(shape), "1", stacks=False),
+    shaped("identity", "n->(n,n)", np.eye, stacks=False),
     shaped(
         "one_hot",
         "int<n,n->(n) | (m),n->(m,n)",
@@ -113,9 +120,15 @@ _TABLE = [
     each("sqrt", 1, np.sqrt, "np.sqrt({0})"),
     each("sign", 1, np.sign),
     each("floor", 1, np.floor),
+    *(each(name, 1, np.ceil) for name in ("ceil", "ceiling")),
+    each("round", 1, _round),
+    each("round", 2, lambda x, digits: _round(x * 10.0**digits) / 10.0**digits),
+    each("%", 2, np.fmod),
     # NumPy computes these on the vector units and a compiled loop would not, so they have none.
     each("exp", 1, np.exp),
     each("ln", 1, np.log),
+    each("log2", 1, np.log2),
+    *(each(name, 1, np.log10) for name in ("log", "log10")),
     each("sin", 1, np.sin),
     each("cos", 1, np.cos),
     each("tanh", 1, np.tanh),
@@ -133,6 +146,8 @@ _TABLE = [
     shaped("solve", "(n,n),(n)->(n) | (n,n),(n,k)->(n,k)", _solve, stacks=False, may_fail=True),
     shaped("total", "(n)->()", lambda x: x.sum(-1), "{0}", "sum"),
     shaped("total", "(m,n)->()", lambda x: x.sum((-2, -1))),
+    shaped("norm", "(n)->()", lambda x: np.linalg.norm(x, axis=-1)),
+    shaped("norm", "(m,n)->()", lambda x: np.linalg.norm(x, axis=(-2, -1))),
     shaped("row_sums", "(m,n)->(m)", lambda x: x.sum(-1)),
     shaped("col_sums", "(m,n)->(n)", lambda x: x.sum(-2)),
     shaped("row_max", "(n)->() | (m,n)->(m)", lambda x: x.max(-1)),

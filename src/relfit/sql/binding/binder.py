@@ -3,19 +3,32 @@
 DuckDB knows the type of any expression in any scope, and names those types when it finds no
 function to fit them. So the binder asks DuckDB to describe the query, repairs the call that it
 refuses, and asks again. Where DuckDB would wrongly accept a tensor, as `max` would, the binder
-first wraps the operand in a call that fits nothing: a probe.
+first wraps the operand in a probe.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from relfit.errors import SqlError, suggest
-from relfit.sql.binding.overloads import Overloads, as_list, probe
+from relfit.sql.binding.expanding import expand
+from relfit.sql.binding.overloads import Overloads
+from relfit.sql.binding.probes import Prober, as_list, probe
 from relfit.sql.duck import syntax, types
 from relfit.sql.duck.session import Duck, DuckError
 from relfit.sql.duck.syntax import Tree
 from relfit.sql.duck.types import Schema
 from relfit.sql.language.query import Query
+
+WHERE_TENSORS_WORK = (
+    "a tensor operation works in a query (a PIVOT needs its IN list), INSERT, UPDATE, DELETE, and "
+    "a macro with no subquery, lambda, typed parameter or omitted argument, but not here"
+)
+_OTHER_NAMES = {
+    **dict.fromkeys(("dot", "dot_product"), "inner_product(u, v)"),
+    **dict.fromkeys(("inv", "inverse"), "solve(m, identity(n_rows(m)))"),
+    "transpose": "t(m)",
+    "eye": "identity(n)",
+}
 
 
 @dataclass(frozen=True)
@@ -29,10 +42,18 @@ class Bound:
 
 
 def bind(
-    overloads: Overloads, query: Query, tree: Tree, inputs: Sequence[Schema], values: Sequence[int]
+    overloads: Overloads,
+    query: Query,
+    tree: Tree,
+    inputs: Sequence[Schema],
+    values: Sequence[int],
+    is_change: bool = False,
 ) -> Bound:
+    """A change gets no schema."""
     duck, tree = overloads.duck, syntax.copied(tree)
-    overloads.mark(tree, any(types.has_tensors(kind) for each in inputs for kind in each.types))
+    expand(duck, tree)
+    reads_tensors = any(types.has_tensors(kind) for each in inputs for kind in each.types)
+    Prober(overloads).mark(tree, reads_tensors or query.names_parquet)
     for node in syntax.walk(tree):
         if node.get("is_operator"):
             node["is_operator"] = False  # Printed as "+"(a, b), it has a position of its own.
@@ -42,7 +63,7 @@ def bind(
         (template,) = duck.print(tree)
         sql = syntax.filled(template, empty, values)
         try:
-            schema = duck.describe(sql)
+            schema = duck.check(sql) if is_change else duck.describe(sql)
             break
         except DuckError as error:
             culprit = _culprit(duck, tree, sql, error)
@@ -85,9 +106,7 @@ def _repair(
     """Change the node so that DuckDB gets further. Say whether that changed its meaning."""
     details = error.details
     if details.get("error_subtype") == "MISSING_ENTRY" and "Function" in details.get("type", ""):
-        known = [*overloads.functions, *overloads.duck.functions]
-        hint = suggest(details["name"], filter(str.isidentifier, dict.fromkeys(known)))
-        raise SqlError(f"there is no function {details['name']}. {hint}")
+        raise SqlError(unknown_function(overloads, details["name"]))
     if details.get("error_subtype") != "NO_MATCHING_FUNCTION":
         raise SqlError(str(error))
     if node is None:
@@ -112,6 +131,15 @@ def _repair(
     return changed
 
 
+def unknown_function(overloads: Overloads, name: str) -> str:
+    if overloads.is_own(name.lower()):
+        return WHERE_TENSORS_WORK
+    if name.lower() in _OTHER_NAMES:
+        return f"there is no function {name}: write {_OTHER_NAMES[name.lower()]}"
+    known = dict.fromkeys([*overloads.functions, *overloads.duck.functions])
+    return f"there is no function {name}. {suggest(name, filter(str.isidentifier, known))}"
+
+
 def _retry(
     call: Tree, given: Sequence[str] | None, details: Mapping[str, str], is_rule: bool
 ) -> bool:
@@ -121,7 +149,7 @@ def _retry(
         return False
     call["retried"] = True
     if types.has_tensors(details["call"]):
-        if not name.startswith(("list_", "array_")) and name not in ("len", "length", "flatten"):
+        if not name.startswith(("list_", "array_")) and name not in ("len", "length", "<->", "<=>"):
             return False
         for argument in arguments:
             if argument["class"] != "LAMBDA":

@@ -4,9 +4,8 @@ A rewritten call keeps what it means under the key `call`, `aggregate` or `wraps
 for the array engine.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -24,40 +23,7 @@ from relfit.tensor.column import Tensors
 from relfit.tensor.functions import by_name
 from relfit.tensor.rows import Groups
 
-Answer = Callable[[Tree, Sequence[str]], bool]
-"""Takes a probe and its arguments' types, and replaces it. Says whether the meaning changed."""
-
-_FITS_NOTHING = "pi"
-_CONSTRUCTORS = {"vector": 1, "matrix": 2}
-_ALSO_AGGREGATES = ("argmax", "argmin")
-_LISTS_AND_TEXT = ("list", "array", "varchar", "text", "string", "char", "bpchar", "json")
-_ON_LISTS = ("unnest", "||", "concat", "to_json")
-_START_WITH_AN_ITEM = ("", "value", "pack", "prepend", "agg")
-_FILLERS = ("zeros", "ones", "one_hot")
-
-
-def probe(operand: Tree, answer: Answer) -> None:
-    if not syntax.is_literal(operand):
-        syntax.replace(operand, syntax.call(_FITS_NOTHING, operand) | {"probe": answer})
-
-
-def _restore(node: Tree) -> None:
-    syntax.replace(node, syntax.arguments(node)[0])
-
-
-def as_list(node: Tree, given: Sequence[str]) -> bool:
-    _restore(node)
-    if kind := TENSORS.get(given[0]):
-        field = syntax.constant("STRING", FIELDS[kind.rank])
-        syntax.replace(node, syntax.call("struct_extract", node, field))
-    return kind is not None
-
-
-def _starts_with_a_list(name: str) -> bool:
-    """Macros, and functions with a lambda, refuse a tensor without saying that it is one."""
-    family, _, verb = name.partition("_")
-    is_on_lists = family in ("list", "array") and verb not in _START_WITH_AN_ITEM
-    return is_on_lists or name == "generate_subscripts"
+CONSTRUCTORS = {"vector": 1, "matrix": 2}
 
 
 class Overloads:
@@ -69,87 +35,6 @@ class Overloads:
     def is_own(self, name: str) -> bool:
         """Whether a function is relfit's alone. A macro of the same name hides it."""
         return name in self.functions and name not in self.duck.functions
-
-    def mark(self, tree: Tree, reads_tensors: bool) -> None:
-        """Put in the probes, if the query can meet a tensor."""
-        for node in syntax.walk(tree):
-            if node.get("class") == "CAST":
-                if (name := node["type_expr"]["type_name"].lower()) in _CONSTRUCTORS:
-                    syntax.replace(node, syntax.call(name, node["child"]))
-            elif (
-                node.get("type") == "BASE_TABLE" and syntax.slot_number(node["table_name"]) is None
-            ):
-                reads_tensors = reads_tensors or self.duck.has_tensor_columns
-        names = {syntax.name_of(node) for node in syntax.walk(tree) if syntax.is_call(node)}
-        if reads_tensors or any(map(self.is_own, names)):
-            for node in syntax.walk(tree):
-                self._mark(node)
-
-    def _mark(self, node: Tree) -> None:
-        kind = node.get("type")
-        if kind in ("ARRAY_EXTRACT", "ARRAY_SLICE"):
-            probe(node["children"][0], partial(self._part, node))
-        elif node.get("class") == "COMPARISON":
-            for one, other in permutations(syntax.operands(node)):
-                if syntax.is_call(other) and syntax.name_of(other) == "list_value":
-                    probe(one, as_list)
-        elif kind == "OPERATOR_CAST":
-            if node["type_expr"]["type_name"].lower() in _LISTS_AND_TEXT:
-                probe(node["child"], as_list)
-        elif kind == "OPERATOR_COALESCE":
-            self._mark_fillers(node["children"])
-        elif kind == "CASE_EXPR":
-            self._mark_fillers([*(x["then_expr"] for x in node["case_checks"]), node["else_expr"]])
-        elif syntax.is_call(node) and not node.get("schema"):
-            name, arguments = syntax.name_of(node), syntax.arguments(node)
-            is_shared = name in ("greatest", "least") or (
-                name in _ALSO_AGGREGATES and len(arguments) == 1
-            )
-            if self.is_own(name) or is_shared:
-                if not arguments:
-                    raise SqlError(self._refusal(name, []))
-                node.update(wanted=name, probe=self._resolve)
-                syntax.rename(node, _FITS_NOTHING)
-            elif name in _ON_LISTS:
-                for argument in arguments:
-                    probe(argument, as_list)
-            elif arguments and _starts_with_a_list(name):
-                probe(arguments[0], as_list)
-            elif name in ("min", "max") and len(arguments) == 1:
-                probe(arguments[0], partial(self._extremum, node))
-
-    def _mark_fillers(self, branches: Sequence[Tree]) -> None:
-        """In `coalesce(v, zeros(3))`, DuckDB would widen a 32-bit `v` to match the zeros."""
-        fillers = [x for x in branches if syntax.is_call(x) and syntax.name_of(x) in _FILLERS]
-        others = [x for x in branches if x not in fillers and not syntax.is_literal(x)]
-
-        def narrow(node: Tree, given: Sequence[str]) -> bool:
-            _restore(node)
-            if (kind := TENSORS.get(given[0])) and kind.dtype is np.float32:
-                for filler in fillers:
-                    syntax.replace(filler, syntax.call("float32", filler))
-                    self._mark(filler)
-            return False
-
-        if fillers and others:
-            probe(others[0], narrow)
-
-    def _part(self, part: Tree, node: Tree, given: Sequence[str]) -> bool:
-        """A tensor's slice or row is a tensor, since `+` would concatenate two lists."""
-        if not as_list(node, given):
-            return False
-        if rank := TENSORS[given[0]].rank - (part["type"] == "ARRAY_EXTRACT"):
-            syntax.replace(part, syntax.call("vector" if rank == 1 else "matrix", part))
-            self._mark(part)
-        return True
-
-    def _extremum(self, call: Tree, node: Tree, given: Sequence[str]) -> bool:
-        _restore(node)
-        return self.apply(call, given)
-
-    def _resolve(self, node: Tree, given: Sequence[str]) -> bool:
-        syntax.rename(node, node.pop("wanted"))
-        return self.apply(node, given)
 
     def apply(self, node: Tree, given: Sequence[str]) -> bool:
         """Rewrite a call with arguments of these types, if it is a tensor operation."""
@@ -179,8 +64,8 @@ class Overloads:
             raise SqlError(f"{name} is not an aggregate")
         if any(argument["name"] for argument in node["arguments"]):
             raise SqlError(f"{name} takes its arguments by position, not by name")
-        if name in _CONSTRUCTORS and len(given) == 1 and given[0] not in TENSORS:
-            actual = [_wrap(arguments[0], given[0], _CONSTRUCTORS[name])]
+        if name in CONSTRUCTORS and len(given) == 1 and given[0] not in TENSORS:
+            actual = [_wrap(arguments[0], given[0], CONSTRUCTORS[name])]
         for k in range(self._first_key(name, len(given)), len(given)):
             if given[k] not in (*types.WHOLE, "INTEGER_LITERAL", types.NULL):
                 actual[k] = _hash(arguments[k])
@@ -190,7 +75,7 @@ class Overloads:
         if len(kinds) == len(arguments):
             call = resolve(self.functions[name], kinds, adaptable, self.seed)
         if call is None:
-            raise SqlError(self._refusal(name, given))
+            raise SqlError(self.refusal(name, given))
         wanted = [SPELLING[kind] for kind in kinds]
         for argument, has, wants in zip(arguments, actual, wanted, strict=True):
             if has != wants:
@@ -199,7 +84,7 @@ class Overloads:
         precision = call.function.precision
         adapts = precision == "context" or (
             precision == "arguments"
-            and name not in _CONSTRUCTORS
+            and name not in CONSTRUCTORS
             and all(adapts for adapts, kind in zip(adaptable, kinds, strict=True) if kind.rank)
         )
         syntax.replace(node, syntax.call(function, *arguments) | {"call": call, "adapts": adapts})
@@ -208,7 +93,7 @@ class Overloads:
         signature = self.functions[name][0].signatures[0]
         return len(signature.parameters) - 1 if signature.is_random else count
 
-    def _refusal(self, name: str, given: Sequence[str]) -> str:
+    def refusal(self, name: str, given: Sequence[str]) -> str:
         entries = self.functions[name]
         forms = {
             f"({', '.join(map(str, signature.parameters))})": None
@@ -216,29 +101,24 @@ class Overloads:
             for signature in function.signatures
         }
         wanted = " or ".join(forms)
-        if name in _CONSTRUCTORS:
+        if name in CONSTRUCTORS:
             wanted = "a list of numbers" if name == "vector" else "a list of lists of numbers"
         elif entries[0].spreads:
             counts = " or ".join(sorted({str(len(f.signatures[0].parameters)) for f in entries}))
             wanted = f"{counts} {'number or tensor' if counts == '1' else 'numbers or tensors'}"
         found = types.readable(", ".join(given)).replace("_LITERAL", "")
-        is_list = name not in _CONSTRUCTORS and any(kind.endswith("]") for kind in given)
+        is_list = name not in CONSTRUCTORS and any(kind.endswith("]") for kind in given)
         hint = ". Make a list a tensor with vector(...) or matrix(...)" * is_list
         return f"{name} takes {wanted}, not ({found}){hint}"
 
 
 def _wrap(lists: Tree, kind: str, rank: int) -> str:
     """Put a list in the struct of a tensor, and give the new type; or else the old one."""
-    item, depth = kind, 0
+    item, depth = ("DOUBLE", rank) if kind in ("VARCHAR", "STRING_LITERAL") else (kind, 0)
     while item.endswith("]"):
         item, depth = item[: item.rindex("[")], depth + 1
     if (rows := TENSORS.get(item)) and (rows.rank, depth, rank) == (1, 1, 2):
-        row = syntax.column("row")
-        body = syntax.call("struct_extract", row, syntax.constant("STRING", FIELDS[1]))
-        function = {"class": "LAMBDA", "type": "LAMBDA", "syntax_type": "LAMBDA_KEYWORD"}
-        syntax.replace(
-            lists, syntax.call("list_transform", lists, function | {"lhs": row, "expr": body})
-        )
+        syntax.replace(lists, syntax.mapped(lists, partial(syntax.field, name=FIELDS[1])))
         item, depth = "FLOAT" if rows.dtype is np.float32 else "DOUBLE", 2
     is_numeric = item == "BOOLEAN" or (item not in TENSORS and types.operand(item))
     if not is_numeric or not (depth == rank or (depth < rank and item == types.NULL)):

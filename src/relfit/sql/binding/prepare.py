@@ -63,8 +63,8 @@ def _fix_column_names(duck: Duck, tree: Tree) -> None:
     """A column with no alias is named for its expression, which is about to be rewritten."""
     unnamed = [
         item
-        for select in syntax.selects(tree)
-        for item in select["select_list"]
+        for node in syntax.walk(tree)
+        for item in node.get("select_list") or node.get("returning_list", ())
         if not item["alias"]
         and item["class"] != "COLUMN_REF"
         and not any(node.get("class") == "STAR" for node in syntax.walk(item))

@@ -4,13 +4,14 @@ import itertools
 import json
 import os
 import re
+import secrets
 import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from inspect import Parameter, Signature
-from typing import Any
+from typing import Any, NamedTuple
 
 import duckdb
 import numpy as np
@@ -25,6 +26,20 @@ from relfit.tensor.signature import Type
 
 # DuckDB takes 30 ms to list its functions, and every new database in memory has the same.
 _BUILT_IN: dict[str, str] = {}
+# The settings that change what a query means. The array engine follows these values.
+MEANINGS = {
+    "default_collation": "",
+    "default_null_order": "NULLS_LAST",
+    "default_order": "ASCENDING",
+    "ieee_floating_point_ops": "true",
+    "integer_division": "false",
+}
+
+
+class Macro(NamedTuple):
+    parameters: list[str]
+    definition: str
+    is_typed: bool
 
 
 class DuckError(Error):
@@ -42,7 +57,7 @@ class DuckError(Error):
             found = json.loads(text[text.index("{") :])
             text, details = found["exception_message"], found
         text = re.split(r"\n\s*(?:LINE \d+:|Candidate functions:)", text)[0]
-        return cls(types.readable(text.strip()), details)
+        return cls(types.advised(types.readable(text.strip())), details)
 
 
 class Duck:
@@ -56,6 +71,7 @@ class Duck:
         where = ":memory:" if path is None else os.path.expanduser(path)  # noqa: PTH111
         self.is_file = not where.startswith(":memory:")
         self._is_pristine = path is None
+        self.identity = secrets.token_hex(8)
         try:
             self._db = duckdb.connect(where, config=config)
         except duckdb.Error as error:
@@ -146,6 +162,11 @@ class Duck:
     def describe(self, sql: str) -> Schema:
         rows = self.rows(f"DESCRIBE {sql}")
         return types.schema(tuple(row[0] for row in rows), tuple(row[1] for row in rows))
+
+    def check(self, change: str) -> Schema:
+        """Bind a statement that DESCRIBE refuses. Its errors have the positions of `describe`."""
+        self.rows(f"EXPLAIN  {change}")
+        return types.schema((), ())
 
     def query(self, sql: str, most_bytes: int | None = None) -> Table:
         with self._translating():
@@ -296,7 +317,40 @@ class Duck:
 
     def forget_functions(self) -> None:
         self._is_pristine = False
-        self.forget("functions")
+        self.forget("functions", "macros", "schemas")
+
+    @cached_property
+    def macros(self) -> dict[str, list[Macro]]:
+        """The forms of each of the user's macros that gives a value."""
+        found: dict[str, list[Macro]] = {}
+        listed = """SELECT lower(function_name), parameters, macro_definition,
+            list_count(parameter_types) > 0
+            FROM duckdb_functions() WHERE NOT internal AND function_type = 'macro'"""
+        for name, *form in () if self._is_pristine else self.rows(listed):
+            found.setdefault(name, []).append(Macro(*form))
+        return found
+
+    @cached_property
+    def schemas(self) -> set[str]:
+        """The names that may stand before a function's."""
+        listed = "SELECT unnest([lower(schema_name), lower(database_name)]) FROM duckdb_schemas()"
+        return {name for (name,) in self.rows(listed)}
+
+    def definitions(self) -> list[tuple[str, str]]:
+        """The name and the SQL of each of the user's views and macros."""
+        listed = "SELECT lower(view_name), sql FROM duckdb_views() WHERE NOT internal AND sql != ''"
+        if not self._is_pristine:
+            listed += """ UNION ALL SELECT lower(function_name), macro_definition
+                FROM duckdb_functions() WHERE NOT internal AND macro_definition IS NOT NULL"""
+        return self.rows(listed)
+
+    @cached_property
+    def changed_meanings(self) -> list[str]:
+        """Those of `MEANINGS` that the user has set otherwise."""
+        [found] = self.rows(
+            f"SELECT {', '.join(f'current_setting({x!r})::TEXT' for x in MEANINGS)}"
+        )
+        return [name for name, now in zip(MEANINGS, found, strict=True) if now != MEANINGS[name]]
 
     @cached_property
     def has_tensor_columns(self) -> bool:

@@ -5,7 +5,7 @@ Using DuckDB's own parser means that a rule may hold whatever DuckDB accepts, an
 
 import re
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 Tree: TypeAlias = dict[str, Any]
@@ -134,6 +134,17 @@ def call(name: str, *given: Tree, names: Sequence[str] = ()) -> Tree:
     }
     rename(node, name)
     return node
+
+
+def field(struct: Tree, name: str) -> Tree:
+    return call("struct_extract", struct, constant("STRING", name))
+
+
+def mapped(items: Tree, function: Callable[[Tree], Tree]) -> Tree:
+    """A list of what `function` makes of each item."""
+    parts = {"lhs": column("item"), "expr": function(column("item"))}
+    kind = {"class": "LAMBDA", "type": "LAMBDA", "syntax_type": "LAMBDA_KEYWORD"}
+    return call("list_transform", items, kind | parts)
 
 
 def column(name: str) -> Tree:

@@ -34,6 +34,13 @@ TENSORS = {
 }
 SPELLING = {kind: name for name, kind in TENSORS.items()} | {INTEGER: "BIGINT", NUMBER: "DOUBLE"}
 _WRAPPED = re.compile(r"STRUCT\(relfit_(vector|matrix) \w+(?:\[\])+\)")
+_ADVICE = {
+    r"Cannot mix values of type .*(?= - an explicit)": "give each a shape, as zeros(3) has",
+    r"Cannot compare values of type .*(?= - an explicit)": "for 1 where an element of v exceeds x, "
+    "and 0 elsewhere, write relu_derivative(v - x)",
+    r"Unimplemented type for cast \(.*\] -> \w+\)": "write vector(...) or matrix(...) round a list",
+    r"No function matches .*'": "work on the elements with [f(x) FOR x IN v], or unnest them",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +77,15 @@ def mixes_ranks(name: str) -> bool:
 def readable(text: str) -> str:
     """A message, with the names that users write for tensors."""
     return _WRAPPED.sub(lambda match: match[1].upper(), text)
+
+
+def advised(text: str) -> str:
+    """One of DuckDB's refusals of a tensor, with what to write instead."""
+    if re.search(r"\b(VECTOR|MATRIX)\b", text):
+        for pattern, advice in _ADVICE.items():
+            if match := re.match(pattern, text):
+                return f"{match[0]}: {advice}"
+    return text
 
 
 def carried(name: str) -> str:

@@ -96,6 +96,8 @@ class Compiled:
             if not settings.arrays:
                 raise UnsupportedError("arrays is set to false")
             duck = self.overloads.duck
+            if duck.changed_meanings:
+                raise UnsupportedError(f"{duck.changed_meanings[0]} is set")
             variant.program = lower(duck, variant.bound, inputs, indices, has_tensors, settings)
             if self.spreader:
                 variant.program.divert(partial(diverted, self.spreader))

@@ -16,6 +16,9 @@ _AFTER_FROM = {
     *("union", "except", "intersect", "returning", "set", "values"),
 }
 _WITH_OWN_FROM = {"extract", "substring", "trim", "overlay"}
+_NESTED_LOOP = (
+    "EXECUTE cannot be part of a query: keep its rows first, with CREATE TABLE ... AS EXECUTE"
+)
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,38 @@ class Query:
         """Every word and quoted name, in lower case."""
         return frozenset(token.name.lower() for token in self.tokens if token.name)
 
+    @cached_property
+    def called(self) -> frozenset[str]:
+        """The names before a parenthesis, in lower case."""
+        return frozenset(
+            a.name.lower() for a, b in pairwise(self.tokens) if a.name and b.key == "("
+        )
+
+    @cached_property
+    def names_parquet(self) -> bool:
+        """Such a file may hold tensors."""
+        return any("parquet" in token.text.lower() for token in self.tokens)
+
+    @cached_property
+    def nests_a_change(self) -> bool:
+        """As `WITH gone AS (DELETE FROM t RETURNING *) FROM gone` does."""
+        keys = [token.key for token in self.tokens]
+        return any(
+            a in ("as", "materialized")
+            and b == "("
+            and c in ("insert", "update", "delete", "copy")
+            and d not in (",", ")")
+            for a, b, c, d in zip(keys, keys[1:], keys[2:], keys[3:], strict=False)
+        )
+
+    def reading(self, reference: Reference) -> "Query":
+        """`FROM T[...]`, for one of its references."""
+        start = reference.place.position
+        name = next(token for token in self.kept if token.start == start)
+        kept = [Token("word", "FROM ", "from", start - 1), name]
+        parameters = [token for token in self.tokens if token.kind == "parameter"]
+        return Query(self.script, [*kept, *parameters], kept, (), (reference,))
+
     def may_read(self, tables: Set[str]) -> bool:
         """Whether it names one of these, if only in a string: DuckDB takes `FROM 'points'` too."""
         if self.names & tables or any(
@@ -81,10 +116,15 @@ class Query:
         """Where a byte of `text` is in the script; DuckDB counts in bytes."""
         before = self.text.encode()[: offset or 0].decode(errors="ignore")
         position = self.kept[0].start + len(before)
-        for token, following in pairwise(self.kept) if self.calls else ():
-            if position > token.start and token.end > following.start:
-                position = max(token.start, position - (token.end - following.start))
-        return Place(self.script, position)
+        for start, excess in self._longer_texts:
+            if position > start:
+                position = max(start, position - excess)
+        return Place(self.script, min(position, len(self.script)))
+
+    @cached_property
+    def _longer_texts(self) -> list[tuple[int, int]]:
+        """Where a token's text runs over the next token, and by how much."""
+        return [(a.start, a.end - b.start) for a, b in pairwise(self.kept) if a.end > b.start]
 
 
 def _scan(cursor: Cursor, variables: Scope) -> Iterator[Token | Reference]:
@@ -99,6 +139,8 @@ def _scan(cursor: Cursor, variables: Scope) -> Iterator[Token | Reference]:
             yield reference(cursor, variables, is_union)
             wants_table, previous = False, "]"
             continue
+        if cursor.sees("execute", "(", "for"):
+            raise SqlError(_NESTED_LOOP, cursor.place)
         token = cursor.next()
         yield token
         key = "" if previous == "." else token.key
@@ -108,7 +150,7 @@ def _scan(cursor: Cursor, variables: Scope) -> Iterator[Token | Reference]:
             clauses.append("from" if wants_table else own)
         elif key in CLOSING:
             clauses, wants_table = clauses[:-1] or ["other"], False
-        elif key == "from" and clauses[-1] != "function" and not _is_distinct_from(cursor):
+        elif _starts_tables(cursor, key, clauses[-1]):
             clauses[-1], wants_table = "from", True
         elif key in _AFTER_FROM and not (key == "values" and previous in ("from", ",", "join")):
             clauses[-1], wants_table = "other", False
@@ -117,8 +159,14 @@ def _scan(cursor: Cursor, variables: Scope) -> Iterator[Token | Reference]:
         previous = token.key
 
 
-def _is_distinct_from(cursor: Cursor) -> bool:
-    return cursor.at > 2 and cursor.peek(-2).key == "distinct" and cursor.peek(-3).key != "select"
+def _starts_tables(cursor: Cursor, key: str, clause: str) -> bool:
+    """Whether the key that was just read is followed by a list of tables."""
+    if key == "using":
+        return cursor.tokens[0].key in ("delete", "merge")
+    is_test = (
+        cursor.at > 2 and cursor.peek(-2).key == "distinct" and cursor.peek(-3).key != "select"
+    )
+    return key == "from" and clause != "function" and not is_test
 
 
 def reference(cursor: Cursor, variables: Scope, is_union: bool) -> Reference:

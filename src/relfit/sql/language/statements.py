@@ -1,5 +1,6 @@
 """The statements of a script."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -7,7 +8,7 @@ from relfit.errors import Place, SqlError
 from relfit.sql.language.indices import Range, brackets, scope_of, span, variable
 from relfit.sql.language.models import Options, fold_calls, read_options
 from relfit.sql.language.query import Query, Reference, reference
-from relfit.sql.language.tokens import Cursor, split
+from relfit.sql.language.tokens import Cursor, Token, split
 
 _STARTS_A_QUERY = {
     *("select", "from", "with", "values", "table", "("),
@@ -15,6 +16,7 @@ _STARTS_A_QUERY = {
 }
 # These cannot start a list of columns.
 _RESERVED = _STARTS_A_QUERY - {"values"}
+_CHANGES = ("insert", "update", "delete", "with")
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,10 @@ class Select:
     query: Query
     loops: tuple[Range, ...] = ()
 
+    @property
+    def needs_a_plan(self) -> bool:
+        return bool(self.loops or self.query.references)
+
 
 @dataclass(frozen=True)
 class Materialize:
@@ -54,14 +60,27 @@ class Explain:
 
 @dataclass(frozen=True)
 class Other:
-    """One of DuckDB's statements. `query` is the part of it that gives rows, if there is one.
+    """One of DuckDB's statements. `target` is the table that it names first, in lower case.
 
-    `target` is the table that it names first, in lower case.
+    `select` is the part of it that gives rows, if there is one, and `around` are the tokens before
+    and after that. The versions that `select` reads are not among those of `whole`.
     """
 
     whole: Query
-    query: Query | None
     target: str | None
+    select: Select | None = None
+    around: tuple[Sequence[Token], Sequence[Token]] = ((), ())
+
+    @property
+    def is_change(self) -> bool:
+        """Whether it is an INSERT, an UPDATE or a DELETE that has no `select`."""
+        keys = [key for _, key in _outermost(Cursor("", self.whole.tokens))]
+        return keys[0] in _CHANGES and not self.select and "merge" not in keys
+
+    @property
+    def is_macro(self) -> bool:
+        keys = [token.key for token in self.whole.tokens[:5]]
+        return keys[0] == "create" and bool({"macro", "function"} & {*keys})
 
 
 @dataclass(frozen=True)
@@ -120,10 +139,18 @@ def _computation(cursor: Cursor, loops: tuple[Range, ...] = ()) -> Select | Mate
             raise cursor.unexpected("a semicolon")
         return Materialize(tuple(references), loops)
     if cursor.peek().key in _STARTS_A_QUERY and not _is_change_after_with(cursor):
-        return Select(Query.read(cursor, variables), loops)
+        query = Query.read(cursor, variables)
+        if loops or not query.nests_a_change:
+            return Select(_reading_only(query), loops)
     if loops:
         raise cursor.unexpected("FOR, SELECT or MATERIALIZE")
     return None
+
+
+def _reading_only(query: Query) -> Query:
+    if query.nests_a_change:
+        raise SqlError("a rule or a loop cannot change a table", query.place())
+    return query
 
 
 def _loops(cursor: Cursor, loops: tuple[Range, ...]) -> tuple[Range, ...]:
@@ -174,7 +201,7 @@ def _rule(cursor: Cursor) -> CreateRule | None:
     parameters = frozenset(each.key[1:] for each in cursor.tokens if each.kind == "parameter")
     columns = _columns(cursor) if cursor.accept("(") else None
     cursor.expect("as")
-    query = Query.read(cursor, scope_of(ranges))
+    query = _reading_only(Query.read(cursor, scope_of(ranges)))
     text = cursor.script[cursor.tokens[0].start : cursor.tokens[-1].end]
     return CreateRule(
         table, ranges, columns, query, heading, parameters, place, text, replaces, if_absent
@@ -208,33 +235,37 @@ def _columns(cursor: Cursor) -> tuple[str, ...]:
 
 
 def _other(cursor: Cursor) -> Other:
-    script, tokens = cursor.script, cursor.tokens
+    script, tokens, target = cursor.script, cursor.tokens, _target(cursor)
+    cursor.at = 0
     start, stop = _query_within(cursor)
-    query = Query.read(Cursor(script, tokens[start:stop])) if 0 < start < stop else None
-    return Other(Query.read(Cursor(script, tokens)), query, _target(cursor))
+    select = _computation(Cursor(script, tokens[start:stop])) if 0 < start < stop else None
+    if not isinstance(select, Select):
+        return Other(Query.read(cursor), target)
+    before, after = tokens[:start], tokens[stop:]
+    whole = Query.read(Cursor(script, [*before, *after] if select.needs_a_plan else tokens))
+    return Other(whole, target, select, (before, after))
 
 
 def _query_within(cursor: Cursor) -> tuple[int, int]:
-    """Where the query is in CREATE ... AS, INSERT or COPY (...)."""
+    """Where the query is in CREATE ... AS, INSERT, COPY (...) or SET VARIABLE x = (...)."""
     tokens, outermost = cursor.tokens, _outermost(cursor)
     keys = [key for _, key in outermost]
     if keys[:2] == ["copy", "("] and len(keys) > 2:
         return 2, outermost[2][0] - 1
+    if keys[:2] == ["set", "variable"] and keys[4:] == ["("]:
+        return 5, len(tokens) - 1
     if keys[0] == "create" and "as" in keys and {"table", "view"} & {*keys[: keys.index("as")]}:
         if not {"macro", "function"} & {*keys[:5]}:
             return outermost[keys.index("as")][0] + 1, len(tokens)
     elif keys[0] == "insert":
-        starts = [
-            at
-            for at, key in outermost
-            if key in _STARTS_A_QUERY and (key != "(" or cursor.peek(at + 1).key in _RESERVED)
-        ]
-        stops = [
-            at
-            for at, key in outermost
-            if key == "returning" or (key, cursor.peek(at + 1).key) == ("on", "conflict")
-        ]
-        return min(starts, default=0), min(stops, default=len(tokens))
+        has_more = "returning" in keys or "conflict" in keys
+        for at, key in outermost:
+            following = cursor.peek(at + 1).key
+            if (key, following, cursor.peek(at + 2).key) == ("execute", "(", "for"):
+                return at, next((k for k, _ in outermost if k > at + 1), len(tokens))
+            if key in _STARTS_A_QUERY and (key != "(" or following in _RESERVED):
+                is_whole = not has_more and all(token.key != "default" for token in tokens)
+                return at * is_whole, len(tokens)
     return 0, 0
 
 
@@ -247,5 +278,9 @@ def _target(cursor: Cursor) -> str | None:
         cursor.accept(*words)
     while cursor.peek(1).key == ".":
         cursor.at += 2
-    name = cursor.peek().name
+    name, verb = cursor.peek().name, cursor.tokens[0].key
+    if name and cursor.peek(1).key == "[" and verb in ("insert", "update", "delete", "truncate"):
+        raise SqlError(f"a version cannot be changed: replace a rule of {name}", cursor.place)
+    if name and cursor.at == 1 and cursor.peek(1).key == "[" and verb == "copy":
+        raise SqlError(f"write COPY (FROM {name}[...]) TO", cursor.place)
     return name and name.lower()

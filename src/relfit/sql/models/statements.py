@@ -9,9 +9,9 @@ from relfit.errors import Error, SqlError, suggest
 from relfit.sql.duck import types
 from relfit.sql.duck.session import DuckError
 from relfit.sql.engine import Engine
-from relfit.sql.language.statements import ModelStatement
+from relfit.sql.language.statements import ModelStatement, Select
 from relfit.sql.models.options import check_names, evaluated, names_of
-from relfit.sql.statements import invalidation, plain
+from relfit.sql.statements import invalidation, rewriting
 
 _REGRESSIONS = ("glm", "lm", "glmnet")
 _RECOMMENDERS = ("recommender", "blend", "disgd")
@@ -67,7 +67,7 @@ def _created(
     if kind not in _REGRESSIONS + _RECOMMENDERS:
         hint = suggest(kind, _REGRESSIONS + _RECOMMENDERS)
         raise SqlError(f"give a formula, or a model_type that relfit has. {hint}")
-    with plain.as_sql(engine, statement.query, parameters) as sql:
+    with rewriting.as_sql(engine, Select(statement.query), parameters) as sql:
         fit = _fit_regression if kind in _REGRESSIONS else _learn
         return fit(engine, kind, options, read(engine.duck.relation(_with_lists(engine, sql))))
 

@@ -1,7 +1,7 @@
 """The rules of the indexed tables, and the versions that have been materialised."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -37,6 +37,10 @@ class Rule:
         parts = statement.table, statement.ranges, statement.columns, statement.query
         return cls(*parts, statement.place, values, names, statement.heading, statement.text)
 
+    @classmethod
+    def asking(cls, query: Query, loops: tuple[Range, ...] = ()) -> "Rule":
+        return cls("", loops, None, query, query.place(), names=query.parameters)
+
     def values(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Its parameters: those given when it was created, unless they are given again."""
         known = {**self.parameters, **given}
@@ -54,12 +58,13 @@ def spelled(values: Mapping[str, Any]) -> dict[str, str]:
     return {name: literal(value) for name, value in values.items()}
 
 
-@dataclass
+@dataclass(eq=False)
 class Kept:
-    """Versions that one MATERIALIZE computed, and the rules and parameters behind them."""
+    """Versions that one MATERIALIZE computed, and the rules, parameters and files behind them."""
 
     versions: dict[Indices, Table]
     sources: dict[Rule, dict[str, str]]
+    stamps: Mapping[str, str]
 
     def holds_for(self, given: Mapping[str, Any]) -> bool:
         return all(
@@ -122,19 +127,23 @@ class Rules:
         self.changes += 1
 
     def keep(
-        self, reference: Reference, versions: dict[Indices, Table], given: Mapping[str, Any]
+        self,
+        reference: Reference,
+        versions: dict[Indices, Table],
+        given: Mapping[str, Any],
+        stamps: Mapping[str, str],
     ) -> None:
-        sources = {rule: spelled(rule.values(given)) for rule in self._behind(reference.table)}
+        sources = {rule: spelled(rule.values(given)) for rule in self.behind(reference.table)}
         self.changes += 1
         records = self._kept.setdefault(reference.table.lower(), [])
         for record in records:
             for indices in versions:
                 record.versions.pop(indices, None)
         records[:] = [record for record in records if record.versions]
-        if records and records[-1].sources == sources:
+        if records and (records[-1].sources, records[-1].stamps) == (sources, stamps):
             records[-1].versions.update(versions)
         else:
-            records.append(Kept(dict(versions), sources))
+            records.append(Kept(dict(versions), sources, stamps))
 
     def kept(self, table: str, given: Mapping[str, Any]) -> dict[Indices, Table]:
         records = [each for each in self._kept.get(table.lower(), ()) if each.holds_for(given)]
@@ -144,14 +153,20 @@ class Rules:
         """Drop the versions that may depend on these tables or macros, or on any if None."""
         self._forget([rule for rule in self if names is None or rule.query.may_read(names)])
 
+    def stale(self, have_changed: Callable[[Mapping[str, str]], bool]) -> list[Kept]:
+        return [record for _, record in self.all_kept() if have_changed(record.stamps)]
+
+    def forget_kept(self, gone: Sequence[Kept]) -> None:
+        self.changes += len(gone)
+        for records in self._kept.values():
+            records[:] = [record for record in records if record not in gone]
+
     def _forget(self, rules: Iterable[Rule]) -> None:
         gone = set(rules)
-        for records in self._kept.values():
-            left = [record for record in records if gone.isdisjoint(record.sources)]
-            self.changes += len(records) - len(left)
-            records[:] = left
+        self.forget_kept([x for _, x in self.all_kept() if not gone.isdisjoint(x.sources)])
 
-    def _behind(self, table: str) -> Iterator[Rule]:
+    def behind(self, table: str) -> Iterator[Rule]:
+        """The rules that a table's versions may follow from."""
         tables = [table.lower()]
         for name in tables:
             for rule in self._rules.get(name, ()):

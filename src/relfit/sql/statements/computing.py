@@ -8,31 +8,41 @@ import numpy as np
 import pyarrow as pa
 
 from relfit.errors import Place, SqlError
+from relfit.sql.duck import types
 from relfit.sql.engine import Engine
 from relfit.sql.execution import explain
 from relfit.sql.execution.describe import Describer
 from relfit.sql.execution.executor import Executor
 from relfit.sql.language.indices import Indices, Range, compiled, enumeration
-from relfit.sql.language.query import Reference
+from relfit.sql.language.query import Query, Reference
 from relfit.sql.language.statements import Materialize, Select
 from relfit.sql.planning.rules import Rule
+from relfit.sql.storage import inputs
 from relfit.sql.table import Table
 
 
 class Computation:
+    """The plan for a statement, or for several queries that have no loops."""
+
     def __init__(
-        self, engine: Engine, statement: Select | Materialize, parameters: Mapping[str, Any]
+        self,
+        engine: Engine,
+        asked: Select | Materialize | Sequence[Query],
+        parameters: Mapping[str, Any],
     ):
-        self._engine, self._statement, self._parameters = engine, statement, parameters
+        engine.forget_stale()
+        self._engine, self._parameters = engine, parameters
         self._plan = engine.plan(parameters)
+        self._loops = asked.loops if isinstance(asked, Select) else ()
         self._wanted: list[Reference] = []
-        if isinstance(statement, Select):
-            query = statement.query
-            rule = Rule("", statement.loops, None, query, query.place(), names=query.parameters)
-            self._plan.ask_query(rule, self._turns(statement.loops, rule.place))
+        self._stamps: dict[Reference, Mapping[str, str]] = {}
+        if isinstance(asked, Materialize):
+            for reference in asked.references:
+                self._ask_to_keep(reference, asked.loops)
         else:
-            for reference in statement.references:
-                self._ask_to_keep(reference, statement.loops)
+            for query in [asked.query] if isinstance(asked, Select) else asked:
+                rule = Rule.asking(query, self._loops)
+                self._plan.ask_query(rule, self._turns(rule.ranges, rule.place))
         self._plan.unroll()
 
     def _turns(self, ranges: Sequence[Range], place: Place) -> Iterator[Indices]:
@@ -48,6 +58,8 @@ class Computation:
             raise SqlError(str(error), place) from None
 
     def _ask_to_keep(self, reference: Reference, loops: tuple[Range, ...]) -> None:
+        rules = self._engine.rules.behind(reference.table)
+        self._stamps[reference] = inputs.stamps(self._engine.duck, rules, self._parameters)
         for turn in self._turns(loops + reference.ranges, reference.place):
             try:
                 self._plan.ask_version(reference, turn[len(loops) :])
@@ -57,6 +69,14 @@ class Computation:
 
     def run(self) -> pa.Table:
         return self._run(Executor(self._engine, self._plan))
+
+    def tables(self) -> list[Table]:
+        """The rows of each query."""
+        return Executor(self._engine, self._plan).run()
+
+    def rows(self) -> Table:
+        executor = Executor(self._engine, self._plan)
+        return self._united(executor, executor.run())
 
     def explain(self, analyze: bool) -> pa.Table:
         if analyze:
@@ -69,18 +89,24 @@ class Computation:
 
     def _run(self, executor: Executor) -> pa.Table:
         tables = executor.run()
-        if isinstance(self._statement, Materialize):
+        if self._stamps:
             with self._engine.transaction():
                 self._keep(tables)
             return pa.table({})
-        loops, roots = self._statement.loops, self._plan.roots
-        result = executor.united(roots, tables).exported() if roots else pa.table({})
+        return self._united(executor, tables).exported()
+
+    def _united(self, executor: Executor, tables: Sequence[Table]) -> Table:
+        """The rows of all the turns, each after the values of the loops' variables."""
+        loops, roots = self._loops, self._plan.roots
+        rows = executor.united(roots, tables) if roots else Table(types.schema((), ()), 0, [])
+        if not loops:
+            return rows
         turns = np.array([self._plan.indices(root) for root in roots], np.int64)
-        turns = turns.reshape(len(roots), len(loops))
         counts = np.array([table.count for table in tables], np.intp)
-        for k, loop in enumerate(loops):
-            result = result.add_column(k, loop.variable, pa.array(turns[:, k].repeat(counts)))
-        return result
+        values = [pa.array(x.repeat(counts)) for x in turns.reshape(len(roots), len(loops)).T]
+        names = (*(str(loop.variable) for loop in loops), *rows.schema.names)
+        schema = types.schema(names, ("BIGINT",) * len(loops) + rows.schema.types)
+        return Table(schema, rows.count, arrays=[*values, *rows.arrays])
 
     def _keep(self, tables: Sequence[Table]) -> None:
         versions: dict[Reference, dict[Indices, Table]] = {}
@@ -88,4 +114,4 @@ class Computation:
             table.protect()
             versions.setdefault(reference, {})[self._plan.indices(root)] = table
         for reference, kept in versions.items():
-            self._engine.rules.keep(reference, kept, self._parameters)
+            self._engine.rules.keep(reference, kept, self._parameters, self._stamps[reference])

@@ -2,29 +2,29 @@
 
 from collections.abc import Set
 
+from relfit.sql.duck.session import MEANINGS
 from relfit.sql.engine import Engine
 from relfit.sql.language.statements import Other
 
 CHANGES_ROWS = {"insert", "update", "delete", "merge", "alter", "truncate"}
 CHANGES_TABLES = {*CHANGES_ROWS, "create", "drop", "copy", "with"}
 ENDS_TRANSACTION = {"commit", "end", "rollback", "abort"}
-# The array engine follows DuckDB's defaults for these.
-_CHANGES_MEANING = {"integer_division", "default_order", "default_collation"}
+_CHANGES_NOTHING = {"begin", "start", "show", "explain", "checkpoint"}
 _CHANGES_ANY_TABLE = {"use", "detach", "execute", "import"}
-_CHANGES_NAMES = {"schema", "search_path", "timezone", "zone", *_CHANGES_MEANING}
+_CHANGES_NAMES = {"schema", "search_path", "timezone", "zone", "null_order", *MEANINGS}
 
 
 def note_change(engine: Engine, statement: Other, keys: list[str]) -> None:
     """After one of DuckDB's statements, whose tokens have these keys."""
     verb, names = keys[0], statement.whole.names
-    if verb == "set" and names & _CHANGES_MEANING:
-        engine.configure(arrays=False)
     is_local = verb in CHANGES_TABLES and "schema" not in keys[:5]
-    if not is_local or names & {"macro", "function"}:
+    if (not is_local and verb not in _CHANGES_NOTHING) or names & {"macro", "function"}:
         engine.duck.forget_functions()
     if verb == "alter" or verb not in CHANGES_ROWS:
         engine.forget_compiled()
-    if is_local and statement.target and not (verb == "copy" and "to" in keys):
+    if statement.whole.nests_a_change:
+        _forget_readers(engine, names)
+    elif is_local and statement.target and not (verb == "copy" and "to" in keys):
         _forget_readers(engine, {statement.target})
     elif keys[1:2] == ["variable"]:
         _forget_readers(engine, {"getvariable"})
@@ -47,12 +47,7 @@ def _forget_readers(engine: Engine, names: Set[str] | None) -> None:
     if not engine.rules.has_kept:
         return
     if names is not None:
-        definitions = engine.duck.rows(
-            "SELECT lower(view_name), lower(sql) FROM duckdb_views() WHERE NOT internal UNION ALL "
-            "SELECT lower(function_name), lower(macro_definition) FROM duckdb_functions() "
-            "WHERE NOT internal AND macro_definition IS NOT NULL"
-        )
-        texts = [(name, (text or "").replace('""', '"')) for name, text in definitions]
+        texts = [(name, sql.lower().replace('""', '"')) for name, sql in engine.duck.definitions()]
         while more := {name for name, text in texts if any(x in text for x in names)} - names:
             names = names | more
     with engine.transaction():

@@ -1,29 +1,34 @@
 """Brings Python's tables and functions into a connection."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import parquet
 
 from relfit import data
-from relfit.errors import SqlError
+from relfit.errors import DataError, SqlError
 from relfit.sql.duck import syntax, types
 from relfit.sql.engine import Engine
-from relfit.sql.statements import invalidation, plain
+from relfit.sql.statements import invalidation
 from relfit.sql.table import Table, imported
 from relfit.tensor.functions import each, shaped
+
+_DRAFT = f"{syntax.PRIVATE}_draft"
 
 
 def register_table(engine: Engine, name: str, source: data.Data) -> None:
     if (table := _in_memory(source)) is None:
-        _load(engine, name, data.read(source))
+        rows = data.read(source)
+        _load(engine, name, *_with_tensors(rows) or (rows.schema(), rows.batches()))
     else:
         if not table.num_columns:
             raise SqlError(f"the table for {name} has no columns")
         table = imported(table)
-        plain.unregister(engine, name)
+        unregister(engine, name)
         engine.duck.register(name, table)
         schema = engine.duck.describe(f"FROM {types.quoted(name)}")
         engine.registered[name.lower()] = Table.of(schema, table) if _is_plain(table) else None
@@ -55,26 +60,72 @@ def _is_plain(table: pa.Table) -> bool:
     )
 
 
-def _load(engine: Engine, name: str, source: data.Source) -> None:
+def _with_tensors(source: data.Source) -> tuple[pa.Schema, Iterator[pa.RecordBatch]] | None:
+    """The rows of a Parquet file that holds tensors, which the reader would take for lists."""
+    path = Path(source.label).expanduser()
+    try:
+        if not path.is_file():
+            return None
+        empty = parquet.read_schema(path).empty_table().select(source.names)
+    except (pa.ArrowException, OSError, KeyError):
+        return None
+    if not types.has_tensors(str((schema := imported(empty).schema).types)):
+        return None
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        try:
+            with parquet.ParquetFile(path) as file:
+                for batch in file.iter_batches(columns=source.names):
+                    yield from imported(pa.table(batch).select(source.names)).to_batches()
+        except (pa.ArrowException, OSError) as error:
+            raise DataError(f"cannot read {source.label}: {error}") from None
+
+    return schema, batches()
+
+
+def _load(engine: Engine, name: str, schema: pa.Schema, rows: Iterator[pa.RecordBatch]) -> None:
     """Stream the rows into a temporary table, which DuckDB can spill to disk."""
     failures: list[BaseException] = []
 
     def batches() -> Any:
         try:
-            yield from source.batches()
+            yield from rows
         except BaseException as error:
             failures.append(error)
 
-    stream, draft = f"{syntax.PRIVATE}_stream", f"{syntax.PRIVATE}_draft"
-    engine.duck.register(stream, pa.RecordBatchReader.from_batches(source.schema(), batches()))
+    stream = f"{syntax.PRIVATE}_stream"
+    engine.duck.register(stream, pa.RecordBatchReader.from_batches(schema, batches()))
     try:
-        engine.duck.run(f"CREATE OR REPLACE TEMP TABLE {draft} AS FROM {stream}")
+        engine.duck.run(f"CREATE OR REPLACE TEMP TABLE {_DRAFT} AS FROM {stream}")
         if failures:
             raise failures[0]
-        plain.adopt(engine, draft, name)
+        _adopt_draft(engine, name)
     finally:
         engine.duck.unregister(stream)
-        engine.duck.run(f"DROP TABLE IF EXISTS {draft}")
+        engine.duck.run(f"DROP TABLE IF EXISTS {_DRAFT}")
+
+
+def copy_in(engine: Engine, name: str) -> None:
+    """Make a table of a registered view, so that it can be changed."""
+    engine.duck.run(f"CREATE OR REPLACE TEMP TABLE {_DRAFT} AS FROM {types.quoted(name)}")
+    _adopt_draft(engine, name)
+
+
+def _adopt_draft(engine: Engine, name: str) -> None:
+    unregister(engine, name)
+    engine.duck.run(f"ALTER TABLE temp.main.{_DRAFT} RENAME TO {types.quoted(name)}")
+
+
+def unregister(engine: Engine, name: str) -> None:
+    """Remove whatever temporary table or view has this name, and so hides any other."""
+    if name.lower() in engine.registered:
+        del engine.registered[name.lower()]
+        engine.duck.unregister(name)
+    listed = "SELECT table_type FROM information_schema.tables WHERE table_catalog = 'temp'"
+    for (kind,) in engine.duck.rows(f"{listed} AND lower(table_name) = ?", name.lower()):
+        engine.duck.run(
+            f"DROP {'VIEW' if kind == 'VIEW' else 'TABLE'} temp.main.{types.quoted(name)}"
+        )
 
 
 def register_function(

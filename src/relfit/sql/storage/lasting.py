@@ -20,7 +20,7 @@ from relfit.sql.table import Column, Table, stacked
 from relfit.tensor.column import Numbers, Tensors
 from relfit.tensor.rows import Rows
 
-_PART = "relfit_part"
+_PART, _STAMPS = "relfit_part", "stamps"
 _PIECE_BYTES = 32 << 20
 
 
@@ -73,7 +73,12 @@ class Lasting:
         self._write_rows([kept for _, kept in rules.all_kept()])
         versions = []
         for name, kept in rules.all_kept():
-            sources = json.dumps({numbers[rule]: used for rule, used in kept.sources.items()})
+            sources = json.dumps(
+                {
+                    **{str(numbers[x]): used for x, used in kept.sources.items()},
+                    _STAMPS: kept.stamps,
+                }
+            )
             for indices, table in kept.versions.items():
                 assert isinstance(table, Saved)
                 versions.append((name, indices, sources, table.rows_table, table.part, table.count))
@@ -95,8 +100,10 @@ class Lasting:
         schemas: dict[str, Schema] = {}
         for name, indices, sources, rows_table, part, count in layout.rows("versions", "*"):
             if (name, sources) not in records:
-                behind = {numbered[number]: used for number, used in json.loads(sources).items()}
-                records[name, sources] = Kept({}, behind)
+                found = json.loads(sources)
+                stamps = found.pop(_STAMPS, {})
+                behind = {numbered[number]: used for number, used in found.items()}
+                records[name, sources] = Kept({}, behind, stamps)
             if rows_table not in schemas:
                 query = f"SELECT * EXCLUDE ({_PART}) FROM {layout.table(rows_table)}"
                 schemas[rows_table] = self._duck.describe(query)

@@ -15,8 +15,8 @@ _TABLES = {
     # `state` is drawn anew at each change to the rules or the versions.
     "layout": "version INTEGER, state VARCHAR",
     "rules": "rule INTEGER, statement VARCHAR, parameters VARCHAR",
-    # `sources` has the rules behind a version, with their parameters. Its rows are those of the
-    # table `rows_table` whose first column is `part`.
+    # `sources` has the rules behind a version, with their parameters, and its files' stamps. Its
+    # rows are those of the table `rows_table` whose first column is `part`.
     "versions": "name VARCHAR, indices BIGINT[], sources VARCHAR, rows_table VARCHAR, "
     "part BIGINT, count BIGINT",
     "models": "name VARCHAR, kind VARCHAR, description VARCHAR, options VARCHAR, file VARCHAR",

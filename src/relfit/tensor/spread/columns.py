@@ -12,9 +12,9 @@ import numpy as np
 from relfit.errors import Error
 from relfit.tensor.aggregate import AGGREGATES, check_alike
 from relfit.tensor.blas import gemm
-from relfit.tensor.call import Call
-from relfit.tensor.column import Numbers, Operand, Store, Tensors, common_length, either
-from relfit.tensor.deferred import Gemm, Layout, as_matrix
+from relfit.tensor.call import Call, without_nulls
+from relfit.tensor.column import Numbers, Operand, Store, Tensors, common_length
+from relfit.tensor.deferred import Gemm, Layout, as_matrix, count_of_pairs
 from relfit.tensor.rows import Groups, Rows
 from relfit.tensor.signature import Array, Role, Shape, TensorError
 from relfit.tensor.spread.workshop import Block, Workshop
@@ -75,32 +75,30 @@ class Spreader:
         count = common_length(columns)
         if not count or not self.wants(columns, _result_extent(call, columns, count)):
             return None
-        nulls = reduce(either, [column.nulls for column in columns])
-        present = Rows.all(count) if nulls is None else Rows.where(~np.broadcast_to(nulls, count))
-        if not len(present):
+        present, taken = without_nulls(columns, count)
+        if not (left := count if present is None else len(present)):
             return None
-        columns = tuple(each.take(present) if len(each) == count else each for each in columns)
         values = [
-            self._arguments(column, role, len(present))
-            for column, role in zip(call.keyed(columns), call.roles, strict=True)
+            self._arguments(column, role, left)
+            for column, role in zip(call.keyed(taken), call.roles, strict=True)
         ]
         rows = list(zip(*values, strict=True))
         shapes = [call.shape(tuple(map(_shape, row, call.roles))) for row in rows]
         if any(-1 in shape for shape in shapes):
             return None
         blocks = self._record(partial(_apply, call), rows, shapes, call.result.dtype)
-        if call.result.rank:
-            return self.column(blocks).take(present.undone(count) if nulls is not None else present)
-        return Numbers(np.array(self.workshop.fetch(blocks))).take(present.undone(count))
+        result = (
+            self.column(blocks)
+            if call.result.rank
+            else Numbers(np.array(self.workshop.fetch(blocks)))
+        )
+        return result if present is None else result.take(present.undone(count))
 
     def gemm(
         self, fused: Gemm, left: Tensors, right: Tensors, groups: Groups | None = None
     ) -> Tensors | None:
         """For columns that `wants` has accepted. A transposed block is never copied."""
-        count = len(left) if groups is None else len(groups.ids)
-        if not count or not len(left) == len(right) == count:
-            return None
-        if left.nulls is not None or right.nulls is not None:
+        if not count_of_pairs(left, right, groups):
             return None
         rows: list[Any] = list(zip(self.blocks(left), self.blocks(right), strict=True))
         shapes = [fused.call.shape(tuple(map(_read_shape, row, fused.layouts))) for row in rows]

@@ -1,0 +1,89 @@
+"""SQL that DuckDB can run, for a query or a change that uses versions or tensors."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from relfit.errors import SqlError
+from relfit.sql.binding.binder import Bound, bind
+from relfit.sql.binding.prepare import parsed, prepare, template_without_tree
+from relfit.sql.duck import syntax
+from relfit.sql.engine import Engine
+from relfit.sql.language.query import Query
+from relfit.sql.language.statements import Select
+from relfit.sql.statements.computing import Computation
+from relfit.sql.table import Table
+
+# DuckDB gives the tree of an INSERT, an UPDATE or a DELETE only when it is a CTE.
+_BEFORE, _AFTER = f"WITH {syntax.PRIVATE}_change AS (", ") SELECT 1 AS one"
+
+
+def rewritten(engine: Engine, query: Query, parameters: Mapping[str, Any]) -> str | None:
+    """A query that reads no version, as DuckDB must see it. None if it has no tensor operation."""
+    if not _may_use_tensors(engine, query, parameters):
+        return None
+    bound = _bound(engine, query, parameters)
+    return bound.template if bound and bound.is_rewritten else None
+
+
+@contextmanager
+def as_sql(engine: Engine, select: Select, parameters: Mapping[str, Any]) -> Iterator[str]:
+    """SQL that gives a query's rows, good until the block ends. Its versions are computed first."""
+    tables: list[Table] = []
+    if select.needs_a_plan:
+        tables = [Computation(engine, select, parameters).rows()]
+        template = f"SELECT * FROM {syntax.slot('table', 0)}"
+    elif bound := _bound(engine, select.query, parameters):
+        template = bound.template
+    else:
+        template = template_without_tree(engine.filled(select.query, parameters), parameters)
+    with engine.duck.reading(tables) as subqueries:
+        yield syntax.filled(template, subqueries, ())
+
+
+@contextmanager
+def change_as_sql(
+    engine: Engine, change: Query, parameters: Mapping[str, Any]
+) -> Iterator[str | None]:
+    """As `as_sql`, for an INSERT, an UPDATE or a DELETE. None if it can run as it is written."""
+    if not change.references and not _may_use_tensors(engine, change, parameters):
+        yield None
+        return
+    query = engine.filled(change, parameters)
+    if is_wrapped := parsed(engine.duck, query) is None:
+        first, last = query.kept[0], query.kept[-1]
+        query = query.with_texts({first: f"{_BEFORE}{first.text} ", last: last.text + _AFTER})
+    tree = prepare(engine.duck, query, parameters, False, None)
+    if tree is None:
+        raise SqlError("to use a PIVOT here, give it an IN list", query.place())
+    tables = _versions(engine, change, parameters)
+    bound = bind(engine.overloads, query, tree, [x.schema for x in tables], (), is_change=True)
+    template = bound.template[len(_BEFORE) : -len(_AFTER)] if is_wrapped else bound.template
+    with engine.duck.reading(tables) as subqueries:
+        yield syntax.filled(template, subqueries, ()) if tables or bound.is_rewritten else None
+
+
+def _versions(engine: Engine, change: Query, parameters: Mapping[str, Any]) -> Sequence[Table]:
+    """The rows of each reference, from one plan."""
+    if not change.references:
+        return []
+    return Computation(engine, list(map(change.reading, change.references)), parameters).tables()
+
+
+def _may_use_tensors(engine: Engine, query: Query, parameters: Mapping[str, Any]) -> bool:
+    """Errs towards yes. It is there to spare plain queries the binder."""
+    overloads, duck = engine.overloads, engine.duck
+    return (
+        any(map(overloads.is_own, query.called))
+        or bool(query.names & {"vector", "matrix"})
+        or any(hasattr(parameters.get(name), "ndim") for name in query.parameters)
+        or duck.has_tensor_columns
+        or query.names_parquet
+        or any(name in duck.macros for name in query.called)
+    )
+
+
+def _bound(engine: Engine, query: Query, parameters: Mapping[str, Any]) -> Bound | None:
+    query = engine.filled(query, parameters)
+    tree = prepare(engine.duck, query, parameters, False, None)
+    return None if tree is None else bind(engine.overloads, query, tree, (), ())
