@@ -167,6 +167,13 @@ def test_predict_keeps_columns_as_they_were_written(run, output, sep):
     assert "kept twice" in twice[1]
 
 
+def test_a_summary_prints_where_the_output_lacks_its_letters(run, monkeypatch):
+    Path("t.csv").write_text("y,region\n1,Nord\n2,Nord\n4,Süd\n", encoding="utf-8")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    run("glm", "y ~ region", "t.csv")
+    assert rb"regionS\xfcd" in sys.stdout.buffer.getvalue()
+
+
 def test_a_fit_and_its_file_need_no_unix_module(policies_csv, tmp_path):
     out = python(
         "import sys\n"

@@ -131,6 +131,7 @@ def as_npy(array, **header):
         ("glmnet", "betas", as_npy(np.zeros((7, 6), bool)), "Cannot cast"),
         ("disgd", "1/ledger.items", as_npy(np.zeros((0, 2**33), np.int32)), "more slots"),
         ("blend", "1/ledger.items", as_npy(np.zeros((1, 2), np.int32)), "disagree"),
+        ("blend", "item parts", as_npy(np.zeros((2**31, 0), np.int32)), "shorter"),
         ("blend", "0/ledger.sizes", as_npy(np.zeros(1, np.int64)), "out of range"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -251,3 +251,9 @@ def test_text_in_training_stays_text_in_a_file_read_with_options(tmp_path):
     model = relfit.lm("y ~ zip", {"zip": ["01067", "01067", "1067"], "y": [1, 3, 10]})
     (tmp_path / "new.csv").write_text("zip;note\n01067;a\n1067;b\n")
     assert_allclose(model.predict(relfit.read(tmp_path / "new.csv", sep=";")), [2, 10])
+
+
+def test_an_unseen_level_that_looks_like_a_known_one_shows_the_difference():
+    model = relfit.lm("y ~ region", {"region": ["Nord", "Nord", "S\u00fcd"], "y": [1, 3, 10]})
+    with pytest.raises(relfit.Error, match=r"It saw 'S\\xfcd', and this is 'Su\\u0308d'"):
+        model.predict({"region": ["Su\u0308d"]})

@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 import relfit
 from relfit.cli.options import Reading, Running, check_output, with_groups
+from relfit.cli.terminal import show
 
 if TYPE_CHECKING:
     from relfit.regression import LambdaPath, Model
@@ -56,7 +57,7 @@ def glm(
     with running.started() as where:
         where |= vars(fitting) | {name: x for name, x in schedule.items() if x is not None}
         model = relfit.glm(formula, source, lambda_=lambda_, alpha=alpha, **where)
-    print(_json(_described(model)) if as_json else model.summary())
+    show(_json(_described(model)) if as_json else model.summary())
     if save:
         model.save(save)
 
@@ -85,11 +86,11 @@ def glmnet(
         where |= options | vars(fitting)
         path = relfit.glmnet(formula, source, lambdas=lambdas or 100, **where)
     if as_json:
-        print(_json(_described_path(path, validated=bool(options["folds"]))))
+        show(_json(_described_path(path, validated=bool(options["folds"]))))
     elif options["folds"]:
-        print(path.summary(), "\nAt lambda_1se:\n", path.model().summary(), sep="\n")
+        show(f"{path.summary()}\n\nAt lambda_1se:\n\n{path.model().summary()}")
     else:
-        print(path.summary())
+        show(path.summary())
     if save:
         path.save(save)
 

@@ -1,4 +1,4 @@
-"""What the commands write to standard error."""
+"""What the commands write for a person to read."""
 
 import re
 import sys
@@ -31,6 +31,12 @@ def in_flags(message: str) -> str:
     flags = [f"--{name.strip('_').replace('_', '-')}" for name in names]
     flags = [flag + " COLUMN=TYPE" * (flag == "--types") for flag in flags]
     return f"{message}\nOn the command line, that is {' or '.join(flags)}." if flags else message
+
+
+def show(text: str) -> None:
+    """Print a result. What the output's encoding lacks, as on Windows, is spelled with escapes."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
 class ProgressBars:

@@ -17,6 +17,7 @@ from relfit.errors import DataError, some_of
 from relfit.formula import arrow
 from relfit.formula.labels import Coded, parse_number, spread
 from relfit.formula.operations import OPERATIONS
+from relfit.formula.spellings import lookalike
 
 NUMBERS = ("numeric", "integer", "logical", "date", "timestamp")
 TEXTS = ("text", "factor")
@@ -302,7 +303,10 @@ def numbered(count: int) -> tuple[str, ...]:
 
 def unseen(x: Expression, level: str, levels: tuple[str, ...]) -> DataError:
     """The error for a level that training did not see."""
+    advice = f"The known levels are {some_of(levels)}."
+    if (like := lookalike(level, levels)) is not None:
+        advice = f"It saw {like!a}, and this is {level!a}: spell them alike."
     return DataError(
         f"column {some_of(x.columns())} gives the level {level!r}, which training never saw. "
-        f"The known levels are {some_of(levels)}."
+        + advice
     )

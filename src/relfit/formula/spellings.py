@@ -29,13 +29,23 @@ def warn_of_numbers(column: str, levels: Sequence[str]) -> None:
         )
 
 
+def lookalike(level: str, levels: Sequence[str]) -> str | None:
+    """The first of `levels` that a reader would take for `level`."""
+    word = _plain(level)
+    return next((other for other in levels[:_MOST_LEVELS] if _plain(other) == word), None)
+
+
+def _plain(level: str) -> str:
+    plain = unicodedata.normalize("NFKC", level).casefold().translate(_PLAIN)
+    return " ".join(plain.split()).removesuffix(".")
+
+
 def warn_of_lookalikes(factor: str, levels: Sequence[str]) -> None:
     if len(levels) > _MOST_LEVELS:
         return
     firsts: dict[str, str] = {}
     for level in levels:
-        plain = unicodedata.normalize("NFKC", level).casefold().translate(_PLAIN)
-        word = " ".join(plain.split()).removesuffix(".")
+        word = _plain(level)
         first = firsts.setdefault(word, level)
         if first != level and len(word) >= _SHORTEST_WORD:
             warn(

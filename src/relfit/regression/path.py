@@ -99,7 +99,7 @@ class LambdaPath:
             chosen = [list(self.lambdas).index(getattr(self, label)) for label in labels]
             table = table.take(chosen)
         columns = {k: formatting.together(v, 4) for k, v in table.to_pydict().items()}
-        heading = formatting.printable(repr(self).strip("<>").removeprefix("relfit "))
+        heading = repr(self).strip("<>").removeprefix("relfit ")
         return formatting.Text("\n".join([heading, "", *formatting.aligned(labels, dict(columns))]))
 
     def plot(self) -> Figure:
@@ -118,7 +118,7 @@ class LambdaPath:
 
     def __repr__(self) -> str:
         first = self._first
-        return (
+        return formatting.printable(
             f"<relfit {first.family} path: {first.formula}; alpha {first._notes.alpha:g}, "
             f"{len(self.lambdas)} lambdas, {first.nobs:,} rows, solver {first._notes.solver}>"
         )

@@ -10,7 +10,10 @@ from relfit.data.arrow import constant
 from relfit.data.text.shapes import MONTH, MONTHS, ZONE
 
 _REST = r"((?:[T, ].*)?)$"
-_DATE_WORD = re.compile(r"(?i:(?<![a-z])(?:date|day|dob|fecha)|datum)(?![a-z])|Date(?![a-z])")
+_DATE_WORD = re.compile(
+    r"(?:(?i:(?<![a-z])(?:date|dob|fecha)|datum)|Date)(?![a-z])"
+    r"|(?i:(?<![a-z])(?:day|start|end|expiry|inception))$"
+)
 # The years 1927 to 2064.
 _SERIAL = re.compile(r"[1-5]\d{4}(?:[.,]\d+)?")
 _SERIAL_OF_1970 = "25569"
@@ -20,7 +23,7 @@ _SERIALS = "61", "2958466"
 def look_like_serials(name: str, cells: Iterable[str]) -> bool:
     """Whether a column of numbers is probably dates that lost their format in Excel.
 
-    >>> [look_like_serials(name, ["45292"]) for name in ("StartDate", "candidate", "paid_days")]
+    >>> [look_like_serials(name, ["45292"]) for name in ("StartDate", "candidate", "end_price")]
     [True, False, False]
     """
     return bool(_DATE_WORD.search(name)) and all(map(_SERIAL.fullmatch, cells))
