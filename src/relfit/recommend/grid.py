@@ -153,7 +153,7 @@ class Grid:
         }
         for ids in (grid.users, grid.items):
             names = json.loads(arrays[f"{ids.what}s"].tobytes())
-            ids.restore(names, arrays[f"{ids.what} parts"].tolist())
+            ids.restore(names, arrays[f"{ids.what} parts"].ravel().tolist())
         items = len(grid.items.names)
         grid._chart = popularity.checked(arrays["chart"], items)
         grid.recent = arrays["recent"].astype(np.int8, casting="equiv").reshape(-1, 2)
