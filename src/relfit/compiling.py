@@ -1,11 +1,23 @@
 """How every kernel is compiled. Importing this loads Numba, so do it only where it pays."""
 
+import sys
+import zlib
 from collections.abc import Callable
-from typing import TypeVar, cast
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
+from numba.core import event
+from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., object])
+
+LEAN = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+wide = cast(Callable[[Any], int], np.int64)
+"""Any integer as one type, so that the kernel that takes it is compiled once."""
 
 
 def kernel(function: Function) -> Function:
@@ -17,3 +29,53 @@ def summing_kernel(function: Function) -> Function:
     """A kernel that may add in any order, so that its sums use the vector units."""
     options = {"contract", "reassoc"}
     return cast(Function, numba.njit(cache=True, nogil=True, fastmath=options)(function))
+
+
+def lean_kernel(function: Function) -> Function:
+    """A kernel that neither makes nor returns arrays, and so need not count references to them.
+
+    Counting them for each of a model's arrays, in each call, would take most of an event's time.
+    """
+    # Numba's cache watches the kernel's own file alone, and files it under this name.
+    function.__qualname__ += f"_{_checksum(function.__module__.split('.')[1]):08x}"
+    return cast(Function, numba.njit(cache=True, nogil=True, **LEAN)(function))
+
+
+def inner_kernel(function: Function) -> Function:
+    """A part of lean kernels in its own package. With no entry for Python, it compiles sooner."""
+    return cast(Function, register_jitable(forceinline=True, **LEAN)(function))
+
+
+def entry_point(function: Any, *examples: Any) -> Callable[..., Any]:
+    """A kernel for arguments of exactly these types, which it then takes on trust.
+
+    Finding the types of a model's arrays again in each call would take longer than the call.
+    """
+    types = tuple(map(numba.typeof, examples))
+    return cast(Callable[..., Any], function.compile(types))
+
+
+@cache
+def _checksum(package: str) -> int:
+    sources = sorted((Path(__file__).parent / package).rglob("*.py"))
+    return zlib.crc32(b"".join([repr(LEAN).encode(), *map(Path.read_bytes, sources)]))
+
+
+class _Notice(event.Listener):  # type: ignore[misc]
+    """Lean kernels take long enough to look like a hang, so whoever is watching is told, once."""
+
+    told = False
+
+    def on_start(self, started: Any) -> None:
+        lean = LEAN.items() <= started.data["dispatcher"].targetoptions.items()
+        watched = sys.stderr and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+        if lean and watched and not _Notice.told:
+            _Notice.told = True
+            notice = "relfit is compiling this model for its first use. That takes some seconds."
+            print(notice, file=sys.stderr, flush=True)
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())

@@ -9,7 +9,7 @@ import os
 import zlib
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from relfit import store
 from relfit.errors import StoreError
@@ -26,6 +26,11 @@ class Journal:
         self.path = path
         self.size = 0
         """The bytes that hold whole entries."""
+
+    @classmethod
+    def beside(cls, model: Path) -> Self:
+        """The journal of a served model. Its first entry is the checkpoint's."""
+        return cls(Path(f"{model.expanduser().resolve()}.journal"))
 
     def read(self) -> list[Entry]:
         """All entries, but for a last one that was torn. There are none if there is no file."""

@@ -6,8 +6,8 @@ from recommend import streams
 from recommend.helpers import items, one_by_one, pairs, part, saved_bytes
 
 import relfit
+from relfit.compiling import LEAN
 from relfit.recommend.blend import state, tuning
-from relfit.recommend.compiling import LEAN
 
 
 def only_row(rec):

@@ -1,12 +1,17 @@
 import io
 import json
+import sys
+import warnings
 
+import numba
 import pandas as pd
 import pytest
 from recommend import streams
 from test_cli import run  # noqa: F401
 
 import relfit
+from relfit import compiling
+from relfit.serve.durable import Submission, opened
 
 FRAME = pd.DataFrame(streams.generate(streams.tastes, 2000, users=50, items=200))
 
@@ -35,6 +40,36 @@ def test_evaluate_prints_and_draws(recommend, tmp_path):
     assert json.loads(out)["load"] == result.load.to_pylist()
     assert (tmp_path / "recall.png").read_bytes().startswith(b"\x89PNG")
     assert recommend("evaluate", "clicks.csv", *flags)[0] == result.summary() + "\n"
+
+
+def test_an_overlooked_time_column_is_pointed_out(recommend):
+    FRAME.assign(Timestamp=range(2000)).to_csv("timed.csv", index=False)
+    with warnings.catch_warnings(action="always"):
+        assert "add --time Timestamp" in recommend("evaluate", "timed.csv")[1]
+        assert recommend("evaluate", "timed.csv", "--time", "")[1] == ""
+        assert recommend("evaluate", "clicks.csv")[1] == ""
+
+
+def test_a_column_by_another_name_leads_to_its_flag(recommend):
+    FRAME.rename(columns={"item": "sku"}).to_csv("skus.csv", index=False)
+    assert "with item= or --item" in recommend("evaluate", "skus.csv", fails=True)[1]
+
+
+def test_top_says_when_a_server_has_later_events(recommend, tmp_path):
+    with opened(tmp_path / "m") as kept, warnings.catch_warnings(action="always"):
+        kept.commit([Submission([("ann", "tea")], None)])
+        assert "lack the latest events" in recommend("top", "m", "bob")[1]
+        kept.checkpoint()
+        out, err = recommend("top", "m", "bob")
+    assert ("tea" in out, err) == (True, "")
+
+
+def test_a_terminal_is_told_once_that_kernels_are_compiled(capsys, monkeypatch):
+    monkeypatch.setattr(compiling._Notice, "told", False)
+    for terminal, told in [(False, 0), (True, 1), (True, 0)]:
+        monkeypatch.setattr(sys.stderr, "isatty", lambda terminal=terminal: terminal)
+        assert numba.njit(**compiling.LEAN)(lambda: 1)() == 1
+        assert capsys.readouterr().err.count("compiling") == told
 
 
 @pytest.mark.parametrize(

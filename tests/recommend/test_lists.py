@@ -84,13 +84,13 @@ def test_the_moving_average_and_its_plot():
     pyplot.close(figure)
 
 
-def test_nothing_to_learn_or_test_is_no_error(options):
+def test_nothing_to_list_or_test_is_no_error(options):
     rec = relfit.Recommender(**options)
-    assert rec.recommend("ann") == rec.similar("tea") == []
-    assert len(rec.recommend_many(["ann"])) == len(rec.recommend_many()) == 0
+    assert rec.recommend("ann") == rec.similar("tea") == rec.recommend_many().to_pylist() == []
     for events in (part(STREAM, 0, 0), part(STREAM, 0, 1)):
         result = rec.evaluate(events)
         assert (result.recall, result.popularity, len(result.moving_average())) == (0, 0, 0)
+        assert "no recall" in result.summary()
         pyplot.close(result.plot())
 
 

@@ -12,7 +12,7 @@ from cluster.processes import eventually
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from recommend import streams
-from recommend.helpers import kill_twice, one_by_one, pairs, state
+from recommend.helpers import kill_twice, one_by_one, pairs, state, table
 
 import relfit
 from relfit.data import live
@@ -89,6 +89,18 @@ def test_a_quiet_stream_is_saved_and_a_request_to_stop_is_obeyed(tmp_path):
         process.wait()
 
 
+def test_ctrl_c_ends_the_test_of_an_endless_stream(monkeypatch):
+    def interrupted():
+        yield [line(*event) for event in EVENTS[:1000]]
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(sources, "input_lines", interrupted)
+    expected = relfit.Recommender().evaluate(table(EVENTS[:1000]))
+    assert relfit.Recommender().evaluate("-").summary() == expected.summary()
+    with pytest.raises(KeyboardInterrupt):
+        relfit.Recommender().learn("-")
+
+
 class Broker:
     def __init__(self):
         self.producer = confluent_kafka.Producer({"test.mock.num.brokers": 1, "log_level": 0})
@@ -132,6 +144,16 @@ def test_partitions_merge_by_time_in_bounded_memory(broker, monkeypatch):
         rec.learn(broker.address, follow=False)
         assert state(rec) == state(one_by_one(EVENTS[:stop], model="disgd"))
     assert max(queued) < 400_000
+
+
+def test_tombstones_are_passed_over_and_evaluate_stops_at_the_end(broker):
+    broker.send(0, 100)
+    broker.producer.produce("clicks", None, key=b"gone", partition=0)
+    broker.send(100, 200)
+    rec = relfit.Recommender()
+    assert rec.evaluate(broker.address).events == 200
+    assert rec.stats()["rejected"] == 0
+    assert rec.evaluate(broker.address).events == 0
 
 
 def test_offsets_belong_to_one_cluster_and_must_still_exist(broker):

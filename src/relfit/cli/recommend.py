@@ -1,6 +1,8 @@
 """`relfit recommend learn`, `evaluate` and `top`."""
 
 import json
+import re
+import shlex
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,8 +15,10 @@ from typer import Argument, Option
 
 import relfit
 from relfit.cli.options import Reading, Workers, check_output, with_groups
+from relfit.errors import require, warn
 
 if TYPE_CHECKING:
+    from relfit.data import Source
     from relfit.recommend import Recommender
 
 app = typer.Typer(help="Learn from a stream of events, and recommend.", no_args_is_help=True)
@@ -30,6 +34,7 @@ Events = Annotated[
 Length = Annotated[int, Option("-n", "--n", help="The length of a list.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON in place of the summary.")]
 _SAVE = Option(metavar="MODEL", help="The checkpoint. If it exists, learning goes on from it.")
+_LIKE_A_TIME = re.compile(r"(time|timestamp|date|_at|\bts)$")
 
 
 @dataclass(frozen=True)
@@ -65,13 +70,26 @@ class Learning:
     rating: Annotated[str, Option(metavar="COLUMN", help="For --min-rating.")] = "rating"
     min_rating: Annotated[float | None, Option(help="Leave out events rated lower.")] = None
     checkpoint_seconds: Annotated[float, Option(help="How often to save.")] = 30
-    follow: Annotated[bool, Option(help="At the end of a Kafka topic, wait for more.")] = True
+    follow: Annotated[
+        bool | None, Option(help="Wait at the end of a Kafka topic. By default, learn does.")
+    ] = None
     rejects: Annotated[
         Path | None, Option(metavar="FILE", help="Append a live stream's bad rows here.")
     ] = None
 
     def options(self, checkpoint: Path | None) -> dict[str, Any]:
-        return vars(self) | {"time": self.time or None, "checkpoint": checkpoint}
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        return given | {"time": self.time or None, "checkpoint": checkpoint}
+
+    def warn_of_unused_times(self, source: "Source") -> None:
+        """With no column `time`, rows count in the order given, which is easy to overlook."""
+        names = {name.strip().casefold(): name for name in source.names}
+        likely = [name for folded, name in names.items() if _LIKE_A_TIME.search(folded)]
+        if self.time == "time" and "time" not in names and likely:
+            warn(
+                f"{source.label} has no column 'time', so events count in the order given. To "
+                f"sort them, add --time {shlex.quote(likely[0])}; to keep this order, --time ''."
+            )
 
 
 @app.command()
@@ -87,7 +105,7 @@ def learn(
     workers: Workers,
 ) -> None:
     """Learn events into a saved model. Ctrl-C saves it too."""
-    with _prepared(data, save, making, reading, workers) as (rec, source):
+    with _prepared(data, save, making, learning, reading, workers) as (rec, source):
         before, stopped = rec.stats(), True
         with suppress(KeyboardInterrupt):
             rec.learn(source, **learning.options(save))
@@ -119,14 +137,13 @@ def evaluate(
 ) -> None:
     """Test each event and then learn it, and print the recall beside popularity's."""
     from relfit import store
-    from relfit.errors import require
 
     if plot:
         check_output(plot, data, *filter(None, [save]))
         require("matplotlib", "plot").use("Agg")
         if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
             raise relfit.Error(f"cannot draw {plot}: name a .png, .svg or .pdf file")
-    with _prepared(data, save, making, reading, workers) as (rec, source):
+    with _prepared(data, save, making, learning, reading, workers) as (rec, source):
         result = rec.evaluate(source, n=n, protocol=protocol, **learning.options(save))
     names = "model", "protocol", "n", "events", "tested", "recall", "popularity"
     described = {name: getattr(result, name) for name in names} | {"load": result.load.to_pylist()}
@@ -152,20 +169,32 @@ def top(
 ) -> None:
     """Write the best items for some users, as CSV with user, rank, item and score."""
     from relfit.cli.output import write_table
+    from relfit.journal import Journal
 
     check_output(output, model)
-    write_table(_load(model).recommend_many(users or None, n=n, seen=seen), output)
+    rec = _load(model)
+    if len(Journal.beside(model).read()) > 1:
+        warn(
+            f"these lists lack the latest events that were posted to {model}. Ask its server, "
+            "which writes them into the file when it stops."
+        )
+    write_table(rec.recommend_many(users or None, n=n, seen=seen), output)
 
 
 @contextmanager
 def _prepared(
-    data: str, save: Path | None, making: Making, reading: Reading, workers: Workers
+    data: str,
+    save: Path | None,
+    making: Making,
+    learning: Learning,
+    reading: Reading,
+    workers: Workers,
 ) -> Iterator[tuple["Recommender", Any]]:
     from relfit import store
     from relfit.recommend.events import is_live
 
     check_output(save, data)
-    if save and store.is_served(save):
+    if save and store.is_locked(save):
         raise relfit.Error(
             f"a server is serving {save}, and would overwrite what is learned here. "
             "Stop it first, or post the events to it."
@@ -174,6 +203,8 @@ def _prepared(
         raise relfit.Error("a live stream is JSON Lines in UTF-8, and takes no options for files")
     source = data if is_live(data) else reading.open(data)
     rec = making.open(save)
+    if not isinstance(source, str):
+        learning.warn_of_unused_times(source)
     # A service manager's request to stop is treated as Ctrl-C is.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

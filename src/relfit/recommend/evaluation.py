@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from relfit.arguments import whole
 from relfit.errors import require
 from relfit.recommend.prequential import UNCOUNTED, Outcomes
-from relfit.recommend.settings import whole
 
 WINDOW = 5000
 _MOST_POINTS = 4000
@@ -40,10 +40,12 @@ class Evaluation:
 
     @property
     def recall(self) -> float:
+        """The share of the tested events that the model's list had."""
         return int(np.count_nonzero(self._outcomes[:, 0] == 1)) / max(self.tested, 1)
 
     @property
     def popularity(self) -> float:
+        """The share of them that the list of the most popular items had."""
         return int(np.count_nonzero(self._outcomes[:, 1] == 1)) / max(self.tested, 1)
 
     def moving_average(self, *, window: int = WINDOW) -> pa.Table:
@@ -52,7 +54,7 @@ class Evaluation:
         It starts once the window is full or, if it never is, gives the last event alone.
         """
         events = np.flatnonzero(self._outcomes[:, 0] != UNCOUNTED)
-        window = max(min(whole("window", window, 1, 2**62), len(events)), 1)
+        window = max(min(whole("window", window, 1), len(events)), 1)
         columns: dict[str, Any] = {"event": events[window - 1 :] + 1}
         for name, hits in zip(("recall", "popularity"), self._outcomes[events].T, strict=True):
             sums = np.concatenate([[0], np.cumsum(hits)])
@@ -69,6 +71,8 @@ class Evaluation:
             "popularity": f"recall@{self.n} {self.popularity:.4f}",
             "workers": f"{len(load):,}{spread}",
         }
+        if not self.tested:
+            lines[self.model] = lines["popularity"] = "no recall: no event had a known user"
         return "\n".join(f"{name:<12}{text}" for name, text in lines.items())
 
     def plot(self, *, window: int = WINDOW) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relfit.arrays import Codes, Mask
-from relfit.recommend.compiling import inner_kernel, lean_kernel
+from relfit.compiling import inner_kernel, lean_kernel
 from relfit.recommend.settings import Room
 
 Counts = NDArray[np.int64]

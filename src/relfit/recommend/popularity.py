@@ -3,7 +3,7 @@
 import numpy as np
 
 from relfit.arrays import Codes
-from relfit.recommend.compiling import lean_kernel, wide
+from relfit.compiling import lean_kernel, wide
 from relfit.recommend.ledger import Counts, Ledger
 from relfit.recommend.ranking import Query, Top, allowed, holds
 from relfit.recommend.scanning import leading

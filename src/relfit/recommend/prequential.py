@@ -9,8 +9,8 @@ from numba.extending import overload
 from numpy.typing import NDArray
 
 from relfit.arrays import Codes
+from relfit.compiling import LEAN, inner_kernel, lean_kernel, wide
 from relfit.recommend import blend, disgd, popularity
-from relfit.recommend.compiling import LEAN, inner_kernel, lean_kernel, wide
 from relfit.recommend.ledger import Counts, Ledger, has_room, record
 from relfit.recommend.ranking import EVERY_COLUMN, Query, Top, clear, finish, holds
 

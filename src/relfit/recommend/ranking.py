@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from relfit.arrays import Codes, Floats
-from relfit.recommend.compiling import inner_kernel
+from relfit.compiling import inner_kernel
 from relfit.recommend.ledger import Ledger, has_seen
 
 EVERY_COLUMN = -1

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from relfit import store
+from relfit.arguments import choice, whole
 from relfit.cluster import Runtime, Threads
 from relfit.data import Data
 from relfit.errors import DataError, FitError
@@ -18,10 +19,8 @@ from relfit.recommend.events import Batch, Fields, Intake
 from relfit.recommend.grid import Grid
 from relfit.recommend.ids import Id
 from relfit.recommend.ledger import Counts
-from relfit.recommend.settings import choice, whole
 from relfit.store import FilePath
 
-_LARGEST = 2**63 - 1
 _CALLER = "caller"
 
 
@@ -78,7 +77,7 @@ class Recommender:
         """
         batch = events.batch_of_pairs(_listed(pairs, "pairs must be a list of (user, item)"))
         if position is not None:
-            batch.positions[_CALLER] = {"mark": whole("position", position, 0, _LARGEST)}
+            batch.positions[_CALLER] = {"mark": whole("position", position, 0, 2**63 - 1)}
         with self._lock:
             self._grid.observe(batch)
 
@@ -125,7 +124,7 @@ class Recommender:
         min_rating: float | None = None,
         checkpoint: FilePath | None = None,
         checkpoint_seconds: float = 30,
-        follow: bool = True,
+        follow: bool = False,
         rejects: FilePath | None = None,
     ) -> Evaluation:
         """`learn`, but first see whether each event's item is in its user's top `n`.
@@ -133,8 +132,11 @@ class Recommender:
         "merged" tests the list that `recommend` gives, at all events but each user's first.
         "owner", the paper's protocol, tests that of the one worker that the event is about to
         reach, if it knows the user. No live service can know that worker beforehand.
+
+        Unless `follow`, it stops at the end of a Kafka topic. Where a stream need not end, Ctrl-C
+        ends the test and gives the result so far.
         """
-        n = whole("n", n, 1, _LARGEST)
+        n = whole("n", n, 1)
         merged = choice("protocol", protocol, ("merged", "owner")) == "merged"
         fields = Fields(user, item, time, rating, min_rating)
         intake = Intake(checkpoint, checkpoint_seconds, follow, rejects)
@@ -144,7 +146,11 @@ class Recommender:
             outcomes.extend(self._grid.evaluate(batch, n, merged).tobytes())
 
         before = self._load()
-        self._consume(data, fields, intake, step)
+        try:
+            self._consume(data, fields, intake, step)
+        except KeyboardInterrupt:
+            if not intake.is_endless(data):
+                raise
         load = tables.of_load(self._load() - before)
         hits = np.frombuffer(outcomes, np.int8).reshape(-1, 2)
         return Evaluation(self._grid.settings.model, protocol, n, load, hits)
@@ -158,7 +164,7 @@ class Recommender:
         An unknown user gets popular items.
         """
         if type(n) is not int or n < 0:
-            n = whole("n", n, 0, _LARGEST)
+            n = whole("n", n, 0)
         if type(seen) is not bool:
             seen = _checked_seen(seen)
         if exclude is None:
@@ -175,7 +181,7 @@ class Recommender:
         self, users: Iterable[Id] | None = None, *, n: int = 10, seen: bool = False
     ) -> pa.Table:
         """The lists of these users, or of all, as a table of `user`, `rank`, `item` and `score`."""
-        n, seen = whole("n", n, 0, _LARGEST), _checked_seen(seen)
+        n, seen = whole("n", n, 0), _checked_seen(seen)
         chosen = None if users is None else _listed(users, "users must be a list of ids")
         with self._lock:
             grid = self._grid
@@ -186,7 +192,7 @@ class Recommender:
     def similar(self, item: Id, n: int = 10) -> list[tuple[Id, float]]:
         """Up to `n` items that go with this one, with their scores. An unknown item has none."""
         with self._lock:
-            return self._grid.similar(item, whole("n", n, 0, _LARGEST))
+            return self._grid.similar(item, whole("n", n, 0))
 
     def hide(self, item: Id) -> None:
         """Keep an item out of every list, even if it is yet to appear. Its events still count."""

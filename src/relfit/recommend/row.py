@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relfit.arrays import Codes, Floats
+from relfit.compiling import entry_point
 from relfit.recommend import ledger, popularity, prequential, ranking
 from relfit.recommend.blend.tuning import SHORTLIST
-from relfit.recommend.compiling import entry_point
 from relfit.recommend.ledger import Counts
 from relfit.recommend.prequential import COLUMN, ITEM, MODELS, ROW, USER, Outcomes
 from relfit.recommend.ranking import EVERY_COLUMN, Query
@@ -110,7 +110,8 @@ class Row:
         cls, settings: Settings, number: int, users: int, items: int, arrays: Arrays
     ) -> Self:
         """The reverse of `arrays`. Kernels check no index, so every index is checked here."""
-        slots = arrays["ledger.items"].shape[1]
+        if (slots := arrays["ledger.items"].shape[1]) > items:
+            raise ValueError("a table has more slots than there are items")
         row = cls(settings, number, Room(users, items, slots))
         for name, own in row._lasting().items():
             if (arrays[name].shape, arrays[name].dtype) != (own.shape, own.dtype):
@@ -120,9 +121,15 @@ class Row:
         ranges: list[tuple[NDArray[Any], int, int]]
         ranges = [(book.items, 0, max(items, 1)), (book.sizes, 0, slots + 1)]
         ranges += [(book.homes[:, 0], -1, settings.splits), (book.homes[:, 1], -1, slots)]
-        ranges += [(own, -1, slots) for own in MODELS[settings.model].slots_in(row._model)]
+        ranges += [(book.visits, 0, 2**62), (book.load, 0, 2**62)]
+        ranges += [(own, -1, book.sizes[0]) for own in MODELS[settings.model].slots_in(row._model)]
         if not all(((least <= own) & (own < stop)).all() for own, least, stop in ranges):
             raise ValueError("an index is out of range")
+        met = np.flatnonzero(book.homes[:, 1] >= 0)
+        tables, places = book.homes[met, 0] % len(book.sizes), book.homes[met, 1]
+        placed = (book.items[tables, places] == met) & (places < book.sizes[tables])
+        if not placed.all() or len(met) != book.sizes.sum() or (book.homes[met, 0] < 0).any():
+            raise ValueError("the items and their slots disagree")
         row._rehash(arrays["pairs"].astype(np.int64, casting="equiv"), 0)
         return row
 

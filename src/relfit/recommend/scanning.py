@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relfit.arrays import Codes
-from relfit.recommend.compiling import inner_kernel
+from relfit.compiling import inner_kernel
 
 _LARGEST = np.int32(2**31 - 1)
 

@@ -1,10 +1,10 @@
 """What a recommender is made with, checked once."""
 
 from dataclasses import dataclass
-from numbers import Integral, Real
 from typing import Any, NamedTuple
 
-from relfit.errors import FitError, suggest
+from relfit.arguments import choice, number, whole
+from relfit.errors import FitError
 
 _DISGD = {"factors": 10, "learning_rate": 0.05, "regularization": 0.01, "init": "random"}
 _MOST_SPLITS = 256
@@ -63,25 +63,7 @@ def checked(model: object, splits: object, extra: object, seed: object, **disgd:
     return Settings(
         *common,
         whole("factors", given["factors"], 1, _MOST_FACTORS),
-        number("learning_rate", given["learning_rate"], 0, 1),
-        number("regularization", given["regularization"], 0, 1),
+        number("learning_rate", given["learning_rate"], (0, 1)),
+        number("regularization", given["regularization"], (0, 1)),
         choice("init", given["init"], ("random", "shared")),
     )
-
-
-def choice(name: str, given: object, known: tuple[str, ...]) -> str:
-    if isinstance(given, str) and given in known:
-        return given
-    raise FitError(f"there is no {name} {given!r}. {suggest(str(given), known)}")
-
-
-def whole(name: str, given: object, least: int, most: int) -> int:
-    if isinstance(given, Integral) and not isinstance(given, bool) and least <= int(given) <= most:
-        return int(given)
-    raise FitError(f"{name} must be a whole number from {least} to {most:,}, not {given!r}")
-
-
-def number(name: str, given: Any, least: float, most: float) -> float:
-    if not isinstance(given, bool) and isinstance(given, Real) and least <= float(given) <= most:
-        return float(given)
-    raise FitError(f"{name} must be a number from {least:g} to {most:g}, not {given!r}")

@@ -41,7 +41,7 @@ class Durable:
     def __init__(self, path: Path, model: Recommender):
         self.model = model
         self._path = path
-        self._journal = Journal(path.with_name(f"{path.name}.journal"))
+        self._journal = Journal.beside(path)
         self._keys: dict[str, str] = {}
         """The fingerprints of the latest idempotency keys, and of their batches."""
         self._position = self._saved_position = self._saved_size = 0

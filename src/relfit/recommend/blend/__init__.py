@@ -13,11 +13,11 @@ of a row would list the same items together as apart, and they keep their tables
 import numpy as np
 
 from relfit.arrays import Codes, Floats
+from relfit.compiling import inner_kernel
 from relfit.recommend.blend import transitions, trends
 from relfit.recommend.blend.scoring import rank
 from relfit.recommend.blend.state import EVER, HISTORY, LATELY, Model, empty
 from relfit.recommend.blend.tuning import tune
-from relfit.recommend.compiling import inner_kernel
 from relfit.recommend.ledger import Ledger, admit
 from relfit.recommend.ranking import Query, Top
 from relfit.recommend.settings import Settings

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from relfit.compiling import inner_kernel
 from relfit.recommend.blend import transitions, trends
 from relfit.recommend.blend.state import (
     BEFORE,
@@ -22,7 +23,6 @@ from relfit.recommend.blend.state import (
     Model,
     Singles,
 )
-from relfit.recommend.compiling import inner_kernel
 from relfit.recommend.ledger import Ledger
 from relfit.recommend.ranking import Query, Top, offer
 

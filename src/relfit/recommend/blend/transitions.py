@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from relfit.compiling import inner_kernel
 from relfit.recommend.blend.state import BEFORE, CLAIM, LATELY, LATER, NEIGHBOURS, NEXT, Model
-from relfit.recommend.compiling import inner_kernel
 from relfit.recommend.scanning import find, least
 
 SPAN = 16.0

@@ -16,6 +16,7 @@ import math
 
 import numpy as np
 
+from relfit.compiling import inner_kernel, wide
 from relfit.recommend.blend.state import (
     ALARM,
     EVER,
@@ -31,7 +32,6 @@ from relfit.recommend.blend.state import (
     UNIT,
     Model,
 )
-from relfit.recommend.compiling import inner_kernel, wide
 
 # Rather than every count shrinking at each event, the unit grows, until it has to be reset.
 _GROWTH = 2 ** (1 / HALF_LIVES)

@@ -11,6 +11,7 @@ that log by a score or by a part of one.
 
 import math
 
+from relfit.compiling import inner_kernel
 from relfit.recommend.blend import scoring, trends
 from relfit.recommend.blend.state import (
     ALARM,
@@ -31,7 +32,6 @@ from relfit.recommend.blend.state import (
     WEIGHTS,
     Model,
 )
-from relfit.recommend.compiling import inner_kernel
 from relfit.recommend.ledger import Ledger
 from relfit.recommend.ranking import EVERY_COLUMN, Query, Top, allowed, clear, finish, holds
 

@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from relfit.arrays import Codes, Floats
-from relfit.recommend.compiling import inner_kernel, wide
+from relfit.compiling import inner_kernel, wide
 from relfit.recommend.disgd.search import is_outranked, keep_in_order, knows, rank
 from relfit.recommend.disgd.state import Model, Vectors, empty
 from relfit.recommend.ledger import Ledger, admit, scramble

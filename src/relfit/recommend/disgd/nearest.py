@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relfit.arrays import Codes
-from relfit.recommend.compiling import inner_kernel
+from relfit.compiling import inner_kernel
 from relfit.recommend.scanning import find, least
 
 _BLOCK = 64

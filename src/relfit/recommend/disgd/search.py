@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from relfit.recommend.compiling import inner_kernel, wide
+from relfit.compiling import inner_kernel, wide
 from relfit.recommend.disgd import nearest
 from relfit.recommend.disgd.state import Model, Vectors
 from relfit.recommend.ledger import Ledger

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from relfit.arguments import number
 from relfit.errors import DataError
 from relfit.recommend.ids import Id, checked_id
-from relfit.recommend.settings import number
 
 _NUMERAL = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 
@@ -40,7 +40,7 @@ class Fields:
         if self.user == self.item:
             raise DataError(f"user= and item= both name the column {self.user!r}")
         if self.min_rating is not None:
-            number("min_rating", self.min_rating, -math.inf, math.inf)
+            number("min_rating", self.min_rating, (-math.inf, math.inf))
 
     def in_use(self) -> dict[str, Any]:
         """The name that each option gives, for the options that are needed."""

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from relfit.data import Source
 from relfit.data.respelling import spellings
-from relfit.errors import DataError
+from relfit.errors import DataError, suggest
 from relfit.recommend.events.batch import Fields
 from relfit.recommend.ids import fits_64_bits
 
@@ -33,6 +33,11 @@ def as_headed(fields: Fields, source: Source) -> Fields:
             )
         if others or option == "time":
             own[option] = others[0] if others else None
+        else:
+            raise DataError(
+                f"{source.label} has no column {option!r}. {suggest(option, source.names)} "
+                f"Say which is the {option}, with {option}= or --{option}."
+            )
     return replace(fields, **own)
 
 

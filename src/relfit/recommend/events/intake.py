@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from time import monotonic
 
 from relfit import progress
+from relfit.arguments import number
 from relfit.data import Data
 from relfit.errors import DataError
 from relfit.recommend.events.batch import Batch, Feed, Fields, Positions
 from relfit.recommend.events.streams import is_live, live_feed
 from relfit.recommend.events.tables import table_feed
-from relfit.recommend.settings import number
 from relfit.store import FilePath
 
 
@@ -28,7 +28,7 @@ class Intake:
     rejects: FilePath | None
 
     def __post_init__(self) -> None:
-        number("checkpoint_seconds", self.seconds, 0, math.inf)
+        number("checkpoint_seconds", self.seconds, (0, math.inf))
         for name in ("checkpoint", "rejects"):
             if not isinstance(path := getattr(self, name), str | os.PathLike | None):
                 raise DataError(f"{name} must be a path, not {path!r:.80}")
@@ -39,6 +39,9 @@ class Intake:
         if self.rejects is not None:
             raise DataError("rejects is for live streams: in a table, a bad row is an error")
         return table_feed(data, fields, None if self.checkpoint is None else positions)
+
+    def is_endless(self, data: Data) -> bool:
+        return is_live(data) and (self.follow or data == "-")
 
     def run(
         self, feed: Feed, step: Callable[[Batch], None], save: Callable[[FilePath], None]

@@ -33,9 +33,14 @@ def live_feed(
 
 
 def parse(text: bytes, fields: Fields) -> Event | None:
-    """The event in a JSON object, or None if it is rated too low."""
+    """The event in a JSON object, or None if it is rated too low.
+
+    A blank is no event and no fault either. That is how a Kafka tombstone comes.
+    """
     if len(text) > LONGEST_LINE:
         raise DataError(f"it is longer than {LONGEST_LINE:,} bytes")
+    if not text or text.isspace():
+        return None
     try:
         row = json.loads(text)
     except (ValueError, RecursionError):
@@ -98,8 +103,7 @@ def _from_input(sieve: _Sieve) -> Generator[Batch]:
     for lines in input_lines():
         for line in lines:
             number += 1
-            if line.strip():
-                sieve.take(sieve.judge(line), line, f"line {number:,} of standard input")
+            sieve.take(sieve.judge(line), line, f"line {number:,} of standard input")
         yield sieve.batch({})
 
 

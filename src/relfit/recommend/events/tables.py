@@ -76,7 +76,7 @@ class _Table:
     """
 
     def __init__(self, source: Source, fields: Fields):
-        self._source = source = source.as_written([fields.user, fields.item])
+        self._source = source = source._as_written([fields.user, fields.item])
         self._fields, self._time, self.label = fields, fields.time, source.label
         self._columns = list(fields.in_use().values())
         source.schema(self._columns)
@@ -159,7 +159,7 @@ class _Ids:
 
     def __init__(self, source: Source, name: str, what: str):
         self._source, self._name, self._what = source, name, what
-        self._patterns = [_WHOLE, _WHOLE_FLOAT] if source.is_guessed(name) else []
+        self._patterns = [_WHOLE, _WHOLE_FLOAT] if source._is_guessed(name) else []
 
     def check(self, column: pa.Array, first: int) -> None:
         _refuse_missing(self._source, self._name, column, first, self._what)
