@@ -5,15 +5,18 @@ import resource
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
+import httpx
 import pytest
 from serve.serving import rows, served, survive_kills
 
 import relfit
 from relfit.errors import FitWarning, StoreError
 from relfit.journal import Journal
-from relfit.serve import durable, intake
+from relfit.serve import durable, intake, recommending
+from relfit.serve.app import make_app
 from relfit.serve.durable import Submission, opened
 
 SAMPLES = Path(__file__).parent.parent / "samples"
@@ -139,6 +142,32 @@ def test_checkpoints_keep_the_journal_short(path, monkeypatch):
         size, saved = asyncio.run(send(kept))
     assert size < 1000
     assert saved == 206
+
+
+def test_other_routes_answer_while_a_large_batch_is_learned(path, monkeypatch):
+    begun, checked = threading.Event(), threading.Event()
+
+    def learn_slowly(self, entry):
+        with self.model._lock:
+            begun.set()
+            assert checked.wait(30)
+
+    async def ask(kept):
+        router = recommending.routes(kept)
+        transport = httpx.ASGITransport(make_app(router, None))
+        client = httpx.AsyncClient(transport=transport, base_url="http://localhost")
+        monkeypatch.setattr(durable.Durable, "_learn", learn_slowly)
+        async with router.lifespan_context(None), client:
+            write = asyncio.create_task(client.post("/events", json=rows([(1, 1)] * 2000)))
+            await asyncio.to_thread(begun.wait)
+            read = asyncio.create_task(client.get("/recommendations?user=0"))
+            await asyncio.sleep(0.05)
+            health = await client.get("/health")
+            checked.set()
+            return [answer.status_code for answer in (health, await write, await read)]
+
+    with opened(path) as kept:
+        assert asyncio.run(ask(kept)) == [200] * 3
 
 
 def test_the_command_line_does_not_learn_into_a_served_model(path):

@@ -144,6 +144,16 @@ def test_a_misspelled_column_is_no_missing_value(tariff):
     assert "no column 'zone'. Did you mean 'zoen'" in answer.json()["detail"]
 
 
+def test_numbers_that_are_not_finite_are_null(tmp_path):
+    data = {"y": [1, 3, 2, 7], "x": [1, 2, 3, 4], "twice": [2, 4, 6, 8]}
+    relfit.glm("y ~ x + twice", data, family="poisson").save(tmp_path / "model")
+    # FastAPI would refuse to start on these, or else send its traces away.
+    foreign = {"FASTAPI_OTEL_AUTO_CONFIGURE": "true", "OTEL_EXPORTER_OTLP_ENDPOINT": "unusable"}
+    with served(tmp_path / "model", **foreign) as client:
+        assert client.get("/model").json()["coefficients"][2]["estimate"] is None
+        assert client.post("/predict", json=[{"x": 1e9, "twice": 2e9}]).text == "[null]"
+
+
 def test_a_path_is_served_at_its_chosen_lambda(tmp_path, policies):
     path = relfit.glmnet("score ~ x + age", policies)
     path.save(tmp_path / "path")

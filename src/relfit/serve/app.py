@@ -35,6 +35,8 @@ def make_app(routes: APIRouter, token: str | None) -> ASGIApp:
         redoc_url=None,
         routes=list(routes.routes),
         lifespan=routes.lifespan_context,
+        # Otherwise variables meant for another program could have it export each request.
+        telemetry={"auto_configure": False},
     )
 
     @app.get("/health")

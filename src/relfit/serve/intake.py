@@ -1,14 +1,19 @@
 """Batches that arrive while one write is under way share the next."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
+from typing import TypeVar
 
 from relfit.errors import StoreError
 from relfit.serve.durable import Durable, Outcome, Submission
 from relfit.serve.messages import MOST_ROWS, Refusal
 
 MOST_WAITING = 5 * MOST_ROWS
+_BRIEF_EVENTS = 1_000
+
+_Result = TypeVar("_Result")
 
 
 class Intake:
@@ -18,6 +23,9 @@ class Intake:
         self._events = 0
         self._woken = asyncio.Event()
         self._stopping = False
+        self.model_is_free = asyncio.Event()
+        """Clear during long work. Waiting for the model's own lock would stop every route."""
+        self.model_is_free.set()
 
     async def submit(self, submission: Submission) -> Outcome:
         """Returns once the batch is on disk, and learned."""
@@ -46,9 +54,10 @@ class Intake:
         while not self._stopping:
             await self._woken.wait()
             self._woken.clear()
+            run = self._at_length if self._events > _BRIEF_EVENTS else asyncio.to_thread
             group, self._waiting, self._events = self._waiting, [], 0
             try:
-                outcomes = await asyncio.to_thread(self._durable.commit, [s for s, _ in group])
+                outcomes = await run(partial(self._durable.commit, [s for s, _ in group]))
             except Exception as error:
                 for _, future in group:
                     future.set_exception(error)
@@ -56,4 +65,13 @@ class Intake:
             for (_, future), outcome in zip(group, outcomes, strict=True):
                 future.set_result(outcome)
             if self._durable.checkpoint_is_due:
-                await asyncio.to_thread(self._durable.checkpoint)
+                await self._at_length(self._durable.checkpoint)
+
+    async def _at_length(self, work: Callable[[], _Result]) -> _Result:
+        self.model_is_free.clear()
+        try:
+            return await asyncio.to_thread(work)
+        finally:
+            self.model_is_free.set()
+            # Those who waited go before the next write.
+            await asyncio.sleep(0)

@@ -1,12 +1,12 @@
 """The routes of a regression."""
 
 import bisect
-import math
 from typing import Any
 
 import pyarrow as pa
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
+from pydantic import TypeAdapter
 
 from relfit.errors import DataError, Error
 from relfit.formula.columns import KINDS, Column
@@ -14,9 +14,11 @@ from relfit.formula.design import require_columns
 from relfit.formula.expressions import TEXTS
 from relfit.regression import Model
 from relfit.serve import metrics
-from relfit.serve.messages import REFUSALS, Refusal, Row, reply, rows_of, takes_rows
+from relfit.serve.messages import REFUSALS, Refusal, Row, rows_of, takes_rows
 
 _MOST_SHOWN = 1_000
+# Pydantic writes a number that is not finite as null, here and for any route that returns a value.
+_NUMBERS = TypeAdapter(list[float])
 
 
 def routes(model: Model) -> APIRouter:
@@ -35,7 +37,7 @@ def routes(model: Model) -> APIRouter:
         values = await run_in_threadpool(_predictions, model, columns, await rows_of(request))
         scored += len(values)
         metrics.PREDICTIONS.inc(len(values))
-        return reply(list(map(_finite, values)))
+        return Response(_NUMBERS.dump_json(values), media_type="application/json")
 
     @router.get("/stats")
     async def stats() -> dict[str, int]:
@@ -45,7 +47,6 @@ def routes(model: Model) -> APIRouter:
     @router.get("/model")
     def description() -> dict[str, Any]:
         """What is being served: the inputs, and the first 1,000 coefficients."""
-        terms = model.tidy().slice(0, _MOST_SHOWN).to_pylist()
         return {
             "kind": "regression",
             **{name: getattr(model, name) for name in ("formula", "family", "link", "nobs")},
@@ -53,7 +54,7 @@ def routes(model: Model) -> APIRouter:
                 {"name": x.name, "holds": KINDS[x.kind], "levels": levels[x.name]} for x in columns
             ],
             "width": design.layout.width,
-            "coefficients": [{key: _finite(x) for key, x in term.items()} for term in terms],
+            "coefficients": model.tidy().slice(0, _MOST_SHOWN).to_pylist(),
         }
 
     return router
@@ -90,7 +91,3 @@ def _array(column: Column, rows: list[Row]) -> pa.Array:
     except (pa.ArrowException, OverflowError, UnicodeError, RecursionError):
         holds = KINDS[column.kind]
         raise DataError(f"{column.name!r} must hold {holds}, not {values[-1]!r:.80}") from None
-
-
-def _finite(value: Any) -> Any:
-    return None if isinstance(value, float) and not math.isfinite(value) else value

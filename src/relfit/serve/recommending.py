@@ -70,6 +70,7 @@ def routes(durable: Durable) -> APIRouter:
     async def recommendations(request: Request) -> Response:
         """A user's best items, the best first. An unknown user gets popular ones."""
         asked = query_of(request, Question)
+        await intake.model_is_free.wait()
         listed = model.recommend(asked.user, asked.n, asked.seen)
         return reply([{"item": item, "score": score} for item, score in listed])
 

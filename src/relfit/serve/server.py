@@ -46,6 +46,7 @@ def serve(
             routes = predicting.routes(single_model(load(path), lambda_, path))
         config = uvicorn.Config(
             make_app(routes, token),
+            lifespan="on",
             log_level="warning",
             access_log=False,
             proxy_headers=False,
