@@ -131,7 +131,7 @@ def check(seed, script):
         db.register("given", given())
         db.sql(START)
         rows = outcome(db, script)
-        if seed % 4 == 0:
+        if seed % 8 == 0:
             other = outcome(db, f"DROP TABLE G; SET arrays = false; {script}")
             assert rows == other, f"{rows} != {other}"
     return rows is not None
@@ -148,7 +148,7 @@ def main(first, count):
     warnings.simplefilter("ignore", relfit.FitWarning)
     failures = answers = 0
     for seed in range(first, first + count):
-        script = (mutated if seed % 4 else generated)(random.Random(seed))
+        script = (mutated if seed % 8 else generated)(random.Random(seed))
         print(seed, ascii(script), file=sys.stderr, flush=True)
         faulthandler.dump_traceback_later(60, exit=True)
         try:

@@ -1,5 +1,6 @@
 """Statements that change tables and settings, and what they and files do to kept versions."""
 
+import numpy as np
 import pytest
 from sql.reading import plan, rows, value
 
@@ -103,3 +104,10 @@ def test_a_version_goes_with_a_registered_table_that_hid_another(tmp_path):
         assert "materialised" in plan(db, "EXPLAIN FROM T[0]")
     with relfit.connect(tmp_path / "work.duckdb") as db:
         assert value(db, "FROM T[0]") == 1
+
+
+def test_numpys_times_stay_times_as_parameters(db):
+    start, wait = np.datetime64("2020-01-01", "ns"), np.timedelta64(2 * 10**9, "ns")
+    assert (
+        value(db, "SELECT ($start + $wait)::TEXT", start=start, wait=wait) == "2020-01-01 00:00:02"
+    )

@@ -68,6 +68,12 @@ CASES = [
     ("SELECT ^'open", "never closed"),
     ("EXECUTE (FOR i IN ^0...: SELECT 1)", "both ends"),
     ("^SET fusion = 3", "true or false"),
+    ("^SET seed = 1) WHERE (false", "needs one value"),
+    ("SELECT '^\ud800'", "not Unicode"),
+    ("SELECT 1 ^\0 WHERE false", "NUL"),
+    ("FROM UNION T" + "[0]" * 64 + "[^0]", "64 indices"),
+    ("^SELECT zeros(3000000000, 0)", "too large for one value"),
+    ("^SELECT " + "relu(1), " * 251, "too many tensor operations"),
     ("^SET arays = false", "no setting arays. Did you mean 'arrays'"),
     ("^SET errors_as_json = false", "relfit needs"),
     ("^SELECT coalesce(ones(2), 0)", r"give each a shape, as zeros\(3\) has"),
@@ -115,3 +121,16 @@ def test_the_limit_can_be_raised():
 def test_a_branch_that_is_not_taken_cannot_fail(either_db):
     query = "SELECT CASE WHEN k < 2 THEN one_hot(k, 2) END FROM range(3) r(k) ORDER BY k"
     assert either_db.sql(query)[0].to_pylist() == [[1, 0], [0, 1], None]
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "EXECUTE (FOR i IN 0...$n: FOR j IN 1...0: SELECT 1)",
+        "CREATE TABLE T[i][j] AS SELECT 1; FROM UNION T[0...$n][1...0]",
+    ],
+)
+def test_empty_ranges_cannot_loop_for_ever(db, monkeypatch, script):
+    monkeypatch.setattr("relfit.sql.language.indices._MOST_EMPTY_RANGES", 1000)
+    with pytest.raises(relfit.Error, match="1,000 ranges are empty"):
+        db.sql(script, {"n": 2**62})

@@ -270,3 +270,25 @@ def test_tensors_come_back_from_parquet(db, tmp_path, writer):
         parquet.write_table(db.sql(query), path)
     db.register("W", path)
     assert rows(db, "SELECT max(v + v), sum(m) FROM W") == [([2, 2], [[2]])]
+
+
+def test_long_statements_stay_within_the_binders_limit(db):
+    values = ", ".join(f"(vector([{k}, -0.5, 1e0]))" for k in range(300))
+    db.sql(f"CREATE TABLE S (v VECTOR); INSERT INTO S VALUES {values}")
+    assert value(db, "SELECT sum(v) FROM S") == [44850, -150, 300]
+    maxima = ", ".join(f"max(k + {k})" for k in range(300))
+    found = rows(db, f"CREATE TABLE N AS SELECT 0 AS k; SELECT {maxima} FROM N")
+    assert found == [tuple(range(300))]
+
+
+@pytest.mark.parametrize("kind", [pa.list_(pa.float64(), 2), pa.large_list(pa.float16())])
+def test_tensors_are_taken_in_any_of_arrows_lists(db, kind):
+    table = relfit.blocks(np.arange(4.0), 2)
+    table = table.cast(pa.schema([table.schema[0], table.schema[1].with_type(kind)]))
+    db.register("B", table.append_column("half", pa.array(np.float16([0.5, 1]))))
+    assert value(db, "SELECT sum(VEC * half) FROM B") == [2, 3.5]
+
+
+def test_tensors_are_given_as_lists_in_any_of_arrows_lists(db):
+    query = "SET arrow_large_buffer_size = true; SELECT [ones(1)], array_value(ones(1))"
+    assert rows(db, query) == [([[1]], [[1]])]

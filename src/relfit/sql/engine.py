@@ -115,4 +115,4 @@ class Engine:
     def forget_compiled(self) -> None:
         """For whenever a name in a rule may have come to mean something else."""
         self._compiled.clear()
-        self.duck.forget("has_tensor_columns", "has_collations", "changed_meanings")
+        self.duck.catalog.forget("tensor_tables", "has_collations", "changed_meanings")

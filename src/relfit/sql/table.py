@@ -195,26 +195,23 @@ def _unwrapped(array: pa.Array) -> pa.Array:
     if pa.types.is_struct(kind):
         children = [_unwrapped(child) for child in array.flatten()]
         return pa.StructArray.from_arrays(children, kind.names, mask=array.is_null())
-    if pa.types.is_list(kind):
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
         offsets = np.append(0, array.value_lengths().fill_null(0).to_numpy().cumsum())
         return pa.ListArray.from_arrays(offsets, _unwrapped(array.flatten()), mask=array.is_null())
     return array
 
 
 def imported(table: pa.Table) -> pa.Table:
-    """The reverse of `exported`."""
+    """The reverse of `exported`. It also widens 16-bit floats, which DuckDB refuses."""
     for k, field in enumerate(table.schema):
-        if arrow.MARK.items() <= (field.metadata or {}).items():
+        if field.type == pa.float16():
+            table = table.set_column(k, field.name, table.column(k).cast(pa.float32()))
+        elif arrow.MARK.items() <= (field.metadata or {}).items():
             rank, item = 0, field.type
             while hasattr(item, "value_type"):
                 rank, item = rank + 1, item.value_type
             if rank in FIELDS:
                 kind = Type(rank, np.float32 if item == pa.float32() else np.float64)
-                lists = whole(table.column(k))
-                lists = (
-                    lists
-                    if item in (pa.float32(), pa.float64())
-                    else lists.cast(arrow.list_type(kind))
-                )
+                lists = whole(table.column(k).cast(arrow.list_type(kind)))
                 table = table.set_column(k, field.name, _wrapped(lists, rank))
     return table

@@ -66,7 +66,7 @@ class Call:
         shape = self._shapes.get(shapes)
         if shape is None:
             shape = self.signature.shape(self.function.name, shapes)
-            if math.prod(shape) > _MOST_ELEMENTS:
+            if math.prod(size or 1 for size in shape) > _MOST_ELEMENTS:
                 raise TensorError(f"{described(shape)} is too large for one value: use blocks")
             if len(self._shapes) < 1024:
                 self._shapes[shapes] = shape

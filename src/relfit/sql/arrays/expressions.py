@@ -75,7 +75,7 @@ class Expressions:
             raise UnsupportedError(f"a {tree['class'].lower().replace('_ref', '')} expression")
         if tree["class"] == "FUNCTION" and "call" not in tree:
             name = syntax.name_of(tree)
-            kind = self._duck.functions.get(name, "unknown")
+            kind = self._duck.catalog.functions.get(name, "unknown")
             if kind != "scalar" or tree.get("schema") or name == "unnest":
                 raise UnsupportedError(f"the {kind} function {name}")
         if tree["type"] in ("OPERATOR_TRY", "OPERATOR_UNPACK", "GROUPING_FUNCTION"):

@@ -140,7 +140,7 @@ class _Lowering:
             return Relation.of(_input(k), self._inputs[k])
         if path not in self._stored:
             schema = self._describe(f"FROM {'.'.join(map(types.quoted, path))}")
-            if "VARCHAR" in schema.types and self._duck.has_collations:
+            if "VARCHAR" in schema.types and self._duck.catalog.has_collations:
                 raise UnsupportedError("text that may have a collation")
             self._stored[path] = _input(len(self._inputs) + len(self._stored)), schema
         return Relation.of(*self._stored[path])
@@ -162,7 +162,9 @@ class _Lowering:
                     reads.append(k)
             elif part.get("class") == "FUNCTION" and "call" not in part:
                 name = syntax.name_of(part)
-                is_fixed &= name in _GENERATORS or self._duck.functions.get(name) == "scalar"
+                is_fixed &= (
+                    name in _GENERATORS or self._duck.catalog.functions.get(name) == "scalar"
+                )
             is_fixed &= not part.get("sample")
         (template,) = self._duck.print(syntax.select([syntax.star()], source))
         empty = [types.selection(self._inputs[k]) for k in reads]

@@ -6,6 +6,7 @@ refuses, and asks again. Where DuckDB would wrongly accept a tensor, as `max` wo
 first wraps the operand in a probe.
 """
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -23,6 +24,8 @@ WHERE_TENSORS_WORK = (
     "a tensor operation works in a query (a PIVOT needs its IN list), INSERT, UPDATE, DELETE, and "
     "a macro with no subquery, lambda, typed parameter or omitted argument, but not here"
 )
+# Each repair prints the whole query, so this bounds the repairs times the calls.
+_MOST_WORK = 250 * 250
 _OTHER_NAMES = {
     **dict.fromkeys(("dot", "dot_product"), "inner_product(u, v)"),
     **dict.fromkeys(("inv", "inverse"), "solve(m, identity(n_rows(m)))"),
@@ -53,13 +56,20 @@ def bind(
     duck, tree = overloads.duck, syntax.copied(tree)
     expand(duck, tree)
     reads_tensors = any(types.has_tensors(kind) for each in inputs for kind in each.types)
-    Prober(overloads).mark(tree, reads_tensors or query.names_parquet)
+    try:
+        Prober(overloads).mark(tree, reads_tensors)
+    except SqlError as refusal:
+        raise SqlError(refusal.message, query.place()) from None
     for node in syntax.walk(tree):
         if node.get("is_operator"):
             node["is_operator"] = False  # Printed as "+"(a, b), it has a position of its own.
     empty = [types.selection(schema) for schema in inputs]
-    is_rewritten = False
-    while True:
+    is_rewritten = any("call" in node for node in syntax.walk(tree))
+    calls = [node for node in syntax.walk(tree) if syntax.is_call(node)]
+    probes = sum("probe" in call for call in calls)
+    for repairs in itertools.count():
+        if max(repairs, probes) * len(calls) > _MOST_WORK:
+            raise SqlError("this query has too many tensor operations: split it", query.place())
         (template,) = duck.print(tree)
         sql = syntax.filled(template, empty, values)
         try:
@@ -110,7 +120,7 @@ def _repair(
     if details.get("error_subtype") != "NO_MATCHING_FUNCTION":
         raise SqlError(str(error))
     if node is None:
-        kinds = overloads.duck.functions
+        kinds = overloads.duck.catalog.functions
         calls = [each for each in syntax.walk(tree) if syntax.is_call(each)]
         macros = [each for each in calls if kinds.get(syntax.name_of(each)) == "macro"]
         if not any(_retry(each, None, details, is_rule) for each in reversed(macros)):
@@ -136,7 +146,7 @@ def unknown_function(overloads: Overloads, name: str) -> str:
         return WHERE_TENSORS_WORK
     if name.lower() in _OTHER_NAMES:
         return f"there is no function {name}: write {_OTHER_NAMES[name.lower()]}"
-    known = dict.fromkeys([*overloads.functions, *overloads.duck.functions])
+    known = dict.fromkeys([*overloads.functions, *overloads.duck.catalog.functions])
     return f"there is no function {name}. {suggest(name, filter(str.isidentifier, known))}"
 
 

@@ -21,7 +21,7 @@ def _unchain(duck: Duck, node: Tree) -> None:
     """`v.total()` is `total(v)`, unless `v` is a schema."""
     if syntax.is_call(node) and node.get("schema"):
         *path, name = node["qualified_name"]["path"]
-        if path[-1].lower() not in duck.schemas:
+        if path[-1].lower() not in duck.catalog.schemas:
             place = {"query_location": node["query_location"]}
             first = syntax.column("") | {"column_names": path} | place
             node["arguments"].insert(0, {"name": "", "expression": first})
@@ -34,7 +34,7 @@ def _body(duck: Duck, call: Tree) -> Tree | None:
         return None
     if call.get("distinct") or call["order_bys"]["orders"]:
         return None
-    forms = duck.macros.get(syntax.name_of(call), [])
+    forms = duck.catalog.macros.get(syntax.name_of(call), [])
     fitting = [form for form in forms if len(form.parameters) == len(call["arguments"])]
     if len(fitting) != 1 or fitting[0].is_typed:
         return None

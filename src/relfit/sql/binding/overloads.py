@@ -34,7 +34,7 @@ class Overloads:
 
     def is_own(self, name: str) -> bool:
         """Whether a function is relfit's alone. A macro of the same name hides it."""
-        return name in self.functions and name not in self.duck.functions
+        return name in self.functions and name not in self.duck.catalog.functions
 
     def apply(self, node: Tree, given: Sequence[str]) -> bool:
         """Rewrite a call with arguments of these types, if it is a tensor operation."""

@@ -5,6 +5,7 @@ and the probe's `Answer` then puts in what the expression means for that type.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import permutations
 
@@ -12,7 +13,8 @@ import numpy as np
 
 from relfit.errors import SqlError
 from relfit.sql.binding.overloads import CONSTRUCTORS, Overloads
-from relfit.sql.duck import syntax
+from relfit.sql.duck import syntax, types
+from relfit.sql.duck.session import DuckError
 from relfit.sql.duck.syntax import Tree
 from relfit.sql.duck.types import FIELDS, FLOATS, TENSORS
 
@@ -40,7 +42,7 @@ _AS_TENSOR = {
 
 
 def probe(operand: Tree, answer: Answer) -> None:
-    if not syntax.is_literal(operand):
+    if not syntax.is_literal(operand) and _literal_rank(operand) is None:
         syntax.replace(operand, syntax.call(_FITS_NOTHING, operand) | {"probe": answer})
 
 
@@ -92,6 +94,16 @@ def _filtered(call: Tree) -> Sequence[Tree]:
     return [call]
 
 
+def _literal_rank(node: Tree) -> int | None:
+    """How deep the numbers lie in a list that is written out. None for any other expression."""
+    if node["class"] == "CONSTANT":
+        return 0 if node["literal"]["kind"] in ("INTEGER", "NUMERIC") else None
+    if node["class"] != "FUNCTION" or syntax.name_of(node) != "list_value":
+        return None
+    ranks = list(set(map(_literal_rank, syntax.arguments(node))))
+    return ranks[0] + 1 if len(ranks) == 1 and ranks[0] is not None else None
+
+
 class Prober:
     def __init__(self, overloads: Overloads):
         self._overloads = overloads
@@ -103,14 +115,24 @@ class Prober:
             if node.get("class") == "CAST":
                 if (name := node["type_expr"]["type_name"].lower()) in CONSTRUCTORS:
                     syntax.replace(node, syntax.call(name, node["child"]))
-            elif (
-                node.get("type") == "BASE_TABLE" and syntax.slot_number(node["table_name"]) is None
-            ):
-                reads_tensors = reads_tensors or overloads.duck.has_tensor_columns
+            elif node.get("type") in ("BASE_TABLE", "TABLE_FUNCTION"):
+                reads_tensors = reads_tensors or self._holds_tensors(node)
         names = {syntax.name_of(node) for node in syntax.walk(tree) if syntax.is_call(node)}
         if reads_tensors or any(map(overloads.is_own, names)):
             for node in syntax.walk(tree):
                 self._mark(node)
+
+    def _holds_tensors(self, table: Tree) -> bool:
+        duck = self._overloads.duck
+        name = (
+            table.get("table_name") or table.get("function", {}).get("function_name", "")
+        ).lower()
+        if "parquet" in name:
+            with suppress(DuckError):  # As for a file's name that depends on an index.
+                (query,) = duck.print(syntax.select([syntax.star()], table))
+                return any(map(types.has_tensors, duck.describe(query).types))
+            return True
+        return syntax.slot_number(name) is None and name in duck.catalog.tensor_tables
 
     def _mark(self, node: Tree) -> None:
         kind = node.get("type")
@@ -133,7 +155,11 @@ class Prober:
     def _mark_call(self, call: Tree, name: str, arguments: Sequence[Tree]) -> None:
         is_unary = len(arguments) == 1
         is_shared = name in ("greatest", "least") or (name in _ALSO_AGGREGATES and is_unary)
-        if self._overloads.is_own(name) or is_shared:
+        is_own = self._overloads.is_own(name)
+        if is_own and is_unary and _literal_rank(arguments[0]) == CONSTRUCTORS.get(name, -1):
+            # It needs no probe, which spares a long VALUES a round trip for each row.
+            self._overloads.apply(call, ["DOUBLE" + "[]" * CONSTRUCTORS[name]])
+        elif is_own or is_shared:
             if not arguments:
                 raise SqlError(self._overloads.refusal(name, []))
             call.update(wanted=name, probe=self._resolve)

@@ -9,9 +9,8 @@ import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from inspect import Parameter, Signature
-from typing import Any, NamedTuple
+from typing import Any
 
 import duckdb
 import numpy as np
@@ -19,27 +18,11 @@ import pyarrow as pa
 
 from relfit.errors import Error, SqlError
 from relfit.sql.duck import syntax, types
+from relfit.sql.duck.catalog import Catalog
 from relfit.sql.duck.syntax import PRIVATE, Tree
 from relfit.sql.duck.types import Schema
 from relfit.sql.table import Table, UnsupportedError, whole
 from relfit.tensor.signature import Type
-
-# DuckDB takes 30 ms to list its functions, and every new database in memory has the same.
-_BUILT_IN: dict[str, str] = {}
-# The settings that change what a query means. The array engine follows these values.
-MEANINGS = {
-    "default_collation": "",
-    "default_null_order": "NULLS_LAST",
-    "default_order": "ASCENDING",
-    "ieee_floating_point_ops": "true",
-    "integer_division": "false",
-}
-
-
-class Macro(NamedTuple):
-    parameters: list[str]
-    definition: str
-    is_typed: bool
 
 
 class DuckError(Error):
@@ -70,7 +53,7 @@ class Duck:
         self._redefinable: dict[object, Callable[[pa.Array], pa.Array]] = {}
         where = ":memory:" if path is None else os.path.expanduser(path)  # noqa: PTH111
         self.is_file = not where.startswith(":memory:")
-        self._is_pristine = path is None
+        self.catalog = Catalog(self.rows, is_pristine=path is None)
         self.identity = secrets.token_hex(8)
         try:
             self._db = duckdb.connect(where, config=config)
@@ -301,68 +284,3 @@ class Duck:
             with suppress(DuckError):  # A COMMIT that fails has rolled back already.
                 self.rows("ROLLBACK")
             raise
-
-    @cached_property
-    def functions(self) -> dict[str, str]:
-        """Each function's kind: scalar (if it is pure), volatile, aggregate, macro and so on."""
-        if self._is_pristine and _BUILT_IN:
-            return _BUILT_IN
-        kind = "if(stability = 'VOLATILE', 'volatile', function_type)"
-        listed = f"SELECT DISTINCT lower(function_name), {kind} AS kind FROM duckdb_functions()"
-        last_wins = "kind = 'macro', kind = 'volatile', kind != 'table'"
-        found = dict(self.rows(f"{listed} ORDER BY {last_wins}"))
-        if self._is_pristine:
-            _BUILT_IN.update(found)
-        return found
-
-    def forget_functions(self) -> None:
-        self._is_pristine = False
-        self.forget("functions", "macros", "schemas")
-
-    @cached_property
-    def macros(self) -> dict[str, list[Macro]]:
-        """The forms of each of the user's macros that gives a value."""
-        found: dict[str, list[Macro]] = {}
-        listed = """SELECT lower(function_name), parameters, macro_definition,
-            list_count(parameter_types) > 0
-            FROM duckdb_functions() WHERE NOT internal AND function_type = 'macro'"""
-        for name, *form in () if self._is_pristine else self.rows(listed):
-            found.setdefault(name, []).append(Macro(*form))
-        return found
-
-    @cached_property
-    def schemas(self) -> set[str]:
-        """The names that may stand before a function's."""
-        listed = "SELECT unnest([lower(schema_name), lower(database_name)]) FROM duckdb_schemas()"
-        return {name for (name,) in self.rows(listed)}
-
-    def definitions(self) -> list[tuple[str, str]]:
-        """The name and the SQL of each of the user's views and macros."""
-        listed = "SELECT lower(view_name), sql FROM duckdb_views() WHERE NOT internal AND sql != ''"
-        if not self._is_pristine:
-            listed += """ UNION ALL SELECT lower(function_name), macro_definition
-                FROM duckdb_functions() WHERE NOT internal AND macro_definition IS NOT NULL"""
-        return self.rows(listed)
-
-    @cached_property
-    def changed_meanings(self) -> list[str]:
-        """Those of `MEANINGS` that the user has set otherwise."""
-        [found] = self.rows(
-            f"SELECT {', '.join(f'current_setting({x!r})::TEXT' for x in MEANINGS)}"
-        )
-        return [name for name, now in zip(MEANINGS, found, strict=True) if now != MEANINGS[name]]
-
-    @cached_property
-    def has_tensor_columns(self) -> bool:
-        listed = self.rows("SELECT DISTINCT data_type FROM duckdb_columns() WHERE NOT internal")
-        return any(types.has_tensors(name) for (name,) in listed)
-
-    @cached_property
-    def has_collations(self) -> bool:
-        """No result's type tells of a collation, so tables' definitions are searched for one."""
-        definitions = "SELECT sql FROM duckdb_tables() UNION ALL SELECT sql FROM duckdb_views()"
-        return bool(self.rows(f"FROM ({definitions}) WHERE sql LIKE '% COLLATE %' LIMIT 1"))
-
-    def forget(self, *facts: str) -> None:
-        for fact in facts:
-            vars(self).pop(fact, None)

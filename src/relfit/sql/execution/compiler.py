@@ -52,7 +52,7 @@ class Compiled:
     def __post_init__(self) -> None:
         rule, duck = self.rule, self.overloads.duck
         self.tree = prepare(duck, self.query, self.parameters, bool(rule.table), rule.columns)
-        self.outline = outline(self.tree, len(rule.query.references), duck.functions)
+        self.outline = outline(self.tree, len(rule.query.references), duck.catalog.functions)
 
     def variant(
         self, inputs: tuple[Schema, ...], indices: Sequence[int], versions: int, settings: Settings
@@ -96,8 +96,8 @@ class Compiled:
             if not settings.arrays:
                 raise UnsupportedError("arrays is set to false")
             duck = self.overloads.duck
-            if duck.changed_meanings:
-                raise UnsupportedError(f"{duck.changed_meanings[0]} is set")
+            if duck.catalog.changed_meanings:
+                raise UnsupportedError(f"{duck.catalog.changed_meanings[0]} is set")
             variant.program = lower(duck, variant.bound, inputs, indices, has_tensors, settings)
             if self.spreader:
                 variant.program.divert(partial(diverted, self.spreader))

@@ -4,6 +4,7 @@ A plan evaluates these expressions for each version, so they are compiled. Their
 what this parser writes: digits, operators, and names of its own.
 """
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -17,6 +18,8 @@ Scope = Sequence[str | None]
 _FUNCTIONS = {"least": "least", "min": "least", "greatest": "greatest", "max": "greatest"}
 _DIVISIONS = {"/": "divide", "//": "quotient", "%": "remainder"}
 _MOST_TOKENS = 150
+_MOST_VARIABLES = 64
+_MOST_EMPTY_RANGES = 10_000_000
 
 
 class Range(NamedTuple):
@@ -62,6 +65,8 @@ def variable(cursor: Cursor, scope: Scope) -> str:
 
 
 def span(cursor: Cursor, scope: Scope, name: str | None) -> Range:
+    if len(scope) >= _MOST_VARIABLES:
+        raise SqlError(f"{_MOST_VARIABLES} indices and loops can be nested at most", cursor.place)
     low = _Arithmetic(cursor, scope).sum()
     if not cursor.accept("..."):
         return Range(name, low, low, True)
@@ -151,8 +156,16 @@ def compiled(body: str, arity: int, parameters: Mapping[str, object]) -> Callabl
             raise ArithmeticError(f"${name} is in an index, so it must be whole, not {value!r}")
         return value
 
+    def inner(start: int, stop: int) -> range:
+        """An empty range gives no version, so the limit on those would never end its loops."""
+        if start >= stop and next(empty) >= _MOST_EMPTY_RANGES:
+            raise ArithmeticError(f"over {_MOST_EMPTY_RANGES:,} ranges are empty: narrow the first")
+        return range(start, stop)
+
+    empty = itertools.count()
     names = {
         "__builtins__": {"abs": abs, "range": range},
+        "inner": inner,
         "least": min,
         "greatest": max,
         "divide": _divide,
@@ -181,5 +194,8 @@ def enumeration(ranges: Sequence[Range], arity: int) -> str:
     if all(each.is_single and not each.variable for each in ranges):
         return f"(({''.join(f'{each.low}, ' for each in ranges)}),)"
     numbered = list(enumerate(ranges, arity))
-    loops = " ".join(f"for v{k} in range({each.low}, {each.high} + 1)" for k, each in numbered)
+    loops = " ".join(
+        f"for v{k} in {'inner' if k > arity else 'range'}({each.low}, {each.high} + 1)"
+        for k, each in numbered
+    )
     return f"(({''.join(f'v{k}, ' for k, _ in numbered)}) {loops})"

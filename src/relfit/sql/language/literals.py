@@ -25,6 +25,8 @@ def checked(params: Mapping[str, object] | None) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, np.datetime64 | np.timedelta64) and isinstance(value.item(), int):
+        return value.astype(f"{value.dtype.kind}8[us]").item()  # In nanoseconds, it gives a number.
     if isinstance(value, np.generic | np.ndarray):
         return value.copy() if value.ndim else value.item()
     if isinstance(value, list | tuple):

@@ -76,11 +76,6 @@ class Query:
         )
 
     @cached_property
-    def names_parquet(self) -> bool:
-        """Such a file may hold tensors."""
-        return any("parquet" in token.text.lower() for token in self.tokens)
-
-    @cached_property
     def nests_a_change(self) -> bool:
         """As `WITH gone AS (DELETE FROM t RETURNING *) FROM gone` does."""
         keys = [token.key for token in self.tokens]

@@ -52,11 +52,18 @@ class UnfinishedError(SqlError):
 
 def tokenize(script: str) -> Iterator[Token]:
     """Every token but the comments."""
+    if stray := re.search(r"[\ud800-\udfff]", script):
+        shown = script.encode(errors="replace").decode()
+        raise SqlError(
+            "this character is not Unicode: save the script as UTF-8", Place(shown, stray.start())
+        )
     position = 0
     while match := _TOKEN.search(script, position):
         kind, text, position = match.lastgroup, match[0], match.end()
         if kind == "unclosed":
             raise UnfinishedError(f"this {text} is never closed", Place(script, match.start()))
+        if text == "\0":  # DuckDB would take it for the end of the statement.
+            raise SqlError("a script cannot hold the character NUL", Place(script, match.start()))
         if text == "/*":
             position = _comment_end(script, match.start())
         elif kind != "comment":
@@ -92,8 +99,8 @@ def is_finished(script: str) -> bool:
     """Whether a script is empty, or ends with the semicolon of a statement."""
     try:
         keys = [token.key for token in tokenize(script)]
-    except UnfinishedError:
-        return False
+    except SqlError as error:
+        return not isinstance(error, UnfinishedError)
     return not keys or (keys[-1] == ";" and keys.count("(") <= keys.count(")"))
 
 

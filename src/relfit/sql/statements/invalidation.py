@@ -2,7 +2,7 @@
 
 from collections.abc import Set
 
-from relfit.sql.duck.session import MEANINGS
+from relfit.sql.duck.catalog import MEANINGS
 from relfit.sql.engine import Engine
 from relfit.sql.language.statements import Other
 
@@ -19,7 +19,7 @@ def note_change(engine: Engine, statement: Other, keys: list[str]) -> None:
     verb, names = keys[0], statement.whole.names
     is_local = verb in CHANGES_TABLES and "schema" not in keys[:5]
     if (not is_local and verb not in _CHANGES_NOTHING) or names & {"macro", "function"}:
-        engine.duck.forget_functions()
+        engine.duck.catalog.forget_functions()
     if verb == "alter" or verb not in CHANGES_ROWS:
         engine.forget_compiled()
     if statement.whole.nests_a_change:
@@ -47,7 +47,10 @@ def _forget_readers(engine: Engine, names: Set[str] | None) -> None:
     if not engine.rules.has_kept:
         return
     if names is not None:
-        texts = [(name, sql.lower().replace('""', '"')) for name, sql in engine.duck.definitions()]
+        texts = [
+            (name, sql.lower().replace('""', '"'))
+            for name, sql in engine.duck.catalog.definitions()
+        ]
         while more := {name for name, text in texts if any(x in text for x in names)} - names:
             names = names | more
     with engine.transaction():

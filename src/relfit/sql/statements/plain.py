@@ -158,7 +158,7 @@ def _stand_ins(engine: Engine, macro: Other) -> Iterator[None]:
     """
     duck, query = engine.duck, macro.whole
     called = query.called - {macro.target}
-    needs = any(engine.overloads.is_own(name) or name in duck.macros for name in called)
+    needs = any(engine.overloads.is_own(name) or name in duck.catalog.macros for name in called)
     if not needs or query.names & {"select", "from", "table", "lambda", "for"}:
         yield
         return

@@ -134,7 +134,7 @@ def register_function(
     if not isinstance(name, str) or not name.isidentifier() or not callable(function):
         raise SqlError("register_function takes a name, such as 'softplus', and a function")
     name, table = name.lower(), engine.overloads.functions
-    if name in engine.duck.functions or (name in table and table[name][0].is_built_in):
+    if name in engine.duck.catalog.functions or (name in table and table[name][0].is_built_in):
         raise SqlError(f"there is already a function {name}: choose another name")
     kernel = _Guarded(function)
     if signature is None:

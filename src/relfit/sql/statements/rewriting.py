@@ -77,9 +77,9 @@ def _may_use_tensors(engine: Engine, query: Query, parameters: Mapping[str, Any]
         any(map(overloads.is_own, query.called))
         or bool(query.names & {"vector", "matrix"})
         or any(hasattr(parameters.get(name), "ndim") for name in query.parameters)
-        or duck.has_tensor_columns
-        or query.names_parquet
-        or any(name in duck.macros for name in query.called)
+        or bool(duck.catalog.tensor_tables)
+        or any("parquet" in token.text.lower() for token in query.tokens)
+        or any(name in duck.catalog.macros for name in query.called)
     )
 
 

@@ -35,7 +35,8 @@ def run(engine: Engine, statement: Query, parameters: Mapping[str, Any]) -> bool
         else:
             used = {key: parameters[key] for key in statement.parameters & parameters.keys()}
             found = engine.duck.run(f"SELECT ({spaced(cursor.script, cursor.rest())})", used)
-            assert found is not None
+            if not found:
+                raise SqlError(f"{name} needs one value")
             value = found[0][0].as_py()
         with engine.transaction():
             engine.configure(**{name: value})

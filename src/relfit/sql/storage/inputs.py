@@ -27,7 +27,7 @@ _HIDING = """
 def stamps(duck: Duck, rules: Iterable[Rule], parameters: Mapping[str, Any]) -> dict[str, str]:
     """Of what these rules read, also through views and macros."""
     pending = [_with_values(rule.query.tokens, rule.values(parameters)) for rule in rules]
-    definitions, names, keys = duck.definitions(), set[str](), set[str]()
+    definitions, names, keys = duck.catalog.definitions(), set[str](), set[str]()
     for tokens in pending:
         keys.update(_FILES + path for path in _paths(tokens))
         new = {token.name.lower() for token in tokens if token.name} - names

@@ -1,0 +1,99 @@
+"""What a database holds and how it is set. Each fact is kept until it is forgotten."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from relfit.sql.duck import types
+
+# DuckDB takes 30 ms to list its functions, and every new database in memory has the same.
+_BUILT_IN: dict[str, str] = {}
+# The settings that change what a query means. The array engine follows these values.
+MEANINGS = {
+    "default_collation": "",
+    "default_null_order": "NULLS_LAST",
+    "default_order": "ASCENDING",
+    "ieee_floating_point_ops": "true",
+    "integer_division": "false",
+}
+
+
+class Macro(NamedTuple):
+    parameters: list[str]
+    definition: str
+    is_typed: bool
+
+
+class Catalog:
+    """One that `is_pristine` has no functions but DuckDB's own."""
+
+    def __init__(self, rows: Callable[[str], list[Any]], is_pristine: bool):
+        self._rows, self._is_pristine = rows, is_pristine
+
+    @cached_property
+    def functions(self) -> dict[str, str]:
+        """Each function's kind: scalar (if it is pure), volatile, aggregate, macro and so on."""
+        if self._is_pristine and _BUILT_IN:
+            return _BUILT_IN
+        kind = "if(stability = 'VOLATILE', 'volatile', function_type)"
+        listed = f"SELECT DISTINCT lower(function_name), {kind} AS kind FROM duckdb_functions()"
+        last_wins = "kind = 'macro', kind = 'volatile', kind != 'table'"
+        found = dict(self._rows(f"{listed} ORDER BY {last_wins}"))
+        if self._is_pristine:
+            _BUILT_IN.update(found)
+        return found
+
+    def forget_functions(self) -> None:
+        self._is_pristine = False
+        self.forget("functions", "macros", "schemas")
+
+    @cached_property
+    def macros(self) -> dict[str, list[Macro]]:
+        """The forms of each of the user's macros that gives a value."""
+        found: dict[str, list[Macro]] = {}
+        listed = """SELECT lower(function_name), parameters, macro_definition,
+            list_count(parameter_types) > 0
+            FROM duckdb_functions() WHERE NOT internal AND function_type = 'macro'"""
+        for name, *form in () if self._is_pristine else self._rows(listed):
+            found.setdefault(name, []).append(Macro(*form))
+        return found
+
+    @cached_property
+    def schemas(self) -> set[str]:
+        """The names that may stand before a function's."""
+        listed = "SELECT unnest([lower(schema_name), lower(database_name)]) FROM duckdb_schemas()"
+        return {name for (name,) in self._rows(listed)}
+
+    def definitions(self) -> list[tuple[str, str]]:
+        """The name and the SQL of each of the user's views and macros."""
+        listed = "SELECT lower(view_name), sql FROM duckdb_views() WHERE NOT internal AND sql != ''"
+        if not self._is_pristine:
+            listed += """ UNION ALL SELECT lower(function_name), macro_definition
+                FROM duckdb_functions() WHERE NOT internal AND macro_definition IS NOT NULL"""
+        return self._rows(listed)
+
+    @cached_property
+    def changed_meanings(self) -> list[str]:
+        """Those of `MEANINGS` that the user has set otherwise."""
+        [found] = self._rows(
+            f"SELECT {', '.join(f'current_setting({x!r})::TEXT' for x in MEANINGS)}"
+        )
+        return [name for name, now in zip(MEANINGS, found, strict=True) if now != MEANINGS[name]]
+
+    @cached_property
+    def tensor_tables(self) -> set[str]:
+        """The tables and views that hold tensors, in lower case."""
+        listed = (
+            "SELECT DISTINCT lower(table_name), data_type FROM duckdb_columns() WHERE NOT internal"
+        )
+        return {table for table, kind in self._rows(listed) if types.has_tensors(kind)}
+
+    @cached_property
+    def has_collations(self) -> bool:
+        """No result's type tells of a collation, so tables' definitions are searched for one."""
+        definitions = "SELECT sql FROM duckdb_tables() UNION ALL SELECT sql FROM duckdb_views()"
+        return bool(self._rows(f"FROM ({definitions}) WHERE sql LIKE '% COLLATE %' LIMIT 1"))
+
+    def forget(self, *facts: str) -> None:
+        for fact in facts:
+            vars(self).pop(fact, None)
