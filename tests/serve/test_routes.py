@@ -82,6 +82,12 @@ def test_bad_queries(shop, query):
     assert answer.json()["detail"].startswith("n: " if query else "user: ")
 
 
+def test_near_misses(tariff):
+    assert tariff.head("/health").status_code == 200
+    answer = tariff.post("/predict/", json=[])
+    assert (answer.status_code, "/predict," in answer.json()["detail"]) == (404, True)
+
+
 def test_a_retried_batch_counts_once(shop):
     before, key = events(shop), {"Idempotency-Key": "order 12"}
     answers = [shop.post("/events", json=rows([(1, 2), (1, 3)]), headers=key) for _ in range(2)]

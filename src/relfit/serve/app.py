@@ -33,12 +33,15 @@ def make_app(routes: APIRouter, token: str | None) -> ASGIApp:
         version=version("relfit"),
         docs_url=None,
         redoc_url=None,
+        # A client that follows no redirect would take one for a receipt of its events.
+        redirect_slashes=False,
         routes=list(routes.routes),
         lifespan=routes.lifespan_context,
         # Otherwise variables meant for another program could have it export each request.
         telemetry={"auto_configure": False},
     )
 
+    @app.head("/health", include_in_schema=False)
     @app.get("/health")
     async def health() -> dict[str, str]:
         """Answers as long as the server runs."""
