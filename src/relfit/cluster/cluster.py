@@ -34,6 +34,11 @@ class Cluster(Runtime):
     The workers end with `close`, with a `with` block, or with this process.
     """
 
+    scheme: str
+    """How a round does without stragglers: by replicas, or by the code of this name."""
+    stragglers: int
+    """How many workers a round can do without."""
+
     def __init__(
         self,
         *,

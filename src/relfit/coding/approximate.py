@@ -36,6 +36,8 @@ class ExpanderCode(Code):
     """
 
     exact = False
+    d: int
+    """The graph's degree, and so the copies of each partition."""
 
     def __init__(self, adjacency: Floats, s: int, *, uniform: bool):
         self.d = int(adjacency[0].sum())

@@ -21,6 +21,12 @@ class Code(ABC):
     Worker i replies with the sum over j of `matrix[i, j]` times the result of partition j.
     """
 
+    matrix: Numbers
+    """B, which is read-only: row i is what worker i computes."""
+    n: int
+    """The number of workers, and of partitions."""
+    s: int
+    """The number of stragglers that the code was made for."""
     exact: bool
     """Whether `decode` gives the whole sum, or an estimate of it."""
 
