@@ -4,7 +4,7 @@ import json
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import confluent_kafka
 import pytest
@@ -175,3 +175,21 @@ def test_a_broker_that_is_gone_is_an_error(monkeypatch):
         relfit.Recommender().learn(broker.address)
     with pytest.raises(relfit.Error, match="looks like kafka://"):
         relfit.Recommender().learn(broker.address.removesuffix("clicks"))
+
+
+def test_a_failed_connection_gives_its_reason(broker, monkeypatch):
+    monkeypatch.setattr(live, "_PATIENCE_SECONDS", 1)
+    with pytest.raises(relfit.Error, match="SSL"):
+        relfit.Recommender().learn(f"{broker.address}?security.protocol=SSL")
+    with pytest.raises(relfit.Error, match=r'"a\+b"'):
+        relfit.Recommender().learn(f"{broker.address}?security.protocol=a+b")
+
+
+def test_a_follower_is_told_that_its_broker_has_gone():
+    broker = Broker()
+    with closing(live.Topic(broker.address)) as topic:
+        topic.start({})
+        eventually(lambda: topic.poll(patient=True))
+        broker.producer.close()
+        with pytest.warns(relfit.FitWarning, match="waiting for a broker") as told:
+            eventually(lambda: not topic.poll(patient=True) and len(told))

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
-from relfit.errors import DataError, require
+from relfit.errors import DataError, require, warn
 
 LONGEST_LINE = 1 << 20
 _PATIENCE_SECONDS = 15.0
@@ -58,7 +58,10 @@ class Topic:
             raise DataError("a Kafka address looks like kafka://host:9092/topic?setting=value")
         settings = {"group.id": "relfit", "queued.max.messages.kbytes": 16384, "log_level": 0}
         settings |= {"fetch.wait.max.ms": 100, "fetch.queue.backoff.ms": 10}
-        settings |= dict(parse_qsl(url.query)) | {
+        self._trouble = ""
+        # A plus is no space here: secrets often have one.
+        settings |= dict(parse_qsl(url.query.replace("+", "%2B"))) | {
+            "error_cb": self._note,
             "bootstrap.servers": self._brokers,
             "enable.auto.commit": False,
             "enable.partition.eof": True,
@@ -67,18 +70,20 @@ class Topic:
         try:
             self._consumer = self._kafka.Consumer(settings)
         except self._kafka.KafkaException as error:
-            raise self._error(error.args[0]) from None
+            raise self._error(error.args[0].str()) from None
         try:
             cluster = self._consumer.list_topics(self.name, _PATIENCE_SECONDS)
             if problem := cluster.topics[self.name].error:
                 raise self._kafka.KafkaException(problem)
         except self._kafka.KafkaException as error:
+            self._consumer.poll(0)  # delivers the connection's errors
             self.close()
-            raise self._error(error.args[0]) from None
+            raise self._error(error.args[0].str()) from None
         # Offsets mean nothing in another cluster, and a cluster may have many addresses.
         self.identity = f"{cluster.cluster_id}/{self.name}"
         self._partitions = sorted(cluster.topics[self.name].partitions)
         self._silence = 0.0
+        self._warned = False
 
     def start(self, offsets: dict[int, int]) -> list[int]:
         """Go to these offsets, or else to each partition's oldest. Gives the partitions."""
@@ -103,10 +108,15 @@ class Topic:
                     "that this model needs. Keep messages for longer, and learn a new model."
                 )
             else:
-                raise self._error(error)
+                raise self._error(error.str())
         self._silence = 0 if messages else self._silence + _WAIT_SECONDS
+        if messages:
+            self._trouble, self._warned = "", False
         if self._silence > _PATIENCE_SECONDS and not patient:
-            raise DataError(f"topic {self.name!r} at {self._brokers} has stopped answering")
+            raise self._error("it has stopped answering")
+        if self._trouble and not self._warned:
+            self._warned = True
+            warn(f"topic {self.name!r} is waiting for a broker, and keeps trying: {self._trouble}")
         return messages
 
     def hold(self, partition: int, held: bool) -> None:
@@ -119,5 +129,11 @@ class Topic:
     def _at(self, partition: int, offset: int) -> Any:
         return self._kafka.TopicPartition(self.name, partition, offset)
 
-    def _error(self, error: Any) -> DataError:
-        return DataError(f"cannot read topic {self.name!r} at {self._brokers}: {error.str()}")
+    def _note(self, error: Any) -> None:
+        """librdkafka tries a failed connection again for ever, and gives the reason only here."""
+        if error.code() != self._kafka.KafkaError._ALL_BROKERS_DOWN or not self._trouble:
+            self._trouble = error.str()
+
+    def _error(self, reason: str) -> DataError:
+        cause = f" ({self._trouble})" if self._trouble else ""
+        return DataError(f"cannot read topic {self.name!r} at {self._brokers}: {reason}{cause}")
