@@ -1,5 +1,7 @@
 """Statements that change tables and settings, and what they and files do to kept versions."""
 
+from uuid import UUID
+
 import numpy as np
 import pytest
 from sql.reading import plan, rows, value
@@ -111,3 +113,15 @@ def test_numpys_times_stay_times_as_parameters(db):
     assert (
         value(db, "SELECT ($start + $wait)::TEXT", start=start, wait=wait) == "2020-01-01 00:00:02"
     )
+
+
+def test_a_change_that_has_no_tree_runs_as_it_is_written(db):
+    pivot = "PIVOT (SELECT 9 AS k, 'a' AS c) ON c USING count(*)"
+    assert (
+        value(db, f"{START} WITH p AS ({pivot}) INSERT INTO U (k) SELECT k + a FROM p RETURNING k")
+        == 10
+    )
+
+
+def test_a_uuid_is_a_parameter_beside_tensors(db):
+    assert value(db, START + "SELECT $id::TEXT FROM T[0]", id=UUID(int=1)) == str(UUID(int=1))

@@ -4,6 +4,7 @@ import datetime
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 
@@ -55,6 +56,8 @@ def literal(value: Any) -> str:
             return " || chr(0) || ".join(
                 f"'{part}'" for part in value.replace("'", "''").split("\0")
             )
+        case UUID():
+            return f"UUID '{value}'"
         case bytes():
             return f"from_hex('{value.hex()}')"
         case datetime.datetime():

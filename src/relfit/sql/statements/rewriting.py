@@ -53,9 +53,13 @@ def change_as_sql(
     if is_wrapped := parsed(engine.duck, query) is None:
         first, last = query.kept[0], query.kept[-1]
         query = query.with_texts({first: f"{_BEFORE}{first.text} ", last: last.text + _AFTER})
-    tree = prepare(engine.duck, query, parameters, False, None)
-    if tree is None:
-        raise SqlError("to use a PIVOT here, give it an IN list", query.place())
+    if (tree := prepare(engine.duck, query, parameters, False, None)) is None:
+        if change.references:
+            raise SqlError(
+                "to use a PIVOT beside a version here, give it an IN list", query.place()
+            )
+        yield None
+        return
     tables = _versions(engine, change, parameters)
     bound = bind(engine.overloads, query, tree, [x.schema for x in tables], (), is_change=True)
     template = bound.template[len(_BEFORE) : -len(_AFTER)] if is_wrapped else bound.template
