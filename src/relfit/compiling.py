@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core import event
-from numba.extending import register_jitable
+from numba.extending import intrinsic, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -44,6 +44,11 @@ def lean_kernel(function: Function) -> Function:
 def inner_kernel(function: Function) -> Function:
     """A part of lean kernels in its own package. With no entry for Python, it compiles sooner."""
     return cast(Function, register_jitable(forceinline=True, **LEAN)(function))
+
+
+def instruction(define: Callable[..., Any]) -> Callable[..., Any]:
+    """`define` maps the arguments' types to a signature, and a function that writes LLVM code."""
+    return cast(Callable[..., Any], intrinsic(define))
 
 
 def entry_point(function: Any, *examples: Any) -> Callable[..., Any]:

@@ -14,7 +14,9 @@ import numba
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
+
+from relfit.compiling import instruction
 
 _FEATURES = numba.config.CPU_FEATURES
 if _FEATURES is None:
@@ -41,12 +43,6 @@ class _Model(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
 
 
-def _instruction(define: Callable[..., Any]) -> Callable[..., Any]:
-    """`define` maps the arguments' types to a signature, and a function that writes the code."""
-    defined: Callable[..., Any] = intrinsic(define)
-    return defined
-
-
 def _pointer(context: Any, builder: Any, kind: Any, array: Any, place: Any, to: Any) -> Any:
     data = context.make_array(kind)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [place]), to.as_pointer())
@@ -62,7 +58,17 @@ def _suffix(lanes: Lanes) -> str:
     return f"v{lanes.count}f{lanes.dtype.bitwidth}"
 
 
-@_instruction
+@instruction
+def count(_: Any, array: Any) -> Any:
+    """How many of this array's numbers fill a register."""
+
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return context.get_constant(types.intp, Lanes(array.dtype).count)
+
+    return types.intp(array), write
+
+
+@instruction
 def load(_: Any, array: Any, place: Any) -> Any:
     """The numbers from `place` on."""
 
@@ -73,7 +79,7 @@ def load(_: Any, array: Any, place: Any) -> Any:
     return Lanes(array.dtype)(array, types.intp), write
 
 
-@_instruction
+@instruction
 def store(_: Any, array: Any, place: Any, lanes: Any) -> Any:
     """Write the lanes from `place` on."""
 
@@ -84,20 +90,21 @@ def store(_: Any, array: Any, place: Any, lanes: Any) -> Any:
     return types.void(array, types.intp, Lanes(array.dtype)), write
 
 
-@_instruction
-def transpose(_: Any, source: Any, place: Any, target: Any, to: Any) -> Any:
-    """Copy a square of one matrix, a register wide, to another matrix, turned on its side."""
+@instruction
+def transpose(
+    _: Any, source: Any, place: Any, stride: Any, target: Any, new_place: Any, new_stride: Any
+) -> Any:
+    """Copy a square a register wide, whose rows lie `stride` apart, and turn it on its side."""
 
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         vector = context.get_value_type(Lanes(source.dtype))
         count = vector.count
 
-        def rows(kind: Any, matrix: Any, place: Any) -> list[Any]:
-            length = builder.extract_value(context.make_array(kind)(context, builder, matrix).shape, 1)
-            places = (builder.add(place, builder.mul(length, length.type(k))) for k in range(count))
-            return [_pointer(context, builder, kind, matrix, each, vector) for each in places]
+        def rows(kind: Any, array: Any, place: Any, stride: Any) -> list[Any]:
+            places = (builder.add(place, builder.mul(stride, stride.type(k))) for k in range(count))
+            return [_pointer(context, builder, kind, array, each, vector) for each in places]
 
-        square = [builder.load(row, align=1) for row in rows(source, *arguments[:2])]
+        square = [builder.load(row, align=1) for row in rows(source, *arguments[:3])]
         for bit in range(count.bit_length() - 1):
             # Exchange this bit of each element's row with the same bit of its column.
             step = 1 << bit
@@ -107,25 +114,27 @@ def transpose(_: Any, source: Any, place: Any, target: Any, to: Any) -> Any:
                 builder.shuffle_vector(square[k & ~step], square[k | step], masks[k >> bit & 1])
                 for k in range(count)
             ]
-        for turned, row in zip(square, rows(target, *arguments[2:]), strict=True):
+        for turned, row in zip(square, rows(target, *arguments[3:]), strict=True):
             builder.store(turned, row, align=1)
 
-    return types.void(source, types.intp, target, types.intp), write
+    return types.void(source, types.intp, types.intp, target, types.intp, types.intp), write
 
 
-@_instruction
+@instruction
 def prefetch(_: Any, array: Any, place: Any) -> Any:
     """Start to fetch the cache line of `place`, which may lie outside the array."""
 
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         pointer = _pointer(context, builder, array, *arguments, ir.IntType(8))
         for_reading, into_second_cache, data = _INT(0), _INT(2), _INT(1)
-        _llvm(builder, "prefetch.p0", ir.VoidType(), [pointer, for_reading, into_second_cache, data])
+        _llvm(
+            builder, "prefetch.p0", ir.VoidType(), [pointer, for_reading, into_second_cache, data]
+        )
 
     return types.void(array, types.intp), write
 
 
-@_instruction
+@instruction
 def spread(_: Any, number: Any) -> Any:
     """One float in every lane."""
 
@@ -137,7 +146,7 @@ def spread(_: Any, number: Any) -> Any:
     return Lanes(number)(number), write
 
 
-@_instruction
+@instruction
 def total(_: Any, lanes: Any) -> Any:
     """The sum of the lanes."""
 
@@ -148,11 +157,33 @@ def total(_: Any, lanes: Any) -> Any:
     return lanes.dtype(lanes), write
 
 
-def _define_arithmetic(operation: Callable[[Any, Any], Any], instruction: str) -> None:
-    @_instruction
+@instruction
+def lower(_: Any, left: Any, right: Any) -> Any:
+    """The lower number of each lane. Where one is NaN, that of `left`."""
+
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        old, new = arguments
+        return builder.select(builder.fcmp_ordered("<", new, old), new, old)
+
+    return left(left, left), write
+
+
+@instruction
+def least(_: Any, lanes: Any) -> Any:
+    """The least of the lanes that are not NaN."""
+
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        name = f"vector.reduce.fmin.{_suffix(lanes)}"
+        return _llvm(builder, name, arguments[0].type.element, list(arguments))
+
+    return lanes.dtype(lanes), write
+
+
+def _define_arithmetic(operation: Callable[[Any, Any], Any], name: str) -> None:
+    @instruction
     def apply(_: Any, left: Any, right: Any) -> Any:
         def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            return getattr(builder, instruction)(*arguments, flags=["contract"])
+            return getattr(builder, name)(*arguments, flags=["contract"])
 
         return left(left, right), write
 

@@ -25,6 +25,36 @@ def test_gemm_accumulates_in_any_layout(m, k, n, flip_a, flip_b, scale):
     np.testing.assert_allclose(blas.gemm(a, b), a @ b)
 
 
+@pytest.mark.skipif(not blas.has_wide_registers(), reason="BLAS takes all products here")
+@seeded
+@given(
+    st.permutations([st.integers(8, 70), st.integers(200, 300), st.integers(700, 1100)]).flatmap(
+        lambda sizes: st.tuples(*sizes)
+    ),
+    st.tuples(st.booleans(), st.booleans()),
+    st.sampled_from([np.float32, np.float64]),
+    st.integers(2, 7),
+)
+def test_large_products_are_exact_on_whole_numbers_and_alike_on_any_threads(
+    shape, flips, dtype, threads
+):
+    random = np.random.default_rng(0)
+
+    def matrices(draw):
+        pairs = zip((shape[:2], shape[1:]), flips, strict=True)
+        return [np.array(draw(size), dtype, order="CF"[flip]) for size, flip in pairs]
+
+    a, b = matrices(lambda size: random.integers(-9, 10, size))
+    expected, into = a.astype(float) @ b, np.ones((shape[0], shape[2]), dtype)
+    rough = matrices(random.standard_normal)
+    with blas.limited(1):
+        alone = blas.gemm(*rough)
+    with blas.limited(threads):
+        np.testing.assert_array_equal(blas.gemm(a, b), expected)
+        np.testing.assert_array_equal(blas.gemm(a, b, into, -0.5), 1 - expected / 2)
+        np.testing.assert_array_equal(blas.gemm(*rough), alone)
+
+
 @seeded
 @given(st.lists(st.none() | st.tuples(st.integers(1, 3), sizes), max_size=6), st.integers(0, 2))
 def test_matrices_pass_through_arrow(shapes, skipped):

@@ -13,6 +13,8 @@ from relfit.tensor.signature import Array, Shape
 # More rows than this, each with no more elements than that, are computed as one array.
 FEW_ROWS = 16
 SMALL = 65_536
+# Below this many elements, loading Numba would cost more than it saves.
+WORTH_COMPILING = 1 << 15
 
 
 class Numbers:

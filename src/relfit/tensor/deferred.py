@@ -11,7 +11,7 @@ import numpy as np
 from relfit.tensor.aggregate import check_alike
 from relfit.tensor.blas import gemm
 from relfit.tensor.call import Call
-from relfit.tensor.column import FEW_ROWS, Store, Tensors
+from relfit.tensor.column import FEW_ROWS, WORTH_COMPILING, Store, Tensors
 from relfit.tensor.rows import Groups
 from relfit.tensor.signature import Array, Shape
 
@@ -51,8 +51,17 @@ class Scattered(Deferred):
 
     def _computed(self) -> Array:
         dense = np.zeros(self.shape, self.values.dtype)
-        np.add.at(dense.reshape(-1), self.rows * self.shape[1] + self.positions, self.values)
+        add_at(dense.reshape(-1), self.rows * self.shape[1] + self.positions, self.values)
         return dense
+
+
+def add_at(target: Array, cells: Array, values: Array) -> None:
+    if len(cells) < WORTH_COMPILING:
+        np.add.at(target, cells, values)
+    else:
+        from relfit.tensor import compiled
+
+        compiled.add_at(target, cells, values)
 
 
 class Products(Deferred):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,26 +19,26 @@ from relfit.errors import StoreError
 from relfit.tensor import draws
 from relfit.tensor.aggregate import is_long_sum
 from relfit.tensor.call import Call, new_column
-from relfit.tensor.column import Numbers, Operand, Store, Tensors, common_length
+from relfit.tensor.column import WORTH_COMPILING, Numbers, Operand, Store, Tensors, common_length
 from relfit.tensor.rows import Groups
 from relfit.tensor.signature import Array, Role, Shape, TensorError
 
-# In elements: below the first NumPy is as good, and below the second so is one thread.
-WORTH_COMPILING = 1 << 15
+# Below this many elements one thread is as good as several.
 WORTH_A_THREAD = 1 << 19
 _FEWEST_ROWS = 64
 
 _SOURCE = """\
 import numpy as np
-from relfit.tensor.compiled import RUN, pick, prefetch
+from relfit.tensor.compiled import STRETCH, fetch, pick
 
-def loop(start, stop, count, width, out, {parameters}):
-    {setup}
+def loop(start, stop, count, width, out, weights, sums, {parameters}):
     for row in range({rows}):
-        ahead = min(row + 4, count - 1)
+        ahead = min(row + (4 if width < STRETCH else 1), count - 1)
         {enter}
-        for k in range(width):
-            {element}
+        for low in range(0, width, STRETCH):
+            {fetches}
+            for k in range(np.uint64(low), np.uint64(min(low + STRETCH, width))):
+                {element}
         {leave}
 """
 
@@ -83,12 +84,20 @@ class Loop:
         source = _SOURCE.format(
             parameters=", ".join(body.values),
             enter=("\n" + " " * 8).join([*parts.pop("enter"), *body.loads]),
+            fetches="; ".join(body.fetches),
             **parts,
         )
         loop = _compiled(source, reorders=self.term.call.function.fold == "sum")
         threads = max(1, min(self.threads, count * body.width // WORTH_A_THREAD))
         edges = _edges(count, groups, threads)
-        _in_parallel(loop, edges, (count, body.width, out, *body.values.values()))
+
+        def share(start: int, stop: int) -> None:
+            from relfit.tensor.compiled import room_to_pick
+
+            room = room_to_pick(body.width, self.term.call.dtype)
+            loop(start, stop, count, body.width, out, *room, *body.values.values())
+
+        _in_parallel(share, edges)
         if self.term.call.function.fold == "draw" and out.min() < 0:
             raise TensorError(draws.BAD_WEIGHTS)
         return Tensors(Store(out)) if out.ndim > 1 else Numbers(out)
@@ -99,19 +108,18 @@ class Loop:
         """The array for the result, and the lines that fill it."""
         call = self.term.call
         dtype = f"np.{call.dtype.__name__}"
-        parts = {"setup": "", "rows": "start, stop", "enter": [], "leave": ""}
+        parts = {"rows": "start, stop", "enter": [], "leave": ""}
         if groups is not None:
             # A thread owns some groups and adds their rows in order, so threads change no sum.
             ids = body.bind(groups.ids)
             enter = [f"group = {ids}[row]", "if not start <= group < stop: continue"]
-            enter.append(f"prefetch(out, {ids}[ahead])")
+            body.fetches.append(f"fetch(out, {ids}[ahead], low)")
             parts |= {"rows": "count", "enter": enter, "element": f"out[group, k] += {value}"}
             return np.zeros((groups.count, body.width), call.dtype), parts
         if call.function.fold == "sum":
             parts |= {"enter": [f"total = {dtype}(0)"], "element": f"total += {value}"}
             return np.empty(count), parts | {"leave": "out[row] = total"}
         if call.function.fold == "draw":
-            parts["setup"] = f"weights, sums = np.empty(width, {dtype}), np.empty(width // RUN + 1)"
             parts["element"] = f"weights[k] = {value}"
             parts["leave"] = "out[row] = pick(weights, level, sums)"
             return np.empty(count, np.int64), parts
@@ -126,6 +134,7 @@ class _Body:
     columns: Sequence[Any]
     values: dict[str, Any] = field(default_factory=dict)
     loads: list[str] = field(default_factory=list)
+    fetches: list[str] = field(default_factory=list)
     width: int = 0
     _read: dict[object, tuple[str, Shape]] = field(default_factory=dict)
 
@@ -176,7 +185,8 @@ class _Body:
             row = "0"
         elif column.rows is not None:
             row = self._load(column.index)
-            self.loads += [f"prefetch({name}, a{len(self.values) - 1}[ahead])"] * (len(column) > 1)
+            if len(column) > 1:
+                self.fetches.append(f"fetch({name}, a{len(self.values) - 1}[ahead], low)")
         return f"{name}[{row}, k]", stack.shape[1:]
 
     def _load(self, values: Array, name: str = "") -> str:
@@ -212,12 +222,10 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, "relfit-loop")
 
 
-def _in_parallel(loop: Callable[..., None], edges: list[int], arguments: tuple[Any, ...]) -> None:
-    others = [
-        _pool(len(edges) - 2, os.getpid()).submit(loop, edges[share], edges[share + 1], *arguments)
-        for share in range(1, len(edges) - 1)
-    ]
-    loop(edges[0], edges[1], *arguments)
+def _in_parallel(share: Callable[[int, int], None], edges: list[int]) -> None:
+    own, *rest = pairwise(edges)
+    others = [_pool(len(rest), os.getpid()).submit(share, *each) for each in rest]
+    share(*own)
     for other in others:
         other.result()
 
@@ -227,13 +235,15 @@ def _compiled(source: str, reorders: bool) -> Callable[..., None]:
     """Only a sum over elements may reorder. The rest must round as NumPy does, or draws differ."""
     import numba
 
+    from relfit.compiling import LEAN
+
     kernels = Path(__file__).with_name("compiled.py").read_bytes()
     name = "relfit_loop_" + hashlib.sha256(source.encode() + kernels).hexdigest()[:24]
     path = _kept_on_disk(name, source)
     module = sys.modules[name] = types.ModuleType(name)
     exec(compile(source, str(path or name), "exec"), vars(module))
     fastmath = {"reassoc", "contract"} if reorders else False
-    jit = numba.njit(cache=path is not None, nogil=True, error_model="numpy", fastmath=fastmath)
+    jit = numba.njit(cache=path is not None, nogil=True, fastmath=fastmath, **LEAN)
     loop: Callable[..., None] = jit(module.loop)
     return loop
 

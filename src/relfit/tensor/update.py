@@ -5,13 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from relfit.tensor.blas import axpy
-from relfit.tensor.column import FEW_ROWS, Store, Tensors, is_small
-from relfit.tensor.deferred import Products, Scattered
+from relfit.tensor.column import FEW_ROWS, WORTH_COMPILING, Store, Tensors, is_small
+from relfit.tensor.deferred import Products, Scattered, add_at
 from relfit.tensor.rows import Rows
 from relfit.tensor.signature import Array, Shape
-
-# Below this many elements, loading Numba would cost more than it saves.
-_WORTH_COMPILING = 1 << 15
 
 
 @dataclass
@@ -71,15 +68,15 @@ class Update:
         store, picks, rows = self.change.store, self.change.index, self.rows.index
         if isinstance(store, Scattered) and store.is_pending and Rows(picks).distinct:
             places = Rows(picks).undone(len(store)).index[store.rows]
-            used = places >= 0
+            used = slice(None) if len(picks) == len(store) else places >= 0
             places = places[used]
-            cells = rows[places] * target.shape[1] + store.positions[used]
-            np.add.at(target.reshape(-1), cells, store.values[used] * scales[places])
+            cells = (rows * target.shape[1])[places] + store.positions[used]
+            add_at(target.reshape(-1), cells, store.values[used] * scales[places])
             return
         stack = store.stack()
         assert stack is not None
         source = stack.reshape(len(stack), -1)
-        if len(rows) * target.shape[1] < _WORTH_COMPILING:
+        if len(rows) * target.shape[1] < WORTH_COMPILING:
             target[rows] += scales[:, None] * source[picks]
         else:
             from relfit.tensor.compiled import add_rows

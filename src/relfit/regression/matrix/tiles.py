@@ -91,7 +91,7 @@ def _add_to_cells(
     width = turned.shape[1]
     for start in range(0, high - low, DOUBLES):
         for k in range(0, width, DOUBLES):
-            transpose(tile, k * _STRIDE + start, turned, k)
+            transpose(tile, k * _STRIDE + start, _STRIDE, turned, k, width)
         for s in range(len(slots)):
             code, value, first = np.uint64(slots[s, 0]), np.uint64(slots[s, 1]), slots[s, 2]
             for i in range(min(DOUBLES, high - low - start)):

@@ -8,7 +8,6 @@ import time
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from itertools import groupby, islice
 
@@ -16,7 +15,6 @@ import numpy as np
 import pyarrow as pa
 
 from relfit import progress
-from relfit.cluster import Threads
 from relfit.errors import Error, SqlError
 from relfit.sql.arrays import foreign
 from relfit.sql.arrays.backlog import Backlog
@@ -71,11 +69,10 @@ class Executor:
 
     def run(self, most_frames: int | None = None) -> list[Table]:
         """The versions that were asked for, of those in the first `most_frames`."""
-        threads = self._engine.settings.threads
         try:
             with (
                 progress.task("computing", len(self._plan)) as advance,
-                nullcontext() if threads == Threads().partitions else blas.limited(threads),
+                blas.limited(self._engine.settings.threads),
                 np.errstate(all="ignore"),
             ):
                 for frame in islice(self.describer.frames(), most_frames):
