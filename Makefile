@@ -1,13 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+PYTEST := pytest --numprocesses 2 --dist loadfile
+export BENCHMARK_FOLDER ?= build/benchmarks
+
+.PHONY: demo test test-oldest test-newest lint bench
 
 demo: .venv/with-demo
 	@$(BIN)/python examples/flights.py
 
 test: .venv/with-test
-	tests/on-loopback $(BIN)/pytest --numprocesses 2 --dist loadfile
+	tests/on-loopback $(BIN)/$(PYTEST)
+
+test-oldest: RESOLUTION := --constraint build/oldest.txt
+test-oldest test-newest: test-%:
+	$(PYTHON) -m venv --clear build/$*
+	grep -oE '[][a-z-]+>=[0-9.]+' pyproject.toml | sed -E 's/\[.*\]//; s/>=(.*)/==\1.*/' > build/oldest.txt
+	build/$*/bin/pip install --quiet $(RESOLUTION) --editable ".[test]"
+	tests/on-loopback build/$*/bin/$(PYTEST)
 
 lint: .venv/with-test
 	$(BIN)/ruff check
@@ -15,8 +25,16 @@ lint: .venv/with-test
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-bench: .venv/with-bench
-	$(BIN)/python benchmarks/regression.py
+bench: .venv/with-bench $(BENCHMARK_FOLDER)/peers $(BENCHMARK_FOLDER)/alpenglow
+	tests/on-loopback $(BIN)/python -m benchmarks $(NAMES)
+
+# adelie and Alpenglow need an older NumPy than relfit does.
+$(BENCHMARK_FOLDER)/peers:
+	$(PYTHON) -m venv $@
+	$@/bin/pip install --quiet adelie==1.1.52 pyspark==4.3.0 "pyarrow<21" || (rm -r $@; false)
+
+$(BENCHMARK_FOLDER)/alpenglow:
+	-micromamba create --yes --prefix $(abspath $@) --channel conda-forge python=3.9 alpenglow "numpy<2"
 
 .venv/with-%: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

@@ -59,9 +59,9 @@ def markdown(name):
 
 
 def write(name, table):
-    place = re.compile(rf"(<!-- {re.escape(name)} -->\n\n)(?:\|.*\n)*")
+    place = re.compile(rf"(<!-- {re.escape(name)} -->\n)(?:\n(?:\|.*\n)+)?")
     for page in ROOT / "README.md", *ROOT.glob("docs/*.md"):
-        text, found = place.subn(lambda match: match[1] + table, page.read_text())
+        text, found = place.subn(lambda match: f"{match[1]}\n{table}", page.read_text())
         if found:
             page.write_text(text)
 

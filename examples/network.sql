@@ -15,14 +15,17 @@ CREATE TABLE B[0][j:1...$layers] AS SELECT COL, VEC FROM initial_biases WHERE LA
 CREATE TABLE A[i:0...][0] (COL, ACT) AS
 SELECT COL, MAT FROM inputs WHERE ROW = i % $batches;
 
-CREATE TABLE Z[i:0...][j:1...$layers] (COL, VAL) AS
-SELECT W.COL, SUM(matmul(A.ACT, W.MAT)) + B.VEC
+CREATE TABLE A[i:0...][j:1...$layers-1] (COL, ACT) AS
+SELECT W.COL, relu(SUM(matmul(A.ACT, W.MAT)) + B.VEC)
 FROM A[i][j-1], W[i][j], B[i][j]
 WHERE A.COL = W.ROW AND W.COL = B.COL
 GROUP BY W.COL, B.VEC;
 
-CREATE TABLE A[i:0...][j:1...$layers-1] (COL, ACT) AS
-SELECT COL, relu(VAL) FROM Z[i][j];
+CREATE TABLE Z[i:0...][j:$layers] (COL, VAL) AS
+SELECT W.COL, SUM(matmul(A.ACT, W.MAT)) + B.VEC
+FROM A[i][j-1], W[i][j], B[i][j]
+WHERE A.COL = W.ROW AND W.COL = B.COL
+GROUP BY W.COL, B.VEC;
 
 -- A row of scores may span several blocks, so softmax takes its maximum and its sum over them all.
 -- The blocks are transposed, because a vector spreads over a matrix's rows.
@@ -35,7 +38,7 @@ CREATE TABLE loss[i:0...] (cross_entropy) AS
 SELECT -SUM(total(Y.MAT * ln(greatest(A.ACT, 1e-30))) / n_rows(Y.MAT))
 FROM A[i][$layers] JOIN targets AS Y ON Y.COL = A.COL AND Y.ROW = i % $batches;
 
--- Backward. E is the gradient of the batch's mean loss with respect to Z.
+-- Backward. E is the gradient of the batch's mean loss with respect to a layer's sums.
 
 CREATE TABLE E[i:0...][j:$layers] (COL, ERR) AS
 SELECT A.COL, (A.ACT - Y.MAT) / n_rows(Y.MAT)

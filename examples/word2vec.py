@@ -18,7 +18,7 @@ NEIGHBOURS = """
 """
 
 
-def define(db, *, dimensions=100, epochs=1, tokens_a_step=2000):
+def define(db, *, dimensions=100, epochs=1, tokens_a_step=8000):
     """Give the number of the last step."""
     steps = max(1, db.sql("SELECT count(*) AS n FROM tokens")["n"][0].as_py() // tokens_a_step)
     params = {"dimensions": dimensions, "epochs": epochs, "steps": steps}

@@ -14,9 +14,10 @@ CREATE TABLE constants AS
 SELECT (SELECT count(*) FROM noise) AS slots, (SELECT sum(n) FROM vocabulary) / 1000 AS common;
 
 -- Each epoch drops some uses of the commonest words, and draws how far each token looks.
+-- Stretches of 64 tokens are dealt to the steps at random.
 CREATE TABLE sampled[e:0...] AS
 SELECT id, doc, word, 1 + random_integer($window, e, id) AS reach,
-       random_integer($steps, e, id, 1) AS step
+       random_integer($steps, e, id // 64, 1) AS step
 FROM tokens JOIN (
     SELECT word, (sqrt(n / common) + 1) * common / n AS chance FROM vocabulary, constants
 ) USING (word)

@@ -36,6 +36,13 @@ def test_links_lead_somewhere():
     assert [link for link in links if not link.exists()] == []
 
 
+def test_every_benchmark_has_filled_its_table():
+    names = re.findall(r'^    "(.+)": "', (ROOT / "benchmarks/__main__.py").read_text(), re.M)
+    filled = re.findall(r"<!-- (.+) -->\n\n\|", "".join(page.read_text() for page in PAGES))
+    assert names
+    assert set(filled) == set(names)
+
+
 def test_the_demo_gives_rs_deviance(capsys):
     runpy.run_path(str(ROOT / "examples" / "flights.py"), run_name="__main__")
     assert "Residual deviance: 334610  on 327312" in capsys.readouterr().out

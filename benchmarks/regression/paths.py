@@ -35,7 +35,7 @@ def lasso():
 def cross_validated():
     def peers():
         matrix = contenders.as_doubles(path)
-        for tol in 1e-7, 1e-12:
+        for tol in 1e-7, 1e-9:
             yield f"`cv.glmnet`, {tol:.0e}", Run(*outside("R", "glmnet.R", *matrix, tol))
 
     yield HEADER

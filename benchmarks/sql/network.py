@@ -101,7 +101,7 @@ def steps():
     pixels, labels = network.read_digits(data.table("digits"), "train")
     targets = np.eye(10, dtype=np.float32)[labels]
     unseen = network.read_digits(data.table("digits"), "test")
-    options = {"batch": 256, "block": 256, "rate": 0.1, "steps": 1000, "unseen": unseen}
+    options = {"batch": 256, "block": 1024, "rate": 0.1, "steps": 1000, "unseen": unseen}
     yield compare("small network", [784, 256, 256, 10], pixels, targets, **options)
 
     # The same digits, repeated along each row to fill the wider input.

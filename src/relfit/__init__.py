@@ -3,7 +3,16 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from relfit.errors import Error, FitWarning
+from relfit.errors import (
+    ClusterError,
+    DataError,
+    Error,
+    FitError,
+    FitWarning,
+    FormulaError,
+    SqlError,
+    StoreError,
+)
 
 if TYPE_CHECKING:
     from relfit import coding
@@ -28,12 +37,18 @@ _HOMES = {
 
 __all__ = [
     "Cluster",
+    "ClusterError",
+    "DataError",
     "Error",
+    "FitError",
     "FitWarning",
+    "FormulaError",
     "LambdaPath",
     "Model",
     "RFormula",
     "Recommender",
+    "SqlError",
+    "StoreError",
     "anova",
     "blocks",
     "coding",

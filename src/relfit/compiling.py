@@ -37,7 +37,7 @@ def lean_kernel(function: Function) -> Function:
     Counting them for each of a model's arrays, in each call, would take most of an event's time.
     """
     # Numba's cache watches the kernel's own file alone, and files it under this name.
-    function.__qualname__ += f"_{_checksum(function.__module__.split('.')[1]):08x}"
+    function.__qualname__ += f"_{checksum(function.__module__.split('.')[1]):08x}"
     return cast(Function, numba.njit(cache=True, nogil=True, **LEAN)(function))
 
 
@@ -61,8 +61,10 @@ def entry_point(function: Any, *examples: Any) -> Callable[..., Any]:
 
 
 @cache
-def _checksum(package: str) -> int:
-    sources = sorted((Path(__file__).parent / package).rglob("*.py"))
+def checksum(package: str) -> int:
+    """Changes with any source that a package's kernels may have been compiled from."""
+    home = Path(__file__).parent
+    sources = [home / "lanes.py", *sorted((home / package).rglob("*.py"))]
     return zlib.crc32(b"".join([repr(LEAN).encode(), *map(Path.read_bytes, sources)]))
 
 

@@ -6,6 +6,7 @@ sums held in registers, rows a few numbers long, and searches that stop early.
 Places count the elements of a C-contiguous array from its start, and none is checked.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -29,7 +30,7 @@ _INT = ir.IntType(32)
 
 
 class Lanes(types.Type):  # type: ignore[misc]
-    """A register full of floats. `+`, `-`, `*` and `abs` work lane by lane."""
+    """A register full of floats. `+`, `-` and `*` work lane by lane."""
 
     def __init__(self, dtype: Any):
         self.dtype, self.count = dtype, 8 * _BYTES // dtype.bitwidth
@@ -43,7 +44,9 @@ class _Model(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
 
 
-def _pointer(context: Any, builder: Any, kind: Any, array: Any, place: Any, to: Any) -> Any:
+def _pointer(context: Any, builder: Any, kind: Any, arguments: Any, to: Any) -> Any:
+    """The address of a place, where `arguments` start with the array and that place."""
+    array, place, *_ = arguments
     data = context.make_array(kind)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [place]), to.as_pointer())
 
@@ -52,6 +55,11 @@ def _llvm(builder: Any, name: str, result: Any, arguments: list[Any], **options:
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
     function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}")
     return builder.call(function, arguments, **options)
+
+
+def _splat(builder: Any, value: Any, count: int) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, count)(ir.Undefined), value, _INT(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT, count)(None))
 
 
 def _suffix(lanes: Lanes) -> str:
@@ -74,9 +82,25 @@ def load(_: Any, array: Any, place: Any) -> Any:
 
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = context.get_value_type(signature.return_type)
-        return builder.load(_pointer(context, builder, array, *arguments, vector), align=1)
+        return builder.load(_pointer(context, builder, array, arguments, vector), align=1)
 
     return Lanes(array.dtype)(array, types.intp), write
+
+
+@instruction
+def load_first(_: Any, array: Any, place: Any, wanted: Any) -> Any:
+    """As `load`, but lanes past the first `wanted` are NaN, and their places are not read."""
+
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = context.get_value_type(signature.return_type)
+        numbers = ir.VectorType(_INT, vector.count)(list(range(vector.count)))
+        most = _splat(builder, builder.trunc(arguments[2], _INT), vector.count)
+        mask = builder.icmp_signed("<", numbers, most)
+        pointer, rest = _pointer(context, builder, array, arguments, vector), vector(math.nan)
+        name = f"masked.load.{_suffix(signature.return_type)}.p0"
+        return _llvm(builder, name, vector, [pointer, _INT(1), mask, rest])
+
+    return Lanes(array.dtype)(array, types.intp, types.intp), write
 
 
 @instruction
@@ -84,7 +108,7 @@ def store(_: Any, array: Any, place: Any, lanes: Any) -> Any:
     """Write the lanes from `place` on."""
 
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer = _pointer(context, builder, array, *arguments[:2], arguments[2].type)
+        pointer = _pointer(context, builder, array, arguments, arguments[2].type)
         builder.store(arguments[2], pointer, align=1)
 
     return types.void(array, types.intp, Lanes(array.dtype)), write
@@ -102,7 +126,7 @@ def transpose(
 
         def rows(kind: Any, array: Any, place: Any, stride: Any) -> list[Any]:
             places = (builder.add(place, builder.mul(stride, stride.type(k))) for k in range(count))
-            return [_pointer(context, builder, kind, array, each, vector) for each in places]
+            return [_pointer(context, builder, kind, (array, each), vector) for each in places]
 
         square = [builder.load(row, align=1) for row in rows(source, *arguments[:3])]
         for bit in range(count.bit_length() - 1):
@@ -120,18 +144,25 @@ def transpose(
     return types.void(source, types.intp, types.intp, target, types.intp, types.intp), write
 
 
-@instruction
-def prefetch(_: Any, array: Any, place: Any) -> Any:
-    """Start to fetch the cache line of `place`, which may lie outside the array."""
+def _prefetcher(locality: int) -> Callable[..., Any]:
+    @instruction
+    def prefetch(_: Any, array: Any, place: Any) -> Any:
+        def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            pointer = _pointer(context, builder, array, arguments, ir.IntType(8))
+            for_reading, data = _INT(0), _INT(1)
+            _llvm(
+                builder, "prefetch.p0", ir.VoidType(), [pointer, for_reading, _INT(locality), data]
+            )
 
-    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer = _pointer(context, builder, array, *arguments, ir.IntType(8))
-        for_reading, into_second_cache, data = _INT(0), _INT(2), _INT(1)
-        _llvm(
-            builder, "prefetch.p0", ir.VoidType(), [pointer, for_reading, into_second_cache, data]
-        )
+        return types.void(array, types.intp), write
 
-    return types.void(array, types.intp), write
+    return prefetch
+
+
+prefetch = _prefetcher(3)
+"""Start to fetch the cache line of a place, which may lie outside the array."""
+prefetch_for_later = _prefetcher(2)
+"""The same, but only as far as the second cache, so that the first keeps what is in use."""
 
 
 @instruction
@@ -139,9 +170,7 @@ def spread(_: Any, number: Any) -> Any:
     """One float in every lane."""
 
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector = context.get_value_type(signature.return_type)
-        first = builder.insert_element(vector(ir.Undefined), arguments[0], _INT(0))
-        return builder.shuffle_vector(first, first, ir.VectorType(_INT, vector.count)(None))
+        return _splat(builder, arguments[0], signature.return_type.count)
 
     return Lanes(number)(number), write
 
@@ -177,6 +206,38 @@ def least(_: Any, lanes: Any) -> Any:
         return _llvm(builder, name, arguments[0].type.element, list(arguments))
 
     return lanes.dtype(lanes), write
+
+
+@instruction
+def within(_: Any, lanes: Any, bound: Any) -> Any:
+    """A bit for each lane, from the lowest, which is set if its size is at most the bound."""
+
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        sizes = _llvm(builder, f"fabs.{_suffix(lanes)}", arguments[0].type, [arguments[0]])
+        found = builder.fcmp_ordered("<=", sizes, _splat(builder, arguments[1], lanes.count))
+        return builder.zext(builder.bitcast(found, ir.IntType(lanes.count)), ir.IntType(64))
+
+    return types.int64(lanes, lanes.dtype), write
+
+
+@instruction
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The place of the lowest bit that is set."""
+
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], cgutils.false_bit)
+
+    return types.int64(types.int64), write
+
+
+@instruction
+def lane(_: Any, lanes: Any, place: Any) -> Any:
+    """The number in one lane."""
+
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.extract_element(*arguments)
+
+    return lanes.dtype(lanes, types.intp), write
 
 
 def _define_arithmetic(operation: Callable[[Any, Any], Any], name: str) -> None:

@@ -10,7 +10,8 @@ from sql.programs import TABLES, Generator, script
 from sql.reading import rows
 
 import relfit
-from relfit.tensor import loops
+from relfit.sql.arrays import tape
+from relfit.tensor import generated, loops
 
 SEEDS = range(*map(int, os.environ.get("RELFIT_SEEDS", "0:10").split(":")))
 SETTINGS = {"arrays": True, "fusion": True, "replay": True, "frames": "'greedy'"}
@@ -22,13 +23,15 @@ LAST = 7
 def _loops_for_every_size(monkeypatch):
     """Run each generated loop, but as Python: compiling hundreds would take minutes."""
 
-    def interpreted(source, reorders):
+    def interpreted(source, reorders=False):
         exec(source, names := {})
+        names["fetch"] = lambda *place: None
         return names["loop"]
 
-    monkeypatch.setattr(loops, "_compiled", interpreted)
+    monkeypatch.setattr(generated, "compiled", interpreted)
     monkeypatch.setattr(loops, "_FEWEST_ROWS", 2)
     monkeypatch.setattr(loops, "WORTH_COMPILING", 1)
+    monkeypatch.setattr(tape, "WORTH_COMPILING", 1)
     monkeypatch.setattr(loops, "WORTH_A_THREAD", 8)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from relfit.arrays import Codes
-from relfit.compiling import lean_kernel, wide
+from relfit.compiling import inner_kernel, lean_kernel, wide
 from relfit.recommend.ledger import Counts, Ledger
 from relfit.recommend.ranking import Query, Top, allowed, holds
 from relfit.recommend.scanning import leading
@@ -52,6 +52,20 @@ def fill(top: Top, listed: int, chart: Counts, ledger: Ledger, query: Query) -> 
             top.scores[length] = min(share, top.scores[length - 1]) if length else share
             length += 1
     return length
+
+
+@inner_kernel
+def lists(chart: Counts, ledger: Ledger, query: Query, item: int, most_barred: int) -> bool:
+    """Whether `fill` would list an item, given a bound on how many the user may not be shown."""
+    rank = chart[RANK, item]
+    if rank >= query.n + most_barred or not chart[COUNT, rank]:
+        return False
+    ahead = 0
+    for other in chart[ITEM, :rank]:
+        ahead += allowed(ledger, query, other)
+        if ahead == query.n:
+            return False
+    return allowed(ledger, query, item) and query.n > 0
 
 
 def checked(chart: Counts, items: int) -> Counts:

@@ -92,14 +92,17 @@ def evaluate(
     outcomes: Outcomes,
 ) -> None:
     """Test and then learn the events of this row. The others only move the popularity chart."""
-    done = 0
+    done = hidden = 0
+    for is_hidden in ledger.hidden:
+        hidden += is_hidden
     for event in events:
         column, user, item = wide(event[COLUMN]), wide(event[USER]), wide(event[ITEM])
         if event[ROW] == row:
             if ledger.visits[user] > 0 if merged else _knows(model, ledger, column, user):
                 query = Query(user, n, EVERY_COLUMN if merged else column, False)
+                barred = hidden + ledger.visits[user] if merged else chart.shape[1]
                 outcomes[done, 0] = _is_listed(model, ledger, top, chart, query, item)
-                outcomes[done, 1] = holds(top, popularity.fill(top, 0, chart, ledger, query), item)
+                outcomes[done, 1] = popularity.lists(chart, ledger, query, item, barred)
             learn_one(model, ledger, top, column, user, item)
             done += 1
         popularity.count(chart, item)

@@ -134,7 +134,8 @@ def _model(solution: Solution, notes: Notes, inputs: Inputs) -> Model:
     root = solution.root
     if root is not None:
         root = problem.to_design_basis(root)
-        root *= math.sqrt(measures.dispersion)
+        with np.errstate(all="ignore"):
+            root *= math.sqrt(measures.dispersion)
     return Model(
         deviance=measures.deviance,
         null_deviance=measures.null_deviance,

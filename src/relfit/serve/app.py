@@ -28,6 +28,10 @@ _WITHOUT_DATA = frozenset([*_PAGES, "/health", "/openapi.json"])
 
 
 def make_app(routes: APIRouter, token: str | None) -> ASGIApp:
+    return Timed(Guard(described_app(routes), token, _WITHOUT_DATA))
+
+
+def described_app(routes: APIRouter) -> FastAPI:
     app = FastAPI(
         title="relfit",
         version=version("relfit"),
@@ -69,4 +73,4 @@ def make_app(routes: APIRouter, token: str | None) -> ASGIApp:
         paths = ", ".join(app.openapi()["paths"])
         return reply({"detail": f"there is no such route. This model has {paths}"}, 404)
 
-    return Timed(Guard(app, token, _WITHOUT_DATA))
+    return app

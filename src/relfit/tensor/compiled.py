@@ -14,12 +14,15 @@ STRETCH = 256
 @inner_kernel
 def fetch(stack: Array, row: int, start: int) -> None:
     """Start to load a stretch of a row. The processor cannot guess a gather's next row."""
-    line, width = 64 // stack.itemsize, stack.shape[1]
-    for k in range(start, min(width + line - 1, start + STRETCH), line):
-        prefetch(stack, row * width + k)
+    width = stack.shape[1]
+    place, stop = row * width + start, row * width + min(width, start + STRETCH)
+    while place < stop:
+        prefetch(stack, place)
+        place += count(stack)
+    prefetch(stack, stop - 1)
 
 
-@inner_kernel
+@lean_kernel
 def pick(weights: Array, level: float, sums: Array) -> int:
     """The position at which the running sum passes `level` of the total; -1 for bad weights.
 
@@ -90,8 +93,12 @@ def add_rows(target: Array, rows: Array, source: Array, picks: Array, scales: Ar
 
 
 @lean_kernel
-def add_at(target: Array, cells: Array, values: Array) -> None:
-    """`np.add.at`, for cells so far apart that each must be fetched ahead."""
-    for i in range(len(cells)):
-        prefetch(target, cells[min(i + 24, len(cells) - 1)])
-        target[cells[i]] += values[i]
+def add_entries(
+    target: Array, places: Array, scales: Array, rows: Array, positions: Array, values: Array
+) -> None:
+    """See `Scattered.add`. The cells lie so far apart that each must be fetched ahead."""
+    for i in range(len(rows)):
+        ahead = min(i + 24, len(rows) - 1)
+        prefetch(target, places[rows[ahead]] * target.shape[1] + positions[ahead])
+        if places[rows[i]] >= 0:
+            target[places[rows[i]], positions[i]] += values[i] * scales[rows[i]]

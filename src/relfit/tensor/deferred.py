@@ -43,25 +43,28 @@ class Deferred(Store, ABC):
 
 
 class Scattered(Deferred):
-    """Vectors that are zero, but for `values` added at `positions` of `rows`."""
+    """Vectors that are zero, but for each entry's values, added at its positions of `rows`."""
 
-    def __init__(self, shape: Shape, rows: Array, positions: Array, values: Array):
+    def __init__(self, shape: Shape, rows: Array, entries: Sequence[Sequence[Array]]):
         super().__init__(shape[0])
-        self.shape, self.rows, self.positions, self.values = shape, rows, positions, values
+        self.shape, self._rows, self._entries = shape, rows, entries
+
+    def add(self, target: Array, places: Array, scales: Array) -> None:
+        """Add each vector, times its scale, to its place in `target`, unless that is -1."""
+        for positions, values in self._entries:
+            if len(self._rows) < WORTH_COMPILING:
+                used = places[self._rows] >= 0
+                rows = self._rows[used]
+                np.add.at(target, (places[rows], positions[used]), values[used] * scales[rows])
+            else:
+                from relfit.tensor.compiled import add_entries
+
+                add_entries(target, places, scales, self._rows, positions, values)
 
     def _computed(self) -> Array:
-        dense = np.zeros(self.shape, self.values.dtype)
-        add_at(dense.reshape(-1), self.rows * self.shape[1] + self.positions, self.values)
+        dense = np.zeros(self.shape, self._entries[0][1].dtype)
+        self.add(dense, np.arange(len(dense)), np.ones(len(dense), dense.dtype))
         return dense
-
-
-def add_at(target: Array, cells: Array, values: Array) -> None:
-    if len(cells) < WORTH_COMPILING:
-        np.add.at(target, cells, values)
-    else:
-        from relfit.tensor import compiled
-
-        compiled.add_at(target, cells, values)
 
 
 class Products(Deferred):

@@ -1,26 +1,20 @@
 """One compiled loop for an expression over many vectors: gather, compute, and store or add."""
 
-import hashlib
 import os
-import sys
-import types
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import pairwise
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from relfit import store
-from relfit.errors import StoreError
-from relfit.tensor import draws
+from relfit.tensor import draws, generated
 from relfit.tensor.aggregate import is_long_sum
 from relfit.tensor.call import Call, new_column
 from relfit.tensor.column import WORTH_COMPILING, Numbers, Operand, Store, Tensors, common_length
-from relfit.tensor.rows import Groups
+from relfit.tensor.rows import Groups, Rows
 from relfit.tensor.signature import Array, Role, Shape, TensorError
 
 # Below this many elements one thread is as good as several.
@@ -31,9 +25,10 @@ _SOURCE = """\
 import numpy as np
 from relfit.tensor.compiled import STRETCH, fetch, pick
 
-def loop(start, stop, count, width, out, weights, sums, {parameters}):
-    for row in range({rows}):
-        ahead = min(row + (4 if width < STRETCH else 1), count - 1)
+def loop(rows, width, out, weights, sums, {parameters}):
+    width = {width}
+    for turn in range(len(rows)):
+        row, ahead = rows[turn], rows[min(turn + (4 if width < STRETCH else 1), len(rows) - 1)]
         {enter}
         for low in range(0, width, STRETCH):
             {fetches}
@@ -84,10 +79,12 @@ class Loop:
         source = _SOURCE.format(
             parameters=", ".join(body.values),
             enter=("\n" + " " * 8).join([*parts.pop("enter"), *body.loads]),
+            # A loop is quicker if it knows its width, but must then be compiled for each.
+            width=body.width if count * body.width >= WORTH_A_THREAD else "width",
             fetches="; ".join(body.fetches),
             **parts,
         )
-        loop = _compiled(source, reorders=self.term.call.function.fold == "sum")
+        loop = generated.compiled(source, reorders=self.term.call.function.fold == "sum")
         threads = max(1, min(self.threads, count * body.width // WORTH_A_THREAD))
         edges = _edges(count, groups, threads)
 
@@ -95,7 +92,12 @@ class Loop:
             from relfit.tensor.compiled import room_to_pick
 
             room = room_to_pick(body.width, self.term.call.dtype)
-            loop(start, stop, count, body.width, out, *room, *body.values.values())
+            if groups is None or threads == 1:
+                rows = Rows.all(count).index[slice(start, stop) if threads > 1 else slice(None)]
+            else:
+                # A thread owns some groups and adds their rows in order, so threads change no sum.
+                rows = np.flatnonzero((start <= groups.ids) & (groups.ids < stop))
+            loop(_read_only(rows), body.width, out, *room, *body.values.values())
 
         _in_parallel(share, edges)
         if self.term.call.function.fold == "draw" and out.min() < 0:
@@ -108,13 +110,11 @@ class Loop:
         """The array for the result, and the lines that fill it."""
         call = self.term.call
         dtype = f"np.{call.dtype.__name__}"
-        parts = {"rows": "start, stop", "enter": [], "leave": ""}
+        parts = {"enter": [], "leave": ""}
         if groups is not None:
-            # A thread owns some groups and adds their rows in order, so threads change no sum.
             ids = body.bind(groups.ids)
-            enter = [f"group = {ids}[row]", "if not start <= group < stop: continue"]
             body.fetches.append(f"fetch(out, {ids}[ahead], low)")
-            parts |= {"rows": "count", "enter": enter, "element": f"out[group, k] += {value}"}
+            parts |= {"enter": [f"group = {ids}[row]"], "element": f"out[group, k] += {value}"}
             return np.zeros((groups.count, body.width), call.dtype), parts
         if call.function.fold == "sum":
             parts |= {"enter": [f"total = {dtype}(0)"], "element": f"total += {value}"}
@@ -228,35 +228,3 @@ def _in_parallel(share: Callable[[int, int], None], edges: list[int]) -> None:
     share(*own)
     for other in others:
         other.result()
-
-
-@cache
-def _compiled(source: str, reorders: bool) -> Callable[..., None]:
-    """Only a sum over elements may reorder. The rest must round as NumPy does, or draws differ."""
-    import numba
-
-    from relfit.compiling import LEAN
-
-    kernels = Path(__file__).with_name("compiled.py").read_bytes()
-    name = "relfit_loop_" + hashlib.sha256(source.encode() + kernels).hexdigest()[:24]
-    path = _kept_on_disk(name, source)
-    module = sys.modules[name] = types.ModuleType(name)
-    exec(compile(source, str(path or name), "exec"), vars(module))
-    fastmath = {"reassoc", "contract"} if reorders else False
-    jit = numba.njit(cache=path is not None, nogil=True, fastmath=fastmath, **LEAN)
-    loop: Callable[..., None] = jit(module.loop)
-    return loop
-
-
-def _kept_on_disk(name: str, source: str) -> Path | None:
-    """Numba keeps machine code only for a function that has a file."""
-    try:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "relfit"
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        path = folder / f"{name}.py"
-        if not path.exists():
-            with store.replacing(path) as file:
-                file.write(source.encode())
-    except (OSError, RuntimeError, StoreError):
-        return None
-    return path if os.access(folder, os.W_OK) else None

@@ -78,6 +78,7 @@ class Signature:
 
     parameters: tuple[Parameter, ...]
     result: Parameter
+    text: str
 
     @classmethod
     def parse(cls, text: str) -> "Signature":
@@ -90,7 +91,7 @@ class Signature:
             or any(parameter.role is Role.KEYS for parameter in known[:-2])
         ):
             raise TensorError(f"cannot read the signature {text!r}: write it as '(m,n),(n)->(m)'")
-        return cls(tuple(known[:-1]), known[-1])
+        return cls(tuple(known[:-1]), known[-1], f"{left}->{right}")
 
     @property
     def is_random(self) -> bool:

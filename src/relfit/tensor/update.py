@@ -6,7 +6,7 @@ import numpy as np
 
 from relfit.tensor.blas import axpy
 from relfit.tensor.column import FEW_ROWS, WORTH_COMPILING, Store, Tensors, is_small
-from relfit.tensor.deferred import Products, Scattered, add_at
+from relfit.tensor.deferred import Products, Scattered
 from relfit.tensor.rows import Rows
 from relfit.tensor.signature import Array, Shape
 
@@ -67,11 +67,9 @@ class Update:
     def _add(self, target: Array, scales: Array) -> None:
         store, picks, rows = self.change.store, self.change.index, self.rows.index
         if isinstance(store, Scattered) and store.is_pending and Rows(picks).distinct:
-            places = Rows(picks).undone(len(store)).index[store.rows]
-            used = slice(None) if len(picks) == len(store) else places >= 0
-            places = places[used]
-            cells = (rows * target.shape[1])[places] + store.positions[used]
-            add_at(target.reshape(-1), cells, store.values[used] * scales[places])
+            places, factors = np.full(len(store), -1), np.zeros(len(store), target.dtype)
+            places[picks], factors[picks] = rows, scales
+            store.add(target, places, factors)
             return
         stack = store.stack()
         assert stack is not None

@@ -1,4 +1,4 @@
-"""A queue of numbers by their distance from 1, for a caller that wants only the first few.
+"""A queue of numbers by their distance from 0, for a caller that wants only the first few.
 
 Its first line holds the distances, and its second the least of each block of them. They are kept
 as their bits, which order as the floats do, since the least of integers is far quicker to find.
@@ -23,7 +23,7 @@ def with_room(size: int) -> Codes:
 def arrange(queue: Codes, numbers: NDArray[np.float32], size: int) -> None:
     distances, blocks = queue[0], -(-size // _BLOCK)
     for place in range(size):
-        distances[place] = np.float32(abs(np.float32(1) - numbers[place])).view(np.int32)
+        distances[place] = np.float32(abs(numbers[place])).view(np.int32)
     distances[size : blocks * _BLOCK] = _GONE
     for block in range(blocks):
         queue[1, block] = least(distances[block * _BLOCK :], _BLOCK)

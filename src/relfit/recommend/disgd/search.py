@@ -5,12 +5,14 @@ its items in falling order of their greatest length so far, and stops where they
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 from relfit.compiling import inner_kernel, wide
+from relfit.lanes import SINGLES, lane, load, load_first, lowest_bit, spread, store, within
 from relfit.recommend.disgd import nearest
-from relfit.recommend.disgd.state import Model, Vectors
+from relfit.recommend.disgd.state import FIRST_LOOK, Model, Vectors
 from relfit.recommend.ledger import Ledger
 from relfit.recommend.ranking import EVERY_COLUMN, Query, Top, allowed, offer
 from relfit.recommend.scanning import leading
@@ -19,8 +21,7 @@ from relfit.recommend.scanning import leading
 _STEPS_IN_ONE = 24
 _LONGEST = 127
 _ROUNDING = 1.001
-_FIRST_LOOK = 256
-_STRIDE = 64
+_FARTHEST = np.finfo(np.float32).max
 
 
 @inner_kernel
@@ -35,40 +36,50 @@ def rank(model: Model, ledger: Ledger, top: Top, query: Query) -> None:
     for column in range(len(ledger.sizes)):
         if not _is_asked(model, ledger, query, column):
             continue
-        u, first = model.users[query.user, column], wide(0)
-        size = min(ledger.sizes[column], _FIRST_LOOK)
-        while size > 0:
-            _dots(model.scratch_dots, u, model.items[column], first, size)
-            nearest.arrange(model.scratch_queue, model.scratch_dots, size)
-            while True:
-                place, distance = nearest.pop(model.scratch_queue, size)
-                if place < 0 or 1.0 - distance < bar:
-                    break
-                bar = offer(top, ledger, query, ledger.items[column, first + place], 1.0 - distance)
-            first += size
-            size = _long_enough(model, ledger, column, u, bar) - first
+        u, items = model.users[query.user, column], model.items[column]
+        size = min(ledger.sizes[column], FIRST_LOOK)
+        for first in range(0, size, SINGLES):
+            store(model.scratch_errors, first, _errors(u, items, first, size))
+        nearest.arrange(model.scratch_queue, model.scratch_errors, size)
+        while True:
+            slot, distance = nearest.pop(model.scratch_queue, size)
+            if slot < 0 or 1.0 - distance < bar:
+                break
+            bar = offer(top, ledger, query, ledger.items[column, slot], 1.0 - distance)
+        stop = _long_enough(model, ledger, column, u, bar)
+        for first in range(size, stop, SINGLES):
+            errors = _errors(u, items, first, stop)
+            near = within(errors, np.float32(min(1.0 - bar, _FARTHEST)))
+            while near:
+                k, near = lowest_bit(near), near & (near - 1)
+                item = ledger.items[column, first + k]
+                bar = offer(top, ledger, query, item, 1.0 - abs(lane(errors, k)))
 
 
 @inner_kernel
 def is_outranked(model: Model, ledger: Ledger, query: Query, item: int) -> bool:
     """Whether n others are sure to be listed before an item. Mostly the first few settle that."""
-    dots, one = model.scratch_dots, np.float32(1)
-    home, slot, distance = wide(ledger.homes[item, 0]), ledger.homes[item, 1], np.float32(np.inf)
+    home, slot, distance = wide(ledger.homes[item, 0]), wide(ledger.homes[item, 1]), _FARTHEST
     if slot >= 0 and knows(model, ledger, home, query.user):
-        _dots(dots, model.users[query.user, home], model.items[home], wide(slot), wide(1))
-        distance = abs(one - dots[0])
+        own = _errors(model.users[query.user, home], model.items[home], slot, slot + 1)
+        distance = min(abs(lane(own, 0)), _FARTHEST)
     ahead = 0
     for column in range(len(ledger.sizes)):
         if not _is_asked(model, ledger, query, column):
             continue
-        u = model.users[query.user, column]
-        stop = _long_enough(model, ledger, column, u, 1.0 - float(distance))
-        for first in range(0, stop, _STRIDE):
-            size = min(_STRIDE, stop - first)
-            _dots(dots, u, model.items[column], first, size)
-            for place in range(size):
-                if 1.0 - abs(one - dots[place]) > 1.0 - distance:
-                    ahead += allowed(ledger, query, ledger.items[column, first + place])
+        u, items = model.users[query.user, column], model.items[column]
+        stop = ledger.sizes[column]
+        for first in range(0, stop, SINGLES):
+            if first == FIRST_LOOK:
+                stop = _long_enough(model, ledger, column, u, 1.0 - float(distance))
+            if first >= stop:
+                break
+            errors = _errors(u, items, first, stop)
+            near = within(errors, distance)
+            while near:
+                k, near = lowest_bit(near), near & (near - 1)
+                if 1.0 - abs(lane(errors, k)) > 1.0 - distance:
+                    ahead += allowed(ledger, query, ledger.items[column, first + k])
                     if ahead == query.n:
                         return True
     return False
@@ -113,17 +124,13 @@ def _length(vector: Vectors) -> float:
 
 
 @inner_kernel
-def _dots(dots: Vectors, u: Vectors, items: Vectors, first: int, size: int) -> None:
-    """Those of `size` slots. Five factors a pass, since a pass costs more than its arithmetic."""
-    for slot in range(size):
-        dots[slot] = 0
-    for f in range(0, len(u) - 4, 5):
-        a, b, c = items[f, first:], items[f + 1, first:], items[f + 2, first:]
-        d, e = items[f + 3, first:], items[f + 4, first:]
-        ua, ub, uc, ud, ue = u[f], u[f + 1], u[f + 2], u[f + 3], u[f + 4]
-        for slot in range(size):
-            dots[slot] += ua * a[slot] + ub * b[slot] + uc * c[slot] + ud * d[slot] + ue * e[slot]
-    for f in range(len(u) - len(u) % 5, len(u)):
-        a, ua = items[f, first:], u[f]
-        for slot in range(size):
-            dots[slot] += ua * a[slot]
+def _errors(u: Vectors, items: Vectors, first: int, stop: int) -> Any:
+    """1 − u·i for a register's worth of slots from `first`; NaN for those from `stop` on."""
+    errors, slots = spread(np.float32(1)), items.shape[1]
+    if stop - first >= SINGLES:
+        for f in range(len(u)):
+            errors = errors - spread(u[f]) * load(items, f * slots + first)
+    else:
+        for f in range(len(u)):
+            errors = errors - spread(u[f]) * load_first(items, f * slots + first, stop - first)
+    return errors

@@ -11,6 +11,8 @@ from relfit.recommend.ledger import Counts
 from relfit.recommend.settings import Room, Settings
 
 Vectors = NDArray[np.float32]
+FIRST_LOOK = 256
+"""How many of the longest items are ranked in full, before the bar is known."""
 
 
 class Model(NamedTuple):
@@ -21,7 +23,7 @@ class Model(NamedTuple):
     lengths: NDArray[np.int8]  # by column and slot, falling: see `search`
     known: Mask  # by user and column
     seeds: Counts  # by column
-    scratch_dots: Vectors
+    scratch_errors: Vectors
     scratch_queue: Codes
     learning_rate: float
     regularization: float
@@ -37,8 +39,8 @@ def empty(settings: Settings, row: int, room: Room) -> Model:
         lengths=np.zeros((columns, room.slots), np.int8),
         known=np.zeros((room.users, columns), np.bool_),
         seeds=seeds.astype(np.int64),
-        scratch_dots=np.zeros(room.slots, np.float32),
-        scratch_queue=nearest.with_room(room.slots),
+        scratch_errors=np.zeros(FIRST_LOOK, np.float32),
+        scratch_queue=nearest.with_room(FIRST_LOOK),
         learning_rate=settings.learning_rate,
         regularization=settings.regularization,
         shared_start=shared,

@@ -4,7 +4,7 @@ import numpy as np
 
 from relfit.arrays import Codes, Floats, Indices
 from relfit.compiling import kernel, summing_kernel
-from relfit.lanes import DOUBLES, load, prefetch, spread, store, total, transpose
+from relfit.lanes import DOUBLES, load, prefetch_for_later, spread, store, total, transpose
 
 _ROWS = 192
 _STRIDE = _ROWS + 8  # Lines of a tile must not all compete for the same places in the cache.
@@ -64,7 +64,7 @@ def _square(sums: Floats, tile: Floats, values: Floats, following: int) -> None:
             fetched += 1
             x0 = x1 = x2 = y0 = y1 = y2 = z0 = z1 = z2 = spread(0.0)
             for i in range(0, _ROWS, DOUBLES):
-                prefetch(values, ahead + i)
+                prefetch_for_later(values, ahead + i)
                 a, x = load(tile, j * _STRIDE + i), load(tile, k * _STRIDE + i)
                 b, y = load(tile, (j + 1) * _STRIDE + i), load(tile, (k + 1) * _STRIDE + i)
                 c, z = load(tile, (j + 2) * _STRIDE + i), load(tile, (k + 2) * _STRIDE + i)

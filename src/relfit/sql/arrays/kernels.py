@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from relfit.sql.arrays.nodes import Operation, Routine
-from relfit.tensor.column import Numbers, Tensors, either
+from relfit.tensor.column import Numbers, Tensors, common_length, either
 from relfit.tensor.deferred import Scattered
 from relfit.tensor.loops import all_below
 from relfit.tensor.rows import Groups, Rows
@@ -82,20 +82,17 @@ def scatter(
     count, rest = len(groups.ids), iter(columns)
     if not count or any(column.nulls is not None for column in columns):
         return None
-    positions, values, size = [], [], int(columns[1].values[0])
+    entries, size = [], int(columns[1].values[0])
     for operators in terms:
         position, sizes = next(rest), next(rest)
-        scales = _product(operators, [next(rest) for _ in operators], count)
+        factors = [next(rest) for _ in operators]
+        scales = _product(operators, factors, common_length(factors))
         if (
             (sizes.values != size).any()
             or not all_below(position, size)
             or not np.isfinite(scales).all()
         ):
             return None
-        positions.append(np.broadcast_to(position.values, count))
-        values.append(scales)
-    rows = np.tile(groups.ids, len(terms))
-    shape = groups.count, size
-    return Tensors(
-        Scattered(shape, rows, np.concatenate(positions), np.concatenate(values, dtype=dtype))
-    )
+        both = position.values, scales.astype(dtype)
+        entries.append([np.broadcast_to(each, count) for each in both])
+    return Tensors(Scattered((groups.count, size), groups.ids, entries))

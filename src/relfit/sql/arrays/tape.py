@@ -5,9 +5,10 @@ A tape makes those calls and nothing else. It is recorded after the ordinary ope
 on the same keys and shapes, and so have checked them.
 """
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -18,7 +19,8 @@ from relfit.sql.duck.types import TENSORS
 from relfit.tensor import blas
 from relfit.tensor.aggregate import AGGREGATES, aggregate
 from relfit.tensor.call import Call
-from relfit.tensor.column import FEW_ROWS, Numbers, Tensors, common_length
+from relfit.tensor.chains import Chain
+from relfit.tensor.column import FEW_ROWS, WORTH_COMPILING, Numbers, Tensors, common_length
 from relfit.tensor.deferred import WORTH_A_CALL, Gemm
 from relfit.tensor.rows import Groups, Rows
 from relfit.tensor.signature import Role
@@ -62,7 +64,7 @@ def record(
 ) -> Tape | None:
     """`fixed` tells which of the values given will be the same each time."""
     sizes = [x.store.data[0].size for x in given if isinstance(x, Tensors) and len(x.store)]
-    recorder = _Recorder(_MOST_ROWS if max(sizes, default=0) >= WORTH_A_CALL else FEW_ROWS)
+    recorder = _Recorder(max(sizes, default=0))
     try:
         values = {
             each: recorder.read(k, value, is_fixed)
@@ -84,12 +86,13 @@ def record(
 
 
 class _Recorder:
-    def __init__(self, most_rows: int):
+    def __init__(self, largest: int):
         self.lines: list[str] = []
         self.updates: list[str] = []
         self.names: dict[str, Any] = {"np": np, "gemm": blas.gemm, "axpy": blas.axpy}
         self.can_wait = True
-        self._most_rows = most_rows
+        self._most_rows = _MOST_ROWS if largest >= WORTH_A_CALL else FEW_ROWS
+        self._chains = largest >= WORTH_COMPILING
         self._bases: list[int] = []
         self._read_late: list[str] = []
         self._returned: set[str] = set()
@@ -114,13 +117,28 @@ class _Recorder:
         return _Names(f"g{k}[{row}]" for row in range(len(value)))
 
     def follow(self, routine: Routine, values: dict[Node, Any]) -> None:
+        readers = Counter([*routine.outputs, *(arg for x in routine.nodes for arg in x.args)])
+        links = set(filter(self._is_link, routine.nodes))
+        waiting = {arg for x in links for arg in x.args if arg in links and readers[arg] == 1}
         for each in routine.nodes:
-            values[each] = self._step(each, [values[arg] for arg in each.args])
+            args = [values[arg] for arg in each.args]
+            if any(arg is None for arg in args):
+                raise _UnrecordableError
+            if each in waiting or any(arg in waiting for arg in each.args):
+                chains = [Chain(cast(Call, each.op), row) for row in self._rows(args)]
+                values[each] = _Names(chains if each in waiting else map(self._looped, chains))
+            else:
+                values[each] = self._step(each, args)
+
+    def _is_link(self, each: Node) -> bool:
+        return self._chains and isinstance(each.op, Call) and Chain.takes(each.op)
+
+    def _looped(self, chain: Chain) -> str:
+        kernel, names = chain.kernel()
+        return self._new(f"{self._named(kernel)}({', '.join(names)})")
 
     def _step(self, each: Node, args: list[Any]) -> Any:
         op = each.op
-        if any(arg is None for arg in args):
-            raise _UnrecordableError
         if isinstance(op, Fused):
             return self._fused(op, args)
         if isinstance(op, Call):

@@ -66,11 +66,12 @@ def _lead(
 ) -> int:
     """Post a product, and work on it until it is done. Gives how many helpers must be woken."""
     (rows, columns), depth = c.shape, b.shape[int(flip_b)]
-    across = min(threads, -(-columns // PANEL))
+    # Parts side by side would each turn all of a flipped A.
+    across = 1 if flip_a and rows >= 48 * threads else min(threads, -(-columns // PANEL))
     down = max(1, min(threads // across, rows // 48))
     addresses = np.int64(a.ctypes.data), np.int64(b.ctypes.data), np.int64(c.ctypes.data)
     flags = np.int64(flip_a), np.int64(flip_b), np.int64(adds)
-    for k, number in enumerate((rows, depth, columns, down, across) + addresses + flags):
+    for k, number in enumerate((rows, depth, columns, down, across, *addresses, *flags)):
         board[_JOB + k] = number
     _atomic_add(board, _UNFINISHED, down * across)
     _atomic_add(board, _UNCLAIMED, down * across)
@@ -116,7 +117,7 @@ def _take_part(board: Indices, room: Array, scale: Array) -> bool:
 
 
 @inner_kernel
-def _matrix(address: int, rows: int, columns: int, flipped: int, like: Array) -> Matrix:
+def _matrix(address: int, rows: int, columns: int, flipped: Any, like: Array) -> Matrix:
     return Matrix(_array_at(address, rows * columns, like), rows if flipped else columns, flipped)
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from relfit.compiling import inner_kernel
-from relfit.lanes import count, load, prefetch, spread, store, transpose
+from relfit.lanes import count, load, prefetch_for_later, spread, store, transpose
 from relfit.tensor.signature import Array
 
 _DEPTH, _COLUMNS, _STRIP = 512, 256, 48
@@ -51,7 +51,7 @@ def multiply(product: Product, top: int, bottom: int, left: int, right: int, roo
     for j in range(left, right, most):
         columns = min(most, right - j)
         for k in range(0, product.depth, _DEPTH):
-            depth, adds = min(_DEPTH, product.depth - k), product.adds or k > 0
+            depth, adds = min(_DEPTH, product.depth - k), product.adds > 0 or k > 0
             for panel in range(0, columns, width):
                 packed, filled = room[panel * depth :], min(width, columns - panel)
                 if filled < width:
@@ -107,7 +107,7 @@ def _tile(
     (rows, depth, columns), lanes = shape, count(a)
     for r in range(rows):
         for j in range(0, 4 * lanes, lanes):
-            prefetch(c, r * product.c.stride + j)
+            prefetch_for_later(c, r * product.c.stride + j)
     # At the bottom edge the last row stands in for those that are missing.
     a1, a2, a3 = (
         a[min(1, rows - 1) * stride :],
