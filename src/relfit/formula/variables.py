@@ -86,11 +86,15 @@ class Variables:
             expressions = {label: self.expressions[label] for label in self.labels(response)}
             if weights:
                 expressions[f"the weight {weights.name}"] = weights
-            frame = _Frame(expressions, batch, scoring=not response)
+            values = np.empty((self.height, len(batch)))
+            places = {
+                k[0]: values[x.start : x.stop] for k, x in self.products.items() if len(k) == 1
+            }
+            frame = _Frame(expressions, batch, places, scoring=not response)
             return Rows(
                 complete=frame.complete,
                 missing=frame.missing,
-                values=self._values(frame),
+                values=self._values(frame, values),
                 factors=[frame.factor(label) for label in self.factors],
                 response=self._response(frame, self.terms.response if response else None),
                 offset=frame.total(self.terms.offsets),
@@ -119,10 +123,14 @@ class Variables:
             if self.height > MAX_COLUMNS:
                 raise too_wide(":".join(term), count)
 
-    def _values(self, frame: "_Frame") -> Floats:
-        values = np.empty((self.height, frame.count))
+    def _values(self, frame: "_Frame", values: Floats) -> Floats:
+        """`values` holds the single variables already, but of every row."""
+        if frame.missing:
+            values = np.empty((self.height, frame.count))
         values[0] = 1
         for labels, rows in list(self.products.items())[1:]:
+            if len(labels) == 1 and not frame.missing and labels[0] not in frame.suspect:
+                continue
             product = frame.numbers(labels[0])
             for label in labels[1:]:
                 other = frame.numbers(label)
@@ -148,20 +156,31 @@ def too_wide(label: str, count: int) -> FormulaError:
 
 
 class _Frame:
-    """Variables on the rows where none is missing. In `scoring`, infinity counts as missing."""
+    """Variables on the rows where none is missing. In `scoring`, infinity counts as missing.
 
-    def __init__(self, expressions: dict[str, Expression], batch: pa.RecordBatch, scoring: bool):
+    A variable that has a place is copied there first, and so is in the cache when it is checked.
+    """
+
+    def __init__(
+        self,
+        expressions: dict[str, Expression],
+        batch: pa.RecordBatch,
+        places: dict[str, Floats],
+        scoring: bool,
+    ):
         self._values: dict[str, Any] = {k: x.evaluate(batch) for k, x in expressions.items()}
-        self._suspect: set[str] = set()
+        self.suspect: set[str] = set()
         self.missing: dict[str, int] = {}
         self.complete = np.ones(len(batch), bool)
         for label, value in self._values.items():
+            if label in places:
+                places[label][:] = value
             if isinstance(value, Coded):
                 absent = value.codes < 0
             elif np.isfinite(value).all():
                 continue
             else:
-                self._suspect.add(label)
+                self.suspect.add(label)
                 unusable = ~np.isfinite(value) if scoring else np.isnan(value)
                 absent = np.logical_or.reduce(np.atleast_2d(unusable))
             if count := int(np.count_nonzero(absent)):
@@ -174,7 +193,7 @@ class _Frame:
         values = np.atleast_2d(self._values[label])
         if self.missing:
             values = values.compress(self.complete, axis=1)
-        if label in self._suspect and np.isinf(values).any():
+        if label in self.suspect and np.isinf(values).any():
             raise DataError(
                 f"{label} is infinite in some rows, as log(0) or x/0 would be. "
                 "Remove those rows, or make them NA with ifelse()."

@@ -68,6 +68,14 @@ class Products:
         self._kernels.moments(dense, cells, weights, block.values, block.codes, self._slots)
         return np.hstack([dense, cells])
 
+    def moments_in(self, gram: Floats) -> Floats:
+        """The same, read from a packed X'WX, given that the first row of values is all ones."""
+        dense, mixed, paired = self._split(gram)
+        own = [paired[at : at + self._slots[a, 3]] for a, b, at, _ in self._pairs[0] if a == b]
+        return np.array(
+            [np.append(dense[0], mixed[:, 0]), np.concatenate([dense.diagonal(), *own])]
+        )
+
     def entries(self, block: Block) -> Iterator[tuple[Indices, Floats]]:
         """For each numeric row and each slot, the place and the value that every row has."""
         for place in range(self._numeric):

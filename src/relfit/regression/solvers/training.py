@@ -138,6 +138,7 @@ def _sum_folds(
         "score": np.zeros((count, places)),
         "curvature": np.array([no_curvature(products, curvature)] * count),
     }
+    in_gram = family.least_squares and curvature == "full"
     for whole in shelf:
         for fold in range(count):
             block = take(whole, np.flatnonzero(whole.groups == fold)) if folds else whole
@@ -150,8 +151,11 @@ def _sum_folds(
                 shifted -= block.offset
             sums["rows"][fold] += len(block)
             sums["response"][fold] += prior.sum(), prior @ shifted, prior @ shifted**2
-            sums["moments"][fold] += products.moments(block, prior)
+            if not in_gram:
+                sums["moments"][fold] += products.moments(block, prior)
             sums["deviance"][fold] += rows.deviance
             sums["score"][fold] += products.transposed_times(block, rows.scores[None])[0]
             add_curvature(products, curvature, sums["curvature"][fold], block, rows.weights)
+    if in_gram:
+        sums["moments"][:] = [products.moments_in(gram) for gram in sums["curvature"]]
     return sums
