@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks import ROOT
 
 IMAGES = ROOT / "docs" / "img"
-FOLDER = Path(os.environ.get("BENCHMARK_FOLDER", ROOT / "build" / "benchmarks"))
+FOLDER = Path(os.environ.get("BENCHMARK_FOLDER", ROOT / "build" / "benchmarks")).resolve()
 THREADS = len(os.sched_getaffinity(0))
 
 _OUTSIDE = {

@@ -100,7 +100,7 @@ def rates():
         assert lists["Alpenglow"][1] == hits["Alpenglow"][1]
         for model, who in ("disgd", "relfit ISGD"), ("blend", "relfit `blend`"):
             hits[who] = min(evaluated(stream, model) for _ in range(REPEATS))
-            lists[who] = min(calls(stream, model) for _ in range(REPEATS)), served(stream, model)[0]
+            lists[who] = calls(stream, model), served(stream, model)[0]
             assert lists[who][1] == hits[who][1]
         lists["River"] = river(stream), None
         for work, runs in ("hits", hits), ("lists", lists):

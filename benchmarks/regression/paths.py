@@ -26,9 +26,9 @@ def lasso():
 
     yield HEADER
     path = data.table("lasso")
-    ours = measure(relfit_path, path, 5, lambdas=LAMBDAS, folds=None)
-    fastest = yield from compared(ours, peers(), 0.1)
-    floor = measure(contenders.decoding_and_gram, path, 5)
+    ours = measure(relfit_path, path, lambdas=LAMBDAS, folds=None)
+    fastest = yield from compared(ours, peers(), 0.03)  # Default tolerances are loose.
+    floor = measure(contenders.decoding_and_gram, path)
     lead("lasso", ours, fastest, "decoding, and GEMM for X'X", floor)
 
 

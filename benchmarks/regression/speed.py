@@ -29,17 +29,17 @@ def flights():
 
     yield HEADER
     path = data.table("flights")
-    ours = measure(relfit_glm, path, 9)
+    ours = measure(relfit_glm, path)
     fastest = yield from compared(ours, peers(), 1e-4)
-    floor = measure(contenders.decoding_and_passes, path, 9, passes=0)
+    floor = measure(contenders.decoding_and_passes, path, passes=0)
     lead("flights", ours, fastest, "decoding; the rest is dispatch", floor)
 
 
 def five_million():
     yield HEADER
     path = data.table("5M")
-    ours = measure(relfit_glm, path)
-    fastest = yield from compared(ours, _peers(path, 1, [1e-4, 1e-5, 1e-4, 1e-5]), 1e-6)
+    ours = measure(relfit_glm, path, 2)
+    fastest = yield from compared(ours, _peers(path, 2, [1e-4, 1e-5, 1e-4, 1e-5]), 1e-6)
     floor = measure(contenders.decoding_and_passes, path, passes=5)
     lead("5M", ours, fastest, "decoding, and memory bandwidth for five passes", floor)
 

@@ -22,13 +22,12 @@ wide = cast(Callable[[Any], int], np.int64)
 
 def kernel(function: Function) -> Function:
     """Compile on first use, keep the result on disk, and run without Python's lock."""
-    return cast(Function, numba.njit(cache=True, nogil=True, fastmath={"contract"})(function))
+    return _compiled(function, fastmath={"contract"})
 
 
 def summing_kernel(function: Function) -> Function:
     """A kernel that may add in any order, so that its sums use the vector units."""
-    options = {"contract", "reassoc"}
-    return cast(Function, numba.njit(cache=True, nogil=True, fastmath=options)(function))
+    return _compiled(function, fastmath={"contract", "reassoc"})
 
 
 def lean_kernel(function: Function) -> Function:
@@ -36,9 +35,16 @@ def lean_kernel(function: Function) -> Function:
 
     Counting them for each of a model's arrays, in each call, would take most of an event's time.
     """
+    return _compiled(function, **LEAN)
+
+
+def _compiled(function: Function, **options: Any) -> Function:
     # Numba's cache watches the kernel's own file alone, and files it under this name.
     function.__qualname__ += f"_{checksum(function.__module__.split('.')[1]):08x}"
-    return cast(Function, numba.njit(cache=True, nogil=True, **LEAN)(function))
+    try:
+        return cast(Function, numba.njit(cache=True, nogil=True, **options)(function))
+    except RuntimeError:  # No folder can be written, as in a read-only container.
+        return cast(Function, numba.njit(nogil=True, **options)(function))
 
 
 def inner_kernel(function: Function) -> Function:

@@ -5,11 +5,14 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numba.core import caching
 from numpy.testing import assert_allclose
 
 import relfit
+from relfit import compiling
 from relfit.regression import repeats
 from relfit.regression.matrix import products
+from relfit.regression.solvers import irls
 
 
 @pytest.fixture(scope="module")
@@ -66,3 +69,29 @@ def test_the_first_of_equal_rows_carries_their_count(rows):
     copies = repeats._count((values.view(np.uint64),), codes.astype(np.int32), len(rows))
     counts = Counter(rows)
     assert copies.tolist() == [counts.pop(row, 0) for row in rows]
+
+
+def test_kernels_compile_where_no_cache_can_be_written(monkeypatch):
+    monkeypatch.setattr(caching.CacheImpl, "_locator_classes", [])
+
+    def twice(x):
+        return 2 * x
+
+    twice.__module__ = repeats.__name__
+    assert compiling.kernel(twice)(4) == 8
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_a_long_tables_unchecked_last_step_keeps_the_numbers(tariff, monkeypatch, family):
+    def fits():
+        responses = (f"I(claims > {k})" for k in range(4))
+        formulas = (f"{y} ~ area * age + {more}" for y in responses for more in ("w", "exposure"))
+        return [relfit.glm(formula, tariff, family=family) for formula in formulas]
+
+    checked = fits()
+    monkeypatch.setattr(irls, "_LONG_TABLE", 0)
+    pairs = list(zip(fits(), checked, strict=True))
+    assert any(a._notes.iterations < b._notes.iterations for a, b in pairs)
+    for a, b in pairs:
+        assert_allclose(a.tidy()["estimate"], b.tidy()["estimate"], rtol=1e-9)
+        assert_allclose(a.tidy()["std_error"], b.tidy()["std_error"], rtol=1e-6)

@@ -188,3 +188,10 @@ def test_a_large_table_function_is_left_to_duckdb(db, monkeypatch):
     query = "SELECT sum(total(ones(2) * range)) FROM range(1000)"
     assert "too large to hold in memory" in plan(db, f"EXPLAIN ANALYZE {query}")
     assert value(db, query) == 999_000
+
+
+@pytest.mark.parametrize("start", ["ones(200, 200) AS x", "ones(200) AS x FROM range(200)"])
+def test_a_long_sum_becomes_one_loop(db, start):
+    db.sql(f"""CREATE TABLE T[0] AS SELECT {start};
+        CREATE TABLE T[i:1...] (x) AS SELECT relu({" + ".join(["x"] * 111)}) FROM T[i-1]""")
+    assert value(db, "SELECT sum(total(x)) FROM T[4]") == 200 * 200 * 111**4

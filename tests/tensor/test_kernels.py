@@ -1,9 +1,13 @@
+import asyncio
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import relfit
+from relfit.cluster.threads import blas_threads
 from relfit.tensor import arrow, blas
 from relfit.tensor.column import Tensors
 from relfit.tensor.compiled import pick_each
@@ -88,3 +92,31 @@ def test_bad_weights_are_refused(weights):
 def test_blocks_refuses_what_it_cannot_cut(arguments):
     with pytest.raises(relfit.Error, match="blocks"):
         relfit.blocks(*arguments)
+
+
+def test_threads_that_multiply_at_once_do_not_disturb_each_other():
+    def wrong_products(size):
+        a = np.random.default_rng(size).integers(0, 9, (size, size)).astype(np.float32)
+        expected = a.astype(float) @ a
+        return sum(not np.array_equal(blas.gemm(a, a), expected) for _ in range(100))
+
+    async def together():
+        wrong_products(120)  # The threads inherit this context.
+        return await asyncio.gather(*(asyncio.to_thread(wrong_products, n) for n in (200, 300)))
+
+    assert asyncio.run(together()) == [0, 0]
+
+
+def test_limits_on_blas_may_end_in_any_order():
+    def counts():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    first, second = blas_threads(1), blas_threads(3)
+    with blas_threads(1):
+        pass  # Loads SciPy's library too.
+    with threadpool_limits(2):
+        first.__enter__(), second.__enter__()
+        first.__exit__(None, None, None)
+        assert counts() == {3}
+        second.__exit__(None, None, None)
+        assert counts() == {2}

@@ -1,9 +1,10 @@
 """The default runtime: a thread of this process for each partition."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from typing import Any
 
@@ -12,6 +13,9 @@ from threadpoolctl import ThreadpoolController
 from relfit.arguments import whole
 from relfit.cluster.interface import Arguments, Keyed, Placed, Result, Runtime, State, Sums, add_up
 from relfit.cluster.shelf import Shelf
+
+_limiting, _restoring = threading.Lock(), ExitStack()
+_counts: dict[object, int] = {}
 
 
 class Threads(Runtime):
@@ -98,10 +102,28 @@ class _OnThreads(Placed[State]):
                 raise
 
 
-def blas_threads(count: int) -> AbstractContextManager[object]:
-    """Hold BLAS to `count` threads inside a `with` block."""
-    limiter: AbstractContextManager[object] = _thread_pools().limit(limits=count, user_api="blas")
-    return limiter
+@contextmanager
+def blas_threads(count: int) -> Iterator[None]:
+    """Hold BLAS to `count` threads inside a `with` block.
+
+    The limit is the whole process's, and blocks on several threads may end in any order. So the
+    latest that is still open decides, and the last to end restores what the first found.
+    """
+    pools = _thread_pools()
+    with _limiting:
+        _counts[key := object()] = count
+        limiter = pools.limit(limits=count, user_api="blas")
+        if len(_counts) == 1:
+            _restoring.callback(limiter.restore_original_limits)
+    try:
+        yield
+    finally:
+        with _limiting:
+            del _counts[key]
+            if _counts:
+                pools.limit(limits=next(reversed(_counts.values())), user_api="blas")
+            else:
+                _restoring.close()
 
 
 @cache

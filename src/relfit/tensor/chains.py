@@ -15,7 +15,8 @@ import numpy as np
 def loop(out, {parameters}):
     for i in range(out.shape[0]):
         for k in range(out.shape[1]):
-            out[i, k] = {element}
+            {steps}
+            out[i, k] = {result}
 """
 _ELEMENT_OF_RANK = ("", "[k]", "[i, k]")
 
@@ -33,6 +34,7 @@ class Chain(NamedTuple):
     def kernel(self) -> tuple[Callable[..., Array], list[str]]:
         """A function that computes the matrix, and the names of the values that it takes."""
         ranks: dict[str, int] = {}
+        steps: list[str] = []
 
         def element(chain: Chain) -> str:
             texts = []
@@ -43,11 +45,14 @@ class Chain(NamedTuple):
                     ranks.setdefault(argument, given.rank)
                     texts.append(f"a{list(ranks).index(argument)}{_ELEMENT_OF_RANK[given.rank]}")
             cast = f"np.{chain.call.dtype.__name__}({{}})".format
-            return cast(str(chain.call.function.loop).format(*map(cast, texts)))
+            value = cast(str(chain.call.function.loop).format(*map(cast, texts)))
+            steps.append(f"e{len(steps)} = {value}")
+            return f"e{len(steps) - 1}"
 
-        value, dtype = element(self), self.call.dtype
+        result, dtype = element(self), self.call.dtype
         parameters = ", ".join(f"a{k}" for k in range(len(ranks)))
-        loop = generated.compiled(_SOURCE.format(parameters=parameters, element=value))
+        source = _SOURCE.format(parameters=parameters, steps="; ".join(steps), result=result)
+        loop = generated.compiled(source)
         matrix = list(ranks.values()).index(2)
 
         def compute(*values: Any) -> Array:

@@ -33,6 +33,7 @@ def loop(rows, width, out, weights, sums, {parameters}):
         for low in range(0, width, STRETCH):
             {fetches}
             for k in range(np.uint64(low), np.uint64(min(low + STRETCH, width))):
+                {steps}
                 {element}
         {leave}
 """
@@ -82,6 +83,7 @@ class Loop:
             # A loop is quicker if it knows its width, but must then be compiled for each.
             width=body.width if count * body.width >= WORTH_A_THREAD else "width",
             fetches="; ".join(body.fetches),
+            steps="; ".join(body.steps),
             **parts,
         )
         loop = generated.compiled(source, reorders=self.term.call.function.fold == "sum")
@@ -135,6 +137,7 @@ class _Body:
     values: dict[str, Any] = field(default_factory=dict)
     loads: list[str] = field(default_factory=list)
     fetches: list[str] = field(default_factory=list)
+    steps: list[str] = field(default_factory=list)
     width: int = 0
     _read: dict[object, tuple[str, Shape]] = field(default_factory=dict)
 
@@ -160,7 +163,9 @@ class _Body:
             if role is Role.INDEX and not all_below(argument, self.width):
                 raise _UnfitError
         assert call.function.loop
-        return f"np.{call.dtype.__name__}({call.function.loop.format(*texts)})", shape
+        name = f"e{len(self.steps)}"
+        self.steps.append(f"{name} = np.{call.dtype.__name__}({call.function.loop.format(*texts)})")
+        return name, shape
 
     def _argument(self, argument: Any, role: Role, call: Call) -> tuple[str, Shape]:
         if role is Role.TENSOR:

@@ -49,7 +49,7 @@ def rank(model: Model, ledger: Ledger, top: Top, query: Query) -> None:
         stop = _long_enough(model, ledger, column, u, bar)
         for first in range(size, stop, SINGLES):
             errors = _errors(u, items, first, stop)
-            near = within(errors, np.float32(min(1.0 - bar, _FARTHEST)))
+            near = within(errors, np.float32(min(1.0 - bar, float(_FARTHEST))))
             while near:
                 k, near = lowest_bit(near), near & (near - 1)
                 item = ledger.items[column, first + k]

@@ -5,9 +5,9 @@ products go to `crew` and `panels` instead, which are a third faster there. Each
 own threads, which spin while another works: every large product must therefore come here.
 """
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -32,7 +32,14 @@ class _Allowance:
     crews: "dict[np.dtype[Any], Crew]" = field(default_factory=dict)
 
 
-_allowance: ContextVar[_Allowance | None] = ContextVar("allowance", default=None)
+class _OfThisThread(threading.local):
+    """Outside `limited`, as on a worker or on a thread of DuckDB's, a crew has no helpers."""
+
+    def __init__(self) -> None:
+        self.allowance = _Allowance(1, ExitStack())
+
+
+_current = _OfThisThread()
 
 
 @contextmanager
@@ -41,14 +48,13 @@ def limited(threads: int) -> Iterator[None]:
     with ExitStack() as endings:
         if threads != Threads().partitions:
             endings.enter_context(blas_threads(threads))
-        endings.callback(_allowance.reset, _allowance.set(_Allowance(threads, endings)))
+        endings.callback(setattr, _current, "allowance", _current.allowance)
+        _current.allowance = _Allowance(threads, endings)
         yield
 
 
 def _crew(dtype: np.dtype[Any]) -> "Crew":
-    """Outside `limited`, as on a worker or on a thread of DuckDB's, it has no helpers."""
-    if (allowance := _allowance.get()) is None:
-        _allowance.set(allowance := _Allowance(1, ExitStack()))
+    allowance = _current.allowance
     if dtype not in allowance.crews:
         from relfit.tensor.blas.crew import Crew
 
