@@ -198,17 +198,6 @@ def lower(_: Any, left: Any, right: Any) -> Any:
 
 
 @instruction
-def least(_: Any, lanes: Any) -> Any:
-    """The least of the lanes that are not NaN."""
-
-    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        name = f"vector.reduce.fmin.{_suffix(lanes)}"
-        return _llvm(builder, name, arguments[0].type.element, list(arguments))
-
-    return lanes.dtype(lanes), write
-
-
-@instruction
 def within(_: Any, lanes: Any, bound: Any) -> Any:
     """A bit for each lane, from the lowest, which is set if its size is at most the bound."""
 

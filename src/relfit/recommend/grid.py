@@ -64,6 +64,8 @@ class Grid:
             answers = self._rows.change_each(Row.evaluate, dict.fromkeys(rows, arguments))
         finally:
             self._count(batch, events)
+        if len(rows) == 1:
+            return answers[rows[0]]
         outcomes = np.empty((len(events), 2), np.int8)
         for row, own in answers.items():
             outcomes[events[:, ROW] == row] = own

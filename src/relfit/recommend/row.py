@@ -50,7 +50,7 @@ class Row:
 
     def evaluate(self, events: Codes, chart: Counts, n: int, merged: bool) -> Outcomes:
         """Test and learn this row's events, given those of every row and the chart before them."""
-        own = events[events[:, ROW] == self._number]
+        own = events if self._settings.rows == 1 else events[events[:, ROW] == self._number]
         self._expect(own)
         self._grow(items=chart.shape[1])
         top = ranking.with_room(max(n, SHORTLIST))
@@ -162,9 +162,9 @@ class Row:
         self._grow(users=int(events[:, USER].max()) + 1, items=int(events[:, ITEM].max()) + 1)
         book = self._ledger
         if book.sizes.max() + len(events) >= self._room.slots:
-            unmet = events[book.homes[events[:, ITEM], 1] < 0]
-            new = unmet[np.unique(unmet[:, ITEM], return_index=True)[1]]
-            more = np.bincount(new[:, COLUMN] % len(book.sizes), minlength=len(book.sizes))
+            unmet = np.flatnonzero(book.homes[:, 1].take(events[:, ITEM]) < 0)
+            new = unmet[np.unique(events[unmet, ITEM], return_index=True)[1]]
+            more = np.bincount(events[new, COLUMN] % len(book.sizes), minlength=len(book.sizes))
             self._grow(slots=int((book.sizes + more).max()) + 1)
         if 4 * (book.filled[0] + len(events)) >= 3 * len(book.pairs):
             self._rehash(book.pairs, len(events))

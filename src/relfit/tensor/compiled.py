@@ -3,7 +3,7 @@
 import numpy as np
 
 from relfit.compiling import inner_kernel, lean_kernel
-from relfit.lanes import count, least, load, lower, prefetch, total
+from relfit.lanes import count, load, lower, prefetch, spread, total
 from relfit.tensor.signature import Array
 
 RUN, _PART = 64, 16
@@ -30,7 +30,7 @@ def pick(weights: Array, level: float, sums: Array) -> int:
     parts of one run, and then inside one part. `weights` is padded with zeros to whole runs, and
     `sums` is room for a number a run.
     """
-    lowest, whole = load(weights, 0), 0.0
+    lowest, whole = spread(weights.dtype.type(0)), 0.0
     for run in range(len(sums)):
         lanes = load(weights, run * RUN)
         lowest = lower(lowest, lanes)
@@ -39,7 +39,7 @@ def pick(weights: Array, level: float, sums: Array) -> int:
             lanes, lowest = lanes + more, lower(lowest, more)
         sums[run] = total(lanes)
         whole += sums[run]
-    if least(lowest) < 0 or not 0 < whole < np.inf:
+    if total(lowest) < 0 or not 0 < whole < np.inf:
         return -1
     rest, run = level * whole, 0
     while run < len(sums) - 1 and rest >= sums[run]:
@@ -53,13 +53,16 @@ def pick(weights: Array, level: float, sums: Array) -> int:
         if rest < part:
             break
         rest, first = rest - part, first + _PART
-    for k in range(first, last):
-        rest -= weights[np.uint64(k)]
-        if rest < 0:
-            return k
-    while weights[last] == 0:  # Rounding must not land on a weight of zero.
-        last -= 1
-    return last
+    found = first
+    for k in range(_PART):  # To count is quicker than to guess where a search will stop.
+        rest -= weights[np.uint64(first + k)]
+        found += rest >= 0
+    # Rounding must not land on a weight of zero.
+    if found == first + _PART:
+        found -= 1
+        while found > 0 and weights[found] == 0:
+            found -= 1
+    return found
 
 
 def room_to_pick(width: int, dtype: type) -> tuple[Array, Array]:

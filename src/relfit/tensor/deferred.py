@@ -52,7 +52,7 @@ class Scattered(Deferred):
     def add(self, target: Array, places: Array, scales: Array) -> None:
         """Add each vector, times its scale, to its place in `target`, unless that is -1."""
         for positions, values in self._entries:
-            if len(self._rows) < WORTH_COMPILING:
+            if len(self._rows) * target.shape[1] < WORTH_COMPILING:
                 used = places[self._rows] >= 0
                 rows = self._rows[used]
                 np.add.at(target, (places[rows], positions[used]), values[used] * scales[rows])
