@@ -12,17 +12,16 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import models, overload, register_model
 
 from relfit.compiling import instruction
 
-_FEATURES = numba.config.CPU_FEATURES
-if _FEATURES is None:
-    _FEATURES = binding.get_host_cpu_features().flatten()
-_BYTES = 64 if "+avx512f" in _FEATURES else 32
+_CHOSEN = numba.config.CPU_FEATURES
+_BYTES = 64 if "+avx512f" in (_CHOSEN if _CHOSEN is not None else get_host_cpu_features()) else 32
 DOUBLES, SINGLES = _BYTES // 8, _BYTES // 4
 """How many lanes a register has, for numbers of 64 and of 32 bits."""
 

@@ -80,6 +80,13 @@ def _is_binary(y: Floats) -> bool:
     return bool(((y == 0) | (y == 1)).all())
 
 
+def _log_chance(y: Floats, mu: Floats) -> Floats:
+    """Of a response of 0 or 1. It works in place, since three arrays would overflow the cache."""
+    chance = 1 - y
+    chance -= mu
+    return np.log(np.abs(chance, out=chance), out=chance)
+
+
 def _of_counts(function: Callable[[Floats], Floats], y: Floats) -> Floats:
     """`function(y)`, from a table if y holds only small whole numbers."""
     most = y.max(initial=0)
@@ -122,7 +129,7 @@ class QuasiBinomial(Family):
     def deviance(self, y: Floats, mu: Floats) -> Floats:
         if not _is_binary(y):
             return 2 * (_y_log(y, mu) + _y_log(1 - y, 1 - mu))
-        return -2 * np.log(np.abs(1 - y - mu))
+        return -2 * _log_chance(y, mu)
 
     def supports(self, y: Floats) -> Mask:
         return (y >= 0) & (y <= 1)
@@ -137,7 +144,7 @@ class Binomial(QuasiBinomial):
 
     def log_likelihood(self, y: Floats, mu: Floats, weights: Floats, trials: Floats) -> Floats:
         if (trials == 1).all() and _is_binary(y):
-            return weights * np.log(np.abs(1 - y - mu))
+            return weights * _log_chance(y, mu)
         n, k = np.round(trials), np.round(trials * y)
         ways = gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1) if n.max(initial=0) > 1 else 0
         chance: Floats = ways + k * np.log(mu) + (n - k) * np.log(1 - mu)

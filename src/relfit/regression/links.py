@@ -48,6 +48,13 @@ def _floored(values: Floats) -> Floats:
     return np.maximum(values, EPSILON)
 
 
+def _logistic(eta: Floats) -> Floats:
+    mu = np.asarray(np.clip(eta, -_LOGIT_EDGE, _LOGIT_EDGE))
+    np.exp(np.negative(mu, out=mu), out=mu)
+    mu += 1
+    return np.reciprocal(mu, out=mu)
+
+
 LINKS = {
     link.name: link
     for link in (
@@ -65,7 +72,7 @@ LINKS = {
         Link(
             "logit",
             lambda mu: np.log(mu / (1 - mu)),
-            lambda eta: 1 / (1 + np.exp(-np.clip(eta, -_LOGIT_EDGE, _LOGIT_EDGE))),
+            _logistic,
             lambda eta, mu: mu * (1 - mu),
             "CASE WHEN a IS NOT NULL THEN 1 / (1 + EXP(-LEAST(GREATEST(a, -36), 36))) END",
         ),

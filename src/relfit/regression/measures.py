@@ -11,7 +11,13 @@ from relfit.formula.blocks import Block
 from relfit.regression.families import Family
 from relfit.regression.matrix import Products
 from relfit.regression.problem import Problem
-from relfit.regression.rows import distinct, prior_weights, with_offset
+from relfit.regression.rows import (
+    counted_weights,
+    distinct,
+    prior_weights,
+    weighted_sum,
+    with_offset,
+)
 
 
 @dataclass(frozen=True)
@@ -50,14 +56,14 @@ def _measure(
     sums: Sums = dict.fromkeys(("deviance", "null_deviance", "pearson", "likelihood"), 0.0)
     for block, copies in map(distinct, shelf):
         y, prior = block.response[0], prior_weights(block)
-        weights = prior * copies
+        weights = counted_weights(block, copies)
         mu = family.link.inverse(with_offset(block, products.times(block, packed)[0]))
         null_mu = family.link.inverse(with_offset(block, np.array([null_intercept])))
         trials = block.response[1] if several_trials else prior
-        sums["deviance"] += weights @ family.deviance(y, mu)
-        sums["null_deviance"] += weights @ family.deviance(y, null_mu)
+        sums["deviance"] += weighted_sum(weights, family.deviance(y, mu))
+        sums["null_deviance"] += weighted_sum(weights, family.deviance(y, null_mu))
         if not family.fixed_dispersion:
-            sums["pearson"] += weights @ ((y - mu) ** 2 / family.variance(mu))
+            sums["pearson"] += weighted_sum(weights, (y - mu) ** 2 / family.variance(mu))
         likelihoods = family.log_likelihood(y, mu, prior, trials) * copies
         sums["likelihood"] += likelihoods.sum(where=bool(prior.all()) or prior > 0)
     return sums

@@ -25,27 +25,40 @@ class Working:
     """Minus half the derivative of a row's deviance by its eta."""
 
 
-def working(family: Family, y: Floats, prior: Floats, eta: Floats) -> Working:
-    """Linearise the family at `eta`, which includes the offset."""
+def working(family: Family, y: Floats, prior: Floats | None, eta: Floats) -> Working:
+    """Linearise the family at `eta`, which includes the offset. No `prior` means ones."""
     link = family.link
     with np.errstate(all="ignore"):
         mu = link.inverse(eta)
         variance = family.variance(mu)
         if link.name == family.canonical:
-            weights, scores = prior * variance, prior * (y - mu)
+            weights, scores = variance, y - mu
         else:
             slope = link.slope(eta, mu)
-            gain = prior * slope / variance
+            gain = slope / variance
             weights, scores = gain * slope, gain * (y - mu)
+        if prior is not None:
+            weights, scores = prior * weights, prior * scores
         (low, high), least, most = family.mean_range, mu.min(), mu.max()
         if family.separable and (least < low + _EDGE or most > high - _EDGE):
             # The link holds these means off the edge. Their pull would be an artefact of that,
             # and enough of them would fake a finite optimum where the classes are separated.
             fitted = ((y == low) | (y == high)) & (np.abs(y - mu) < _EDGE)
-            weights[fitted] = scores[fitted] = 0
+            weights, scores = np.where(fitted, 0, weights), np.where(fitted, 0, scores)
         valid = low < least and most < high and not (link.positive_eta and eta.min() <= 0)
-        deviance = float(prior @ family.deviance(y, mu)) if valid else np.nan
+        deviance = weighted_sum(prior, family.deviance(y, mu)) if valid else np.nan
         return Working(mu, deviance, weights, scores)
+
+
+def weighted_sum(weights: Floats | None, values: Floats) -> float:
+    return float(values.sum() if weights is None else weights @ values)
+
+
+def counted_weights(block: Block, copies: Floats | int) -> Floats | None:
+    """How much each row of `distinct` counts, or None if each counts once."""
+    if isinstance(copies, int):
+        return block.weights
+    return copies if block.weights is None else block.weights * copies
 
 
 def prior_weights(block: Block) -> Floats:

@@ -56,14 +56,15 @@ def gram(
     slots: Indices,
     pairs: Indices,
 ) -> None:
-    """Add X'WX in three parts, and X'r of the numeric rows to `score`.
+    """Add X'WX in three parts, and X'r to `score`.
 
     Numbers by numbers go to `dense`, unless it is empty; each cell by each numeric row to `mixed`;
     and cell by cell to `paired`.
     A row of `pairs` is (slot a, slot b, start, stride): cells i and j meet at
     `start + i * stride + j`.
     """
-    score += values @ scores
+    score[: len(values)] += values @ scores
+    scatter(score[None, len(values) :], scores[None], values, codes, slots)
     if len(dense):
         square(dense, weights, values)
     scatter(mixed.T, values * weights, values, codes, slots)

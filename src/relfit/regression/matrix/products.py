@@ -102,13 +102,9 @@ class Products:
             dense = dense[:0]
         if len(dense) or self._cells:
             layout = block.codes, self._slots, self._pairs[0]
-            numeric = score[: self._numeric]
-            self._kernels.gram(dense, mixed, paired, numeric, weights, given, values, *layout)
+            self._kernels.gram(dense, mixed, paired, score, weights, given, values, *layout)
         elif scores is not None:
             score += values @ scores
-        if scores is not None and self._cells:
-            cells = score[None, self._numeric :]
-            self._kernels.scatter(cells, scores[None], block.values, block.codes, self._slots)
         if part is not gram:
             gram += part
         return score

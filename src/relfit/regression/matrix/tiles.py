@@ -45,6 +45,7 @@ def gram(
         _square(squares, tile, values, high)
         if len(slots):
             _add_to_cells(by_cell, tile, turned, roots, values, codes, slots, low, high)
+            _add_to_scores(score[numeric:], r, values, codes, slots, low, high)
             _add_to_pairs(paired, w, values, codes, slots, pairs, low, high)
     for j in range(len(dense)):
         for k in range(len(dense)):
@@ -100,6 +101,17 @@ def _add_to_cells(
                 amount = spread(roots[np.uint64(start + i)] * values[value, row])
                 for k in range(0, width, DOUBLES):
                     store(sums, at + k, load(sums, at + k) + amount * load(turned, i * width + k))
+
+
+@kernel
+def _add_to_scores(
+    sums: Floats, r: Floats, values: Floats, codes: Codes, slots: Indices, low: int, high: int
+) -> None:
+    for s in range(len(slots)):
+        cell, value = codes[slots[s, 0], low:high], values[slots[s, 1], low:high]
+        own = sums[slots[s, 2] :]
+        for i in range(len(r)):
+            own[np.uint32(cell[i])] += r[i] * value[i]
 
 
 @kernel

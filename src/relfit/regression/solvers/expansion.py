@@ -10,7 +10,7 @@ from relfit.formula.blocks import Block
 from relfit.regression.families import Family
 from relfit.regression.matrix import Products
 from relfit.regression.problem import Problem
-from relfit.regression.rows import distinct, prior_weights, with_offset, working
+from relfit.regression.rows import counted_weights, distinct, prior_weights, with_offset, working
 
 
 @dataclass(frozen=True)
@@ -44,12 +44,12 @@ def _expand(
     score = np.zeros(len(products.columns))
     gram = np.zeros(products.gram_size if with_gram else 0)
     for block, copies in map(distinct, shelf):
-        y, prior = block.response[0], prior_weights(block)
+        y = block.response[0]
         if packed is None:
-            eta = _first_eta(family, y, prior, mean)
+            eta = _first_eta(family, y, prior_weights(block), mean)
         else:
             eta = with_offset(block, products.times(block, packed)[0])
-        rows = working(family, y, prior * copies, eta)
+        rows = working(family, y, counted_weights(block, copies), eta)
         scores = rows.scores
         if packed is None:
             scores = scores + rows.weights * (eta if block.offset is None else eta - block.offset)
@@ -64,5 +64,7 @@ def _expand(
 
 def _first_eta(family: Family, y: Floats, prior: Floats, mean: float) -> Floats:
     eta = family.link.link(family.start(y, prior))
-    usable = np.isfinite(eta) & ((eta > 0) | (not family.link.positive_eta))
-    return np.where(usable, eta, family.link.link(np.array([mean])))
+    usable = np.isfinite(eta)
+    if family.link.positive_eta:
+        usable &= eta > 0
+    return eta if usable.all() else np.where(usable, eta, family.link.link(np.array([mean])))
