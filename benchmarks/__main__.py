@@ -2,7 +2,7 @@
 
 A benchmark is a function that yields a header and then rows, and fails if the answers disagree.
 Its table replaces the one that follows `<!-- NAME -->` in the docs. With no names, all run, which
-takes about an hour on two cores, 25 GB of disk and 12 GB of memory.
+takes over an hour on two cores, 25 GB of disk and 12 GB of memory.
 """
 
 import argparse

@@ -28,7 +28,7 @@ def _results():
 
 
 def _duration(seconds):
-    scale, unit = (1, "s") if seconds >= 0.5 else (1e3, "ms") if seconds >= 1e-4 else (1e6, "µs")
+    scale, unit = (1, "s") if seconds >= 0.05 else (1e3, "ms") if seconds >= 1e-4 else (1e6, "µs")
     return f"{seconds * scale:#.3g}".rstrip(".") + f" {unit}"
 
 

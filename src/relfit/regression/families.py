@@ -82,8 +82,7 @@ def _is_binary(y: Floats) -> bool:
 
 def _log_chance(y: Floats, mu: Floats) -> Floats:
     """Of a response of 0 or 1. It works in place, since three arrays would overflow the cache."""
-    chance = 1 - y
-    chance -= mu
+    chance = 1 - y - mu
     return np.log(np.abs(chance, out=chance), out=chance)
 
 

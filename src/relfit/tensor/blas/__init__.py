@@ -1,7 +1,7 @@
 """Matrix products that accumulate.
 
 NumPy cannot add a product to a matrix in place, so these call SciPy's BLAS. With AVX-512, large
-products go to `crew` and `panels` instead, which are a third faster there. Each library has its
+products go to `crew` and `panels` instead, which are a quarter faster there. Each library has its
 own threads, which spin while another works: every large product must therefore come here.
 """
 
