@@ -27,9 +27,7 @@ def test_the_regressor_equals_scikit_learns_on_arrays(policies):
     assert_allclose(ours.predict(X), theirs.predict(X), rtol=1e-7)
 
 
-@pytest.mark.filterwarnings(
-    "ignore:'C' was deprecated"
-)  # 1.9 has nothing in its place.
+@pytest.mark.filterwarnings("ignore:'C' was deprecated")  # 1.9 has nothing in its place.
 def test_the_classifier_scores_as_scikit_learns_in_cross_validation(policies):
     X, y = policies[NUMBERS], policies.status
     theirs = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12)
