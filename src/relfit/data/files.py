@@ -3,6 +3,7 @@
 import glob
 import itertools
 import os
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from relfit.data import compression
 from relfit.errors import DataError, suggest
 
 _FORMATS = {
@@ -42,18 +44,23 @@ class File:
 
     @property
     def format(self) -> str:
-        suffix = Path(self.address.lower().removesuffix(".gz")).suffix
-        if suffix in _FORMATS:
-            return _FORMATS[suffix]
-        return "parquet" if self._start() == b"PAR1" else "csv"
+        name = Path(self.address.lower())
+        if name.suffix == ".zip" and self._start().startswith(compression.ZIP):
+            with self.opened() as stream:
+                name = Path(compression.zipped_name(zipfile.ZipFile(stream)).lower())
+        elif name.suffix in compression.SUFFIXES:
+            name = name.with_suffix("")
+        if name.suffix in _FORMATS:
+            return _FORMATS[name.suffix]
+        return "parquet" if self._start().startswith(b"PAR1") else "csv"
 
     @property
-    def gzipped(self) -> bool:
-        return self._start().startswith(b"\x1f\x8b")
+    def compressed(self) -> bool:
+        return compression.is_compressed(self._start())
 
     def _start(self) -> bytes:
         with self.opened() as stream:
-            return bytes(stream.read(4))
+            return bytes(stream.read(compression.SIGNATURE_BYTES))
 
     @contextmanager
     def opened(self) -> Iterator[pa.NativeFile]:
@@ -61,7 +68,9 @@ class File:
         try:
             with self._open() as stream:
                 yield stream
-        except (OSError, EOFError, pa.ArrowException) as error:
+        except compression.UnreadableArchive as error:
+            raise DataError(f"cannot read {self.label}: {error}") from None
+        except (OSError, EOFError, pa.ArrowException, *compression.ERRORS) as error:
             if isinstance(error, MemoryError):
                 raise
             if isinstance(error, OSError) and error.errno:

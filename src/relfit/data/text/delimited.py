@@ -26,7 +26,7 @@ _WIDE_GAPS = (b"\t", b"  ", b"\n ", b"\r ", b" \n", b" \r")
 class Delimited(Sheet):
     def __init__(self, file: File, options: Options):
         options.allow("a CSV file", "sep", "decimal", "encoding", "na", "skip")
-        super().__init__(file, options)
+        super().__init__(file.label, options)
         self._stream = TextStream(file, options.encoding)
         self.size = self._stream.size
         self._layout = layout = find_layout(file.label, self._stream, options)
@@ -49,7 +49,7 @@ class Delimited(Sheet):
             tail = (tail + chunk.content[-FIRST_BYTES:])[-FIRST_BYTES:]
             yield chunk
         lines = tail.decode(errors="ignore").splitlines()[-SAMPLE_ROWS:]
-        warn_of_totals(self.file.label, [line.split(self._layout.sep) for line in lines])
+        warn_of_totals(self.label, [line.split(self._layout.sep) for line in lines])
 
     def refilled(self, chunks: Sequence[Chunk]) -> Iterator[Chunk]:
         return self._stream.refilled(chunks)

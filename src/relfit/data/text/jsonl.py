@@ -30,7 +30,7 @@ class JsonLines(Sheet):
 
     def __init__(self, file: File, options: Options):
         options.allow("JSON Lines", "decimal", "encoding", "na")
-        super().__init__(file, options)
+        super().__init__(file.label, options)
         self._stream = TextStream(file, options.encoding)
         self._decimal = options.decimal or "."
         self.size = self._stream.size

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from relfit.data.arrow import strings
-from relfit.data.files import File
 from relfit.data.options import Options
 
 SAMPLE_ROWS = 200
@@ -55,8 +54,8 @@ class Sheet(ABC):
     padding_is_text = False
     """Whether `007` can only have been stored as text."""
 
-    def __init__(self, file: File, options: Options):
-        self.file = file
+    def __init__(self, label: str, options: Options):
+        self.label = label
         self.na = ("", "NA") if options.na is None else options.na
 
     @abstractmethod

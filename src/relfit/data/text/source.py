@@ -62,7 +62,7 @@ class Sheets(Source):
             if odd := [name for name in columns if counts[name] != 1]:
                 problem = "more than one" if counts[odd[0]] else "no"
                 raise DataError(
-                    f"{sheet.file.label} has {problem} column {odd[0]!r}, unlike the other files"
+                    f"{sheet.label} has {problem} column {odd[0]!r}, unlike the other files"
                 )
         scanned = self._scan(columns)
         for name in columns:

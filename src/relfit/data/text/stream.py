@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from relfit.data.compression import decompressed
 from relfit.data.files import File
 from relfit.data.text.sheet import Chunk
 from relfit.errors import DataError
@@ -30,12 +31,12 @@ class TextStream:
 
     def __init__(self, file: File, encoding: str | None):
         self._file = file
-        self._gzipped = file.gzipped
+        self._compressed = file.compressed
         self._encoding = "utf-8" if encoding in (None, "utf-8-sig") else encoding
 
     @property
     def size(self) -> int | None:
-        return None if self._gzipped or self._encoding != "utf-8" else self._file.size
+        return None if self._compressed or self._encoding != "utf-8" else self._file.size
 
     def head(self, lines: int) -> tuple[bytes, bool]:
         """The start of the file, with at least this many whole lines, and whether that is all."""
@@ -90,8 +91,7 @@ class TextStream:
     @contextmanager
     def _opened(self, offset: int) -> Iterator[pa.NativeFile]:
         with self._file.opened() as stream:
-            if self._gzipped:
-                stream = pa.CompressedInputStream(stream, "gzip")
+            stream = decompressed(stream)
             try:
                 stream = pa.transcoding_input_stream(stream, self._encoding, "utf-8")
                 if stream.seekable():

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from relfit.data.arrow import MOST_ROWS, batch_of, strings
+from relfit.data.compression import SUFFIXES, decompressed
 from relfit.data.files import File
 from relfit.data.options import Options
 from relfit.data.text.header import find_header
@@ -28,7 +29,8 @@ class Workbook(Sheet):
 
     def __init__(self, file: File, options: Options):
         options.allow("a workbook", "decimal", "na", "skip", "sheet")
-        super().__init__(file, options)
+        super().__init__(file.label, options)
+        self._file = file
         self._sheet, self._decimal = options.sheet, options.decimal or "."
         self._loaded: pa.RecordBatch | None = None
         skip = options.skip or 0
@@ -44,7 +46,7 @@ class Workbook(Sheet):
     def _grid(self) -> pa.RecordBatch:
         with _loading:
             if self._loaded is None:
-                self._loaded, doubtful = _load(self.file, self._sheet, self._decimal)
+                self._loaded, doubtful = _load(self._file, self._sheet, self._decimal)
                 self.point_is_decimal = None if doubtful else True
             return self._loaded
 
@@ -55,7 +57,7 @@ class Workbook(Sheet):
 
     def chunks(self) -> Iterator[Chunk]:
         last = max(self._first, self._grid.num_rows - SAMPLE_ROWS)
-        warn_of_totals(self.file.label, self._rows_from(last))
+        warn_of_totals(self.label, self._rows_from(last))
         starts = range(self._first, self._grid.num_rows, MOST_ROWS)
         return self.refilled([Chunk(start, MOST_ROWS) for start in starts])
 
@@ -71,14 +73,16 @@ class Workbook(Sheet):
     def locate(self, chunk: Chunk, name: str, value: str) -> str:
         column = self._grid[self._positions[name]].slice(chunk.start, chunk.size)
         row = chunk.start + pc.utf8_trim_whitespace(column).to_pylist().index(value)
-        return f"row {row + 1:,} of {self.file.label}"
+        return f"row {row + 1:,} of {self.label}"
 
 
 def _load(file: File, sheet: str | int | None, decimal: str) -> tuple[pa.RecordBatch, bool]:
     """Every cell as text, and whether any was typed as text that reads like `1.234`."""
     fastexcel = require("fastexcel", "excel")
     with file.opened() as stream:
-        content = (pa.CompressedInputStream(stream, "gzip") if file.gzipped else stream).read()
+        content = (
+            decompressed(stream) if file.address.lower().endswith(SUFFIXES) else stream
+        ).read()
     try:
         book = fastexcel.read_excel(content)
         name = _choose(file.label, book, sheet)
