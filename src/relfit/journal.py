@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from relfit import store
+from relfit import store, system
 from relfit.errors import StoreError
 
 FORMAT = 1
@@ -71,7 +71,7 @@ class Journal:
                 file.seek(self.size)
                 file.write(line)
                 file.truncate()
-                os.fsync(file.fileno())
+                system.sync_file(file.fileno())
         except OSError as error:
             with suppress(OSError):
                 os.truncate(self.path, self.size)

@@ -16,6 +16,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from relfit import system
 from relfit.errors import StoreError
 
 FORMAT = 1
@@ -62,9 +63,9 @@ def replacing(path: FilePath) -> Iterator[IO[bytes]]:
                     shutil.copymode(target, draft)
                 yield file
                 file.flush()
-                os.fsync(file.fileno())
+                system.sync_file(file.fileno())
             draft.replace(target)
-        _sync_folder(target.parent)
+        system.sync_folder(target.parent)
     except OSError as error:
         raise StoreError(f"cannot write {path}: {error.strerror or error}") from error
     finally:
@@ -104,16 +105,6 @@ def _resolved(path: FilePath) -> Path:
         return Path(path).expanduser().resolve()
     except (TypeError, ValueError, RuntimeError, OSError) as error:
         raise StoreError(f"{path!r:.80} cannot be the path of a file: {error}") from None
-
-
-def _sync_folder(folder: Path) -> None:
-    """A new name outlasts a power cut only once its folder is on disk. Not every system can."""
-    with suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def save(path: FilePath, record: Record) -> None:

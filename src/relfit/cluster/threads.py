@@ -1,6 +1,5 @@
 """The default runtime: a thread of this process for each partition."""
 
-import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +9,7 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
+from relfit import system
 from relfit.arguments import whole
 from relfit.cluster.interface import Arguments, Keyed, Placed, Result, Runtime, State, Sums, add_up
 from relfit.cluster.shelf import Shelf
@@ -22,10 +22,8 @@ class Threads(Runtime):
     """`threads` workers, by default one for each core that this process may use."""
 
     def __init__(self, threads: int | None = None):
-        if threads is None:
-            usable = getattr(os, "sched_getaffinity", None)
-            threads = len(usable(0)) if usable else os.cpu_count() or 1
-        self._threads = whole("threads", threads, 1)
+        system.bound_thread_pools()
+        self._threads = system.usable_cores() if threads is None else whole("threads", threads, 1)
 
     @property
     def partitions(self) -> int:

@@ -3,13 +3,12 @@
 Both are pulled a little at a time, so a fast producer waits, and fills no memory here.
 """
 
-import os
-import select
 import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
+from relfit import system
 from relfit.errors import DataError, require, warn
 
 LONGEST_LINE = 1 << 20
@@ -22,11 +21,11 @@ def input_lines() -> Iterator[list[bytes]]:
     """The lines that have arrived, and now and then none. An overlong line is cut short."""
     if sys.stdin is None:
         raise DataError("standard input is closed")
-    descriptor, rest = sys.stdin.fileno(), b""
+    reader, rest = system.TimedReader(sys.stdin.fileno(), LONGEST_LINE), b""
     while True:
-        if not select.select([descriptor], [], [], _WAIT_SECONDS)[0]:
+        if (chunk := reader.read(_WAIT_SECONDS)) is None:
             yield []
-        elif chunk := os.read(descriptor, LONGEST_LINE):
+        elif chunk:
             *lines, rest = (rest + chunk).split(b"\n")
             rest = rest[: LONGEST_LINE + 1]
             yield lines

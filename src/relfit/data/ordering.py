@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
+from relfit import system
 from relfit.data.arrow import MOST_ROWS
 from relfit.errors import DataError
 
@@ -27,7 +28,8 @@ def in_order(
             yield pa.record_batch([*batch.columns, numbers], schema=numbered)
 
     with tempfile.TemporaryDirectory(prefix="relfit-") as folder:
-        settings = {"memory_limit": MEMORY_LIMIT, "temp_directory": folder, "threads": "2"}
+        threads = str(min(system.usable_cores(), 2))
+        settings = {"memory_limit": MEMORY_LIMIT, "temp_directory": folder, "threads": threads}
         with duckdb.connect(config={**settings, "autoinstall_known_extensions": "false"}) as db:
             db.register("rows", pa.RecordBatchReader.from_batches(numbered, with_numbers()))
             try:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import uvicorn
 
-from relfit import store
+from relfit import store, system
 from relfit.errors import Error
 from relfit.loading import load
 from relfit.regression.path import single_model
@@ -71,7 +71,7 @@ def _bound(host: str, port: int, anywhere: bool) -> socket.socket:
             )
         with ExitStack() as on_failure:
             listener = on_failure.enter_context(socket.socket(family, kind, protocol))
-            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            system.reserve_address(listener)
             listener.bind(address)
             on_failure.pop_all()
             return listener

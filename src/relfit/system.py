@@ -1,0 +1,106 @@
+"""What differs between operating systems and containers: cores, flushing, ports and waiting."""
+
+import os
+import select
+import socket
+import sys
+import threading
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from queue import Empty, Queue
+
+_THREAD_VARIABLES = ("MKL_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+
+def usable_cores() -> int:
+    """How many cores this process can keep busy, given its affinity and its container's quota."""
+    from loky import cpu_count
+
+    return int(cpu_count())
+
+
+@cache
+def bound_thread_pools() -> None:
+    """Hold Arrow and BLAS to the container's CPU quota. They size their pools by the host."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    if affinity is None or (cores := usable_cores()) >= len(affinity(0)):
+        return
+    import pyarrow as pa
+    from threadpoolctl import ThreadpoolController
+
+    pa.set_cpu_count(min(pa.cpu_count(), cores))
+    for library in ThreadpoolController().lib_controllers:
+        library.set_num_threads(min(library.num_threads, cores))
+    # For a library that is loaded later, such as SciPy's own BLAS.
+    if os.environ.keys().isdisjoint(_THREAD_VARIABLES):
+        os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(cores)))
+
+
+def sync_file(descriptor: int) -> None:
+    """Return once a file's bytes would survive a power cut."""
+    if sys.platform == "darwin":
+        import fcntl
+
+        # There, fsync leaves the bytes in the drive's cache. Network drives offer nothing better.
+        with suppress(OSError):
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
+
+
+def sync_folder(folder: Path) -> None:
+    """Put a folder's new names on disk. Windows cannot open a folder, and NTFS logs renames."""
+    if sys.platform == "win32":
+        return
+    with suppress(OSError):  # Some file systems refuse.
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            sync_file(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def reserve_address(listener: socket.socket) -> None:
+    """Before `bind`: let a server restart at once, but never share its port with another."""
+    if sys.platform == "win32":
+        # There, SO_REUSEADDR lets a second program take over a port that is in use.
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_EXCLUSIVEADDRUSE, 1)
+    else:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+
+
+class TimedReader:
+    """Reads up to `size` bytes at a time from a pipe, a terminal or a file, with a timeout."""
+
+    def __init__(self, descriptor: int, size: int):
+        self._descriptor, self._size = descriptor, size
+        self._pending: Queue[bytes | OSError] | None = None
+
+    def read(self, seconds: float) -> bytes | None:
+        """None if nothing came in that time, and no bytes at the end."""
+        if sys.platform == "win32":
+            return self._read_on_thread(seconds)
+        is_ready = select.select([self._descriptor], [], [], seconds)[0]
+        return os.read(self._descriptor, self._size) if is_ready else None
+
+    def _read_on_thread(self, seconds: float) -> bytes | None:
+        """Windows can `select` on sockets alone."""
+
+        def read(result: Queue[bytes | OSError]) -> None:
+            try:
+                result.put(os.read(self._descriptor, self._size))
+            except OSError as error:
+                result.put(error)
+
+        if self._pending is None:
+            self._pending = Queue()
+            threading.Thread(target=read, args=[self._pending], daemon=True).start()
+        try:
+            chunk = self._pending.get(timeout=seconds)
+        except Empty:
+            return None
+        self._pending = None
+        if isinstance(chunk, OSError):
+            raise chunk
+        return chunk
