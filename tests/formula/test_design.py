@@ -109,7 +109,7 @@ STORED = {
 
 def test_the_stored_format():
     table = {"y": [True, False, True], "x": [1, 2, 3], "f": ["b", "a", "a"]}
-    assert train(STORED["formula"], table).to_json() == STORED
+    assert train(STORED["formula"], table).to_json() == STORED | {"version": 2}
     assert encoded(Design.from_json(STORED), x=[7], f=["b"])[0] == [[1, 7, 1, 5]]
 
 
@@ -118,6 +118,7 @@ def test_the_stored_format():
     [
         {"formula": "y ~ system('ls')"},
         {"formula": 3},
+        {"version": 3},
         {"dot": ["x", "gone"]},
         {"columns": {**STORED["columns"], "x": {"kind": "code"}}},
         {"columns": {**STORED["columns"], "x": {"kind": "matrix", "width": 10**12}}},
@@ -181,16 +182,14 @@ def test_a_formula_imports_nothing_heavy(tmp_path):
     assert run.stdout.strip() == b""
 
 
-@pytest.mark.parametrize(
-    "twin", ["CÔTE D'OR", "Co\u0302te d'Or", "Côte\u00a0d'Or", "Côte d\u2019Or", "Côte d'Or. "]
-)
+@pytest.mark.parametrize("twin", ["CÔTE D'OR", "Côte\u00a0d'Or", "Côte d\u2019Or", "Côte d'Or. "])
 def test_levels_that_look_alike_stay_apart_with_a_warning(twin):
     with pytest.warns(FitWarning, match="g has the levels .* They count as two"):
         assert len(model_matrix("~ 0 + g", {"g": ["Côte d'Or", twin, "Jura"]}).names) == 3
 
 
 def test_short_codes_may_differ_in_case_alone():
-    assert model_matrix("~ 0 + g", {"g": ["aa", "Aa", "AA"]}).names == ["gAA", "gAa", "gaa"]
+    assert model_matrix("~ 0 + g", {"g": ["aa", "Aa", "AA"]}).names == ["gaa", "gAa", "gAA"]
 
 
 @pytest.mark.parametrize(

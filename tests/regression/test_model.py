@@ -255,5 +255,5 @@ def test_text_in_training_stays_text_in_a_file_read_with_options(tmp_path):
 
 def test_an_unseen_level_that_looks_like_a_known_one_shows_the_difference():
     model = relfit.lm("y ~ region", {"region": ["Nord", "Nord", "S\u00fcd"], "y": [1, 3, 10]})
-    with pytest.raises(relfit.Error, match=r"It saw 'S\\xfcd', and this is 'Su\\u0308d'"):
-        model.predict({"region": ["Su\u0308d"]})
+    with pytest.raises(relfit.Error, match=r"It saw 'S\\xfcd', and this is 'S\\xfcd\\xa0'"):
+        model.predict({"region": ["S\u00fcd\u00a0"]})

@@ -1,6 +1,7 @@
 """From a syntax tree to a typed expression, learning what its functions need on the way."""
 
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,12 +10,22 @@ import numpy as np
 from relfit.errors import FormulaError, suggest
 from relfit.formula.columns import Column
 from relfit.formula.deparse import deparse
-from relfit.formula.expressions import Constant, Expression, Unfit
+from relfit.formula.expressions import Compare, Constant, Expression, Unfit
 from relfit.formula.functions import ADVICE, FUNCTIONS, PACKAGES, Arguments
 from relfit.formula.functions.arithmetic import CONSTANTS
 from relfit.formula.operators import apply, binary, constant
 from relfit.formula.sample import Sample
-from relfit.formula.syntax import MAX_DEPTH, Call, Chain, Literal, Name, Node, children, names_in
+from relfit.formula.syntax import (
+    MAX_DEPTH,
+    Call,
+    Chain,
+    Formula,
+    Literal,
+    Name,
+    Node,
+    children,
+    names_in,
+)
 
 _MAX_STEPS = 50_000
 _MAX_BULK = 10_000_000
@@ -57,9 +68,13 @@ class Binder:
     """Binds trees to columns. With a `sample` it adds to `learned`; without, it only recalls."""
 
     def __init__(
-        self, text: str, columns: Mapping[str, Column], learned: Learned, sample: Sample | None
+        self,
+        formula: Formula,
+        columns: Mapping[str, Column],
+        learned: Learned,
+        sample: Sample | None,
     ):
-        self._text = text
+        self._formula = formula
         self._columns = columns
         self._learned = learned
         self._sample = sample
@@ -72,6 +87,8 @@ class Binder:
         result = inputs[0]
         for operator, operand in zip(node.operators, inputs[1:], strict=True):
             result = self._at(operator, binary, operator.name, result, operand)
+            if self._formula.legacy and isinstance(result, Compare):
+                result = replace(result, by_code_point=True)
         return result
 
     def _at(self, node: Node, build: Callable[..., Expression], *arguments: Any) -> Expression:
@@ -84,7 +101,7 @@ class Binder:
             if self._bulk > _MAX_BULK:
                 raise Unfit("the formula is too large: make some of it columns of the table")
         except Unfit as error:
-            raise FormulaError(str(error), self._text, node.position) from None
+            raise FormulaError(str(error), self._formula.text, node.position) from None
         return expression
 
     def _simple(self, node: Name | Literal | Call, inputs: list[Expression]) -> Expression:
@@ -98,6 +115,10 @@ class Binder:
                 return Constant("null", (), ())
             case Literal("text", value):
                 return Constant("text", (), (value,))
+            case Literal(kind, int(value)):
+                return Constant(kind, (), (value,))
+            case Call("-", (Literal(kind, int(large)),)):
+                return Constant(kind, (), (-large,))
             case Literal(kind, value):
                 return constant(value, kind)
             case Call("(" | "+"):

@@ -1,6 +1,6 @@
 """Source columns: the kind that each has in training, and how a batch is read as that kind."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any
 
@@ -13,7 +13,8 @@ from relfit.data import Source
 from relfit.errors import DataError
 from relfit.formula import arrow
 from relfit.formula.expressions import NUMBERS, TEXTS, Expression
-from relfit.formula.labels import Coded, other_spellings
+from relfit.formula.integers import large_integers
+from relfit.formula.labels import Coded, composed, distinct, other_spellings
 
 KINDS = {
     "numeric": "numbers",
@@ -32,6 +33,8 @@ _TICKS_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 @dataclass(frozen=True, eq=False)
 class Column(Expression):
     name: str
+    legacy: bool = field(default=False, kw_only=True)
+    """As `Formula.legacy`."""
 
     def columns(self) -> list[str]:
         return [self.name]
@@ -52,6 +55,11 @@ class Column(Expression):
         labels = [self.aliases.get(label, label) for label in values.labels.to_pylist()]
         return Coded.of_codes(values.codes, arrow.from_strings(labels))
 
+    def large_integers(self, batch: pa.RecordBatch) -> pa.Array | None:
+        if self.kind != "integer" or self.legacy:
+            return None
+        return large_integers(self.name, batch.column(self.name))
+
     def _read(self, array: pa.Array) -> Any:
         if array.null_count == len(array):
             return self._missing(len(array))
@@ -59,7 +67,9 @@ class Column(Expression):
             array = array.dictionary_decode()
         found = _kind(array.type)
         if found == "text" and self.kind in TEXTS:
-            return Coded.of_text(array)
+            return Coded.of_text(array) if self.legacy else Coded.of_text(array).composed()
+        if self.kind in TEXTS and not self.legacy and large_integers(self.name, array) is not None:
+            return Coded.of_integers(array)
         if found == "text" and self.kind in ("date", "timestamp"):
             return self._moments(array)
         if found == "matrix" == self.kind:
@@ -124,7 +134,7 @@ class Presence(Column):
 def describe(source: Source, names: list[str]) -> dict[str, Column]:
     """The named columns of a training table."""
     fields = source.schema(names) if names else []
-    return {field.name: _describe(source, field.name, field.type) for field in fields}
+    return {each.name: _describe(source, each.name, each.type) for each in fields}
 
 
 def column(name: str, kind: str, *, width: int = 1, levels: tuple[str, ...] = ()) -> Column:
@@ -141,7 +151,8 @@ def read_moments(text: pa.Array, kind: str) -> Floats:
 def _describe(source: Source, name: str, type_: pa.DataType) -> Column:
     kind = _kind(type_)
     if (levels := source.levels(name)) is not None:
-        return column(name, "factor", levels=tuple(levels))
+        labels = distinct([composed(arrow.from_strings(levels))])
+        return column(name, "factor", levels=tuple(labels.to_pylist()))
     if kind != "matrix":
         return column(name, kind)
     for batch in source.batches([name]):

@@ -28,6 +28,11 @@ def deparse(node: Node) -> str:
             return _quote(text, '"')
         case Literal(kind, float(value)):
             return "NA" if math.isnan(value) else value_label(kind, value)
+        case Literal(kind, int(value)):
+            # R prints 15 digits, under which two ids would be one variable.
+            return (
+                str(value) if len(str(value).rstrip("0")) > 15 else value_label(kind, float(value))
+            )
         case Chain(operands, operators):
             joints = [o.name if o.name in _UNSPACED else f" {o.name} " for o in operators]
             return "".join(deparse(x) + j for x, j in zip(operands, [*joints, ""], strict=True))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from relfit.arrays import Codes, Floats, Mask
 from relfit.data import Data, Source, read
@@ -17,7 +18,7 @@ from relfit.formula.blocks import Block, Layout
 from relfit.formula.coding import Coding, Levels, Term
 from relfit.formula.columns import Column
 from relfit.formula.expressions import TEXTS, unseen
-from relfit.formula.labels import Coded
+from relfit.formula.labels import Coded, composed, spread
 from relfit.formula.variables import Rows, Variables
 
 if TYPE_CHECKING:
@@ -148,6 +149,10 @@ class Design:
     def codes(self, label: str, coded: Coded) -> Codes:
         """The position of each row's label among a factor's levels."""
         codes = coded.among(self.labels[label])
+        if self.variables.legacy and codes.min(initial=0) < 0:
+            # Its levels were not composed, and two of them may be spellings of one text.
+            alike = pc.index_in(composed(coded.labels), value_set=composed(self.labels[label]))
+            codes = np.where(codes < 0, spread(arrow.to_codes(alike), coded.codes, -1), codes)
         if codes.min(initial=0) < 0:
             level = coded.label(int(np.argmin(codes)))
             raise unseen(self.variables.expressions[label], level, self.levels[label])

@@ -10,17 +10,22 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from relfit.arrays import Floats
+from relfit.collation import collated
 from relfit.errors import DataError, some_of
-from relfit.formula import arrow
-from relfit.formula.labels import Coded, parse_number, spread
+from relfit.formula import arrow, integers
+from relfit.formula.labels import Coded, distinct, parse_number, spread
 from relfit.formula.operations import OPERATIONS
 from relfit.formula.spellings import lookalike
 
 NUMBERS = ("numeric", "integer", "logical", "date", "timestamp")
 TEXTS = ("text", "factor")
+COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+# Operations whose results are expected to keep every digit of an integer.
+_KEEP_DIGITS = ("+", "*", "%/%", "negate", "abs", "same", "trunc", "ifelse", "pmin", "pmax")
+# By a divisor this large, as of nanoseconds by a day, the last digits hardly matter.
+_COARSE_DIVISOR = 1e6
 
 
 class Unfit(Exception):
@@ -66,6 +71,10 @@ class Expression:
         """The value, given those of the inputs."""
         raise NotImplementedError
 
+    def large_integers(self, batch: pa.RecordBatch) -> pa.Array | None:
+        """The exact values, if `evaluate` rounds integers. Raises if they cannot be had."""
+        return None
+
 
 @dataclass(frozen=True, eq=False)
 class Constant(Expression):
@@ -80,7 +89,7 @@ class Constant(Expression):
     def evaluate(self, batch: pa.RecordBatch) -> Any:
         (value,) = self.values
         if self.kind in NUMBERS:
-            return np.broadcast_to(value, len(batch))
+            return np.broadcast_to(float(value), len(batch))
         codes = np.full(len(batch), -1 if value is None else 0, np.int32)
         return Coded(codes, arrow.from_strings([value or ""]))
 
@@ -93,8 +102,37 @@ class Apply(Expression):
 
     def evaluate(self, batch: pa.RecordBatch) -> Any:
         operation = OPERATIONS[self.operation]
+        if self._compares_integers(batch):
+            return operation.compute(integers.order(*(_exact(x, batch) for x in self.inputs)), 0.0)
+        if self.operation == "%%":
+            self._require_small_integers(batch)
         values = (x.evaluate(batch) for x in self.inputs)
         return reduce(operation.compute, values) if operation.folds else operation.compute(*values)
+
+    def large_integers(self, batch: pa.RecordBatch) -> None:
+        if self.operation in _KEEP_DIGITS:
+            self._require_small_integers(batch)
+
+    def _compares_integers(self, batch: pa.RecordBatch) -> bool:
+        is_computed = any(x.inputs for x in self.inputs)
+        exact = self.operation in (("==", "!=") if is_computed else COMPARISONS)
+        return exact and any(x.large_integers(batch) is not None for x in self.inputs)
+
+    def _require_small_integers(self, batch: pa.RecordBatch) -> None:
+        last = self.inputs[-1]
+        divides = self.operation in ("%%", "%/%")
+        if divides and isinstance(last, Constant) and abs(last.values[0]) >= _COARSE_DIVISOR:
+            return
+        for x in self.inputs:
+            if x.large_integers(batch) is not None:
+                raise integers.rounding_error(x.columns()[0])
+
+
+def _exact(x: Expression, batch: pa.RecordBatch) -> Any:
+    if isinstance(x, Constant):
+        return np.array(x.values, object)
+    large = x.large_integers(batch)
+    return x.evaluate(batch).astype(object) if large is None else integers.as_objects(large)
 
 
 @dataclass(frozen=True, eq=False)
@@ -199,9 +237,11 @@ class Text(Expression):
     drops_unused: bool = False
     """Whether declared levels that never occur are no longer levels, as after `factor()`."""
 
-    def compute(self, *values: Any) -> Any:
-        kind = self.inputs[0].kind
-        return values[0] if kind in TEXTS else Coded.of_numbers(kind, values[0])
+    def evaluate(self, batch: pa.RecordBatch) -> Any:
+        (x,) = self.inputs
+        if (large := x.large_integers(batch)) is not None:
+            return Coded.of_integers(large)
+        return x.evaluate(batch) if x.kind in TEXTS else Coded.of_numbers(x.kind, x.evaluate(batch))
 
 
 @dataclass(frozen=True, eq=False)
@@ -230,12 +270,15 @@ class Member(Expression):
     among: tuple[Any, ...]
     or_missing: bool
 
-    def compute(self, *values: Any) -> Floats:
-        x = values[0]
-        if isinstance(x, Coded):
+    def evaluate(self, batch: pa.RecordBatch) -> Floats:
+        if (large := self.inputs[0].large_integers(batch)) is not None:
+            among = set(self.among)
+            found = np.array([value in among for value in large.to_pylist()], bool)
+            missing = ~arrow.present(large)
+        elif isinstance(x := self.inputs[0].evaluate(batch), Coded):
             found, missing = x.among(arrow.from_strings(self.among)) >= 0, x.codes < 0
         else:
-            found, missing = np.isin(x, self.among), np.isnan(x)
+            found, missing = np.isin(x, np.array(self.among, float)), np.isnan(x)
         return np.where(missing, float(self.or_missing), found)
 
 
@@ -283,18 +326,19 @@ class Choose(Expression):
 
 @dataclass(frozen=True, eq=False)
 class Compare(Expression):
-    """A comparison of two texts, by code point."""
+    """A comparison of two texts, in the order of levels."""
 
     operation: str
+    by_code_point: bool = False
 
     def compute(self, *values: Coded) -> Any:
         left, right = values
-        labels = Coded.of_text(pa.concat_arrays([left.labels, right.labels]))
-        ranks = arrow.to_floats(pc.rank(labels.labels))[labels.codes]
-        return OPERATIONS[self.operation].compute(
-            spread(ranks[: len(left.labels)], left.codes, np.nan),
-            spread(ranks[len(left.labels) :], right.codes, np.nan),
-        )
+        labels = distinct([left.labels, right.labels])
+        if self.operation not in ("==", "!="):
+            texts = labels.to_pylist()
+            labels = arrow.from_strings(sorted(texts) if self.by_code_point else collated(texts))
+        ranks = (np.where(x.codes < 0, np.nan, x.among(labels)) for x in values)
+        return OPERATIONS[self.operation].compute(*ranks)
 
 
 def numbered(count: int) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from relfit.arrays import Codes, Floats, Mask
+from relfit.collation import collated
 from relfit.formula import arrow
 from relfit.formula.deparse import value_label
 
@@ -56,6 +57,17 @@ class Coded:
             codes = np.where(known, np.cumsum(known) - 1, -1).astype(np.int32)[codes]
         return cls.of_codes(codes, _number_labels(kind, distinct[known]))
 
+    @classmethod
+    def of_integers(cls, array: pa.Array) -> Self:
+        """From Arrow integers, with every digit."""
+        encoded = pc.dictionary_encode(array)
+        return cls(arrow.to_codes(encoded.indices), encoded.dictionary.cast(pa.large_string()))
+
+    def composed(self) -> "Coded":
+        """With one label for the spellings that Unicode holds equal, such as ö and o + ¨."""
+        labels = composed(self.labels)
+        return self if labels.equals(self.labels) else self.of_codes(self.codes, labels)
+
     def __getitem__(self, rows: Mask | slice) -> "Coded":
         return Coded(self.codes[rows], self.labels)
 
@@ -85,16 +97,26 @@ class Vocabulary:
         return spread(numbers, coded.codes, -1)
 
 
+def composed(texts: pa.Array) -> pa.Array:
+    """Texts in Unicode's normal form C."""
+    is_ascii = not pc.string_is_ascii(texts).false_count
+    return texts if is_ascii else pc.utf8_normalize(texts, "NFC")
+
+
 def distinct(parts: Iterable[pa.Array]) -> pa.Array:
     return pc.unique(pa.concat_arrays([arrow.from_strings([]), *parts]))
 
 
 def sort_levels(labels: Iterable[str], declared: Sequence[str], by_number: bool) -> list[str]:
-    """Labels in their declared order; failing that, by their number or by code point."""
+    """Labels in their declared order; failing that, by their number or as text."""
     rest = set(labels)
     first = [level for level in declared if level in rest]
-    ordered = sorted(rest.difference(first))
-    return first + (sorted(ordered, key=parse_number) if by_number else ordered)
+    rest.difference_update(first)
+    return first + (sorted(sorted(rest), key=_exact_number) if by_number else collated(rest))
+
+
+def _exact_number(label: str) -> float:
+    return int(label) if label.removeprefix("-").isdecimal() else parse_number(label)
 
 
 def other_spellings(levels: Sequence[str]) -> dict[str, str]:
@@ -137,7 +159,13 @@ def _number_labels(kind: str, values: Floats) -> pa.Array:
     plain = (np.abs(values) < 1e15) & (kind != "logical")
     whole = np.where(plain, values, 0).astype(np.int64)
     plain &= (whole == values) & (whole % 100_000 != 0)
-    rest = arrow.from_strings([value_label(kind, value) for value in values[~plain].tolist()])
+    rest = arrow.from_strings([_number_label(kind, value) for value in values[~plain].tolist()])
     labels = pa.concat_arrays([arrow.from_numpy(whole[plain]).cast(pa.large_string()), rest])
     order = np.where(plain, np.cumsum(plain), plain.sum() + np.cumsum(~plain)) - 1
     return labels.take(arrow.from_numpy(order))
+
+
+def _number_label(kind: str, value: float) -> str:
+    """`value_label`, with a short cut for fractions, of which a continuous column has millions."""
+    label = f"{value:.15g}"
+    return label if 1e-3 <= abs(value) < 1e14 and "." in label else value_label(kind, value)

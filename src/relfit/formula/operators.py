@@ -10,6 +10,7 @@ import pyarrow as pa
 from relfit.formula import arrow
 from relfit.formula.columns import read_moments
 from relfit.formula.expressions import (
+    COMPARISONS,
     NUMBERS,
     TEXTS,
     Apply,
@@ -26,7 +27,6 @@ from relfit.formula.labels import Coded
 from relfit.formula.operations import OPERATIONS
 
 MAX_VECTOR = 100_000
-_COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _MOMENTS = ("date", "timestamp")
 
 
@@ -36,7 +36,7 @@ def constant(values: Any, kind: str = "numeric") -> Constant:
 
 
 def binary(operator: str, left: Expression, right: Expression) -> Expression:
-    if operator in _COMPARISONS:
+    if operator in COMPARISONS:
         return _compare(operator, left, right)
     if operator == "%in%":
         return _among(left, right)
@@ -93,7 +93,10 @@ def texts(x: Constant) -> list[str | None]:
         return list(x.values)
     coded = Coded.of_numbers(x.kind, np.array(x.values, float))
     labels = [*coded.labels.to_pylist(), None]
-    return [labels[code] for code in coded.codes]
+    return [
+        str(value) if type(value) is int else labels[code]
+        for value, code in zip(x.values, coded.codes, strict=True)
+    ]
 
 
 def vector(x: Expression) -> Expression:

@@ -1,6 +1,7 @@
 """A design as JSON: the formula's text, the kinds of its columns, and what training learned."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from relfit.errors import FormulaError, StoreError
@@ -14,10 +15,12 @@ from relfit.formula.terms import expand
 from relfit.formula.variables import Variables
 
 Built = TypeVar("Built")
+_VERSION = 2
 
 
 def write(variables: Variables, levels: Levels) -> dict[str, Any]:
     return {
+        "version": 1 if variables.legacy else _VERSION,
         "formula": variables.formula,
         "dot": list(variables.terms.dot),
         "columns": {name: _write_column(x) for name, x in variables.columns.items()},
@@ -31,9 +34,15 @@ def write(variables: Variables, levels: Levels) -> dict[str, Any]:
 
 def read(data: Any, build: Callable[[Variables, Levels], Built]) -> Built:
     try:
-        formula = parse(_field(data, "formula", str))
+        text = _field(data, "formula", str)
+        if (version := data.get("version", 1)) not in (1, _VERSION):
+            raise ValueError(f"its version is {version!r:.20}")
+        formula = parse(text, legacy=version == 1)
         terms = expand(formula, _texts(data, "dot"))
-        columns = {k: _read_column(k, v) for k, v in _field(data, "columns", dict).items()}
+        columns = {
+            name: replace(_read_column(name, stored), legacy=formula.legacy)
+            for name, stored in _field(data, "columns", dict).items()
+        }
         for node in terms.variables.values():
             check_names(formula.text, node, columns)
         learned = _field(data, "learned", dict)

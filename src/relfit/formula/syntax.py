@@ -2,13 +2,15 @@
 
 import math
 import re
-from dataclasses import dataclass, field
+import unicodedata
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
 import lark
 
 from relfit.errors import FormulaError
+from relfit.formula.integers import FIRST_INEXACT
 
 MAX_LENGTH = 300_000
 MAX_DEPTH = 50
@@ -22,7 +24,10 @@ class Name:
 
 @dataclass(frozen=True)
 class Literal:
-    """A constant. A missing number or logical is NaN, and a missing text is None."""
+    """A constant. A missing number or logical is NaN, and a missing text is None.
+
+    A number is a float, or an int where a float would round it and it is no operand of arithmetic.
+    """
 
     kind: str
     value: float | str | None
@@ -62,6 +67,12 @@ class Formula:
     text: str
     left: Node | None
     right: Node
+    legacy: bool = False
+    """Whether it is from a design of version 1, and keeps the meaning that it had then.
+
+    There, all integers are doubles, texts are equal only if their code points are, and `<`
+    orders them by code point.
+    """
 
 
 # `!` binds loosely, yet may follow any operator. That is a shift/reduce conflict, and shifting,
@@ -129,7 +140,7 @@ _HINTS = {
 }
 
 
-def parse(text: str) -> Formula:
+def parse(text: str, *, legacy: bool = False) -> Formula:
     """The syntax tree of a formula."""
     if not isinstance(text, str):
         raise FormulaError(f"a formula is a string such as 'y ~ x', not {type(text).__name__}")
@@ -140,12 +151,12 @@ def parse(text: str) -> Formula:
     if "~" not in text:
         raise FormulaError("a formula needs a ~, as in 'y ~ x'", text, 0)
     try:
-        sides: Any = _parser().parse(text)
+        sides: Any = _parser(legacy).parse(text)
     except lark.UnexpectedInput as error:
         raise _explain(error, text) from None
     except FormulaError as error:
         raise FormulaError(error.message, text, error.position) from None
-    return Formula(text, *sides)
+    return Formula(text, sides[0], sides[1], legacy)
 
 
 def children(node: Node) -> tuple[Node, ...]:
@@ -175,8 +186,8 @@ def _explain(error: lark.UnexpectedInput, text: str) -> FormulaError:
 
 
 @cache
-def _parser() -> lark.Lark:
-    return lark.Lark(_GRAMMAR, parser="lalr", lexer="basic", transformer=_Builder())
+def _parser(legacy: bool) -> lark.Lark:
+    return lark.Lark(_GRAMMAR, parser="lalr", lexer="basic", transformer=_Builder(legacy))
 
 
 def _unquote(token: Any) -> str:
@@ -195,6 +206,12 @@ def _unquote(token: Any) -> str:
     return _ESCAPE.sub(character, token[1:-1]) if token[0] in "\"'`" else str(token)
 
 
+def _as_double(node: Node) -> Node:
+    if isinstance(node, Literal) and isinstance(node.value, int):
+        return replace(node, value=float(node.value))
+    return node
+
+
 def _depth(nodes: tuple[Node, ...], position: int) -> int:
     depth = 1 + max((getattr(node, "depth", 0) for node in nodes), default=0)
     if depth > MAX_DEPTH:
@@ -204,6 +221,10 @@ def _depth(nodes: tuple[Node, ...], position: int) -> int:
 
 @lark.v_args(inline=True)
 class _Builder(lark.Transformer[Any, Any]):
+    def __init__(self, legacy: bool):
+        super().__init__()
+        self._legacy = legacy
+
     def start(self, left: Node | None, right: Node) -> tuple[Node | None, Node]:
         return left, right
 
@@ -212,6 +233,8 @@ class _Builder(lark.Transformer[Any, Any]):
         if len(operands) == 1:
             return operands[0]
         operators = tuple(Name("^" if t == "**" else str(t), t.start_pos) for t in items[1::2])
+        if items[1].type != "COMPARE" and items[1] != "%in%":
+            operands = tuple(map(_as_double, operands))
         position = operands[0].position
         return Chain(operands, operators, position, _depth(operands, position))
 
@@ -236,10 +259,13 @@ class _Builder(lark.Transformer[Any, Any]):
         digits = token.removesuffix("L")
         value = float(int(digits, 16)) if digits[:2] in ("0x", "0X") else float(digits)
         whole = token.endswith("L") and value.is_integer()
+        if digits.isdecimal() and FIRST_INEXACT <= value <= 2**64 and not self._legacy:
+            value = int(digits.lstrip("0"))
         return Literal("integer" if whole else "numeric", value, token.start_pos)
 
     def string(self, token: Any) -> Literal:
-        return Literal("text", _unquote(token), token.start_pos)
+        text = _unquote(token) if self._legacy else unicodedata.normalize("NFC", _unquote(token))
+        return Literal("text", text, token.start_pos)
 
     def name(self, token: Any) -> Node:
         if token in RESERVED:

@@ -48,13 +48,14 @@ class Variables:
         sample: Sample | None = None,
     ):
         self.formula = formula.text
+        self.legacy = formula.legacy
         self.terms = terms
         self.columns = columns
         self.learned = learned
         # R codes the other terms as if the response's own term were there, and then drops it.
         self.fitted = [term for term in terms.terms if term != (terms.response,)]
         self.predictors = list(dict.fromkeys(label for term in self.fitted for label in term))
-        self.expressions = self._bind(Binder(formula.text, columns, learned, sample))
+        self.expressions = self._bind(Binder(formula, columns, learned, sample))
         self.factors = [label for label in self.predictors if self.is_factor(label)]
         self.products: dict[tuple[str, ...], range] = {(): range(1)}
         """The rows of `Block.values` that hold each product of numeric variables."""

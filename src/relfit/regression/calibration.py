@@ -11,7 +11,10 @@ import pyarrow.compute as pc
 from relfit.arguments import whole
 from relfit.arrays import Floats
 from relfit.data import Source
+from relfit.data.arrow import is_text
 from relfit.errors import FitError
+from relfit.formula.columns import describe
+from relfit.formula.labels import composed, sort_levels
 from relfit.regression.rows import prior_weights
 from relfit.regression.scoring import score
 
@@ -39,16 +42,17 @@ def actual_vs_expected(model: Model, source: Source, by: str, bins: int) -> pa.T
         if edges is not None:
             sums["place"] = _as_numbers(values)
             values = pa.array(np.searchsorted(edges, sums["place"]), mask=np.isnan(sums["place"]))
-        elif pa.types.is_dictionary(kind):
-            values = values.dictionary_decode()
+        elif is_text(kind):
+            values = composed(values.cast(pa.string()))
         totals = [_grouped(pa.concat_tables([*totals, pa.table({"value": values, **sums})]))]
     if not totals or not len(totals[0]):
         raise FitError("the data has no complete rows to compare")
 
-    levels = source.levels(by)
-    order = (
-        totals[0]["value"] if levels is None else pc.index_in(totals[0]["value"], pa.array(levels))
-    )
+    order = totals[0]["value"]
+    if is_text(kind):
+        declared = describe(source, [by])[by].levels
+        levels = sort_levels(order.drop_null().to_pylist(), declared, by_number=False)
+        order = pc.index_in(order, pa.array(levels, pa.string()))
     table = totals[0].take(pc.sort_indices(order))
     values = table["value"]
     if edges is not None:

@@ -14,7 +14,7 @@ from relfit import progress
 from relfit.arguments import choice
 from relfit.arrays import Floats, Mask
 from relfit.data import Data, Source
-from relfit.errors import FitError, warn
+from relfit.errors import FitError
 from relfit.formula.blocks import Block
 from relfit.formula.frame import weights_column
 from relfit.regression.families import Family
@@ -79,11 +79,6 @@ def predictions(
     """Each batch, which has the columns `also` too, and a value for each of its rows."""
     for rows in score(model, source, also=also):
         yield rows.batch, rows.spread(rows.eta if scale == "link" else rows.mu)
-    if source._gaps:
-        warn(
-            f"{source.label} has rows of separators alone, {source._gaps:,} in all. They get no "
-            "prediction, so later ones move up. Write NA in such a row to keep its place."
-        )
 
 
 def labelled_predictions(

@@ -87,6 +87,9 @@ def _array(column: Column, rows: list[Row]) -> pa.Array:
     try:
         if column.kind in TEXTS:
             return pa.array([str(x) if type(x) is int else x for x in values])
+        known = [x for x in values if x is not None]
+        if column.kind == "integer" and all(type(x) is int and abs(x) < 2**64 for x in known):
+            return pa.array(values, pa.uint64() if max(known, default=0) >= 2**63 else pa.int64())
         return pa.array([float(x) if isinstance(x, int) else x for x in values])
     except (pa.ArrowException, OverflowError, UnicodeError, RecursionError):
         holds = KINDS[column.kind]

@@ -36,7 +36,7 @@ def _c(call: Arguments) -> Expression:
     if "text" in kinds:
         return Constant("text", (), tuple(text for x in parts for text in texts(x)))
     widest = (k for k in ("date", "timestamp", "numeric", "integer", "logical") if k in kinds)
-    return constant([value for x in parts for value in x.values], next(widest, "null"))
+    return Constant(next(widest, "null"), (), tuple(value for x in parts for value in x.values))
 
 
 def _seq(call: Arguments) -> Expression:
