@@ -1,3 +1,4 @@
+import os
 import pickle
 import socket
 import subprocess
@@ -50,6 +51,17 @@ def values():
     return collect
 
 
+@pytest.fixture(scope="session")
+def rows(values):
+    """Reads a table whose rows have no order into a list of tuples, sorted by the first column."""
+
+    def collect(data, only=None, **options):
+        table = zip(*values(data, only, **options).values(), strict=True)
+        return sorted(table, key=lambda row: (row[0] is None, row[0]))
+
+    return collect
+
+
 @pytest.fixture
 def tiny_chunks(monkeypatch):
     """Makes a small file cross many chunk boundaries."""
@@ -80,3 +92,24 @@ def s3_endpoint():
             yield f"http://127.0.0.1:{port}"
         finally:
             server.terminate()
+
+
+@pytest.fixture
+def aws(monkeypatch, tmp_path):
+    """An environment with none of this machine's AWS settings."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    return monkeypatch
+
+
+@pytest.fixture
+def iceberg_catalog(tmp_path_factory):
+    """A catalog with the empty namespace db."""
+    from pyiceberg.catalog.sql import SqlCatalog
+
+    with SqlCatalog("test", uri=f"sqlite:///{tmp_path_factory.mktemp('catalog')}/db") as catalog:
+        catalog.create_namespace("db")
+        yield catalog

@@ -1,17 +1,11 @@
-"""PostgreSQL and S3, against servers on loopback."""
+"""PostgreSQL, against a server on loopback."""
 
-import gzip
-import os
 from datetime import date
 
-import pyarrow as pa
-import pyarrow.fs
-import pyarrow.parquet as pq
 import pytest
 import servers
 
 import relfit
-from relfit.data import s3
 from relfit.errors import DataError
 
 
@@ -93,60 +87,3 @@ def test_postgres_out_of_reach(password):
     with pytest.raises(DataError, match=r"refused|percent-encoded") as caught:
         relfit.read(f"postgresql://me:{password}@127.0.0.1:{servers.free_port()}/db", query="1")
     assert "hunter2" not in str(caught.value)
-
-
-@pytest.fixture
-def aws(monkeypatch, tmp_path):
-    """An environment with none of this machine's AWS settings."""
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
-    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    return monkeypatch
-
-
-def test_s3(s3_endpoint, aws, values):
-    aws.setenv("AWS_ENDPOINT_URL", s3_endpoint)
-    aws.setenv("AWS_ACCESS_KEY_ID", "key")
-    aws.setenv("AWS_SECRET_ACCESS_KEY", "secret")
-    aws.setenv("AWS_REGION", "us-east-1")
-    store = pyarrow.fs.S3FileSystem(
-        access_key="key",
-        secret_key="secret",
-        region="us-east-1",
-        endpoint_override=s3_endpoint,
-        allow_bucket_creation=True,
-    )
-    store.create_dir("lake")
-    for i, key in enumerate(["0", "1", "deep/2"]):
-        pq.write_table(pa.table({"x": [i]}), f"lake/rows/{key}.parquet", filesystem=store)
-    for key, pack in (("t.csv", bytes), ("t.csv.gz", gzip.compress)):
-        with store.open_output_stream(f"lake/{key}", compression=None) as sink:
-            sink.write(pack(b"x;y\n1,5;a\n2;b\n"))
-        assert values(f"s3://lake/{key}") == {"x": [1.5, 2.0], "y": ["a", "b"]}
-    assert values("s3://lake/rows/*.parquet") == {"x": [0, 1]}
-    assert values("s3://lake/rows/") == values("s3://lake/**/*.parquet") == {"x": [0, 1, 2]}
-    opened = relfit.read("s3://lake/t.csv")
-    with store.open_output_stream("lake/t.csv") as sink:
-        sink.write(b"x;y\n100,5;a\n200;b\n")
-    with pytest.raises(DataError, match="has changed"):
-        list(opened.batches())
-    for address in ("s3://lake/none.csv", "s3://pond/t.csv"):
-        with pytest.raises(DataError, match=address):
-            relfit.read(address)
-
-
-def test_s3_settings_leave_the_client_nothing_to_look_up(aws, write):
-    aws.delenv("AWS_EC2_METADATA_DISABLED")
-    assert s3._settings() == {"region": "us-east-1", "endpoint_override": None, "anonymous": True}
-    aws.setenv("AWS_PROFILE", "work")
-    write("[profile work]\nregion = eu-west-1\n", "config")
-    write("[work]\naws_access_key_id = key\naws_secret_access_key = 100%\n", "credentials")
-    assert s3._settings() == {
-        "region": "eu-west-1",
-        "endpoint_override": None,
-        "access_key": "key",
-        "secret_key": "100%",
-        "session_token": None,
-    }

@@ -248,4 +248,4 @@ def test_extension_types_keep_their_meaning(values):
     logical = pa.ExtensionArray.from_storage(pa.bool8(), pa.array([0, 2, None], pa.int8()))
     assert repr(values(pa.table({"x": logical}))) == repr({"x": [False, True, None]})
     with pytest.raises(DataError, match="cannot use"):
-        values(duckdb.sql("SELECT 7::BIGNUM AS x"))
+        values({"x": pa.array([b"7"]).cast(pa.opaque(pa.binary(), "bignum", "DuckDB"))})

@@ -22,6 +22,13 @@ def strings(values: Iterable[str]) -> pa.Array:
     return pa.Array.from_buffers(pa.string(), len(encoded), buffers)
 
 
+def optional_strings(values: Iterable[str | None]) -> pa.Array:
+    listed = list(values)
+    present = strings("0" if value is None else "1" for value in listed).cast(pa.bool_())
+    buffers = [present.buffers()[1], *strings(value or "" for value in listed).buffers()[1:]]
+    return pa.Array.from_buffers(pa.string(), len(listed), buffers)
+
+
 def constant(text: str, kind: pa.DataType) -> pa.Scalar:
     return strings([text]).cast(kind)[0]
 

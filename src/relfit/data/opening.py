@@ -2,15 +2,21 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any, Protocol, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import pyarrow as pa
 
-from relfit.data import files, streams, tables
+from relfit.data import listing, streams, tables
+from relfit.data.files import File, as_path
 from relfit.data.options import Options, checked
 from relfit.data.source import Source
-from relfit.errors import DataError
+from relfit.data.table_formats import DELTA, LoggedTable
+from relfit.errors import DataError, require
+
+if TYPE_CHECKING:
+    from relfit.data.text.sheet import Sheet
 
 
 class ArrowStream(Protocol):
@@ -42,8 +48,8 @@ def read(
     """Open data for reading in batches. Wherever relfit takes data, it takes the result.
 
     `source` is a path, glob or `s3://` address of CSV, Parquet, JSON Lines or xlsx files, a
-    folder of Parquet, a `postgresql://` address, a pandas, Polars or Arrow table, a dict of
-    columns, or a DuckDB relation. Only an ambiguous file needs an option.
+    folder of Parquet, a Delta Lake or Iceberg table, a `postgresql://` address, a pandas, Polars
+    or Arrow table, a dict of columns, or a DuckDB relation. Only an ambiguous file needs an option.
 
     - `sep`, `decimal`: the text between fields, and the decimal mark, `"."` or `","`.
     - `encoding`: that of a text file, by default UTF-8.
@@ -107,6 +113,7 @@ def _from_object(source: Any, options: Options) -> Source:
 
 
 def _from_address(address: str, options: Options) -> Source:
+    address = as_path(address)
     scheme = re.match(r"([a-zA-Z][\w+.-]+)://", address)
     if scheme and scheme[1].partition("+")[0] in ("postgresql", "postgres"):
         from relfit.data import postgres
@@ -116,26 +123,53 @@ def _from_address(address: str, options: Options) -> Source:
         raise DataError(
             f"relfit reads paths, s3:// and postgresql://, not {scheme[0]}: fetch the data first"
         )
-    found = files.find(address)
+    found = listing.find(address)
+    if isinstance(found, LoggedTable):
+        return _from_table(found, options)
     label = found[0].label if len(found) == 1 else address
     formats = {file.format: file for file in found}
     if len(formats) > 1:
         first, second = (file.label for file in list(formats.values())[:2])
         raise DataError(f"{address} matches files of different formats: {first} and {second}")
     if "parquet" in formats:
-        from relfit.data.parquet import Parquet
+        from relfit.data import parquet
 
-        return Parquet(label, found, options)
+        return parquet.from_files(label, found, options)
+    return _from_text(label, found, next(iter(formats)), options)
+
+
+def _from_table(table: LoggedTable, options: Options) -> Source:
+    options.allow(f"a table of {table.format}")
+    if table.format == DELTA:
+        require("deltalake", "delta")
+        from relfit.data import delta
+
+        return delta.from_table(table, options)
+    require("pyiceberg", "iceberg")
+    from relfit.data import iceberg
+
+    return iceberg.from_table(table, options)
+
+
+def _from_text(label: str, files: list[File], form: str, options: Options) -> Source:
+    from relfit.data.partitions import Keys, Partitioned
     from relfit.data.text.source import Sheets
 
-    if "jsonl" in formats:
-        from relfit.data.text.jsonl import JsonLines
+    reader: Callable[[File, Options], Sheet]
+    if form == "jsonl":
+        from relfit.data.text.jsonl import JsonLines as reader
+    elif form == "excel":
+        from relfit.data.text.workbook import Workbook as reader
+    else:
+        from relfit.data.text.delimited import Delimited as reader
 
-        return Sheets(label, [JsonLines(file, options) for file in found], options)
-    if "excel" in formats:
-        from relfit.data.text.workbook import Workbook
-
-        return Sheets(label, [Workbook(file, options) for file in found], options)
-    from relfit.data.text.delimited import Delimited
-
-    return Sheets(label, [Delimited(file, options) for file in found], options)
+    # A file is not asked for the columns that its folders give.
+    in_folders = Keys(files, [()] * len(files), options).names
+    stored = tuple(name for name in options.columns or () if name not in in_folders)
+    sheets = [reader(file, replace(options, columns=stored or None)) for file in files]
+    keys = Keys(files, [sheet.names for sheet in sheets], options)
+    if not keys.names:
+        return Sheets(label, sheets, options)
+    types = {name: kind for name, kind in options.types.items() if name not in keys.names}
+    source = Sheets(label, sheets, replace(options, columns=None, types=types))
+    return Partitioned(source, keys, options)

@@ -1,191 +1,97 @@
-"""Parquet files, read a row group at a time."""
+"""A table of Parquet files."""
 
-import base64
-import itertools
-import threading
-import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import lru_cache, partial
-from typing import Any
-from urllib.parse import unquote
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from relfit.data.arrow import TEXT, batch_of, between, constant, is_text, rows_per_batch
+from relfit.collation import collated
+from relfit.data.arrow import TEXT, is_text
 from relfit.data.files import File
+from relfit.data.identifiers import exact_type
+from relfit.data.key_types import key_types
+from relfit.data.levels import declared_levels
 from relfit.data.options import Options
-from relfit.data.source import Run, Source, Stretch, all_names
-from relfit.data.typed import Conformed, common_type, declared_levels, output_type
+from relfit.data.partitions import KEY_OPTIONS, Keys
+from relfit.data.row_groups import Footer, Origin, RowGroup
+from relfit.data.source import Source, Stretch, all_names
+from relfit.data.typed import common_type, output_type
 from relfit.errors import DataError
 
-_NO_KEY = "__HIVE_DEFAULT_PARTITION__"
-# Streaming holds about this much a column, in pages and a dictionary. A smaller one is read whole.
-_STREAMING_BYTES = 2_400_000
-_joining = threading.Lock()
 
+class ParquetFiles(Source):
+    """The rows of some Parquet files. A subclass says where each file has each column."""
 
-class _Footer:
-    """What a file says about itself, and what its `key=value` folders say about it."""
+    def __init__(
+        self, label: str, names: Sequence[str], footers: Sequence[Footer], options: Options
+    ):
+        self._footers = footers
+        super().__init__(label, names, options)
 
-    def __init__(self, file: File):
-        self.file = file
-        with file.opened() as stream:
-            parquet = pq.ParquetFile(stream)
-            self.metadata, self.schema = parquet.metadata, parquet.schema_arrow
-            # Only the writer's own schema remembers a categorical whose values are not text.
-            written = (self.metadata.metadata or {}).get(b"ARROW:schema")
-            self.written = self.schema
-            if written:
-                self.written = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written)))
-        stored = [name for name in self.schema.names if not name.startswith("__index_level_")]
-        folders = (folder.partition("=") for folder in file.folders)
-        self.keys = {unquote(k): unquote(v) for k, mark, v in folders if mark and k not in stored}
-        self.names = [*stored, *self.keys]
+    @abstractmethod
+    def _origin(self, index: int, name: str) -> Origin:
+        """Where the file at this index has the column."""
 
-    def is_categorical(self, name: str) -> bool:
-        index = self.written.get_field_index(name)
-        return bool(index >= 0 and pa.types.is_dictionary(self.written.field(index).type))
-
-    def type_of(self, name: str) -> pa.DataType:
-        if name in self.keys:
-            value = self.keys[name]
-            whole = value.removeprefix("-").isdecimal() and value.isascii() and len(value) < 19
-            return pa.null() if value == _NO_KEY else pa.int64() if whole else TEXT
-        stored = self.schema.field(name).type
-        text = is_text(stored) or stored == pa.string_view()
-        return TEXT if text or self.is_categorical(name) else stored
-
-    def groups(self, columns: list[str]) -> Iterator["_RowGroup"]:
-        keys = {name: self.keys[name] for name in columns if name in self.keys}
-        stored = [name for name in columns if name not in keys]
-        text = [name for name in stored if self.type_of(name) == TEXT]
-        wanted = set(stored)
-        paths = (self.metadata.schema.column(i).path for i in range(self.metadata.num_columns))
-        lists = [i for i, p in enumerate(paths) if p.rsplit(".", 2)[0] in wanted and "." in p]
-        for index in range(self.metadata.num_row_groups):
-            group = self.metadata.row_group(index)
-            if rows := group.num_rows:
-                values = len(stored) + sum(group.column(i).num_values for i in lists) / rows
-                yield _RowGroup(self.file, index, rows, stored, text, keys, values, self.metadata)
-
-
-@lru_cache(maxsize=8)
-def _metadata(file: File) -> Any:
-    """The footer, for a worker: it gets none with its row groups, and should read it but once."""
-    with file.opened() as stream:
-        return pq.read_metadata(stream)
-
-
-@dataclass
-class _RowGroup:
-    file: File
-    index: int
-    rows: int
-    columns: list[str]
-    text: list[str]
-    keys: dict[str, str]
-    values_a_row: float
-    metadata: Any = field(repr=False)
-    _shared: "weakref.ref[_SharedColumns] | None" = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "metadata": None, "_shared": None}
-
-    def run(self, schema: pa.Schema, start: int, stop: int) -> Run:
-        return Conformed(partial(self.read, start, stop), schema, self.file.label)
-
-    def read(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
-        for batch in between(self._stored(), start, stop):
-            for name, value in self.keys.items():
-                key = pa.nulls(1)[0] if value == _NO_KEY else constant(value, pa.string())
-                batch = batch.append_column(name, pa.repeat(key, batch.num_rows))
-            yield batch
-
-    def _stored(self) -> Iterator[pa.RecordBatch]:
-        step = rows_per_batch(8 * self.values_a_row)
-        if not self.columns:
-            yield batch_of([], [], self.rows)
-        elif 8 * self.values_a_row * self.rows <= _STREAMING_BYTES * len(self.columns):
-            with _joining:
-                shared = (self._shared and self._shared()) or _SharedColumns(self.columns)
-                self._shared = weakref.ref(shared)
-            with self._opened() as parquet:
-                table = shared.read(partial(parquet.read_row_group, self.index, use_threads=False))
-            yield from table.to_batches(step)
-        else:
-            with self._opened() as parquet:
-                yield from parquet.iter_batches(
-                    step, row_groups=[self.index], columns=self.columns, use_threads=False
-                )
-
-    @contextmanager
-    def _opened(self) -> Iterator[pq.ParquetFile]:
-        # Without a buffer size, and with pre-buffering, Arrow holds a whole row group at once.
-        remote = self.file.address.startswith("s3://")
-        buffer_size = max(1 << 16, (32 << 20) // len(self.columns)) if remote else 1 << 16
-        with self.file.opened() as stream:
-            yield pq.ParquetFile(
-                stream,
-                metadata=self.metadata or _metadata(self.file),
-                read_dictionary=self.text,
-                pre_buffer=False,
-                buffer_size=buffer_size,
-                page_checksum_verification=True,
-            )
-
-
-class _SharedColumns:
-    """A row group that is decoded once, a few columns at a time, by all threads that want it."""
-
-    def __init__(self, columns: list[str]):
-        self._bundles = [columns[start : start + 8] for start in range(0, len(columns), 8)]
-        self._locks = [threading.Lock() for _ in self._bundles]
-        self._decoded: dict[int, pa.Table] = {}
-
-    def read(self, decode: Callable[[list[str]], pa.Table]) -> pa.Table:
-        for wait, (index, lock) in itertools.product((False, True), enumerate(self._locks)):
-            if lock.acquire(blocking=wait):
-                try:
-                    if index not in self._decoded:
-                        self._decoded[index] = decode(self._bundles[index])
-                finally:
-                    lock.release()
-        tables = [self._decoded[index] for index in range(len(self._bundles))]
-        columns = [column for table in tables for column in table.columns]
-        return pa.table(columns, [name for table in tables for name in table.column_names])
-
-
-class Parquet(Source):
-    def __init__(self, label: str, files: list[File], options: Options):
-        options.allow("Parquet")
-        self._footers = [_Footer(file) for file in files]
-        self._levels: dict[str, list[str] | None] = {}
-        super().__init__(label, all_names([footer.names for footer in self._footers]), options)
+    def _live(self, index: int) -> pa.Array | None:
+        """Which of the file's rows are in the table. None if all are."""
+        return None
 
     @property
     def size_hint(self) -> int:
-        return sum(footer.metadata.num_rows for footer in self._footers)
+        counts = ((self._live(i), footer.metadata) for i, footer in enumerate(self._footers))
+        return sum(stored.num_rows if live is None else live.true_count for live, stored in counts)
+
+    def _stretches(self, schema: pa.Schema) -> list[Stretch]:
+        groups = (g for i in range(len(self._footers)) for g in self._groups(i, schema.names))
+        return [Stretch(group.rows, partial(group.run, schema)) for group in groups]
+
+    def _groups(self, index: int, names: list[str]) -> Iterator[RowGroup]:
+        origins = {name: self._origin(index, name) for name in names}
+        return self._footers[index].groups(origins, self._live(index))
+
+    def _values(self, name: str, indices: Sequence[int] | None = None) -> Iterator[pa.Array]:
+        """The column as it is stored, in the files at these indices or in all."""
+        for index in range(len(self._footers)) if indices is None else indices:
+            for group in self._groups(index, [name]):
+                yield from (batch[name] for batch in group.read(0, group.rows))
+
+
+class Parquet(ParquetFiles):
+    """Plain files: each names its own columns, and its `key=value` folders add more."""
+
+    def __init__(self, label: str, footers: Sequence[Footer], keys: Keys, options: Options):
+        options.allow("Parquet", *(KEY_OPTIONS if keys.names else ()))
+        self._keys = keys
+        self._levels: dict[str, list[str] | None] = {}
+        names = [
+            [*(n for n in footer.schema.names if not n.startswith("__index_level_")), *own]
+            for footer, own in zip(footers, keys.by_file, strict=True)
+        ]
+        super().__init__(label, all_names(names), footers, options)
 
     def levels(self, column: str) -> list[str] | None:
         if column not in self._levels:
-            text = self.schema([column]).types == [TEXT]
-            footers = [footer for footer in self._footers if footer.is_categorical(column)]
-            levels = (level for footer in footers for level in _levels(footer, column))
-            self._levels[column] = None
-            if text and footers:
-                others = (f for f in self._footers if not f.is_categorical(column))
-                extra = sorted({level for footer in others for level in _levels(footer, column)})
-                self._levels[column] = list(dict.fromkeys([*levels, *extra]))
+            is_factor = self.schema([column]).types == [TEXT]
+            self._levels[column] = self._declared_levels(column) if is_factor else None
         found = self._levels[column]
         return None if found is None else list(found)
 
+    def _as_written(self, columns: Sequence[str]) -> Source:
+        if (keys := self._keys.as_written(columns)) is self._keys:
+            return self
+        return Parquet(self._label, self._footers, keys, self._options)
+
+    def _is_guessed(self, column: str) -> bool:
+        return self._keys.is_guessed(column)
+
+    def _origin(self, index: int, name: str) -> Origin:
+        return self._keys.value(index, name) if name in self._keys.by_file[index] else name
+
     def _settle(self, columns: list[str]) -> list[pa.DataType]:
-        for footer in self._footers:
-            present = set(footer.names)
+        for footer, keys in zip(self._footers, self._keys.by_file, strict=True):
+            present = {*footer.schema.names, *keys}
             if missing := [name for name in columns if name not in present]:
                 raise DataError(
                     f"{footer.file.label} has no column {missing[0]!r}, unlike the other files"
@@ -193,35 +99,76 @@ class Parquet(Source):
         return [self._type(name) for name in columns]
 
     def _type(self, name: str) -> pa.DataType:
-        kind, first = pa.null(), self._footers[0].file.label
-        for footer in self._footers:
+        asked = self._options.types.get(name)
+        stored = [self._stored_type(index, name) for index in range(len(self._footers))]
+        kind, first = pa.null(), ""
+        for footer, keys, each in zip(self._footers, self._keys.by_file, stored, strict=True):
             label = footer.file.label
-            own = output_type(label, name, footer.type_of(name), self._options.types.get(name))
+            own = output_type(label, name, each, None if name in keys else asked)
             if kind == pa.null():
                 kind, first = own, label
             elif (both := common_type(kind, own)) is not None:
                 kind = both
-            elif name in footer.keys:
-                kind = TEXT
             else:
                 here, there = ("text" if is_text(each) else each for each in (own, kind))
                 raise DataError(
                     f"column {name!r} is {here} in {label} but {there} in {first}: "
                     f'choose with types={{"{name}": "text"}} or "number"'
                 )
-        return kind
+        return kind if asked else exact_type(kind, stored, self._values(name))
 
-    def _stretches(self, schema: pa.Schema) -> list[Stretch]:
-        groups = (group for footer in self._footers for group in footer.groups(schema.names))
-        return [Stretch(group.rows, partial(group.run, schema)) for group in groups]
+    def _stored_type(self, index: int, name: str) -> pa.DataType:
+        footer = self._footers[index]
+        if name in self._keys.by_file[index]:
+            return self._keys.type(name)
+        is_factor = footer.holds_text(name) or _is_categorical(footer, name)
+        return TEXT if is_factor else footer.schema.field(name).type
+
+    def _declared_levels(self, name: str) -> list[str] | None:
+        indices = range(len(self._footers))
+        declaring = [i for i in indices if _is_categorical(self._footers[i], name)]
+        if not declaring and not self._keys.is_categorical(name):
+            return None
+        levels = [level for index in declaring for level in self._own_levels(index, name)]
+        others = pa.field(name, TEXT), self._distinct(name, sorted({*indices} - {*declaring}))
+        extra = collated(declared_levels(*others))
+        if not declaring and all(map(_is_number, extra)):
+            extra.sort(key=float)
+        if declaring and all(_is_polars_categorical(self._footers[i], name) for i in declaring):
+            return collated({*levels, *extra})
+        return list(dict.fromkeys([*levels, *extra]))
+
+    def _own_levels(self, index: int, name: str) -> list[str]:
+        footer, distinct = self._footers[index], self._distinct(name, [index])
+        if footer.holds_text(name):
+            return declared_levels(footer.written.field(name), distinct)
+        # Parquet keeps no order for categories that are not text, so they go by size.
+        stored = footer.schema.field(name)
+        return declared_levels(stored, [pa.chunked_array(distinct, stored.type).unique().sort()])
+
+    def _distinct(self, name: str, indices: Sequence[int]) -> Iterator[pa.Array]:
+        for column in self._values(name, indices):
+            yield column.dictionary if pa.types.is_dictionary(column.type) else pc.unique(column)
 
 
-def _levels(footer: _Footer, name: str) -> list[str]:
-    batches = (batch for group in footer.groups([name]) for batch in group.read(0, group.rows))
-    columns = (batch[name] for batch in batches)
-    stored = footer.schema.field(name)
-    if is_text(stored.type) or stored.type == pa.string_view():
-        return declared_levels(stored, (column.dictionary for column in columns))
-    # Parquet keeps no order for categories that are not text, so they go from least to greatest.
-    distinct = pa.chunked_array([pc.unique(column) for column in columns], stored.type).unique()
-    return declared_levels(stored, [distinct.sort()])
+def _is_categorical(footer: Footer, name: str) -> bool:
+    index = footer.written.get_field_index(name)
+    stored = name in footer.schema.names
+    return stored and index >= 0 and pa.types.is_dictionary(footer.written.field(index).type)
+
+
+def _is_polars_categorical(footer: Footer, name: str) -> bool:
+    """Whether the dictionary is in no chosen order. Polars marks that of an Enum as ordered."""
+    by_polars = (footer.metadata.created_by or "").startswith("Polars")
+    return by_polars and not footer.written.field(name).type.ordered
+
+
+def _is_number(text: str) -> bool:
+    return text.removeprefix("-").replace(".", "", 1).isdecimal()
+
+
+def from_files(label: str, files: list[File], options: Options) -> Source:
+    footers = [Footer(file) for file in files]
+    stored = [footer.schema.names for footer in footers]
+    keys = Keys(files, stored, options, partial(key_types, footers))
+    return Parquet(label, footers, keys, options)

@@ -7,16 +7,17 @@ from contextlib import contextmanager
 from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from relfit.data.options import Options
 from relfit.data.source import Source
-from relfit.data.streams import Streamed
+from relfit.data.streams import Spool, Stream, Streamed
 from relfit.errors import DataError, require
 
 # connectorx rounds NUMERIC to ten decimals and fails on many types, so the server converts.
 _KEPT = {"int2", "int4", "int8", "float4", "float8", "bool"}
 _NUMBER_LISTS = {"_int2", "_int4", "_int8", "_float4", "_float8", "_numeric"}
-_AS_NUMBERS = {"numeric", "money"}
+_NUMERICS = {"numeric", "money"}
 _MOMENTS = {"date", "timestamp", "timestamptz"}
 _ENDING = re.compile(r";(?:[\s;]|--[^\n']*+|/\*[^*']*\*/)*+$")
 
@@ -33,6 +34,7 @@ def from_query(url: str, options: Options) -> Source:
     names = server.run(keys).read_all()[0].to_pylist()
     # Columns go by position, so no name is ever written into SQL.
     aliases = ", ".join(f"c{i}" for i in range(len(names)))
+    numerics: set[str] = set()
 
     def stream(positions: list[int]) -> pa.RecordBatchReader:
         # COALESCE with an untyped NULL gives a domain's underlying type.
@@ -43,12 +45,28 @@ def from_query(url: str, options: Options) -> Source:
             "JOIN pg_type ON pg_type.oid = u.id ORDER BY u.place"
         )
         kinds = described.read_all()[0].to_pylist()
+        wanted = [names[i] for i in positions]
+        numerics.update(n for n, kind in zip(wanted, kinds, strict=True) if kind in _NUMERICS)
         chosen = ", ".join(map(_converted, (f"c{i}" for i in positions), kinds))
-        return server.run(
-            f"SELECT {chosen} FROM {query} AS q ({aliases})", [names[i] for i in positions]
-        )
+        return server.run(f"SELECT {chosen} FROM {query} AS q ({aliases})", wanted)
 
-    return Streamed(f"the query on {server.label}", names, stream, options)
+    return _Query(f"the query on {server.label}", names, stream, options, numerics)
+
+
+class _Query(Streamed):
+    """`numerics` names the NUMERIC columns that `stream` has met. They arrive as exact digits."""
+
+    def __init__(
+        self, label: str, names: list[str], stream: Stream, options: Options, numerics: set[str]
+    ):
+        super().__init__(label, names, stream, options)
+        self._numerics = numerics
+
+    def _type(self, spool: Spool, name: str) -> pa.DataType:
+        if name not in self._numerics or name in self._options.types:
+            return super()._type(spool, name)
+        whole = (pc.match_substring_regex(digits, r"^-?\d+$") for digits in spool.column(name))
+        return pa.float64() if any(each.false_count for each in whole) else pa.int64()
 
 
 def _converted(column: str, kind: str) -> str:
@@ -57,8 +75,8 @@ def _converted(column: str, kind: str) -> str:
         return f"CASE WHEN isfinite({column}) THEN {column} END AS {column}"
     if kind in _NUMBER_LISTS:
         return f"{column}::float8[]"
-    if kind in _AS_NUMBERS:
-        return f"{column}::numeric::float8"
+    if kind in _NUMERICS:
+        return f"trim_scale(NULLIF({column}::numeric, 'NaN'))::text AS {column}"
     return f"COALESCE({column}, NULL) AS {column}" if kind in _KEPT else f"{column}::text"
 
 

@@ -11,10 +11,12 @@ from typing import Any
 import pyarrow as pa
 
 from relfit.data.arrow import MOST_BYTES, MOST_ROWS, evened, from_bytes, to_bytes
+from relfit.data.identifiers import exact_type
+from relfit.data.levels import declared_levels
 from relfit.data.options import Options
 from relfit.data.source import Source, Stretch
-from relfit.data.tables import shipped
-from relfit.data.typed import conformed, declared_levels, output_type
+from relfit.data.tables import exportable, shipped
+from relfit.data.typed import conformed, output_type
 from relfit.errors import DataError
 
 Stream = Callable[[list[int]], pa.RecordBatchReader]
@@ -40,6 +42,9 @@ class Spool:
             self._file.seek(self._offsets[index])
             return from_bytes(self._file.read(self._offsets[index + 1] - self._offsets[index]))
 
+    def column(self, name: str) -> Iterator[pa.Array]:
+        return (self.batch(index)[name] for index in range(len(self.rows)))
+
 
 class Streamed(Source):
     """`stream` runs on first use, and again only for a column that its last run left out."""
@@ -62,12 +67,16 @@ class Streamed(Source):
             return None
         if self._options.types.get(column, "text") != "text":
             return None
-        batches = map(spool.batch, range(len(spool.rows)))
-        return declared_levels(field, (batch[column].dictionary for batch in batches))
+        return declared_levels(field, (values.dictionary for values in spool.column(column)))
 
     def _settle(self, columns: list[str]) -> list[pa.DataType]:
-        stored, asked = self._spooled(columns).schema, self._options.types
-        return [output_type(self._label, n, stored.field(n).type, asked.get(n)) for n in columns]
+        spool = self._spooled(columns)
+        return [self._type(spool, name) for name in columns]
+
+    def _type(self, spool: Spool, name: str) -> pa.DataType:
+        stored, asked = spool.schema.field(name).type, self._options.types.get(name)
+        kind = output_type(self._label, name, stored, asked)
+        return kind if asked else exact_type(kind, [stored], spool.column(name))
 
     def _stretches(self, schema: pa.Schema) -> list[Stretch]:
         spool = self._spooled(schema.names)
@@ -147,15 +156,20 @@ def from_duckdb(relation: Any, options: Options) -> Source:
 
     options.allow("a DuckDB relation")
     try:
-        names = relation.columns
+        names, types = relation.columns, list(map(str, relation.types))
     except duckdb.Error as error:
         raise DataError(f"cannot read the DuckDB relation: {error}") from error
 
-    def stream(positions: list[int]) -> pa.RecordBatchReader:
+    def column(position: int) -> str:
         # By position, because DuckDB takes `a` and `A` for one name.
-        reader = relation.project(", ".join(f"#{i + 1}" for i in positions)).to_arrow_reader(
-            MOST_ROWS
-        )
+        if types[position] not in ("UHUGEINT", "BIGNUM"):
+            return f"#{position + 1}"
+        # Arrow has no such types: one would arrive wrapped round, and the other as bytes.
+        asked = options.types.get(names[position])
+        return f"#{position + 1}::VARCHAR" + ("" if asked else "::HUGEINT")
+
+    def stream(positions: list[int]) -> pa.RecordBatchReader:
+        reader = relation.project(", ".join(map(column, positions))).to_arrow_reader(MOST_ROWS)
         wanted = [names[i] for i in positions]
         schema = pa.schema(map(pa.Field.with_name, reader.schema, wanted))
         return pa.RecordBatchReader.from_batches(schema, (b.rename_columns(wanted) for b in reader))
@@ -173,7 +187,7 @@ def from_lazy_polars(frame: Any, options: Options) -> Source:
         raise DataError(f"cannot read the LazyFrame: {error}") from error
 
     def stream(positions: list[int]) -> pa.RecordBatchReader:
-        chosen = frame.select(polars.nth(positions))
+        chosen = exportable(frame.select(polars.nth(positions)), options)
         schema = pa.RecordBatchReader.from_stream(chosen.clear().collect()).schema
         frames = chosen.collect_batches(chunk_size=MOST_ROWS)
         batches = (batch for each in frames for batch in pa.RecordBatchReader.from_stream(each))

@@ -8,9 +8,11 @@ from typing import Any
 import pyarrow as pa
 
 from relfit.data.arrow import MOST_ROWS, batch_of, from_bytes, strings, to_bytes
+from relfit.data.identifiers import exact_type
+from relfit.data.levels import declared_levels
 from relfit.data.options import Options
 from relfit.data.source import Run, Source, Stretch
-from relfit.data.typed import conformed, declared_levels, output_type, printed
+from relfit.data.typed import conformed, label_of, output_type, printed
 from relfit.errors import DataError
 
 _LABEL = "the table"
@@ -42,8 +44,12 @@ class InMemory(Source):
         return declared_levels(table.field(0), (chunk.dictionary for chunk in table[0].chunks))
 
     def _settle(self, columns: list[str]) -> list[pa.DataType]:
-        asked = self._options.types
-        return [output_type(_LABEL, n, self._column(n)[0].type, asked.get(n)) for n in columns]
+        return list(map(self._type, columns))
+
+    def _type(self, name: str) -> pa.DataType:
+        column, asked = self._column(name)[0], self._options.types.get(name)
+        kind = output_type(_LABEL, name, column.type, asked)
+        return kind if asked else exact_type(kind, [column.type], column.chunks)
 
     def _stretches(self, schema: pa.Schema) -> list[Stretch]:
         columns = [self._column(name)[0] for name in schema.names]
@@ -78,20 +84,31 @@ def from_arrow(table: pa.Table, options: Options) -> Source:
 def from_polars(frame: Any, options: Options) -> Source:
     def column(i: int) -> pa.Table:
         series = frame.to_series(i)
-        if series.dtype.is_object():
-            return _column(series.name, series.to_list())
-        if str(series.dtype) in ("Int128", "UInt128"):
-            series = series.cast(float)
-        return pa.RecordBatchReader.from_stream(series.to_frame()).read_all()
+        return _column(series.name, series, options)
 
     return InMemory(frame.columns, frame.height, column, options)
+
+
+def exportable(frame: Any, options: Options) -> Any:
+    """A Polars frame, lazy or not, without the 128-bit integers that Arrow lacks."""
+    import polars
+
+    def stand_in(name: str) -> Any:
+        asked = options.types.get(name, "")
+        return {"text": polars.String, "number": polars.Float64}.get(asked, polars.Decimal(38, 0))
+
+    types = frame.collect_schema().items()
+    wide = (name for name, kind in types if kind in (polars.Int128, polars.UInt128))
+    return frame.cast({name: stand_in(name) for name in wide})
 
 
 def from_pandas(frame: Any, options: Options) -> Source:
     names = [str(name) for name in frame.columns]
     # A shallow copy, so that columns added or dropped later do not shift the positions.
     frame = frame.copy(deep=False)
-    return InMemory(names, len(frame), lambda i: _column(names[i], frame.iloc[:, i]), options)
+    return InMemory(
+        names, len(frame), lambda i: _column(names[i], frame.iloc[:, i], options), options
+    )
 
 
 def from_dict(columns: Mapping[Any, Any], options: Options) -> Source:
@@ -106,12 +123,14 @@ def from_dict(columns: Mapping[Any, Any], options: Options) -> Source:
                 f"but column {names[0]!r} has {len(values[0]):,}"
             )
     rows = len(values[0]) if values else 0
-    return InMemory(names, rows, lambda i: _column(names[i], values[i]), options)
+    return InMemory(names, rows, lambda i: _column(names[i], values[i], options), options)
 
 
-def _column(name: str, values: Any) -> pa.Table:
-    if hasattr(values, "to_frame") and not hasattr(values, "iloc"):
-        return pa.RecordBatchReader.from_stream(values.to_frame()).read_all()
+def _column(name: str, values: Any, options: Options) -> pa.Table:
+    if type(values).__module__.startswith("polars"):
+        if not values.dtype.is_object():
+            return _polars_column(name, values, options)
+        values = values.to_list()
     try:
         return pa.Table.from_arrays([_array(values)], names=[name])
     except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
@@ -119,6 +138,19 @@ def _column(name: str, values: Any) -> pa.Table:
             f"column {name!r} must hold only numbers, only text, only logicals or only dates: "
             f"{error}"
         ) from None
+
+
+def _polars_column(name: str, series: Any, options: Options) -> pa.Table:
+    import polars
+
+    try:
+        frame = exportable(series.to_frame(name), options)
+    except polars.exceptions.PolarsError:
+        raise DataError(
+            f"column {name!r} has whole numbers too long to keep exactly. "
+            f'Give types={{"{name}": "text"}} for codes, or "number" to round them'
+        ) from None
+    return pa.RecordBatchReader.from_stream(frame).read_all()
 
 
 def _array(values: Any) -> pa.Array | pa.ChunkedArray:
@@ -132,11 +164,14 @@ def _array(values: Any) -> pa.Array | pa.ChunkedArray:
         return pa.DictionaryArray.from_arrays(categorical.codes, labels, mask=categorical.codes < 0)
     if hasattr(values, "sparse"):
         values = values.sparse.to_dense()
-    return pa.array(values, from_pandas=True)
+    try:
+        return pa.array(values, from_pandas=True)
+    except OverflowError:  # Python's integers may be longer than 64 bits.
+        return pa.array(values, pa.decimal256(76, 0), from_pandas=True)
 
 
 def _category(value: Any) -> str:
     if not hasattr(value, "closed_left"):
-        return printed(value) or ""
+        return label_of(value) or ""
     opening, closing = "[" if value.closed_left else "(", "]" if value.closed_right else ")"
     return f"{opening}{printed(value.left)},{printed(value.right)}{closing}"

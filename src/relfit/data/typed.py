@@ -2,13 +2,14 @@
 
 import datetime
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from relfit.data.arrow import TEXT, batch_of, constant, is_number, is_text, strings
+from relfit.data.arrow import TEXT, batch_of, constant, is_number, is_text, optional_strings
+from relfit.data.identifiers import Inexact, refuse_rounded
 from relfit.data.source import Run
 from relfit.errors import DataError
 
@@ -59,9 +60,9 @@ def _plain(stored: pa.DataType) -> pa.DataType | None:
     if types.is_dictionary(stored):
         return TEXT
     if types.is_decimal(stored):
-        return pa.float64()
+        return pa.float64() if stored.scale > 0 else pa.int64()
     if types.is_list(stored) or types.is_large_list(stored) or types.is_fixed_size_list(stored):
-        item = _plain(stored.value_type)
+        item = pa.float64() if types.is_decimal(stored.value_type) else _plain(stored.value_type)
         if item is None or not (is_number(item) or item in (pa.null(), pa.bool_())):
             return None
         item = item if is_number(item) else pa.float64()
@@ -106,16 +107,20 @@ def conformed(batch: pa.RecordBatch, schema: pa.Schema, label: str) -> pa.Record
     columns = []
     for field in schema:
         try:
-            columns.append(_converted(batch.column(field.name), field.type))
-        except pa.ArrowException as error:
+            columns.append(converted(batch.column(field.name), field.type))
+        except (pa.ArrowException, Inexact) as error:
             wanted = "text" if is_text(field.type) else field.type
+            advice = ""
+            if field.type == pa.int64() and not isinstance(error, Inexact):
+                advice = f'. Give types={{"{field.name}": "text"}} for codes, or "number" to round'
             raise DataError(
-                f"column {field.name!r} of {label} cannot be read as {wanted}: {error}"
+                f"column {field.name!r} of {label} cannot be read as {wanted}: {error}{advice}"
             ) from None
     return batch_of(columns, schema.names, batch.num_rows)
 
 
-def _converted(column: pa.Array, target: pa.DataType) -> pa.Array:
+def converted(column: pa.Array, target: pa.DataType) -> pa.Array:
+    """The column in the target type. Only a conversion to float64 may round."""
     if column.type == pa.uuid():
         column = as_text(column)
     elif isinstance(column, pa.ExtensionArray):
@@ -124,6 +129,8 @@ def _converted(column: pa.Array, target: pa.DataType) -> pa.Array:
         column = pc.run_end_decode(column)
     if _is_moment(column.type):
         column = _finite(column)
+    if target in (TEXT, pa.int64()):
+        refuse_rounded(column)
     if target == TEXT:
         return _encoded(column)
     if column.type == target:
@@ -149,6 +156,8 @@ def _finite(moments: pa.Array) -> pa.Array:
 
 
 def _encoded(column: pa.Array) -> pa.Array:
+    if pa.types.is_decimal32(column.type) or pa.types.is_decimal64(column.type):
+        column = column.cast(pa.decimal128(column.type.precision, column.type.scale))
     if not pa.types.is_dictionary(column.type):
         column = column.dictionary_encode()
     if column.type == TEXT and not column.dictionary.null_count:
@@ -165,9 +174,19 @@ def as_text(values: pa.Array) -> pa.Array:
         return values.cast(pa.string())
     if values.type == pa.float32():
         values = values.cast(pa.string()).cast(pa.float64())
-    labels = [printed(value) for value in values.to_pylist()]
-    missing = strings("1" if label is None else "0" for label in labels).cast(pa.bool_())
-    return pc.if_else(missing, pa.nulls(len(labels)), strings(label or "" for label in labels))
+    return optional_strings(map(label_of, values.to_pylist()))
+
+
+def label_of(value: object) -> str | None:
+    """One value as R would print it, but with every digit of a whole number that R would round.
+
+    >>> label_of(1e15), label_of(1e15 + 1)
+    ('1e+15', '1000000000000001')
+    """
+    text = printed(value)
+    if text and isinstance(value, float) and value.is_integer() and float(text) != value:
+        return str(int(value))
+    return text
 
 
 def printed(value: object) -> str | None:
@@ -190,28 +209,3 @@ def printed(value: object) -> str | None:
     mantissa = mantissa.rstrip("0").rstrip(".")
     decimals = len(mantissa.partition(".")[2]) - int(exponent)
     return min(f"{value + 0.0:.{max(decimals, 0)}f}", f"{mantissa}e{exponent}", key=len)
-
-
-def declared_levels(field: pa.Field, dictionaries: Iterable[pa.Array]) -> list[str]:
-    """The levels of a categorical, from its field and the dictionaries of its batches."""
-    metadata = field.metadata or {}
-    if (packed := metadata.get(b"_PL_ENUM_VALUES2")) is not None:
-        return list(_polars_enum(packed))
-    levels: dict[str | None, None] = {}
-    previous = None
-    for dictionary in dictionaries:
-        if previous is None or not dictionary.equals(previous):
-            levels.update(dict.fromkeys(as_text(dictionary).to_pylist()))
-        previous = dictionary
-    found = [level for level in levels if level is not None]
-    # A Polars Categorical sorts as text. Its dictionary only tells what the process met first.
-    return sorted(found) if b"_PL_CATEGORICAL2" in metadata else found
-
-
-def _polars_enum(packed: bytes) -> Iterator[str]:
-    """Levels stored as `length;text`, one after another."""
-    start = 0
-    while start < len(packed):
-        mark = packed.index(b";", start)
-        start = mark + 1 + int(packed[start:mark])
-        yield packed[mark + 1 : start].decode()

@@ -1,0 +1,90 @@
+"""Folders with a log that says which of their files are live. Their other files hold dead rows."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from relfit.data.files import File, Store
+from relfit.errors import DataError
+
+DELTA, ICEBERG, _SPARK = "Delta Lake", "Iceberg", "Spark streaming"
+ICEBERG_METADATA = re.compile(r"(?:v(\d+)|(\d+)-[\w-]+)(?:\.gz)?\.metadata\.json(?:\.gz)?")
+# For each format, the subfolder of its log, and the name of some file there.
+_LOGS = {
+    DELTA: ("_delta_log", re.compile(r"\d{20}\..+")),
+    ICEBERG: ("metadata", ICEBERG_METADATA),
+    "Hudi": (".hoodie", re.compile(r".+")),
+    "Paimon": ("snapshot", re.compile(r"snapshot-\d+")),
+    _SPARK: ("_spark_metadata", re.compile(r"\d+(\.compact)?")),
+}
+# These keep their log in a database, and are known by the names that they give.
+_PATHS = {
+    "DuckLake": re.compile(r"/ducklake-[0-9a-f-]{36}(-delete)?\.parquet$"),
+    "transactional Hive": re.compile(r"/(base_\d{7,}|(delete_)?delta_\d{7,}_\d{7,})\w*/"),
+}
+_EXPORT = "Read it with the system that wrote it, and export the rows to Parquet"
+
+
+@dataclass(frozen=True)
+class LoggedTable:
+    """A Delta Lake or Iceberg table. `metadata` is Iceberg's JSON file, if the user named one."""
+
+    format: str
+    store: Store
+    folder: str
+    label: str
+    metadata: File | None = None
+
+    def log_files(self) -> list[File]:
+        if self.metadata:
+            return [self.metadata]
+        return self.store.walk(f"{self.folder}/{_LOGS[self.format][0]}")
+
+
+def table_at(store: Store, folder: str) -> LoggedTable | None:
+    """The table whose own folder this is. One that relfit cannot read is refused."""
+    formats = _formats(store, folder, _LOGS)
+    if others := [name for name in formats if name not in (DELTA, ICEBERG)]:
+        raise _unreadable(folder, others[0])
+    return LoggedTable(formats[0], store, store.resolved(folder), folder) if formats else None
+
+
+def refuse_files_of_tables(given: str, files: list[File], *, parquet: bool) -> None:
+    """Refuse files that lie in a table with a log, since some may be dead."""
+    store = files[0].store
+    for name, pattern in _PATHS.items():
+        if any(pattern.search(file.address) for file in files):
+            raise _unreadable(given, name)
+    parents = {file.address.rpartition("/")[0] for file in files}
+    folders = {above for parent in parents for above in _ancestors(store.resolved(parent))}
+    for folder in sorted(folders):
+        for name in _formats(store, folder, _LOGS if parquet else [_SPARK]):
+            if name not in (DELTA, ICEBERG):
+                raise _unreadable(folder, name)
+            raise DataError(
+                f"{given} takes in files of the {name} table at {folder}, and they may hold rows "
+                f'that were deleted or replaced. Give the table\'s own folder, "{folder}"'
+            )
+
+
+def _formats(store: Store, folder: str, among: Iterable[str]) -> list[str]:
+    def has_log(subfolder: str, pattern: re.Pattern[str]) -> bool:
+        return any(map(pattern.fullmatch, store.names(f"{folder}/{subfolder}")))
+
+    return [name for name in among if has_log(*_LOGS[name])]
+
+
+def _ancestors(folder: str) -> list[str]:
+    """A folder and those above it, short of the root.
+
+    >>> _ancestors("s3://lake/sales"), _ancestors("/lake/sales")
+    (['s3://lake', 's3://lake/sales'], ['/lake', '/lake/sales'])
+    """
+    return [folder[: name.end()] for name in re.finditer(r"(?<=/)[^/]+", folder)]
+
+
+def _unreadable(where: str, name: str) -> DataError:
+    return DataError(
+        f"{where} holds a {name} table, whose files may hold rows that are not in the table. "
+        f"relfit cannot read its log. {_EXPORT}"
+    )
