@@ -177,8 +177,8 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
         margin = self.decision_function(X)
         if len(missing := np.flatnonzero(np.isnan(margin))):
             raise DataError(
-                f"row {missing[0] + 1} of X lacks an input, so it has no class. "
-                "Impute it first, or use predict_proba, which gives NaN."
+                f"row {missing[0] + 1} of X lacks an input or is not estimable, so it has no "
+                "class. Impute what is missing, or use predict_proba, which gives NaN."
             )
         labels: NDArray[Any] = self.classes_[(margin > 0).astype(int)]
         return labels

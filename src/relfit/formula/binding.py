@@ -117,8 +117,8 @@ class Binder:
                 return Constant("text", (), (value,))
             case Literal(kind, int(value)):
                 return Constant(kind, (), (value,))
-            case Call("-", (Literal(kind, int(large)),)):
-                return Constant(kind, (), (-large,))
+            case Call("-", (Literal() as operand,)) if isinstance(operand.value, int):
+                return Constant(operand.kind, (), (-operand.value,))
             case Literal(kind, value):
                 return constant(value, kind)
             case Call("(" | "+"):

@@ -29,6 +29,12 @@ class Block:
     def __len__(self) -> int:
         return int(self.values.shape[1])
 
+    def magnitudes(self) -> Floats:
+        """The largest absolute value in each row of `values`, and then in response and offset."""
+        rest = [x for x in (self.response, self.offset) if x is not None]
+        last = max(max(x.max(initial=0), -x.min(initial=0)) for x in rest)
+        return np.append(np.maximum(self.values.max(axis=1), -self.values.min(axis=1)), last)
+
 
 @dataclass(frozen=True)
 class Slot:

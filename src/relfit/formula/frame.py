@@ -8,7 +8,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
+import numpy as np
+
 from relfit import progress
+from relfit.arrays import Floats
 from relfit.cluster import Placed, Runtime, Shelf
 from relfit.data import Data, Source, read
 from relfit.data.respelling import respelled
@@ -20,9 +23,9 @@ from relfit.formula.columns import KINDS, Column, describe
 from relfit.formula.design import Design, require_columns
 from relfit.formula.expressions import NUMBERS, TEXTS, unseen
 from relfit.formula.functions.arithmetic import CONSTANTS
-from relfit.formula.labels import distinct, sort_levels
+from relfit.formula.labels import MAX_COLUMNS, distinct, sort_levels
 from relfit.formula.operators import as_factor
-from relfit.formula.partition import Reader, Recoder, Shelves, Tally, tally_of
+from relfit.formula.partition import Reader, Recoder, Shelves, Tally, check_level_count, tally_of
 from relfit.formula.sample import Meter, Sample
 from relfit.formula.spellings import warn_of_lookalikes, warn_of_numbers
 from relfit.formula.syntax import names_in, parse
@@ -42,6 +45,8 @@ class Frame:
     """How many rows lack a variable of the formula, or their weight."""
     group_levels: list[str]
     """What `Block.groups` indexes."""
+    magnitudes: Floats
+    """The largest of each `Block.magnitudes`."""
 
     def __enter__(self) -> Self:
         return self
@@ -66,10 +71,12 @@ def learn(
     weights: str | None = None,
     groups: str | None = None,
     response: bool = True,
+    most_levels: int = MAX_COLUMNS,
 ) -> Frame:
     """Train a formula on a table, and place its rows.
 
     With `response=False` the formula may be one-sided. A response that it has is still used.
+    Reading stops as soon as a factor has more than `most_levels` levels.
     """
     parsed = parse(formula)
     if response and parsed.left is None:
@@ -86,7 +93,7 @@ def learn(
     with closing(Sample(source, list(dict.fromkeys(raw)), runtime, memory_limit)) as sample:
         variables = Variables(parsed, terms, columns, {}, sample)
     train = partial(_train, variables)
-    return _place(variables, train, source, runtime, memory_limit, weights, groups)
+    return _place(variables, train, source, runtime, memory_limit, weights, groups, most_levels)
 
 
 def place(
@@ -113,6 +120,7 @@ def _place(
     memory_limit: int,
     weights: str | None,
     groups: str | None,
+    most_levels: int = MAX_COLUMNS,
 ) -> Frame:
     extras = describe(source, list(dict.fromkeys(n for n in (weights, groups) if n is not None)))
     weight = weights_column(source, weights)
@@ -122,7 +130,7 @@ def _place(
     parts = source._parts(names, runtime.partitions)
     with ExitStack() as on_failure:
         with progress.task("Reading", source.size_hint) as advance:
-            reader = Reader(variables, weight, grouping, Meter(advance))
+            reader = Reader(variables, weight, grouping, Meter(advance), most_levels)
             loaders = [partial(reader.load, index, part) for index, part in enumerate(parts)]
             placed = on_failure.enter_context(runtime.place(loaders, memory_limit=memory_limit))
         tallies = placed.gather(tally_of)
@@ -130,12 +138,10 @@ def _place(
         if not rows:
             raise _no_rows(tallies)
         filled = [tally for tally in tallies if tally.rows]
-        design = design_for(
-            {
-                label: distinct(tally.factors[label].labels for tally in filled).to_pylist()
-                for label in filled[0].factors
-            }
-        )
+        levels = {x: distinct(t.factors[x].labels for t in filled) for x in filled[0].factors}
+        for label, labels in levels.items():
+            check_level_count(label, len(labels), most_levels)
+        design = design_for({label: labels.to_pylist() for label, labels in levels.items()})
         found = distinct(tally.groups.labels for tally in filled).to_pylist()
         group_levels = sort_levels(found, grouping.levels, grouping.by_number) if grouping else []
         y = design.response
@@ -150,7 +156,9 @@ def _place(
             )
         )
         on_failure.pop_all()
-    return Frame(design, Shelves(placed), rows, sum(t.dropped for t in tallies), group_levels)
+    dropped = sum(tally.dropped for tally in tallies)
+    magnitudes = np.max([tally.magnitudes for tally in filled], axis=0)
+    return Frame(design, Shelves(placed), rows, dropped, group_levels, magnitudes)
 
 
 def weights_column(source: Source, name: str | None) -> Column | None:

@@ -12,7 +12,7 @@ from relfit.arrays import Codes, Floats
 from relfit.cluster import Placed, Shelf, Sums
 from relfit.cluster.interface import Result
 from relfit.data import Part
-from relfit.errors import DataError
+from relfit.errors import DataError, FitError
 from relfit.formula import arrow
 from relfit.formula.blocks import Block
 from relfit.formula.coding import Cells
@@ -34,13 +34,24 @@ class Tally:
     missing: Counter[str] = field(default_factory=Counter)
     factors: dict[str, Vocabulary] = field(default_factory=dict)
     groups: Vocabulary = field(default_factory=Vocabulary)
+    magnitudes: Floats = field(default_factory=lambda: np.zeros(1))
 
-    def number(self, label: str, coded: Coded) -> Codes:
+    def number(self, label: str, coded: Coded, most_levels: int) -> Codes:
         vocabulary = self.factors.setdefault(label, Vocabulary())
         codes = vocabulary.add(coded)
-        if len(vocabulary.labels) > MAX_COLUMNS:
-            raise too_wide(label, len(vocabulary.labels))
+        check_level_count(label, len(vocabulary.labels), most_levels)
         return codes
+
+
+def check_level_count(label: str, count: int, most_levels: int) -> None:
+    if count > MAX_COLUMNS:
+        raise too_wide(label, count)
+    if count > most_levels:
+        raise FitError(
+            f"the model is too wide for memory_limit: {label} has more than {most_levels:,} "
+            "levels. Drop an id; enter a continuous column as a number, or in bands with cut(). "
+            "If the levels are meant, raise the limit."
+        )
 
 
 @dataclass(frozen=True)
@@ -58,6 +69,7 @@ class Reader:
     weights: Column | None
     groups: Expression | None
     meter: Meter
+    most_levels: int
 
     def load(self, index: int, part: Part, shelf: Shelf[Block]) -> Partition:
         tally = Tally()
@@ -65,7 +77,9 @@ class Reader:
             rows = self.variables.evaluate(batch, True, self.weights)
             count = rows.values.shape[1]
             if count:
-                shelf.append(self._block(batch, rows, tally))
+                block = self._block(batch, rows, tally)
+                tally.magnitudes = np.maximum(tally.magnitudes, block.magnitudes())
+                shelf.append(block)
             tally.rows += count
             tally.dropped += len(batch) - count
             tally.missing.update(rows.missing)
@@ -81,12 +95,11 @@ class Reader:
     def _block(self, batch: pa.RecordBatch, rows: Rows, tally: Tally) -> Block:
         codes = np.empty((len(rows.factors), rows.values.shape[1]), np.int32)
         for row, label, coded in zip(codes, self.variables.factors, rows.factors, strict=True):
-            row[:] = tally.number(label, coded)
+            row[:] = tally.number(label, coded, self.most_levels)
         response = rows.response
         if isinstance(response, Coded):
-            response = tally.number(str(self.variables.terms.response), response)[None].astype(
-                float
-            )
+            label = str(self.variables.terms.response)
+            response = tally.number(label, response, self.most_levels)[None].astype(float)
         groups = None
         if self.groups:
             groups = tally.groups.add(self.groups.evaluate(batch)[rows.complete])

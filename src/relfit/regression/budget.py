@@ -4,12 +4,14 @@ from functools import partial
 
 from relfit.cluster import Shelf, format_size
 from relfit.errors import FitError
-from relfit.regression.inputs import Inputs
+from relfit.formula.columns import Column
+from relfit.regression.inputs import LEAST_ALLOWANCE, Inputs
 from relfit.regression.problem import Problem
-from relfit.regression.solvers.lbfgs import HISTORY
 
-# A limit set low to test spilling should not change the solver of a small model.
-_LEAST_ALLOWANCE = 64_000_000
+# A factor is an id if it has this many levels for each row, and more levels than one of these.
+_ID_LEVELS_A_ROW = 0.9
+_ID_LEVELS_IN_DOT = 100
+_ID_LEVELS_NAMED = 2_000
 
 
 def make_room(
@@ -19,12 +21,11 @@ def make_room(
 
     Returns whether X'WX fits as well. Raises if `solver` cannot do without it.
     """
-    width, copies = problem.width, inputs.runtime.partitions + 2
-    allowance = max(inputs.memory_limit, _LEAST_ALLOWANCE)
-    vectors = 8 * fits * (width * (kept + 4 * HISTORY) + 4 * copies * len(problem.products.columns))
+    width, allowance = problem.width, inputs.allowance
+    vectors = fits * inputs.vector_bytes(width, len(problem.products.columns), kept)
     matrices = 8 * width * (width * (2 * fits + 3 if penalised else 2) + fits * kept)
     if matrices <= allowance:
-        matrices += 8 * fits * copies * problem.products.gram_size
+        matrices += 8 * fits * inputs.copies * problem.products.gram_size
     has_gram = matrices <= allowance
 
     if not has_gram and solver == "irls":
@@ -36,9 +37,27 @@ def make_room(
         advice = "Raise the limit" + (", or use fewer folds." if fits > 1 else ".")
         raise _too_wide(problem, inputs, vectors, advice)
     needed = matrices if has_gram else vectors
-    if needed > _LEAST_ALLOWANCE / 2:
+    if needed > LEAST_ALLOWANCE / 2:
         problem.frame.placed.update(partial(Shelf.shrink, share=1 - needed / allowance))
     return has_gram
+
+
+def refuse_ids(problem: Problem, *, penalised: bool) -> None:
+    """Refuse a factor that gives nearly every row a coefficient of its own.
+
+    A small one is a saturated model, as in R. Under a penalty, one that is named may be meant.
+    """
+    variables, rows = problem.design.variables, problem.frame.rows
+    for label in variables.factors:
+        x, count = variables.expressions[label], len(problem.design.levels[label])
+        in_dot = isinstance(x, Column) and x.name in variables.terms.dot
+        many = count > _ID_LEVELS_IN_DOT if in_dot else count > _ID_LEVELS_NAMED and not penalised
+        if many and count > _ID_LEVELS_A_ROW * rows:
+            advice = f"Leave it out with . - {label}" if in_dot else "Drop it, or set lambda_"
+            raise FitError(
+                f"{label} has {count:,} levels in {rows:,} rows, as an id has, so it would fit "
+                f"each row by itself. {advice}. If it holds measurements, enter them as numbers."
+            )
 
 
 def _too_wide(problem: Problem, inputs: Inputs, needed: int, advice: str) -> FitError:

@@ -73,7 +73,7 @@ def held_out_curve(problem: Problem, lambdas: Floats, walks: Sequence[Walk]) -> 
         used = weights > 0
         by_fold = sums["deviance"][used] / weights[used, None]
         variance = weights[used] @ (by_fold - mean) ** 2 / total / (used.sum() - 1)
-    return Curve(mean, np.sqrt(np.maximum(variance, 0)))
+    return Curve(*problem.units.deviance(np.array([mean, np.sqrt(np.maximum(variance, 0))])))
 
 
 def _interpolated(walk: Walk, lambdas: Floats) -> Floats:

@@ -9,7 +9,7 @@ from relfit.arguments import choice
 from relfit.cluster import Runtime
 from relfit.data import Data
 from relfit.errors import some_of, warn
-from relfit.regression.budget import make_room
+from relfit.regression.budget import make_room, refuse_ids
 from relfit.regression.families import NegativeBinomial, make_family
 from relfit.regression.inputs import Inputs
 from relfit.regression.measures import measure
@@ -110,6 +110,7 @@ def fitted(
 ) -> Model:
     """The model of rows that are already placed."""
     has_gram = make_room(problem, inputs, solver, penalised=lambda_ > 0)
+    refuse_ids(problem, penalised=lambda_ > 0)
     method = Method.chosen(solver, has_gram, schedule)
     solution = solve_penalised(problem, method, net, lambda_) if lambda_ else solve(problem, method)
     _warn_of_trouble(solution, method)
@@ -131,16 +132,20 @@ def _model(solution: Solution, notes: Notes, inputs: Inputs) -> Model:
     aic = math.nan if notes.lambda_ else measures.aic
     if family.name == "gaussian" and problem.survey.nobs < problem.frame.rows and not notes.linear:
         aic += math.inf  # R's glm, unlike its lm, counts the log of each zero weight.
+    dispersion = measures.dispersion
+    if solution.unknown_rank:
+        notes = replace(notes, unknown_rank=True)
+        aic, dispersion = math.nan, dispersion if family.fixed_dispersion else math.nan
     root = solution.root
     if root is not None:
-        root = problem.to_design_basis(root)
         with np.errstate(all="ignore"):
-            root *= math.sqrt(measures.dispersion)
+            root *= measures.scale
+        root = problem.to_design_basis(root)
     return Model(
         deviance=measures.deviance,
         null_deviance=measures.null_deviance,
         aic=aic,
-        dispersion=measures.dispersion,
+        dispersion=dispersion,
         df_residual=problem.survey.nobs - rank,
         nobs=problem.survey.nobs,
         converged=bool(solution.converged),
@@ -150,6 +155,8 @@ def _model(solution: Solution, notes: Notes, inputs: Inputs) -> Model:
         _root=root,
         _notes=notes,
         _inputs=inputs,
+        _estimability=solution.estimability,
+        _signature=solution.signature,
     )
 
 

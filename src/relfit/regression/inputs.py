@@ -14,7 +14,10 @@ from relfit.errors import DataError, FitError
 from relfit.regression.families import Family
 from relfit.regression.problem import Problem
 from relfit.regression.response import warn_about_response
+from relfit.regression.solvers.lbfgs import HISTORY
 
+# A limit set low to test spilling should not change the solver of a small model.
+LEAST_ALLOWANCE = 64_000_000
 _THREADED_ALGEBRA_FROM_COLUMNS = 1_000
 
 
@@ -47,6 +50,20 @@ class Inputs:
     def runtime(self) -> Runtime:
         return self.cluster or self.threads
 
+    @property
+    def allowance(self) -> int:
+        """The bytes that a solver may take."""
+        return max(self.memory_limit, LEAST_ALLOWANCE)
+
+    @property
+    def copies(self) -> int:
+        """How many copies of a pass's sums exist at once."""
+        return self.runtime.partitions + 2
+
+    def vector_bytes(self, columns: int, places: int, kept: int = 1) -> int:
+        """What the leanest solver needs, if it keeps `kept` coefficient vectors."""
+        return 8 * (columns * (kept + 4 * HISTORY) + 4 * self.copies * places)
+
     def later(self) -> Self:
         """For work after the fit, which runs on threads once the cluster is closed."""
         return replace(self, cluster=None) if self.runtime.closed else self
@@ -63,6 +80,7 @@ class Inputs:
             memory_limit=self.memory_limit,
             weights=self.weights,
             groups=groups,
+            most_levels=self.allowance // self.vector_bytes(1, 1) + 1,
         )
         with self._holding(frame, family) as problem:
             warn_about_response(frame.design, family, problem.survey)

@@ -25,6 +25,8 @@ class Measures:
     deviance: float
     null_deviance: float
     dispersion: float
+    scale: float
+    """The root of the dispersion, in the problem's units."""
     aic: float
 
 
@@ -36,13 +38,16 @@ def measure(problem: Problem, beta: Floats, rank: int, null_intercept: float) ->
     deviance = max(float(sums["deviance"]), 0.0)
     with np.errstate(all="ignore"):
         likelihood = sums["likelihood"] + family.scale_terms(deviance, survey.nobs, survey.weight)
+    likelihood -= survey.nobs * math.log(problem.units.response)
     aic = float(2 * (rank + family.extra_parameters - likelihood))
     if family.name == "poisson" and survey.fractional:
         aic = math.inf
     spare = survey.nobs - rank
     estimated = float(sums["pearson"]) / spare if spare > 0 else math.nan
     dispersion = 1.0 if family.fixed_dispersion else estimated
-    return Measures(deviance, max(float(sums["null_deviance"]), 0.0), dispersion, aic)
+    squares = np.array([deviance, max(float(sums["null_deviance"]), 0.0), dispersion])
+    deviance, null_deviance, own_dispersion = problem.units.deviance(squares).tolist()
+    return Measures(deviance, null_deviance, own_dispersion, math.sqrt(dispersion), aic)
 
 
 def _measure(

@@ -17,9 +17,11 @@ from relfit.data import Data, Source
 from relfit.errors import FitError
 from relfit.formula import Design
 from relfit.regression import comparison, sandwich, scoring, summary
+from relfit.regression.estimability import Estimability
 from relfit.regression.families import Family, make_family
 from relfit.regression.formatting import Text
 from relfit.regression.inputs import Inputs
+from relfit.regression.units import lengths
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -43,6 +45,7 @@ class Notes:
     linear: bool = False
     theta_std_error: float | None = None
     robust: str | None = None
+    unknown_rank: bool = False
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -71,6 +74,10 @@ class Model:
     """F, with F F' the covariance. Unlike the covariance, it keeps ill-conditioned fits exact."""
     _notes: Notes
     _inputs: Inputs | None = field(default=None)
+    _estimability: Estimability | None = None
+    """None if every row is estimable."""
+    _signature: Floats | None = None
+    """A number for each column, on which two fits to the same rows agree."""
 
     @property
     def formula(self) -> str:
@@ -113,7 +120,8 @@ class Model:
     def vcov(self) -> Floats:
         """The covariance of the coefficients, in the order of `coef`; NaN where aliased."""
         root, aliased = self._required_root(), np.isnan(self._beta)
-        covariance = root @ root.T
+        with np.errstate(over="ignore"):
+            covariance = root @ root.T
         covariance[aliased] = covariance[:, aliased] = np.nan
         return covariance
 
@@ -149,6 +157,7 @@ class Model:
     def predict(self, data: Data | None = None, *, type: str = "response") -> Floats:
         """A value for each row, in order, and NaN where an input is missing.
 
+        It is NaN too where the training rows do not determine it, as in a cell that had none.
         `type` is "response" or "link". Without data, it scores the training data.
         """
         choice("type", type, scoring.SCALES)
@@ -208,8 +217,7 @@ class Model:
     def _tests(self) -> dict[str, Floats]:
         errors = np.full_like(self._beta, np.nan)
         if self._root is not None:
-            variances = np.einsum("ij,ij->i", self._root, self._root)
-            errors = np.where(np.isnan(self._beta), np.nan, np.sqrt(variances))
+            errors = np.where(np.isnan(self._beta), np.nan, lengths(self._root))
         with np.errstate(all="ignore"):
             # An exact fit leaves no spread to test against, only rounding in the estimates.
             statistics = np.where(errors > 0, self._beta / errors, np.nan)
@@ -252,8 +260,10 @@ class Model:
             "notes": asdict(self._notes),
             **{name: getattr(self, name) for name in _SCALARS},
         }
-        root = {} if self._root is None else {"root": self._root}
-        return store.Record("glm", fields, {"beta": self._beta, **root})
+        arrays = {"beta": self._beta, "root": self._root, "signature": self._signature}
+        if check := self._estimability:
+            arrays |= {"null_vectors": check.vectors, "null_slack": check.slack}
+        return store.Record("glm", fields, {k: v for k, v in arrays.items() if v is not None})
 
     @classmethod
     def _from_record(cls, record: store.Record) -> Self:
@@ -271,7 +281,18 @@ class Model:
             _beta=record.floats("beta", width),
             _root=record.floats("root", width, width) if "root" in record.arrays else None,
             _notes=Notes(**_typed(record.fields["notes"], get_type_hints(Notes))),
+            _estimability=_stored_estimability(record, width),
+            _signature=record.floats("signature", width) if "signature" in record.arrays else None,
         )
+
+
+def _stored_estimability(record: store.Record, width: int) -> Estimability | None:
+    if "null_vectors" not in record.arrays:
+        return None
+    count = len(record.arrays["null_vectors"])
+    return Estimability(
+        record.floats("null_vectors", count, width), record.floats("null_slack", count)
+    )
 
 
 def _typed(fields: dict[str, Any], types: dict[str, Any]) -> dict[str, Any]:

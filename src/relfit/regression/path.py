@@ -17,13 +17,18 @@ from relfit.cluster import Runtime
 from relfit.data import Data
 from relfit.errors import FitError, warn
 from relfit.regression import formatting
-from relfit.regression.budget import make_room
+from relfit.regression.budget import make_room, refuse_ids
 from relfit.regression.cross_validation import Curve, assign_folds, held_out_curve
 from relfit.regression.families import make_family
 from relfit.regression.fit import fitted
 from relfit.regression.inputs import Inputs
 from relfit.regression.model import Model, Notes
-from relfit.regression.solvers.choice import SOLVERS, Method, require_given_theta
+from relfit.regression.solvers.choice import (
+    SOLVERS,
+    Method,
+    penalised_estimability,
+    require_given_theta,
+)
 from relfit.regression.solvers.lambda_path import Grid, walk
 from relfit.regression.solvers.objective import run_together
 from relfit.regression.solvers.penalty import Net, PenaltyFactors, checked_lambda
@@ -34,6 +39,7 @@ if TYPE_CHECKING:
 
 _MOST_LAMBDAS = 10_000
 _AS_PRINTED = 1e-3
+_LEAST_DEVIANCE = 1e-280
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -204,6 +210,7 @@ def glmnet(
         names = assign_folds(problem, folds, seed)
         fits = len(names) + 1
         has_gram = make_room(problem, inputs, solver, penalised=True, fits=fits, kept=grid.count)
+        refuse_ids(problem, penalised=True)
         method = Method.chosen(solver, has_gram)
         problem, sets = training_sets(problem, method.curvature, len(names))
         require_varying_response(problem, sets, names)
@@ -211,11 +218,18 @@ def glmnet(
             searches = [walk(problem, each, method, net, grid, advance) for each in sets]
             full, *others = run_together(problem, [each.objective for each in sets], searches)
         curve = held_out_curve(problem, full.lambdas, others) if others else None
+        estimability = penalised_estimability(problem, sets[0], net)
+    if not _LEAST_DEVIANCE < full.null_deviance < math.inf:
+        raise FitError(
+            "the response is so large or small that its deviance cannot be held. Rescale it."
+        )
     if not all(each.converged for each in (full, *others)):
         warn("some fits on the path did not converge. Raise lambda_min_ratio to end it sooner.")
     betas = problem.to_design_basis(full.betas.T).T
     first = Model(
-        **dict.fromkeys(("deviance", "aic", "dispersion"), math.nan),
+        deviance=math.nan,
+        aic=math.nan,
+        dispersion=math.nan,
         null_deviance=float(full.null_deviance),
         df_residual=problem.survey.nobs,
         nobs=problem.survey.nobs,
@@ -226,6 +240,7 @@ def glmnet(
         _root=None,
         _notes=Notes(method.name, 0, problem.frame.dropped, weights, alpha=float(alpha)),
         _inputs=inputs,
+        _estimability=estimability,
     )
     return LambdaPath(full.lambdas, betas, full.deviances, curve, first, (solver, net))
 

@@ -14,6 +14,7 @@ from relfit.formula.blocks import Block, Layout
 from relfit.regression.families import Family
 from relfit.regression.matrix import Products
 from relfit.regression.response import Survey, survey_response
+from relfit.regression.units import Units, rescale
 
 
 class _Substitution(NamedTuple):
@@ -24,18 +25,21 @@ class _Substitution(NamedTuple):
 @dataclass(frozen=True)
 class Problem:
     """Solvers work in this problem's basis, in which some of the design's columns may have been
-    replaced by better conditioned ones that span the same space."""
+    replaced by better conditioned ones that span the same space, and in its `units`."""
 
     frame: Frame
     family: Family
     survey: Survey
     products: Products
+    units: Units
     substitutions: tuple[_Substitution, ...] = ()
 
     @classmethod
-    def of(cls, frame: Frame, family: Family) -> Self:
-        products = Products(frame.design.layout, rows=frame.rows)
-        return cls(frame, family, survey_response(frame, family), products)
+    def of(cls, frame: Frame, family: Family, layout: Layout | None = None) -> Self:
+        """`layout` is that of the frame's blocks, if they hold more than its design."""
+        layout = layout or frame.design.layout
+        units, products = rescale(frame, layout, family), Products(layout, rows=frame.rows)
+        return cls(frame, family, survey_response(frame, family), products, units)
 
     @property
     def design(self) -> Design:
@@ -59,8 +63,9 @@ class Problem:
             self.frame.placed.update(partial(Shelf.map, change=counted))
 
     def intercept_only(self) -> Self:
-        layout = Layout(1, np.zeros(1, np.intp), ())
-        return replace(self, products=Products(layout, rows=self.frame.rows), substitutions=())
+        products = Products(Layout(1, np.zeros(1, np.intp), ()), rows=self.frame.rows)
+        units = replace(self.units, columns=np.ones(1))
+        return replace(self, products=products, units=units, substitutions=())
 
     def indicators(self) -> Mask:
         """Which columns hold only zeros and ones, by construction."""
@@ -91,6 +96,13 @@ class Problem:
 
     def to_design_basis(self, coefficients: Floats) -> Floats:
         """Rewrite coefficients, a row for each column, in place."""
+        by_column = self.unsubstituted(coefficients).T
+        with np.errstate(over="ignore"):
+            by_column *= self.units.of_coefficients()
+        return coefficients
+
+    def unsubstituted(self, coefficients: Floats) -> Floats:
+        """As `to_design_basis`, but still in this problem's units."""
         for columns, recipes in reversed(self.substitutions):
             amounts = coefficients[columns]
             coefficients[columns] = 0
@@ -98,6 +110,7 @@ class Problem:
         return coefficients
 
     def from_design_basis(self, beta: Floats) -> Floats:
+        beta = beta / self.units.of_coefficients()
         for columns, recipes in self.substitutions:
             amounts = np.linalg.solve(recipes[:, columns].T, beta[columns])
             beta = beta - recipes.T @ amounts

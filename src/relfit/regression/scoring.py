@@ -20,7 +20,8 @@ from relfit.formula.frame import weights_column
 from relfit.regression.families import Family
 from relfit.regression.matrix import Products
 from relfit.regression.response import response_of, standardised
-from relfit.regression.rows import prior_weights, with_offset
+from relfit.regression.rows import prior_weights, take, with_offset
+from relfit.regression.units import lengths
 
 if TYPE_CHECKING:
     from relfit.regression.model import Model
@@ -31,7 +32,7 @@ _DIRECTIONS_AT_ONCE = 64
 
 @dataclass(frozen=True)
 class Scored:
-    """The complete rows of a batch, under a model."""
+    """The rows of a batch that are complete and estimable, under a model."""
 
     batch: pa.RecordBatch
     complete: Mask
@@ -40,7 +41,7 @@ class Scored:
     mu: Floats
 
     def spread(self, values: Floats) -> Floats:
-        """A value for every row of the batch: NaN for the incomplete ones."""
+        """A value for every row of the batch: NaN for the others."""
         result = np.full(len(self.complete), np.nan)
         result[self.complete] = values
         return result
@@ -64,6 +65,10 @@ def score(
     with progress.task("Scoring", source.size_hint) as advance:
         for batch in batches:
             block, complete = encode(batch)
+            if model._estimability:
+                estimable = model._estimability.holds(products, block)
+                block = take(block, np.flatnonzero(estimable))
+                complete[complete] = estimable
             if response:
                 block = standardised(response_of(design), family, block)
             with np.errstate(all="ignore"):
@@ -107,12 +112,12 @@ def standard_errors(model: Model, source: Source, scale: str) -> Iterator[Floats
     products = Products(model._design.layout, rows=source.size_hint or 0)
     directions = products.pack(model._required_root().T)
     for rows in score(model, source):
-        variances = np.zeros(len(rows.block))
+        errors = np.zeros(len(rows.block))
         for low in range(0, len(directions), _DIRECTIONS_AT_ONCE):
             parts = products.times(rows.block, directions[low : low + _DIRECTIONS_AT_ONCE])
-            variances += np.einsum("ij,ij->j", parts, parts)
+            errors = np.hypot(errors, lengths(parts.T))
         slope = model._family.link.slope(rows.eta, rows.mu) if scale == "response" else 1
-        yield rows.spread(np.sqrt(variances) * np.abs(slope))
+        yield rows.spread(errors * np.abs(slope))
 
 
 RESIDUALS: dict[str, Callable[[Family, Floats, Floats, Scored], Floats]] = {

@@ -88,7 +88,11 @@ def _foot(model: Model) -> list[str]:
     if notes.solver == "sgd":
         lines.append(f"Solver: SGD, {notes.iterations} steps; the estimates are approximate")
     if model._root is None and not notes.lambda_:
-        lines.append("X'WX does not fit in memory: no standard errors, and no check for aliasing")
+        lines.append("X'WX does not fit in memory: no standard errors")
+    if notes.unknown_rank:
+        lines.append(
+            "Collinear columns share their effect, and all count against the degrees of freedom"
+        )
     if not model.converged:
         lines.append("The fit did not converge")
     return lines

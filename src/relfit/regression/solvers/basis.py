@@ -11,13 +11,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from relfit.arrays import Floats, Mask
-from relfit.errors import FitError, some_of, warn
+from relfit.errors import FitError
 from relfit.regression.matrix import InverseRoot, inverse_root
 from relfit.regression.problem import Problem
 from relfit.regression.solvers.expansion import Expansion, expand
 
 # Ratios of squared lengths: what is left of a column, to the whole.
-_ALIASED = 1e-11**2  # R's tolerance in glm
+ALIASED = 1e-11**2  # R's tolerance in glm
 _UNRESOLVED = 1e-10
 _ROUNDING = 1e-12
 
@@ -34,21 +34,31 @@ class Basis:
     """The first iterate of IRLS, which the search yields on its way."""
     root: InverseRoot | None
     """Kept for least squares, where it never changes."""
+    sizes: Floats
+    """The root mean square of each column, before any substitution."""
+    null_vectors: Floats
+    """(columns, k): X n = 0 for each aliased column that is neither empty nor excluded."""
+    signature: Floats
+    """The cosine of each column with the first working response. It depends on the rows, in any
+    order, but not on the other columns, so two models of the same rows agree on it."""
 
 
-def find_basis(problem: Problem, excluded: Mask | None = None) -> Basis:
-    """Columns in `excluded` count as aliased."""
-    aliased = np.zeros(problem.width, bool) if excluded is None else excluded.copy()
-    lengths, room, rounds = None, _MOST_SUBSTITUTIONS, 0
+def find_basis(
+    problem: Problem, excluded: Mask | None = None, tolerance: Floats | float = ALIASED
+) -> Basis:
+    """Columns in `excluded` count as aliased. `tolerance` may be given for each column."""
+    excluded = np.zeros(problem.width, bool) if excluded is None else excluded
+    aliased, room, rounds = excluded.copy(), _MOST_SUBSTITUTIONS, 0
     while True:
         start = _first_expansion(problem)
         gram = problem.products.unpack_gram(start.gram)
         diagonal = gram.diagonal().copy()
-        lengths = diagonal if lengths is None else lengths
-        floors = np.maximum(_UNRESOLVED * diagonal, _ALIASED * lengths)
+        if not rounds:
+            lengths, signature = diagonal, _cosines(start, diagonal)
+        floors = np.maximum(_UNRESOLVED * diagonal, tolerance * lengths)
         root = inverse_root(gram, np.where(aliased, np.inf, floors))
 
-        aliased |= ~root.kept & (floors <= _ALIASED * lengths)
+        aliased |= ~root.kept & (floors <= tolerance * lengths)
         amplification = np.einsum("ij,ij,i->j", root.matrix, root.matrix, diagonal)
         doubtful = np.where(root.kept, amplification > _MOST_AMPLIFICATION, ~aliased)
         # Dummies are either dependent or far from it, so a clean zero needs no second look.
@@ -60,9 +70,16 @@ def find_basis(problem: Problem, excluded: Mask | None = None) -> Basis:
 
         columns = np.flatnonzero(doubtful)[:room]
         if not len(columns) or rounds == _MOST_ROUNDS:
-            _warn_of_dropping(problem, doubtful & ~root.kept)
-            kept_root = root if problem.family.least_squares else None
-            return Basis(problem, ~root.kept, root.solve(start.score), kept_root)
+            sizes = np.sqrt(lengths / (start.total_weight or 1))
+            return Basis(
+                problem,
+                aliased=~root.kept,
+                beta=root.solve(start.score),
+                root=root if problem.family.least_squares else None,
+                sizes=sizes,
+                null_vectors=root.matrix[:, ~root.kept & ~excluded & (sizes > 0)],
+                signature=signature,
+            )
         recipes = (root.matrix[:, columns] / root.matrix[columns, columns]).T
         problem = problem.substituted(columns, recipes)
         room, rounds = room - len(columns), rounds + 1
@@ -74,15 +91,12 @@ def _first_expansion(problem: Problem) -> Expansion:
     if not np.isfinite(start.gram).all() or not np.isfinite(start.score).all():
         raise FitError(
             f"the fit cannot start: the {problem.family.link.name} link cannot reach this "
-            "response, or a column is so large that its square overflows. "
+            "response, or the response or the weights are so large that they overflow. "
             "Choose another link, or rescale the data."
         )
     return start
 
 
-def _warn_of_dropping(problem: Problem, unresolved: Mask) -> None:
-    if names := [problem.design.names[j] for j in np.flatnonzero(unresolved)]:
-        warn(
-            f"{some_of(names)} are so nearly collinear with earlier columns that they were left "
-            "out. Centre their numeric variables, or use poly()."
-        )
+def _cosines(start: Expansion, lengths: Floats) -> Floats:
+    scales = np.sqrt(lengths) * np.sqrt(start.size)
+    return start.score / np.where(scales > 0, scales, 1)

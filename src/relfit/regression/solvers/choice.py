@@ -7,9 +7,11 @@ import numpy as np
 
 from relfit.arrays import Floats, Mask
 from relfit.errors import FitError
+from relfit.regression.estimability import Estimability
 from relfit.regression.families import NegativeBinomial
 from relfit.regression.problem import Problem
-from relfit.regression.solvers.basis import find_basis
+from relfit.regression.solvers import null_space
+from relfit.regression.solvers.basis import Basis, find_basis
 from relfit.regression.solvers.expansion import expand
 from relfit.regression.solvers.irls import covariance_root, irls
 from relfit.regression.solvers.lbfgs import lbfgs
@@ -60,30 +62,50 @@ def solve(problem: Problem, method: Method) -> Solution:
     """The maximum-likelihood fit."""
     if method.name == "irls" and not problem.family.least_squares:
         problem.count_repeats()
-    if method.name == "irls" and _estimates_theta(problem):
-        return estimate_theta(find_basis(problem))
-    if method.name == "irls":
-        return irls(find_basis(problem))
-    require_given_theta(problem)
-    aliased = None
-    if method.has_gram:
-        basis = find_basis(problem)
-        problem, aliased = basis.problem, basis.aliased
-        del basis
+    if method.name != "irls":
+        require_given_theta(problem)
+    if not method.has_gram:
+        return _solve_without_gram(problem, method)
+    basis = find_basis(problem)
+    estimability = null_space.from_basis(basis)
+    if method.name != "irls":
+        basis = replace(basis, root=None)
+        solution = _solve_by_gradients(basis, method)
+    else:
+        solution = estimate_theta(basis) if _estimates_theta(problem) else irls(basis)
+    return replace(solution, estimability=estimability, signature=basis.signature)
+
+
+def _solve_by_gradients(basis: Basis, method: Method) -> Solution:
+    problem, (training,) = training_sets(basis.problem, method.curvature)
+    solution, _ = _run(problem, method, training, _held(basis.aliased), basis.aliased)
+    diverging = None
+    if problem.family.separable:
+        # These solvers stop before estimates have gone far. Newton's method follows them on.
+        further = irls(replace(basis, problem=problem), solution.beta).diverging
+        diverging = (pure_levels(problem) | np.array(further)) & ~basis.aliased
+    root = covariance_root(problem, expand(problem, solution.beta), basis.aliased)
+    return replace(solution, root=root, diverging=diverging)
+
+
+def _solve_without_gram(problem: Problem, method: Method) -> Solution:
     problem, (training,) = training_sets(problem, method.curvature)
-    if aliased is None:
-        aliased = training.constant if problem.design.intercept else training.empty
-    penalty = Penalty(np.where(aliased, np.inf, 0), np.zeros(problem.width))
-    solution, point = _run(problem, method, training, penalty, aliased)
-    if method.has_gram:
-        root = covariance_root(problem, expand(problem, solution.beta), aliased)
-        solution = replace(solution, root=root)
+    aliased = training.constant if problem.design.intercept else training.empty
+    solution, point = _run(problem, method, training, _held(aliased), aliased)
+    diverging = np.zeros(problem.width, bool)
     if problem.family.separable:
         diverging = pure_levels(problem)
         if method.name == "lbfgs":
             diverging |= point.curvature < 1e-7 * training.start.curvature
-        solution = replace(solution, diverging=diverging & ~aliased)
-    return solution
+    estimability, collinear = null_space.by_iteration(problem, training, np.ones_like(aliased))
+    return replace(
+        solution, diverging=diverging & ~aliased, estimability=estimability, unknown_rank=collinear
+    )
+
+
+def _held(columns: Mask) -> Penalty:
+    """No penalty, but these coefficients stay at zero."""
+    return Penalty(np.where(columns, np.inf, 0), np.zeros(len(columns)))
 
 
 def solve_penalised(problem: Problem, method: Method, net: Net, lambda_: float) -> Solution:
@@ -93,7 +115,16 @@ def solve_penalised(problem: Problem, method: Method, net: Net, lambda_: float) 
     problem, sets = training_sets(problem, method.curvature)
     require_varying_response(problem, sets, [])
     penalty = sets[0].penalty(net, factors, lambda_)
-    return _run(problem, method, sets[0], penalty, np.zeros(problem.width, bool))[0]
+    solution, _ = _run(problem, method, sets[0], penalty, np.zeros(problem.width, bool))
+    return replace(solution, estimability=penalised_estimability(problem, sets[0], net))
+
+
+def penalised_estimability(problem: Problem, training: Training, net: Net) -> Estimability | None:
+    """A penalty settles the columns that it bears on, so only the others can leave a value open."""
+    free = net.factors(problem.design) == 0
+    if not free[int(problem.design.intercept) :].any():
+        return None
+    return null_space.by_iteration(problem, training, free)[0]
 
 
 def require_given_theta(problem: Problem) -> None:

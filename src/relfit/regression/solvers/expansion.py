@@ -23,6 +23,10 @@ class Expansion:
     size: float
     """eta' W eta, which sets the level of rounding noise."""
 
+    @property
+    def total_weight(self) -> float:
+        return float(self.gram[0])  # A block's first row is all ones.
+
 
 def expand(problem: Problem, beta: Floats | None, *, gram: bool = True) -> Expansion:
     """Expand at `beta`. Without one, start as R does: means from the response, and beta = 0."""

@@ -138,8 +138,7 @@ def _needs_no_check(problem: Problem, point: Expansion, newton: _Newton) -> bool
     With a canonical link the method is Newton's own, so the error left is the step's square. The
     weights change as eta does, so the standard errors are good to less than the step.
     """
-    total_weight = point.gram[0]  # A block's first row is all ones.
-    small = max(np.abs(newton.step).max(initial=0), np.sqrt(abs(newton.gain) / total_weight))
+    small = max(np.abs(newton.step).max(initial=0), np.sqrt(abs(newton.gain) / point.total_weight))
     return problem.family.link.name == problem.family.canonical and small <= _LAST_STEP
 
 

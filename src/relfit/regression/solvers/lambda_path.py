@@ -83,8 +83,8 @@ def walk(
         if grid.given is None and _has_levelled(problem.family, 1 - np.array(losses) / null_loss):
             break
     total = 2 * training.objective.weight
-    deviances = total * np.array(losses)
-    return Walk(lambdas[: len(betas)], np.array(betas), deviances, total * null_loss, converged)
+    deviances = problem.units.deviance(total * np.array([null_loss, *losses]))
+    return Walk(lambdas[: len(betas)], np.array(betas), deviances[1:], deviances[0], converged)
 
 
 def _largest_lambda(point: Point, unit: Penalty, alpha: float) -> float:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from relfit.arrays import Floats, Mask
+from relfit.regression.estimability import Estimability
 from relfit.regression.problem import Problem
 
 
@@ -19,3 +20,8 @@ class Solution:
     diverging: Mask | None = None
     """Columns whose estimates run off to infinity."""
     at_boundary: bool = False
+    estimability: Estimability | None = None
+    unknown_rank: bool = False
+    """Whether columns are collinear that are not marked as aliased."""
+    signature: Floats | None = None
+    """As `Basis.signature`."""

@@ -23,6 +23,7 @@ from relfit.regression.solvers.objective import (
     no_curvature,
 )
 from relfit.regression.solvers.penalty import Net, Penalty
+from relfit.regression.units import Units
 
 # Ratios of a variance to the mean square that it was computed from.
 _CONSTANT = 1e-12
@@ -39,16 +40,22 @@ class Training:
     constant: Mask
     """Columns other than the intercept that do not vary."""
     empty: Mask
+    means: Floats
+    """Of each column in all rows, before it was centred."""
+    units: Units
     response_varies: bool
     response_scale: float
     """glmnet divides the ridge penalty by this: for least squares the response's deviation."""
 
     def penalty(self, net: Net, factors: Floats, lambda_: float) -> Penalty:
         held = self.constant | np.isinf(factors)
-        strength = lambda_ * np.where(held, 0, factors)
-        units = 1 if net.standardize else 1 / self.objective.scales
-        l1 = np.where(held, np.inf, net.alpha * strength * units)
-        return Penalty(l1, (1 - net.alpha) * strength * units**2 / self.response_scale)
+        strength = lambda_ / self.units.response * np.where(held, 0, factors)
+        spreads = 1 if net.standardize else self.objective.scales * self.units.columns
+        with np.errstate(over="ignore"):
+            l1 = net.alpha * strength / spreads
+            l2 = (1 - net.alpha) * strength / spreads / spreads / self.response_scale
+        held |= np.isinf(l2)
+        return Penalty(np.where(held, np.inf, l1), np.where(held, 0, l2))
 
 
 def training_sets(
@@ -73,8 +80,8 @@ def training_sets(
         recipes[:, 0], recipes[np.arange(len(columns)), columns] = -means[columns], 1
         problem = problem.substituted(columns, recipes)
         sets = sum_folds()
-    held_out = [None, *range(folds)]
-    return problem, [_training(problem, query, *pair) for pair in zip(held_out, sets, strict=True)]
+    pairs = zip([None, *range(folds)], sets, strict=True)
+    return problem, [_training(problem, query, means, *pair) for pair in pairs]
 
 
 def require_varying_response(problem: Problem, sets: list[Training], folds: list[str]) -> None:
@@ -91,7 +98,9 @@ def require_varying_response(problem: Problem, sets: list[Training], folds: list
             )
 
 
-def _training(problem: Problem, query: Query, held_out: int | None, sums: Sums) -> Training:
+def _training(
+    problem: Problem, query: Query, own_means: Floats, held_out: int | None, sums: Sums
+) -> Training:
     intercept = problem.design.intercept
     weight, shifted, shifted_square = sums["response"]
     if weight <= 0:
@@ -115,8 +124,9 @@ def _training(problem: Problem, query: Query, held_out: int | None, sums: Sums) 
             f"means under the {problem.family.link.name} link. Add an intercept, or change link=."
         )
     start = objective.point(problem.products, query, sums)
+    rows, empty = round(float(sums["rows"])), squares == 0
     return Training(
-        objective, round(float(sums["rows"])), start, constant, squares == 0, varies, scale
+        objective, rows, start, constant, empty, own_means, problem.units, varies, scale
     )
 
 
