@@ -245,3 +245,24 @@ def test_other_formats_that_keep_dead_rows_are_refused(name, log, way, folder, t
     folder("k=1/a.parquet", log)
     with pytest.raises(DataError, match=f"holds a {name} table"):
         relfit.read(tmp_path / way)
+
+
+def test_parts_that_databricks_has_not_committed_or_has_replaced(folder, write, values):
+    table = folder("part-0-tid-11-a.parquet", "part-0-tid-22-b.parquet")
+    for name in ("_started_11", "_started_22"):
+        write("", f"t/{name}")
+    write('{"added": ["part-0-tid-11-a.parquet"], "removed": []}', "t/_committed_11")
+    with pytest.raises(DataError, match=r"tid-22-b.parquet is from a Databricks job"):
+        relfit.read(table)
+    write('{"added": ["part-0-tid-22-b.parquet"], "removed": []}', "t/_committed_22")
+    assert values(table) == {"x": [0, 1]}
+    write('{"added": [], "removed": ["part-0-tid-11-a.parquet"]}', "t/_committed_33")
+    with pytest.raises(DataError, match=r"tid-11-a.parquet is from a Databricks job"):
+        relfit.read(table / "*.parquet")
+
+
+def test_a_key_that_was_text_in_training_is_text_whatever_its_writer_noted(tmp_path):
+    model = relfit.lm("y ~ day", {"y": [1, 3, 5], "day": ["2024-01-31", "2024-01-31", "never"]})
+    frame = pd.DataFrame({"x": [1], "day": [date(2024, 1, 31)]})
+    frame.to_parquet(tmp_path / "t", partition_cols=["day"])
+    assert model.predict(tmp_path / "t").tolist() == pytest.approx([2])

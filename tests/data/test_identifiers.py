@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import relfit
 from relfit.errors import DataError
 
 IDS = [10**17 + 1, 10**17 + 2, None]
@@ -123,3 +124,12 @@ def test_postgres_numerics_are_exact(database, values):
     }
     with pytest.raises(DataError, match='"text"} for codes'):
         values(database, query=query)
+
+
+@pytest.mark.parametrize(
+    ("first", "kind"), [(2**53 + 1, pa.decimal128(38, 0)), (2**63 + 1, pa.uint64())]
+)
+def test_a_factor_has_a_level_for_each_identifier(first, kind):
+    ids = range(first, first + 6)
+    model = relfit.lm("y ~ 0 + factor(id)", {"id": pa.array([*ids, *ids], kind), "y": range(12)})
+    assert dict(model.coef) == pytest.approx({f"factor(id){i}": i - first + 3 for i in ids})

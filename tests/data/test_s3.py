@@ -127,6 +127,7 @@ def test_keys_are_not_shown_or_saved(store, tmp_path):
 
 
 def test_settings_leave_the_clients_nothing_to_look_up(aws, write):
+    aws.delenv("AWS_EC2_METADATA_DISABLED")
     write("[default]\ncredential_process = false\n", "config")
     settings = Settings.from_environment()
     assert settings == Settings("https://s3.amazonaws.com", "us-east-1", anonymous=True)
@@ -137,6 +138,11 @@ def test_settings_leave_the_clients_nothing_to_look_up(aws, write):
         "aws_skip_signature": "true",
         "allow_http": "false",
     }
+    aws.setenv("AWS_S3_LOCKING_PROVIDER", "dynamodb")
+    with pytest.raises(DataError, match="AWS_EC2_METADATA_DISABLED=true"):
+        settings.for_deltalake()
+    aws.setenv("AWS_EC2_METADATA_DISABLED", "false")
+    assert not Settings.from_environment().anonymous
     aws.setenv("AWS_PROFILE", "work")
     with pytest.raises(DataError, match=r"profile \(work\) could not be found"):
         Settings.from_environment()

@@ -44,6 +44,8 @@ class Store(Protocol):
     def file(self, path: str) -> "File | None":
         """The file at this path, if there is one."""
 
+    def is_folder(self, path: str) -> bool: ...
+
     def names(self, folder: str) -> list[str]:
         """The names directly in a folder. There are none if it is absent or may not be listed."""
 
@@ -146,6 +148,9 @@ class Disk:
 
     def file(self, path: str) -> File | None:
         return self._found(path) if Path(path).is_file() else None
+
+    def is_folder(self, path: str) -> bool:
+        return os.path.isdir(path)  # noqa: PTH112 (Path takes "" for ".", and raises if denied)
 
     def names(self, folder: str) -> list[str]:
         try:

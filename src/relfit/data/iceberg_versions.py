@@ -18,7 +18,7 @@ def current_metadata(table: LoggedTable) -> TableMetadata:
         return _loaded(table.metadata)
     folder = f"{table.folder}/metadata"
     matches = filter(None, map(ICEBERG_METADATA.fullmatch, table.store.names(folder)))
-    numbers = {match[0]: int(match[1] or match[2]) for match in matches}
+    numbers = {match[0]: int(match[1]) for match in matches}
     highest = max(numbers.values())
     last = sorted(name for name, number in numbers.items() if number == highest)
     hinted = _hinted(table, numbers)

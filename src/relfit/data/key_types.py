@@ -39,7 +39,8 @@ def _noted(footer: Footer, name: str) -> Iterator[pa.DataType]:
         kind = footer.written.field(name).type
         text = kind in (pa.large_string(), pa.string_view())
         yield TEXT if pa.types.is_dictionary(kind) else pa.string() if text else kind
-    pandas = json.loads(footer.properties.get(b"pandas", "{}")).get("columns", [])
+    frame = json.loads(footer.properties.get(b"pandas", "{}"))
+    pandas = [*frame.get("columns", []), *frame.get("partition_columns", [])]
     spark = json.loads(footer.properties.get(_SPARK_SCHEMA, "{}")).get("fields", [])
     words = [column["pandas_type"] for column in pandas if column["name"] == name]
     words += [field["type"] for field in spark if field["name"] == name]

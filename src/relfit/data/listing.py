@@ -45,7 +45,7 @@ def _find(store: Store, path: str, given: str) -> list[File] | LoggedTable:
             return [file]
         folder = store.resolved(file.address).rsplit("/", 2)[0]
         return LoggedTable(ICEBERG, store, folder, file.label, file)
-    if path and store.names(path):
+    if store.is_folder(path):
         return table_at(store, path) or _in_folder(store, path)
     if glob.escape(path) != path:
         return _matching(store, path)
@@ -53,8 +53,6 @@ def _find(store: Store, path: str, given: str) -> list[File] | LoggedTable:
         store.walk(path)  # It gives the server's reason, if the listing was refused.
         raise DataError(f"no object, and no folder of Parquet, matches {given}")
     local = Path(path)
-    if path and local.is_dir():
-        return _in_folder(store, path)
     if path and local.exists():
         raise DataError(f"{path} is a pipe or a device, and cannot be read twice: save it first")
     hint = suggest(local.name, store.names(str(local.parent)))
@@ -64,8 +62,7 @@ def _find(store: Store, path: str, given: str) -> list[File] | LoggedTable:
 def _in_folder(store: Store, folder: str) -> list[File]:
     files = _below(folder, store.walk(folder))
     visible = _discovered(store, folder, files)
-    if visible:
-        refuse_files_of_tables(folder, visible, parquet=True)
+    refuse_files_of_tables(store, folder, visible, parquet=True)
     parts = [file for file in visible if _is_part(file)]
     if not parts:
         raise DataError(
@@ -140,7 +137,7 @@ def _matching(store: Store, pattern: str) -> list[File]:
     if not files:
         raise DataError(f"no file matches {pattern}")
     parquet = [file for file in files if file.format == "parquet"]
-    refuse_files_of_tables(pattern, parquet or files, parquet=bool(parquet))
+    refuse_files_of_tables(store, pattern, parquet or files, parquet=bool(parquet))
     if parquet and doubtful:
         raise DataError(
             f"{pattern} matches {doubtful[0].label}, but writers of Parquet use a leading _ for "

@@ -139,7 +139,7 @@ def _from_address(address: str, options: Options) -> Source:
 
 
 def _from_table(table: LoggedTable, options: Options) -> Source:
-    options.allow(f"a table of {table.format}")
+    options.allow(f"{table.format} tables")
     if table.format == DELTA:
         require("deltalake", "delta")
         from relfit.data import delta

@@ -13,7 +13,6 @@ from relfit.data.arrow import TEXT, batch_of, is_text, optional_strings
 from relfit.data.files import File
 from relfit.data.options import Options
 from relfit.data.source import Run, Source, Stretch
-from relfit.data.text.cells import typed_cells
 from relfit.data.typed import common_type, converted
 from relfit.errors import DataError
 
@@ -56,7 +55,10 @@ class Keys:
         return name in self.names and TEXT in self._declared(name)
 
     def is_guessed(self, name: str) -> bool:
-        return name in self.names and name not in self._options.types and not self._declared(name)
+        """Whether the user gave the key no type, and its writer did not call it text."""
+        if name not in self.names or name in self._options.types:
+            return False
+        return not any(map(is_text, self._declared(name)))
 
     def as_written(self, names: Sequence[str]) -> "Keys":
         """These keys, but with those of the names as text whose type would be guessed."""
@@ -82,6 +84,8 @@ class Keys:
             return optional_strings(None if cell in (na or ()) else cell for cell in cells)
         missing = _MISSING if na is None else ("", *na)
         if asked or not declared:
+            from relfit.data.text.cells import typed_cells
+
             options = replace(self._options, types={name: asked} if asked else {}, na=missing)
             return typed_cells(name, cells, self.labels, options)
         kind, *others = sorted(declared, key=str)

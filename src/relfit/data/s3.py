@@ -17,6 +17,7 @@ from relfit.errors import DataError
 
 # botocore's other ways to find keys ask a metadata address or a server, or run a program.
 _WRITTEN_KEYS = ("env", "shared-credentials-file", "config-file")
+_RESTORE_THE_SEARCH = ("AWS_S3_LOCKING_PROVIDER", "AWS_FORCE_CREDENTIAL_LOAD")
 _AWS_ITSELF = re.compile(r"https://s3(\.[\w-]+)?\.amazonaws\.com(\.cn)?")
 
 
@@ -70,6 +71,12 @@ class Settings:
 
     def for_deltalake(self) -> dict[str, str]:
         """Given an endpoint, deltalake leaves out AWS's own search for keys and region."""
+        for name in _RESTORE_THE_SEARCH:
+            if name in os.environ and "AWS_EC2_METADATA_DISABLED" not in os.environ:
+                raise DataError(
+                    f"with {name} set, deltalake may ask a cloud metadata service for keys. Set "
+                    "AWS_EC2_METADATA_DISABLED=true to forbid that, or false to allow it"
+                )
         options = {
             "aws_endpoint": self.endpoint,
             "aws_region": self.region,
@@ -99,7 +106,7 @@ class S3:
     """The `Store` of s3:// addresses. Its settings go to the workers with each file."""
 
     settings: Settings
-    _walked: set[str] = field(default_factory=set, compare=False, repr=False)
+    _walked: dict[str, list[File]] = field(default_factory=dict, compare=False, repr=False)
     _names: dict[str, list[str]] = field(default_factory=dict, compare=False, repr=False)
     """What the walked folders hold, which spares a request for each of their subfolders."""
 
@@ -112,6 +119,9 @@ class S3:
             info = filesystem.get_file_info(key)
         return self._found(info) if info.is_file else None
 
+    def is_folder(self, path: str) -> bool:
+        return bool(self.names(path))
+
     def names(self, folder: str) -> list[str]:
         if any(f"{folder}/".startswith(f"{walked}/") for walked in self._walked):
             return self._names.get(folder, [])
@@ -121,12 +131,13 @@ class S3:
             return []
 
     def walk(self, folder: str) -> list[File]:
-        listed = self._listed(folder, recursive=True)
-        for info in listed:
-            parent, _, name = f"s3://{info.path}".rpartition("/")
-            self._names.setdefault(parent, []).append(name)
-        self._walked.add(folder)
-        return [self._found(info) for info in listed if info.is_file]
+        if folder not in self._walked:
+            listed = self._listed(folder, recursive=True)
+            for info in listed:
+                parent, _, name = f"s3://{info.path}".rpartition("/")
+                self._names.setdefault(parent, []).append(name)
+            self._walked[folder] = [self._found(info) for info in listed if info.is_file]
+        return list(self._walked[folder])
 
     def glob(self, pattern: str) -> list[File]:
         from fsspec.utils import glob_translate

@@ -1,5 +1,6 @@
 """Folders with a log that says which of their files are live. Their other files hold dead rows."""
 
+import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,21 +9,21 @@ from relfit.data.files import File, Store
 from relfit.errors import DataError
 
 DELTA, ICEBERG, _SPARK = "Delta Lake", "Iceberg", "Spark streaming"
-ICEBERG_METADATA = re.compile(r"(?:v(\d+)|(\d+)-[\w-]+)(?:\.gz)?\.metadata\.json(?:\.gz)?")
-# For each format, the subfolder of its log, and the name of some file there.
+ICEBERG_METADATA = re.compile(r"v?(\d+)(?:-[\w-]+)?(?:\.gz)?\.metadata\.json(?:\.gz)?")
+# For each format, the subfolder of its log, and some file there if that name alone is no proof.
 _LOGS = {
-    DELTA: ("_delta_log", re.compile(r"\d{20}\..+")),
+    DELTA: ("_delta_log", None),
     ICEBERG: ("metadata", ICEBERG_METADATA),
-    "Hudi": (".hoodie", re.compile(r".+")),
+    "Hudi": (".hoodie", None),
     "Paimon": ("snapshot", re.compile(r"snapshot-\d+")),
-    _SPARK: ("_spark_metadata", re.compile(r"\d+(\.compact)?")),
+    _SPARK: ("_spark_metadata", None),
 }
 # These keep their log in a database, and are known by the names that they give.
 _PATHS = {
     "DuckLake": re.compile(r"/ducklake-[0-9a-f-]{36}(-delete)?\.parquet$"),
     "transactional Hive": re.compile(r"/(base_\d{7,}|(delete_)?delta_\d{7,}_\d{7,})\w*/"),
 }
-_EXPORT = "Read it with the system that wrote it, and export the rows to Parquet"
+_DATABRICKS_JOB = re.compile(r"-tid-(\d+)-")
 
 
 @dataclass(frozen=True)
@@ -49,12 +50,12 @@ def table_at(store: Store, folder: str) -> LoggedTable | None:
     return LoggedTable(formats[0], store, store.resolved(folder), folder) if formats else None
 
 
-def refuse_files_of_tables(given: str, files: list[File], *, parquet: bool) -> None:
+def refuse_files_of_tables(store: Store, given: str, files: list[File], *, parquet: bool) -> None:
     """Refuse files that lie in a table with a log, since some may be dead."""
-    store = files[0].store
     for name, pattern in _PATHS.items():
         if any(pattern.search(file.address) for file in files):
             raise _unreadable(given, name)
+    _refuse_uncommitted(store, files)
     parents = {file.address.rpartition("/")[0] for file in files}
     folders = {above for parent in parents for above in _ancestors(store.resolved(parent))}
     for folder in sorted(folders):
@@ -67,8 +68,32 @@ def refuse_files_of_tables(given: str, files: list[File], *, parquet: bool) -> N
             )
 
 
+def _refuse_uncommitted(store: Store, files: list[File]) -> None:
+    """Databricks leaves the parts of failed and overwritten jobs, and notes them in small files."""
+    jobs = {file.address: job[1] for file in files if (job := _DATABRICKS_JOB.search(file.name))}
+    unfinished, removed = set(), set()
+    for folder in {address.rpartition("/")[0] for address in jobs}:
+        names = set(store.names(folder))
+        for name in names:
+            if name.startswith("_started_") and name.replace("started", "committed") not in names:
+                unfinished.add(name.removeprefix("_started_"))
+            elif name.startswith("_committed_") and (note := store.file(f"{folder}/{name}")):
+                with note.opened() as stream:
+                    parts = json.loads(stream.read() or "{}").get("removed", [])
+                removed.update(f"{folder}/{part}" for part in parts)
+    if dead := [
+        address for address, job in jobs.items() if job in unfinished or address in removed
+    ]:
+        raise DataError(
+            f"{dead[0]} is from a Databricks job that failed or was overwritten, so its rows are "
+            "not in the table. Remove such files with VACUUM"
+        )
+
+
 def _formats(store: Store, folder: str, among: Iterable[str]) -> list[str]:
-    def has_log(subfolder: str, pattern: re.Pattern[str]) -> bool:
+    def has_log(subfolder: str, pattern: re.Pattern[str] | None) -> bool:
+        if pattern is None:
+            return store.is_folder(f"{folder}/{subfolder}")
         return any(map(pattern.fullmatch, store.names(f"{folder}/{subfolder}")))
 
     return [name for name in among if has_log(*_LOGS[name])]
@@ -86,5 +111,5 @@ def _ancestors(folder: str) -> list[str]:
 def _unreadable(where: str, name: str) -> DataError:
     return DataError(
         f"{where} holds a {name} table, whose files may hold rows that are not in the table. "
-        f"relfit cannot read its log. {_EXPORT}"
+        "relfit cannot read its log: export the rows to Parquet with the system that wrote it"
     )
