@@ -103,11 +103,13 @@ def _origin(
         return keys[name]
     notes = schema.field(name).metadata
     if mapping == "id":
-        if not (by_id := footer.names_by_id()):
+        if not (by_id := footer.names_by_id):
             raise DataError(f"{footer.file.label} has no field ids, by which its table is mapped")
         stored = by_id.get(int(notes[b"delta.columnMapping.id"]))
     else:
         wanted = notes[b"delta.columnMapping.physicalName"].decode() if mapping == "name" else name
+        if footer.schema.get_field_index(wanted) >= 0:
+            return wanted
         # Letter case does not count in Delta Lake's names.
         stored = next((n for n in footer.schema.names if n.lower() == wanted.lower()), None)
     # A column that the file lacks was added to the table later.

@@ -1,7 +1,7 @@
 """An Iceberg table, whose metadata and manifests are read by `pyiceberg`."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
@@ -15,6 +15,7 @@ from pyiceberg.table.deletion_vector import deletion_vectors_from_puffin_file
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.puffin import PuffinFile
 from pyiceberg.transforms import IdentityTransform
+from pyiceberg.types import NestedField
 
 from relfit.data.files import File, as_path
 from relfit.data.iceberg_versions import current_metadata
@@ -34,8 +35,11 @@ def from_table(table: LoggedTable, options: Options) -> Source:
         footers = [io.footer(task.file) for task in tasks]
         masks = _deletion_masks(io, tasks, footers)
         schema = schema_to_pyarrow(metadata.schema(), include_field_ids=False)
+        fields = {field.name: field for field in metadata.schema().fields}
         files = [
-            LiveFile(footer, partial(_origin, metadata, task.file, footer), masks.get(index))
+            LiveFile(
+                footer, partial(_origin, metadata, fields, task.file, footer), masks.get(index)
+            )
             for index, (task, footer) in enumerate(zip(tasks, footers, strict=True))
         ]
     return Snapshot(table.label, schema, files, options)
@@ -122,10 +126,16 @@ def _deleted(io: _Files, deletes: DataFile) -> Iterator[tuple[str, Any]]:
                 yield paths.dictionary[code].as_py(), rows[codes == code]
 
 
-def _origin(metadata: TableMetadata, listed: DataFile, footer: Footer, name: str) -> Origin:
+def _origin(
+    metadata: TableMetadata,
+    fields: Mapping[str, NestedField],
+    listed: DataFile,
+    footer: Footer,
+    name: str,
+) -> Origin:
     """Iceberg's order of search: the field's id, its partition, its old names, its default."""
-    field = next(field for field in metadata.schema().fields if field.name == name)
-    by_id = footer.names_by_id()
+    field = fields[name]
+    by_id = footer.names_by_id
     if field.field_id in by_id:
         return by_id[field.field_id]
     kind = schema_to_pyarrow(field.field_type)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from relfit.data.files import FORMATS, Disk, File, Store
+from relfit.data.files import FORMATS, Disk, File, Store, as_path
 from relfit.data.table_formats import (
     ICEBERG,
     ICEBERG_METADATA,
@@ -174,6 +174,6 @@ def _below(folder: str, files: list[File]) -> list[File]:
 
 def fingerprint(given: str) -> list[tuple[str, tuple[int, int]]]:
     """The address, size and time of each file there, or of each file of a table's log."""
-    found = find(given)
+    found = find(as_path(given))
     files = found.log_files() if isinstance(found, LoggedTable) else found
     return sorted((file.address, file.version) for file in files)

@@ -153,7 +153,7 @@ class Parquet(ParquetFiles):
 
 def _is_categorical(footer: Footer, name: str) -> bool:
     index = footer.written.get_field_index(name)
-    stored = name in footer.schema.names
+    stored = bool(footer.schema.get_field_index(name) >= 0)
     return stored and index >= 0 and pa.types.is_dictionary(footer.written.field(index).type)
 
 

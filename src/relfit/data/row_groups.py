@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, TypeAlias
 
 import pyarrow as pa
@@ -52,6 +52,7 @@ class Footer:
             if written := self.properties.get(b"ARROW:schema"):
                 self.written = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written)))
 
+    @cached_property
     def names_by_id(self) -> dict[int, str]:
         """The columns that have a field id, which stays with a column when it is renamed."""
         ids = ((each.metadata or {}).get(b"PARQUET:field_id") for each in self.schema)

@@ -71,7 +71,8 @@ def refuse_files_of_tables(store: Store, given: str, files: list[File], *, parqu
 def _refuse_uncommitted(store: Store, files: list[File]) -> None:
     """Databricks leaves the parts of failed and overwritten jobs, and notes them in small files."""
     jobs = {file.address: job[1] for file in files if (job := _DATABRICKS_JOB.search(file.name))}
-    unfinished, removed = set(), set()
+    unfinished: set[str] = set()
+    removed: set[str] = set()
     for folder in {address.rpartition("/")[0] for address in jobs}:
         names = set(store.names(folder))
         for name in names:
