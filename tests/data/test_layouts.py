@@ -1,12 +1,19 @@
 """Delimited files as people save them."""
 
+import bz2
 import csv
 import gzip
 import io
+import lzma
+import math
+import random
 import subprocess
 import sys
+import zipfile
 
+import pyarrow as pa
 import pytest
+from data.dressing import dressed, random_table
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -50,6 +57,11 @@ FORMS = {
     "write.table": '"name" "x" "n"\n"1" "a b" 1.5 1\n"2" "c" NA 2\n"3" "d" -3 30\n',
     "write.table with tabs": "name\tx\tn\n1\ta b\t1.5\t1\n2\tc\tNA\t2\n3\td\t-3\t30\n",
     "aligned": '  name    x   n\n "a b"  1.5   1\n     c   NA   2 \n     d   -3  30\n',
+    "padded title with commas, over tabs": "Claims, all regions, final\t\t\n"
+    + TEXT.replace(",", "\t").replace(".", ","),
+    "two titles with commas, over semicolons": "Claims, final\nOslo, May\n"
+    + TEXT.replace(",", ";").replace(".", ","),
+    "two rows of names": "Who,Values,\n" + TEXT,
     "pandas index": ",name,x,n\n0,a b,1.5,1\n1,c,,2\n2,d,-3.0,30\n",
 }
 
@@ -69,6 +81,16 @@ def test_gives_the_clean_result_gzipped_in_many_chunks(form, write, values, tiny
     [
         ("x\n1\n\n2\n  \nNA\n", {"x": [1, 2, None]}),
         ('x\n1\n""\n2\n', {"x": [1, None, 2]}),
+        ('"x"\n1,5\n2,5\n', {"x": [1.5, 2.5]}),
+        ("Claims, final\n\na,x\nu,1\n", {"a": ["u"], "x": [1]}),
+        ("Exported,2024-01-05\na,x\nu,1\n", {"a": ["u"], "x": [1]}),
+        ("Title\nland,1990,1991\nPeru,5,6\n", {"land": ["Peru"], "1990": [5], "1991": [6]}),
+        ("a, b\n\n0,1\n2,3\n", {"a": [0, 2], "b": [1, 3]}),
+        ("a,b,\nu,v,\nw,x,note\n", {"a": ["u", "w"], "b": ["v", "x"], "V3": [None, "note"]}),
+        ("a,v\nu,1|2|3\nw,4|5|6\n", {"a": ["u", "w"], "v": ["1|2|3", "4|5|6"]}),
+        ("street\n12 Main\n5 High\n", {"street": ["12 Main", "5 High"]}),
+        ("a\nu\nv\nw;x\n", {"a": ["u", "v", "w;x"]}),
+        ('n,at\n1,"Main St\nOslo, Norway"\n', {"n": [1], "at": ["Main St\nOslo, Norway"]}),
         ("x\n1,5\n2,5\n3\n", {"x": [1.5, 2.5, 3.0]}),
         ("Title\n\nx\n1\n2\n", {"x": [1, 2]}),
         ("Title\nSubtitle\n\nx\n1\n2\n", {"x": [1, 2]}),
@@ -182,7 +204,9 @@ def test_reads_what_python_writes(rows, sep, end, quoting, write, values, tiny_c
     text = io.StringIO()
     csv.writer(text, delimiter=sep, lineterminator=end, quoting=quoting).writerows(["txn", *rows])
     columns = map(list, zip(*rows, strict=True))
-    assert values(write(text.getvalue())) == dict(zip("txn", columns, strict=True))
+    assert values(write(text.getvalue()), types={"t": "text"}, quote='"') == dict(
+        zip("txn", columns, strict=True)
+    )
 
 
 @settings(QUICK, max_examples=300)
@@ -231,8 +255,109 @@ def test_case_counts_beside_a_name_that_matches_or_a_twin(write):
         relfit.lm("y ~ ab", write("Y,Ab,AB\n1,2,3\n2,3,1\n4,4,0\n"))
 
 
-def test_predict_tells_of_empty_rows_that_shift_its_answers(write):
-    model = relfit.lm("y ~ x + z", {"y": [1, 2, 4, 4], "x": [1, 2, 3, 5], "z": [0, 1, 0, 1]})
-    with pytest.warns(UserWarning, match="rows of separators alone, 1 in all"):
-        assert len(model.predict(write("X,Z\n1,1\n,\n2,2\n"))) == 2
-    assert len(model.predict(write("x,z\n1,1\n\nNA,NA\n2,2\n,\n,\n"))) == 3
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("x,z\n1,1\n,\n3,1\n", [2, None, 4]),
+        ("X,Z\n,\n1,1\n\n , \nNA,NA\n3,1\n,\n,\n", [None, 2, None, None, 4]),
+        ("x,z\n" + "1,1\n,\n" * 40, [2, None] * 39 + [2]),
+        ("x\n1\n\n3\n\n", [2, None, 4]),
+    ],
+)
+def test_predictions_line_up_with_empty_rows(text, expected, write, tiny_chunks):
+    model = relfit.lm("y ~ x", {"y": [2.5, 2.5, 3.5, 5.5], "x": [1, 2, 3, 4]})
+    predicted = [None if math.isnan(x) else round(x, 9) for x in model.predict(write(text))]
+    assert predicted == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "student name,test score\nann,absent\nbob,1\ncy,3\n",
+        "student name, test score\nann,absent\nbob,1\ncy,3\n",
+        "student name;test score\n\nann;absent\nbob;1\ncy;3\n",
+        "Class 7\nstudent name,test score\nann,absent\nbob,1\ncy,3\n",
+        ",test score\nann,absent\nbob,1\ncy,3\n",
+        "test score\nabsent\n1\n3\n",
+        "student name,test score,art score\nann,absent,ill\nbob,1,2\ncy,3,4\n",
+        "student name,test score,art score\n\nann,absent,ill\nbob,1,2\ncy,3,4\n",
+    ],
+)
+def test_a_line_that_can_be_the_header_is_not_passed_over(text, write, values):
+    with pytest.raises(DataError, match=r"'absent'.*skip=|skip=.*'absent'"):
+        values(write(text))
+    assert values(write(text), na=["absent", "ill"])["test score"] == [None, 1, 3]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_dressed_table_is_that_table_or_an_error(seed, write, values):
+    rng, read = random.Random(seed), 0
+    for _ in range(50):
+        table = random_table(rng)
+        text = dressed(rng, table)
+        try:
+            found = values(write(text))
+        except DataError as error:
+            assert "skip=" in str(error), text  # noqa: PT017
+        else:
+            assert list(found.items()) == list(table.items()), text
+            read += 1
+    # Only a title as wide as the table may be refused, and under half the files have any title.
+    assert read > 25
+
+
+SONGS = 'title\tplays\n"Best of\t1\nMiddle\t2\nSingle 12"\t3\nLast\t4\n'
+
+
+@pytest.mark.parametrize("sep", ["\t", ",", "::"])
+@pytest.mark.parametrize("above", [0, 5_000])
+def test_stray_quotes_do_not_join_rows(sep, above, write, values):
+    path = write(SONGS.replace("\n", "\n" + "Early song\t0\n" * above, 1).replace("\t", sep))
+    with pytest.raises(DataError, match=f'line {above + 2:,} .* 2 lines further down.*quote=""'):
+        values(path)
+    assert values(path, quote="")["title"][above:] == ['"Best of', "Middle", 'Single 12"', "Last"]
+    assert values(path, quote='"')["plays"][above:] == [3, 4]
+
+
+def zipped(content, *names):
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as packed:
+        for name in names:
+            packed.writestr(name, content)
+    return archive.getvalue()
+
+
+PACKERS = {
+    "csv.zip": lambda content: zipped(content, "sales.csv", "__MACOSX/._sales.csv"),
+    "csv.zst": lambda content: pa.compress(content, "zstd", asbytes=True),
+    "csv.bz2": bz2.compress,
+    "csv.xz": lzma.compress,
+}
+
+
+@pytest.mark.parametrize("suffix", PACKERS)
+def test_compressed_files(suffix, write, values, tiny_chunks):
+    packed = PACKERS[suffix]((TEXT + BODY * 20).encode())
+    assert values(write(packed, f"sales.{suffix}")) == {k: v * 21 for k, v in CLEAN.items()}
+    with pytest.raises(DataError, match="cut short"):
+        values(write(packed[:-30], f"cut.{suffix}"))
+
+
+def test_a_zip_archive_holds_one_table_of_any_text_format(write, values):
+    assert values(write(zipped('{"x": 1}', "rows.jsonl"), "rows.zip")) == {"x": [1]}
+    with pytest.raises(DataError, match=r"2 files \('a.csv', 'b.csv'\).*Unpack"):
+        values(write(zipped(TEXT, "a.csv", "b.csv"), "both.zip"))
+
+
+def test_footer_leaves_out_the_last_lines(write, values, tiny_chunks):
+    path = write(TEXT + "\nTotal,-1.5,33\nSource: a survey\n,,\n\n")
+    with pytest.raises(DataError, match="footer="):
+        values(path)
+    assert values(path, footer=2) == CLEAN
+    with pytest.raises(DataError, match="footer=9"):
+        values(path, footer=9)
+
+
+def test_a_name_matches_however_its_accent_is_typed(write):
+    model = relfit.lm("y ~ größe", write("y,gro\u0308ße\n1,0\n3,1\n5.5,2\n"))
+    assert model.coef["größe"] == pytest.approx(2.25)

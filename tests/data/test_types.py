@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import relfit
-from relfit.errors import DataError, FitWarning
+from relfit.errors import DataError
 
 
 @pytest.fixture
@@ -89,6 +89,7 @@ def test_times_with_zones_become_utc(column):
         ("12345678901234567890|12345678901234567891", "too long.*types="),
         ("01/02/2024|03/04/2024", "day or the month.*types="),
         ("13/02/2024|02/13/2024", "one way"),
+        ("2024-01-05 08:00Z|2024-01-05 09:00", "only some name their zone"),
         ("2024-01-05|2024-02-30", "line 3.*'2024-02-30'"),
         ("2024-01-05|2024-01-06|soon", "'soon' among dates"),
     ],
@@ -297,18 +298,54 @@ def test_a_late_cell_among_many_whole_numbers(last, message, write, values):
         values(write(f"{rows}{last},1\n"))
 
 
-@pytest.mark.parametrize("label", ["Total", "GRAND TOTAL:", "Summe"])
-def test_a_row_of_totals_is_pointed_out(label, write, workbook, tiny_chunks):
-    rows = [["id", "x"], *([f"row {i}", i] for i in range(20)), [label, 190]]
-    text = "".join(f'"{name}";{x}\r\n' for name, x in rows) + ";\r\n" * 40
+@pytest.mark.parametrize("label", ["Total", "GRAND TOTAL:", "Summe", ""])
+@pytest.mark.parametrize("count", [3, 20, 500])
+def test_a_row_of_totals_is_refused(label, count, write, workbook, values):
+    numbers = list(range(2, count + 2))
+    rows = [["id", "x"], *([f"row {i}", i] for i in numbers), [label, sum(numbers)]]
+    text = "".join(f'"{name}";{x}\r\n' for name, x in rows) + ";\r\n" * 400
     for path in write(text), workbook(data=rows):
-        with pytest.warns(FitWarning, match=f"last row of .* is labelled '{label.strip(':')}'"):
-            relfit.read(path).schema(["x"])
+        with pytest.raises(DataError, match=f"(line|row) {count + 2} .* total.*footer=.*footer=0"):
+            values(path, ["x"])
+        assert values(path, footer=1)["x"] == numbers
+        assert values(path, footer=0)["x"] == [*numbers, sum(numbers)]
 
 
-def test_a_level_called_total_is_data(write, values):
-    text = "firm,x\nShell,1\nTotal,2\nShell,3\nTotal,6\n"
-    assert values(write(text))["x"] == [1, 2, 3, 6]
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "a,1 b,2 c,6 Total,9",
+        "a,1 b,2 c,6 Total,12",
+        "a,1.4 b,-2.4 c,0.4 Total,-0.5",
+        "Total,9 a,1 b,2 c,6",
+        "a,1 b,2 c,6 Total,9 Mean,3",
+        "a,1 b,2 c,6 Average,3",
+        "a,1 b,2 Total,3 c,4 d,5 Total,9",
+        "a,1 b,2 Subtotal,3 c,4 d,5 Subtotal,9 Total,12",
+        "1,10 2,30 3,20 5,10 4,50 15,120",
+    ],
+)
+def test_totals_in_other_forms_are_refused(rows, write, values):
+    with pytest.raises(DataError, match="looks like a total"):
+        values(write("shop,y\n" + rows.replace(" ", "\n")), ["y"])
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "Shell,1 Total,2 Shell,3 Total,6",
+        "Shell,4 BP,7 Eni,2 Total,5",
+        "Shell,4 BP,7 Total,8 Eni,2",
+        "Total,5 Shell,4 BP,7",
+        "Poor,1 Good,7 Average,2",
+        "a,1 b,2 ,3",
+        "1,1 2,2 3,3",
+        "a,0 b,0 c,0 Total,0",
+    ],
+)
+def test_rows_that_add_up_nothing_are_data(rows, write, values):
+    expected = [int(row.partition(",")[2]) for row in rows.split()]
+    assert values(write("firm,y\n" + rows.replace(" ", "\n")))["y"] == expected
 
 
 def test_excel_day_numbers_are_dates_on_request(write, values):
@@ -323,8 +360,61 @@ def test_excel_day_numbers_are_dates_on_request(write, values):
         values(write("day,x\n45292,1\n20240101,2\n"), types={"day": "excel-date"})
 
 
-def test_excel_day_numbers_under_the_name_of_a_date_warn(write, values):
-    path = write("start_date,mileage,day\n45292,45292,1\n45300,45300,2\n")
-    with pytest.warns(relfit.FitWarning, match="'start_date' has numbers such as 45292"):
-        assert values(path)["start_date"] == [45292, 45300]
-    assert values(path, types={"start_date": "integer"})["mileage"] == [45292, 45300]
+@pytest.mark.parametrize("name", ["start", "start_date", "DOB", "born", "createdAt", "Enddatum"])
+def test_excel_day_numbers_under_the_name_of_a_date_are_refused(name, write, values):
+    path = write(f"{name},mileage,steps per day,day\n45292,45292,45292,1\n45300,45300,45300,2\n")
+    with pytest.raises(DataError, match=f"line 2 .*'{name}' has '45292'.*excel-date"):
+        values(path)
+    assert values(path, types={name: "integer"})["mileage"] == [45292, 45300]
+
+
+def test_a_column_that_was_fitted_as_numbers_is_numbers_in_prediction(write):
+    model = relfit.lm("y ~ start", {"y": [1, 3, 2], "start": [10_000, 30_000, 20_000]})
+    assert model.predict(write("start\n40000\n")) == pytest.approx([4])
+
+
+@pytest.mark.parametrize(
+    ("cells", "years"),
+    [
+        ("3/15/55|3/15/63|3/15/75|3/15/99", [1955, 1963, 1975, 1999]),
+        ("15-Mar-55|15-Mar-63", [1955, 1963]),
+        ("15.03.12|15.03.75", [2012, 1975]),
+    ],
+)
+def test_a_century_is_not_guessed(cells, years, column):
+    with pytest.raises(DataError, match=r"line \d .* could be in 19\d\d or 20\d\d.*first_year="):
+        column(cells)
+    assert column(cells, first_year=1930) == [date(year, 3, 15) for year in years]
+
+
+def test_years_round_2000_need_no_century(column):
+    assert column("3/15/98|3/15/01") == [date(1998, 3, 15), date(2001, 3, 15)]
+
+
+@pytest.mark.parametrize(
+    "other", ["NORTH", "north.", "\uff4eorth", "no\u200brth", "north\0", '"North"']
+)
+def test_a_label_that_is_typed_in_two_ways_is_refused(other, column, tiny_chunks):
+    cells = "north|" + "south|" * 30 + other
+    with pytest.raises(DataError, match=r"line 33 .* but also 'north'.*types="):
+        column(cells)
+    assert len(set(column(cells, types={"x": "text"}))) == 3
+
+
+def test_labels_are_compared_across_files_but_not_in_a_data_frame(write, values, tmp_path):
+    write("sex,y\nf,1\nm,2\n", "1.csv")
+    write("sex,y\nF,1\n", "2.csv")
+    with pytest.raises(DataError, match=r"line 2 of .*2.csv.* 'F' but also 'f'"):
+        values(tmp_path / "*.csv")
+    assert values(tmp_path / "*.csv", ["y"]) == {"y": [1, 2, 1]}
+    assert values({"sex": ["f", "F"]}) == {"sex": ["f", "F"]}
+
+
+def test_an_accent_that_is_typed_in_two_ways_is_one(column):
+    assert column("Malmo\u0308|Malm\u00f6|Lund") == ["Malm\u00f6", "Malm\u00f6", "Lund"]
+
+
+def test_predictions_line_up_with_a_workbook_s_empty_rows(workbook):
+    model = relfit.lm("y ~ x", {"y": [2.5, 2.5, 3.5, 5.5], "x": [1, 2, 3, 4]})
+    predicted = model.predict(workbook(data=[["x", "z"], [1, 1], [], [3, 1]]))
+    assert predicted == pytest.approx([2, math.nan, 4], nan_ok=True)

@@ -43,6 +43,9 @@ def read(
     na: str | Sequence[str] | None = None,
     query: str | None = None,
     skip: int | None = None,
+    footer: int | None = None,
+    quote: str | None = None,
+    first_year: int | None = None,
     sheet: str | int | None = None,
 ) -> Source:
     """Open data for reading in batches. Wherever relfit takes data, it takes the result.
@@ -58,7 +61,9 @@ def read(
       the order of a date's parts, `"dmy"` or `"mdy"`, or `"excel-date"` for Excel's day numbers.
     - `na`: the texts that mean missing, in place of an empty field and `NA`.
     - `query`: the SELECT to run on PostgreSQL.
-    - `skip`: the number of lines above the header.
+    - `skip`, `footer`: the number of lines above the header, and below the last row.
+    - `quote`: `""` if quotes are plain text, and enclose no field.
+    - `first_year`: the earliest year that a year of two digits can stand for.
     - `sheet`: a workbook's sheet, by name or by number from 1.
 
     >>> source = read({"dose": [1.5, 2.0], "arm": ["a", "b"]})
@@ -76,6 +81,9 @@ def read(
         na=na,
         query=query,
         skip=skip,
+        footer=footer,
+        quote=quote,
+        first_year=first_year,
         sheet=sheet,
     )
     if isinstance(source, Source):

@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from functools import partial
 from typing import Any
 
 from relfit.errors import DataError, suggest
@@ -31,6 +32,9 @@ class Options:
     na: tuple[str, ...] | None = None
     query: str | None = None
     skip: int | None = None
+    footer: int | None = None
+    quote: str | None = None
+    first_year: int | None = None
     sheet: str | int | None = None
 
     @property
@@ -109,10 +113,22 @@ def _query(query: object) -> str:
     return query
 
 
-def _skip(skip: object) -> int:
-    if type(skip) is not int or skip < 0:
-        raise DataError(f"skip= must be a number of lines, 0 or more, not {skip!r}")
-    return skip
+def _lines(option: str, lines: object) -> int:
+    if type(lines) is not int or lines < 0:
+        raise DataError(f"{option}= must be a number of lines, 0 or more, not {lines!r}")
+    return lines
+
+
+def _quote(quote: object) -> object:
+    if quote not in ('"', ""):
+        raise DataError(f"""quote= must be '"', or "" for no quoting, not {quote!r}""")
+    return quote
+
+
+def _first_year(year: object) -> int:
+    if type(year) is not int or not 1000 <= year <= 9900:
+        raise DataError(f"first_year= must be a year of four digits, such as 1930, not {year!r}")
+    return year
 
 
 def _sheet(sheet: object) -> object:
@@ -129,6 +145,9 @@ _CHECKS: dict[str, Any] = {
     "types": _types,
     "na": _na,
     "query": _query,
-    "skip": _skip,
+    "skip": partial(_lines, "skip"),
+    "footer": partial(_lines, "footer"),
+    "quote": _quote,
+    "first_year": _first_year,
     "sheet": _sheet,
 }

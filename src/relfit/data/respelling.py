@@ -1,5 +1,6 @@
 """A header that was saved in another letter case, as databases and spreadsheets do."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,20 +15,23 @@ def spellings(header: Sequence[str], wanted: Iterable[str]) -> dict[str, str]:
     """The header's own name for each wanted column that it has only in another case.
 
     That takes a header in capitals, or one with no wanted name as spelled. Beside names that do
-    match, another case is more likely a slip than a style.
+    match, another case is more likely a slip than a style. How an accent is typed never counts.
 
     >>> spellings(["AGE", "BMI"], ["age", "BMI"]), spellings(["age", "bmi"], ["age", "BMI"])
     ({'age': 'AGE'}, {})
     """
     names, present = set(wanted), set(header)
-    if not (present.isdisjoint(names) or "".join(header).isupper()):
-        return {}
-    counts = Counter(name.casefold() for name in [*header, *names])
-    own = {name.casefold(): name for name in header}
+    any_case = present.isdisjoint(names) or "".join(header).isupper()
+
+    def key(name: str) -> str:
+        return unicodedata.normalize("NFC", name.casefold() if any_case else name)
+
+    counts = Counter(map(key, [*header, *names]))
+    own = {key(name): name for name in header}
     return {
-        name: own[name.casefold()]
+        name: own[key(name)]
         for name in names - present
-        if name.casefold() in own and counts[name.casefold()] == 2
+        if key(name) in own and counts[key(name)] == 2
     }
 
 
@@ -47,9 +51,8 @@ class _Renamed(Source):
     def size_hint(self) -> int | None:
         return self._source.size_hint
 
-    @property
-    def _gaps(self) -> int:
-        return self._source._gaps
+    def _empty_rows(self) -> list[int]:
+        return self._source._empty_rows()
 
     def levels(self, column: str) -> list[str] | None:
         return self._source.levels(self._own.get(column, column))

@@ -6,8 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
+from relfit.arrays import Indices
 from relfit.data.arrow import batch_of, evened
 from relfit.data.options import Options
 from relfit.errors import DataError, suggest
@@ -63,11 +65,6 @@ class Source(ABC):
     def size_hint(self) -> int | None:
         """The number of rows, if it is known without reading them."""
 
-    @property
-    def _gaps(self) -> int:
-        """How many rows, of those read so far, were passed over because every field is empty."""
-        return 0
-
     def schema(self, columns: Sequence[str] | None = None) -> pa.Schema:
         """The types of these columns. For a text file, the first call reads all their values."""
         columns = self._names if columns is None else columns
@@ -86,8 +83,8 @@ class Source(ABC):
         """What messages call this source."""
         return self._label
 
-    def _as_written(self, columns: Sequence[str]) -> "Source":
-        """This source, but with those columns as text whose type would be guessed from cells."""
+    def _as_written(self, columns: Sequence[str], numbers: Sequence[str] = ()) -> "Source":
+        """This source, but a file's `columns` are text, and its `numbers` are surely no dates."""
         return self
 
     def _is_guessed(self, column: str) -> bool:
@@ -107,6 +104,19 @@ class Source(ABC):
         """All rows in order, of these columns or of all."""
         return self._parts(columns, 1)[0].batches()
 
+    def _with_empty_rows(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """As `batches`, with nulls for each empty row, so that results line up with the file."""
+        batches = self.batches(columns)
+        empty, first = np.array(self._empty_rows(), np.intp), 0
+        for batch in batches:
+            low, high = np.searchsorted(empty, [first, first + len(batch)])
+            yield _with_null_rows(batch, empty[low:high] - first) if low < high else batch
+            first += len(batch)
+
+    def _empty_rows(self) -> list[int]:
+        """For each empty row that was passed over, the number of rows above it."""
+        return []
+
     @abstractmethod
     def _settle(self, columns: list[str]) -> list[pa.DataType]:
         """Find the types of columns that have not been asked for before."""
@@ -125,6 +135,12 @@ class Source(ABC):
                     f"{self._label} has {self._counts[name]} columns named {name!r}: "
                     "rename all but one"
                 )
+
+
+def _with_null_rows(batch: pa.RecordBatch, before: Indices) -> pa.RecordBatch:
+    rows = np.insert(np.arange(len(batch)), before, -1)
+    taken = pa.array(rows, mask=rows < 0)
+    return batch_of([column.take(taken) for column in batch.columns], batch.schema.names, len(rows))
 
 
 def all_names(by_file: Sequence[list[str]]) -> list[str]:

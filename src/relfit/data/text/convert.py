@@ -20,6 +20,7 @@ def converted(name: str, column: pa.Array, kind: Kind, sheet: Sheet, chunk: Chun
     # Each distinct text is converted once.
     texts, indices = sheet.cleaned(column, verbatim=kind.verbatim)
     if kind.type == TEXT:
+        texts = pc.utf8_normalize(texts, "NFC") if kind.composed else texts
         return (
             column if texts.equals(column.dictionary) else texts.dictionary_encode().take(indices)
         )
@@ -42,7 +43,7 @@ def _parsed(texts: pa.Array, kind: Kind) -> pa.Array:
     if kind.serial:
         return from_serials(_parsed(texts, Kind(pa.float64(), kind.decimal)), kind.type)
     if pa.types.is_temporal(kind.type):
-        return to_dates(texts, kind.type, month_first=kind.month_first)
+        return to_dates(texts, kind.type, month_first=kind.month_first, first_year=kind.first_year)
     grouping = "," if kind.decimal == "." else r"\."
     texts = pc.replace_substring_regex(texts, rf"^\+|{grouping}|{GAP}", "")
     texts = pc.replace_substring(pc.replace_substring(texts, ",", "."), "\u2212", "-")

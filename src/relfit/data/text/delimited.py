@@ -1,7 +1,9 @@
 """CSV and its kin. Arrow parses each chunk, after a tidying pass if the chunk needs one."""
 
+import array
 import re
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -13,24 +15,37 @@ from relfit.data.files import File
 from relfit.data.options import Options
 from relfit.data.text.layout import find_layout
 from relfit.data.text.records import Grammar, is_blank, unquoted
+from relfit.data.text.shapes import value_kind
 from relfit.data.text.sheet import SAMPLE_ROWS, Chunk, Hints, Sheet
-from relfit.data.text.stream import FIRST_BYTES, TextStream
-from relfit.data.text.totals import warn_of_totals
+from relfit.data.text.stream import LINE, TextStream, last_lines
+from relfit.data.text.totals import refuse_totals
 from relfit.errors import DataError
 
 # ASCII's unit separator stands in for a longer one, which Arrow cannot take.
 _STAND_IN = b"\x1f"
+_BLANK_LINE = re.compile(rb"\A[\r\n]|\n[\r\n]|\r\r")
 _WIDE_GAPS = (b"\t", b"  ", b"\n ", b"\r ", b" \n", b" \r")
 
 
 class Delimited(Sheet):
     def __init__(self, file: File, options: Options):
-        options.allow("a CSV file", "sep", "decimal", "encoding", "na", "skip")
+        options.allow(
+            "a CSV file",
+            "sep",
+            "decimal",
+            "encoding",
+            "na",
+            "skip",
+            "footer",
+            "quote",
+            "first_year",
+        )
         super().__init__(file.label, options)
-        self._stream = TextStream(file, options.encoding)
+        self._stream = TextStream(file, options)
         self.size = self._stream.size
         self._layout = layout = find_layout(file.label, self._stream, options)
-        self._grammar = Grammar(layout.sep)
+        self._grammar = Grammar(layout.sep, options.quote)
+        self._options = options
         self._sep = self._grammar.sep if len(self._grammar.sep) == 1 else _STAND_IN
         self._positions = dict(layout.positions)
         self.names = [name for name, _ in layout.positions]
@@ -44,12 +59,32 @@ class Delimited(Sheet):
             self.point_is_decimal, self.comma_is_decimal = None, None if layout.marks else True
 
     def chunks(self) -> Iterator[Chunk]:
-        tail = b""
-        for chunk in self._stream.chunks(self._layout.start, self._grammar.cut, self._layout.width):
-            tail = (tail + chunk.content[-FIRST_BYTES:])[-FIRST_BYTES:]
+        layout, filler = self._layout, b' \t\r\n"' + self._grammar.sep
+        last: deque[tuple[int, bytes]] = deque(maxlen=2)
+        for chunk in self._stream.chunks(layout.start, self._grammar.cut, layout.width):
+            if filled := len(chunk.content.rstrip(filler)):
+                end = next(LINE.finditer(chunk.content, filled)).end()
+                last.append((chunk.start, chunk.content[:end]))
             yield chunk
-        lines = tail.decode(errors="ignore").splitlines()[-SAMPLE_ROWS:]
-        warn_of_totals(self.label, [line.split(self._layout.sep) for line in lines])
+        if self._options.footer is None and last:
+            self._refuse_totals(last)
+
+    def _refuse_totals(self, last: Iterable[tuple[int, bytes]]) -> None:
+        """`last` has the offsets and the texts of the last chunks."""
+        lines = [line for start, text in last for line in last_lines(start, text, SAMPLE_ROWS)]
+        records = (
+            (start, record.fields)
+            for start, line in lines[-SAMPLE_ROWS:]
+            for record in self._grammar.records(line)
+        )
+        needed = self._layout.needed
+        rows = {
+            start: list(map(unquoted, fields[:needed]))
+            for start, fields in records
+            if len(fields) >= needed and not is_blank(fields)
+        }
+        whole = len(lines) <= SAMPLE_ROWS and self._layout.start in dict(lines)
+        refuse_totals(list(rows.values()), lambda i: self._stream.place(list(rows)[i]), whole=whole)
 
     def refilled(self, chunks: Sequence[Chunk]) -> Iterator[Chunk]:
         return self._stream.refilled(chunks)
@@ -68,6 +103,30 @@ class Delimited(Sheet):
         chunk.messy = True
         return self.cells(chunk, names, hints)
 
+    def check(self, chunk: Chunk) -> None:
+        """Refuse a field of several lines if two stray quotes, in two rows, may have made it."""
+        layout = self._layout
+        if self._options.quote is not None or layout.header_is_quoted or b'"' not in chunk.content:
+            return
+        if _count_line_ends(chunk.content) <= chunk.rows - (chunk.content[-1] not in b"\r\n"):
+            return
+        for start, lines in self._grammar.multiline_records(chunk.content):
+            rows = (self._grammar.split(line) for line in lines if line.strip())
+            if all(map(self._is_whole_row, rows)):
+                raise DataError(
+                    f"{self._stream.place(chunk.start + start)} opens a quote that closes "
+                    f"{len(lines) - 1:,} lines further down, but each of those lines is a whole "
+                    """row. Give quote="" if quotes are plain text in this file, or quote='"' if """
+                    "the lines are one row"
+                )
+
+    def _is_whole_row(self, fields: list[bytes]) -> bool:
+        layout = self._layout
+        if len(fields) < layout.needed or not _are_empty(fields[layout.needed :]):
+            return False
+        cells = [fields[i].decode() for i in layout.value_columns if i < layout.needed]
+        return all(cell in self.na or not cell or value_kind(cell) for cell in cells)
+
     def unquoted(self, chunk: Chunk, names: list[str]) -> set[str]:
         if b'"' not in chunk.content:
             return set(names)
@@ -80,6 +139,7 @@ class Delimited(Sheet):
         [chunk] = self.refilled([chunk])
         at = self._positions[name]
         records = self._grammar.records(chunk.content)
+        value = value.strip()
         starts = (s for s, _, row in records if at < len(row) and unquoted(row[at]) == value)
         return self._stream.place(chunk.start + next(starts, 0))
 
@@ -118,6 +178,8 @@ class Delimited(Sheet):
             return True
         if len(sep) > 1 and _STAND_IN in text:
             return True
+        if self._layout.needed == 1 and _BLANK_LINE.search(text):
+            return True
         data = np.frombuffer(text, np.uint8)
         controls = np.flatnonzero(data[:-1] <= ord("\r"))
         starts = np.append(0, controls[data[controls] != ord("\t")] + 1)
@@ -136,16 +198,18 @@ class Delimited(Sheet):
             return bytes(
                 chunk.content if sep == self._sep else chunk.content.replace(sep, self._sep)
             )
-        needed, lines, gaps = self._layout.needed, [], 0
+        needed, lines, empty_rows = self._layout.needed, [], array.array("q")
         trailing = self._sep * (self._layout.width - needed)
         for start, _, fields in self._grammar.records(chunk.content):
             if is_blank(fields):
-                gaps += len(fields) >= max(needed, 2)
+                # A blank line is no row, unless the table has one column.
+                if len(fields) >= min(needed, 2):
+                    empty_rows.append(len(lines))
                 continue
-            chunk.gaps = gaps
             if len(fields) != needed and (len(fields) < needed or not _are_empty(fields[needed:])):
                 raise self._ragged(chunk.start + start, fields)
             lines.append(self._sep.join(fields[:needed]) + trailing)
+        chunk.empty_rows = empty_rows
         return b"\n".join(lines)
 
     def _ragged(self, offset: int, fields: list[bytes]) -> DataError:
@@ -153,10 +217,15 @@ class Delimited(Sheet):
         count = f"{len(fields)} field{'s' * (len(fields) > 1)}"
         return DataError(
             f"{self._stream.place(offset)} has {count} where {self._layout.needed} are expected: "
-            f"{shown!r}. Mend or remove the line or, if the separator is not "
-            f"{self._layout.sep!r} or the header is not the line with {self.names[0]!r}, "
-            "give sep= or skip="
+            f"{shown!r}. Mend or remove the line. If it is a note under the table, give footer=. "
+            f"If the separator is not {self._layout.sep!r}, or the header is not the line with "
+            f"{self.names[0]!r}, give sep= or skip="
         )
+
+
+def _count_line_ends(text: bytes) -> int:
+    data = np.frombuffer(text, np.uint8)
+    return max(int(np.count_nonzero(data == end)) for end in b"\r\n")
 
 
 def _are_empty(fields: list[bytes]) -> bool:

@@ -1,145 +1,156 @@
-"""JSON Lines. Arrow parses each chunk, unless a key changes type in it: then Python does."""
+"""JSON Lines. DuckDB parses them, since Arrow cannot read a key whose values differ in type."""
 
 import itertools
-import json
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.json
+import pyarrow.compute as pc
 
-from relfit.data.arrow import batch_of
+from relfit.data.arrow import batch_of, strings
 from relfit.data.files import File
 from relfit.data.options import Options
-from relfit.data.text.sheet import SAMPLE_ROWS, Chunk, Hints, Sheet
-from relfit.data.text.stream import BOM, TextStream, after_last_line
+from relfit.data.text.sheet import Chunk, Hints, Sheet
+from relfit.data.text.stream import TextStream, after_last_line
 from relfit.errors import DataError
 
-_LIST = pa.list_(pa.float64())
-
-
-class _Number(str):
-    """A number as it was written, so that no digit is lost."""
-
-
-_DECODER = json.JSONDecoder(parse_float=_Number, parse_int=_Number, parse_constant=_Number)
+_LINES = "(SELECT unnest(string_split($1, chr(10))) AS line)"
+_OBJECT_LINES = f"{_LINES} WHERE contains(line, '{{')"
+_NUMBER_TYPES = ("UBIGINT", "BIGINT", "DOUBLE")
+_LIST_OF_NUMBERS = r"^\[(?:(?:[-+.\deE]+|null|NaN|-?Infinity),?)*\]$"
 
 
 class JsonLines(Sheet):
     quoted_na_is_text = True
 
     def __init__(self, file: File, options: Options):
-        options.allow("JSON Lines", "decimal", "encoding", "na")
+        options.allow("JSON Lines", "decimal", "encoding", "na", "first_year")
         super().__init__(file.label, options)
-        self._stream = TextStream(file, options.encoding)
+        self._stream = TextStream(file, options)
+        self._stream.head(1)
         self._decimal = options.decimal or "."
         self.size = self._stream.size
-        self._start = len(BOM) if self._stream.head(1)[0].startswith(BOM) else 0
-        rows = (row for chunk in self.chunks() for _, row in self._objects(chunk))
-        sample = list(itertools.islice(rows, SAMPLE_ROWS))
-        self._text = {key for row in sample for key, value in row.items() if type(value) is str}
         # Any line may bring a new key.
         self.names = list(dict.fromkeys(key for c in self.chunks() for key in self._keys(c)))
         if not self.names:
             raise DataError(f"{file.label} is empty")
-        bare = {k for row in sample for k, v in row.items() if isinstance(v, _Number)}
+        # Quotes mark text only in a file that writes some number without them.
+        first = next(self.chunks())
+        types = zip(self.names, _extracted(first, self.names, "json_type"), strict=True)
+        bare = {name for name, column in types if _among(column, *_NUMBER_TYPES).true_count}
         self.quoted = frozenset(self.names) - bare if bare else frozenset()
 
     def chunks(self) -> Iterator[Chunk]:
-        return self._stream.chunks(self._start, lambda text: (after_last_line(text), False))
+        return self._stream.chunks(self._stream.start, lambda text: (after_last_line(text), False))
 
     def refilled(self, chunks: Sequence[Chunk]) -> Iterator[Chunk]:
         return self._stream.refilled(chunks)
 
     def cells(self, chunk: Chunk, names: list[str], hints: Hints) -> pa.RecordBatch:
-        if (table := self._table(chunk)) is not None:
-            present = set(table.column_names)
-            absent = pa.chunked_array([pa.nulls(table.num_rows)])
-            stored = [(table[n] if n in present else absent).combine_chunks() for n in names]
-            columns = [_cells(c, hints.types.get(n)) for n, c in zip(names, stored, strict=True)]
-            if all(column is not None for column in columns):
-                return batch_of(columns, names, table.num_rows)
-        rows = list(self._objects(chunk))
-        return batch_of([self._column(chunk, rows, name) for name in names], names, len(rows))
+        if not names:
+            count = _query(f"SELECT count(*) FROM {_OBJECT_LINES}", chunk)
+            return batch_of([], [], count[0][0].as_py())
+        texts = _extracted(chunk, names, "json_extract_string")
+        types = _extracted(chunk, names, "json_type")
+        columns = [
+            self._column(chunk, name, own, kinds, hints.types.get(name))
+            for name, own, kinds in zip(names, texts, types, strict=True)
+        ]
+        return batch_of(columns, names, len(columns[0]))
 
     def unquoted(self, chunk: Chunk, names: list[str]) -> set[str]:
-        if (table := self._table(chunk)) is not None:
-            text = (pa.string(), pa.null(), pa.timestamp("s"))
-            return {name for name in names if table.field(name).type not in text}
-        rows = [row for _, row in self._objects(chunk)]
-        return {n for n in names if any(type(r.get(n)) not in (str, type(None)) for r in rows)}
+        types = zip(names, _extracted(chunk, names, "json_type"), strict=True)
+        return {
+            name for name, own in types if _among(own.drop_null(), "VARCHAR", "NULL").false_count
+        }
 
     def locate(self, chunk: Chunk, name: str, value: str) -> str:
         [chunk] = self.refilled([chunk])
-        found = (at for at, row in self._objects(chunk) if str(row.get(name)).strip() == value)
-        return self._stream.place(chunk.start + next(found, 0))
+        [texts] = _extracted(chunk, [name], "json_extract_string")
+        cells = enumerate(texts.to_pylist())
+        return self._place(chunk, next((i for i, c in cells if str(c).strip() == value.strip()), 0))
+
+    def _place(self, chunk: Chunk, row: int) -> str:
+        lines = _lines(chunk)
+        offset, _ = next(
+            itertools.islice(((at, line) for at, line in lines if b"{" in line), row, None)
+        )
+        return self._stream.place(offset)
 
     def _keys(self, chunk: Chunk) -> list[str]:
-        table = self._table(chunk)
-        # Arrow puts the keys that it was told of first, so Python reads the first chunk.
-        if table is None or chunk.start == self._start:
-            return [key for _, row in self._objects(chunk) for key in row]
-        return list(table.column_names)
-
-    def _table(self, chunk: Chunk) -> pa.Table | None:
-        # Arrow would turn text that looks like a date into a timestamp.
-        schema = pa.schema([(name, pa.string()) for name in sorted(self._text)])
-        if not chunk.content.lstrip().startswith(b"{") or b"[" * 50 in chunk.content:
-            return None
-        try:
-            return pyarrow.json.read_json(
-                pa.BufferReader(chunk.content),
-                pyarrow.json.ReadOptions(use_threads=False, block_size=chunk.size + 1),
-                pyarrow.json.ParseOptions(explicit_schema=schema),
+        """The keys in the order in which they first occur. Refuses a line that is no object."""
+        found = _query(
+            f"""
+            SELECT CASE WHEN regexp_matches(line, '^\\s*{{') THEN try(json_keys(line)) END AS keys,
+                min(number) AS first
+            FROM (SELECT line, row_number() OVER () AS number FROM {_LINES})
+            WHERE regexp_matches(line, '\\S') GROUP BY keys ORDER BY first
+            """,
+            chunk,
+        )
+        keys, numbers = found[0].to_pylist(), found[1].to_pylist()
+        if None in keys:
+            offset, line = list(_lines(chunk))[numbers[keys.index(None)] - 1]
+            raise DataError(
+                f"{self._stream.place(offset)} is not one whole JSON object, as each line must "
+                f"be: {line.decode().strip()[:80]!r}"
             )
-        except pa.ArrowException:
-            return None
+        return [key for own in keys for key in own]
 
-    def _objects(self, chunk: Chunk) -> Iterator[tuple[int, dict[str, Any]]]:
-        offset = 0
-        for line in chunk.content.splitlines(keepends=True):
-            if line.strip():
-                try:
-                    row = _DECODER.decode(line.decode())
-                except (ValueError, RecursionError):
-                    row = None
-                if not isinstance(row, dict):
-                    raise DataError(
-                        f"{self._stream.place(chunk.start + offset)} is not one whole JSON object, "
-                        f"as each line must be: {line.decode().strip()[:80]!r}"
-                    )
-                yield offset, row
-            offset += len(line)
-
-    def _column(self, chunk: Chunk, rows: list[tuple[int, dict[str, Any]]], name: str) -> pa.Array:
-        values = [row.get(name) for _, row in rows]
-        lists = any(isinstance(value, list) for value in values)
-        for (offset, _), value in zip(rows, values, strict=True):
-            if value is not None and not _fits(value, lists):
+    def _column(
+        self, chunk: Chunk, name: str, texts: pa.Array, types: pa.Array, hint: pa.DataType | None
+    ) -> pa.Array:
+        present = set(pc.unique(types).to_pylist()) - {None, "NULL"}
+        if present & {"ARRAY", "OBJECT"}:
+            is_list = pc.and_(
+                _among(types, "ARRAY"), pc.match_substring_regex(texts, _LIST_OF_NUMBERS)
+            )
+            fits = is_list if "ARRAY" in present else pc.invert(_among(types, "OBJECT"))
+            if fits.false_count:
+                row = fits.to_pylist().index(False)
                 raise DataError(
-                    f"{self._stream.place(chunk.start + offset)}: column {name!r} must hold plain "
-                    f"values or else lists of numbers throughout, but has {str(value)[:80]}"
+                    f"{self._place(chunk, row)}: column {name!r} must hold plain values or else "
+                    f"lists of numbers throughout, but has {texts[row].as_py()[:80]}"
                 )
-        if lists:
-            return pa.array(values, pa.list_(pa.string())).cast(_LIST)
-        values = [v.replace(".", self._decimal) if isinstance(v, _Number) else v for v in values]
-        texts = [None if v is None else str(v).encode(errors="replace") for v in values]
-        return pa.array(texts, pa.string()).dictionary_encode()
+            [lists] = _extracted(chunk, [name], "json_extract", "DOUBLE[][]")
+            return lists.cast(pa.list_(pa.float64()))
+        if hint == pa.float64() and present <= set(_NUMBER_TYPES):
+            return texts.cast(hint)
+        if self._decimal != ".":
+            respelled = pc.replace_substring(texts, ".", self._decimal)
+            texts = pc.if_else(_among(types, "DOUBLE"), respelled, texts)
+        return texts.dictionary_encode()
 
 
-def _fits(value: object, lists: bool) -> bool:
-    if not lists:
-        return not isinstance(value, dict)
-    return isinstance(value, list) and all(v is None or isinstance(v, _Number) for v in value)
+def _lines(chunk: Chunk) -> Iterator[tuple[int, bytes]]:
+    """Each line of the chunk, after its offset in the file."""
+    lines = chunk.content.splitlines(keepends=True)
+    return zip(itertools.accumulate(map(len, lines), initial=chunk.start), lines, strict=False)
 
 
-def _cells(column: pa.Array, hint: pa.DataType | None) -> pa.Array | None:
-    """The column as cells, or None if Arrow's reading of it has lost its spelling."""
-    kind = column.type
-    if kind == hint or (kind, hint) == (pa.int64(), pa.string()):
-        return column.cast(hint)
-    if kind in (_LIST, pa.list_(pa.int64())):
-        return column.cast(_LIST, safe=False)
-    if kind in (pa.string(), pa.int64(), pa.bool_(), pa.null()):
-        return column.cast(pa.string()).dictionary_encode()
-    return None
+def _among(types: pa.Array, *wanted: str) -> pa.Array:
+    return pc.is_in(types, value_set=strings(wanted))
+
+
+def _extracted(
+    chunk: Chunk, names: list[str], function: str, result: str = "VARCHAR[]"
+) -> list[pa.Array]:
+    """For each key, what a JSON function of DuckDB gives in each row."""
+    pointers = ["/" + name.replace("~", "~0").replace("/", "~1") for name in names]
+    [rows] = _query(f"SELECT {function}(line, $2)::{result} FROM {_OBJECT_LINES}", chunk, pointers)
+    flat = rows.combine_chunks().flatten()
+    return [flat[i :: len(names)] for i in range(len(names))]
+
+
+def _query(sql: str, chunk: Chunk, *more: object) -> list[pa.ChunkedArray]:
+    text = b"\n".join(chunk.content.splitlines()).decode()
+    with _database().cursor() as cursor:
+        return list(cursor.sql(sql, params=[text, *more]).to_arrow_table().columns)
+
+
+@cache
+def _database() -> Any:
+    import duckdb
+
+    return duckdb.connect(config={"threads": "1", "enable_external_access": "false"})

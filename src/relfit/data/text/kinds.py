@@ -1,16 +1,18 @@
 """The type that a column's cells add up to, or the reason why they add up to none."""
 
 import re
+import unicodedata
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
 from relfit.data.arrow import TEXT, is_number
 from relfit.data.options import Options
-from relfit.data.text.dates import look_like_serials
+from relfit.data.text.dates import FIRST_YEAR, doubtful_year, look_like_serials
+from relfit.data.text.labels import Label
 from relfit.data.text.shapes import COMMA, DATES, LOGICALS, NUMBERS, POINT, WHOLE
 from relfit.data.text.tally import FEW, Seen, Tally
-from relfit.errors import DataError, warn
+from relfit.errors import DataError
 
 
 @dataclass(frozen=True)
@@ -21,14 +23,21 @@ class Kind:
     decimal: str = "."
     month_first: bool = False
     verbatim: bool = False
+    composed: bool = False
+    """Whether accents are typed in two ways, and so are all brought to Unicode's form NFC."""
+    first_year: int = FIRST_YEAR
     serial: bool = False
     """Whether the cells count days as Excel does."""
 
 
 class Column:
-    """Judges one column, from a tally for each of its files."""
+    """Judges one column, from a tally for each of its files.
 
-    def __init__(self, name: str, tallies: list[Tally], options: Options):
+    With `no_dates`, numbers are known not to be Excel's day numbers, whatever the column's name.
+    """
+
+    def __init__(self, name: str, tallies: list[Tally], options: Options, no_dates: bool = False):
+        self._no_dates = no_dates
         self._name = name
         self._by_file = tallies
         self._tally = Tally()
@@ -55,14 +64,14 @@ class Column:
         if not shapes:
             return Kind(TEXT if "blank" in self._tally.flags and self._quoted else pa.null())
         if self._quoted:
-            return Kind(TEXT, verbatim=True)
+            return self._text()
         # A column of F alone is more likely to tell a sex than a falsehood.
         if shapes <= LOGICALS and ("logical" in shapes or self._tally.distinct(shapes) > 1):
             return Kind(pa.bool_())
         if 2 * self._tally.count(DATES) > self._tally.count(shapes):
             return self._dates(None)
         if self._is_text():
-            return Kind(TEXT)
+            return self._text()
         return self._codes() or self._numbers()
 
     def _asked(self, asked: str) -> Kind:
@@ -82,6 +91,19 @@ class Column:
             advice = f"If the column counts days as Excel does, give {self._types('excel-date')}"
             raise self._error(self._tally.among(NUMBERS)[0], "in place of dates", advice)
         return self._dates(None if asked == "date" else asked)
+
+    def _text(self) -> Kind:
+        composed = False
+        for first, label in self._tally.labels.lookalikes():
+            if unicodedata.normalize("NFC", first) != unicodedata.normalize("NFC", label.text):
+                raise self._error_at(
+                    label,
+                    f"but also {first[:80]!r}, which differs only in letter case, spacing or how "
+                    "a character is typed",
+                    f"Spell them alike, or give {self._types('text')} if they are two values",
+                )
+            composed = True
+        return Kind(TEXT, verbatim=self._quoted, composed=composed)
 
     def _distinct(self, shape: str) -> set[str]:
         return self._tally.shapes[shape].distinct if shape in self._shapes else set()
@@ -137,11 +159,14 @@ class Column:
 
     def _numbers(self) -> Kind:
         self._refuse_all_but(NUMBERS, "numbers")
-        cells = [cell for seen in self._tally.shapes.values() for cell in seen.distinct]
-        if look_like_serials(self._name, cells):
-            warn(
-                f"column {self._name!r} has numbers such as {min(cells)}, as Excel counts "
-                f'days. Give {self._types("excel-date")} for dates, or "number" if they are not.'
+        tally = self._tally
+        cells = [cell for seen in tally.shapes.values() for cell in seen.distinct]
+        five_digits = tally.shortest_whole >= 5 >= tally.longest_whole
+        if not self._no_dates and five_digits and look_like_serials(self._name, cells):
+            raise self._error(
+                tally.among(NUMBERS)[0],
+                "and only such numbers, which is how Excel counts days",
+                f'Give {self._types("excel-date")} for dates, or "number" if they are not',
             )
         grouping = {".": "comma or thousands", ",": "point or thousands"}
         whole = all(t.shapes.keys() <= WHOLE | {grouping[self._decimal(t)]} for t in self._by_file)
@@ -184,9 +209,24 @@ class Column:
                 "which could start with the day or the month",
                 f'Give {self._types("dmy")}, "mdy" or "text"',
             )
+        first_year = self._options.first_year
+        if first_year is None and (year := doubtful_year(tally.short_years)) is not None:
+            raise self._error_at(
+                tally.short_years[year],
+                f"which could be in 19{year:02} or 20{year:02}",
+                "Write the years in full, or give the earliest that two digits can stand for, as "
+                "in first_year=1930",
+            )
+        if {"zone", "no zone"} <= tally.flags:
+            raise self._error(
+                tally.among(DATES)[0],
+                "among times of which only some name their zone",
+                "Give every time a zone, or none",
+            )
         zone = "UTC" if "zone" in tally.flags else None
         kind = pa.timestamp("us", zone) if "clock" in tally.flags else pa.date32()
-        return Kind(kind, month_first=order == "mdy" if order else "mdy" in shapes)
+        month_first = order == "mdy" if order else "mdy" in shapes
+        return Kind(kind, month_first=month_first, first_year=first_year or FIRST_YEAR)
 
     def _refuse_all_but(self, allowed: frozenset[str] | set[str], what: str) -> None:
         strays = self._tally.among(self._shapes - allowed)
@@ -210,7 +250,10 @@ class Column:
         return f'types={{"{self._name}": "{kind}"}}'
 
     def _error(self, seen: Seen, problem: str, advice: str) -> DataError:
-        place = seen.sheet.locate(seen.chunk, self._name, seen.first)
+        return self._error_at(Label(seen.first, seen.sheet, seen.chunk), problem, advice)
+
+    def _error_at(self, cell: Label, problem: str, advice: str) -> DataError:
+        place = cell.sheet.locate(cell.chunk, self._name, cell.text)
         return DataError(
-            f"{place}: column {self._name!r} has {seen.first[:80]!r} {problem}. {advice}"
+            f"{place}: column {self._name!r} has {cell.text[:80]!r} {problem}. {advice}"
         )

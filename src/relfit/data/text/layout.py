@@ -1,21 +1,26 @@
-"""How a delimited file is laid out, learned from its first lines."""
+"""How a delimited file is laid out, learned from its first lines by the rules in docs/data.md."""
 
 import itertools
 import re
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 
 from relfit.data.options import Options
-from relfit.data.text.header import find_header, is_value
-from relfit.data.text.records import Grammar, is_blank, unquoted
-from relfit.data.text.shapes import COMMA, POINT, shape_of
+from relfit.data.text.header import MAX_TITLES, Line, Sample, empty_error
+from relfit.data.text.records import Grammar, Record, is_blank, unquoted
+from relfit.data.text.shapes import COMMA, POINT, shape_of, value_kind
 from relfit.data.text.sheet import SAMPLE_ROWS
-from relfit.data.text.stream import BOM, TextStream
-from relfit.errors import DataError
+from relfit.data.text.stream import LINE, TextStream, count_lines
+from relfit.data.text.totals import refuse_leading_total
 
 _SEPARATORS = ("\t", ";", "|", "::", ",")
-_MOST_CELLS = 20_000
-_FEWEST_ROWS = 20
+_SPACES = " "
+_ONE_COLUMN = "\x1f"
+"""ASCII's unit separator, which no typed text has."""
+_EXCEL_SEPARATOR = re.compile(rb'"?sep=([^\r\n])"?(?:\1*)(?:\r\n|\n|\r)')
+_MAX_CELLS = 20_000
+_MIN_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,8 @@ class Layout:
     needed: int
     """The number of fields that every row must have."""
     positions: list[tuple[str, int]]
+    value_columns: list[int]
+    header_is_quoted: bool
     quoted: frozenset[str]
     quoted_na_is_text: bool
     marks: frozenset[str]
@@ -35,100 +42,124 @@ class Layout:
 
 
 def find_layout(label: str, stream: TextStream, options: Options) -> Layout:
-    skip = options.skip or 0
-    text, ended = stream.head(skip + 3 * _FEWEST_ROWS)
-    start = len(BOM) if text.startswith(BOM) else 0
-    sep = options.sep
-    if declared := re.compile(rb'"?sep=([^\r\n])"?(?:\1*)(?:\r\n|\n|\r)').match(text, start):
-        sep = sep or declared[1].decode()
-        start = start if skip else declared.end()
-    for line in itertools.islice(
-        re.compile(rb"[^\r\n]*(?:\r\n|\n|\r)?").finditer(text, start), skip
-    ):
-        start = line.end()
-    sep = sep or _find_sep(text, start)
-    records = _sample(sep, text, start)
-    end = records[-1][1] if records else start
-    if ended and end < len(text) and len(records) < 2:
-        raise DataError(f"{stream.place(end)} opens a quote that never closes")
+    text, ended = stream.head((options.skip or 0) + MAX_TITLES + _MIN_ROWS)
+    declared = _EXCEL_SEPARATOR.match(text)
+    skipped = itertools.islice(LINE.finditer(text), options.skip or bool(declared))
+    start = max((line.end() for line in skipped), default=0)
+    if sep := options.sep or (declared and declared[1].decode()):
+        split = _Split(sep, text, start, options)
+    else:
+        split = _best_split(text, start, options)
+    if not split.lines:
+        end = split.records[-1].end if split.records else start
+        if ended and end < len(text):
+            raise stream.open_quote_error(stream.start + end)
+        raise empty_error(label, options)
 
-    rows = [[unquoted(field) for field in fields] for _, _, fields in records]
-    if rows and rows[0][0].startswith("\ufeff"):
-        rows[0][0] = rows[0][0].lstrip("\ufeff")
-    first = next((fields for _, _, fields in records if not is_blank(fields)), [])
-    header = find_header(label, rows, options, row_names=sep in " \t" or _all_quoted(first))
-    above = records[header.first_row - 1] if header.first_row else (start, start, [])
-    body = [fields for _, _, fields in records[header.first_row :] if not is_blank(fields)]
+    header = split.sample.header(label, count_lines(text[:start]), row_names=split.has_row_names)
+    if any("\0" in name for name, _ in header.positions):
+        raise stream.encoding_error(stream.start + start, 0)
+    rows = split.records[header.first_row :]
+    body = [row.fields for row in rows if not is_blank(row.fields)]
     needed = 1 + max(i for _, i in header.positions)
+    if options.footer is None:
+        whole = [row for row in rows if len(row.fields) >= needed and not is_blank(row.fields)]
+        cells = [list(map(unquoted, row.fields[:needed])) for row in whole]
+        refuse_leading_total(cells, lambda i: stream.place(stream.start + whole[i].start))
     widths = Counter(len(row) for row in body if len(row) >= needed and not any(row[needed:]))
     columns = {
         name: [row[i] for row in body if i < len(row) and row[i] not in (b"", b'""')]
         for name, i in header.positions
     }
     return Layout(
-        sep,
-        above[1],
+        split.sep,
+        stream.start + (rows[0].start if rows else split.records[-1].end),
         max(widths, key=widths.__getitem__, default=needed),
         needed,
         header.positions,
-        *_quoting(columns, sep.encode(), _all_quoted(above[2])),
+        list(split.sample.value_columns),
+        split.header_is_quoted,
+        *_quoting(columns, split.sep.encode(), split.header_is_quoted),
         _marks(columns),
     )
 
 
-def _sample(sep: str, text: bytes, start: int) -> list[tuple[int, int, list[bytes]]]:
-    records, cells, filled = [], 0, 0
-    for record in Grammar(sep).records(text, start):
-        records.append(record)
-        cells, filled = cells + len(record[2]), filled + (not is_blank(record[2]))
-        if filled == SAMPLE_ROWS or (cells > _MOST_CELLS and filled >= _FEWEST_ROWS):
-            break
-    return records
+class _Split:
+    """The first lines of a file, cut at one separator."""
+
+    def __init__(self, sep: str, text: bytes, start: int, options: Options):
+        self.sep, self._options = sep, options
+        self.records: list[Record] = []
+        self.lines: list[Line] = []
+        cells, wide_rows = 0, 0
+        for number, record in enumerate(Grammar(sep, options.quote).records(text, start)):
+            self.records.append(record)
+            if any(texts := list(map(unquoted, record.fields))):
+                spaced = text.count(f"{sep} ".encode(), record.start, record.end)
+                self.lines.append(Line(number, texts, 0 < len(texts) - 1 <= spaced))
+                cells += len(texts)
+                wide_rows += cells > _MAX_CELLS
+            if len(self.lines) == SAMPLE_ROWS or wide_rows == _MIN_ROWS:
+                break
+
+    @cached_property
+    def sample(self) -> Sample:
+        return Sample(self.lines, self._options)
+
+    @property
+    def header_is_quoted(self) -> bool:
+        fields = self.records[self.lines[self.sample.at].number].fields
+        return all(field.startswith(b'"') for field in fields if field)
+
+    @property
+    def has_row_names(self) -> bool:
+        """As R's `write.table` leaves them. Elsewhere, a short header is a fault of the file."""
+        several_quoted = self.header_is_quoted and len(self.lines[self.sample.at].cells) > 1
+        return (self.sep in " \t" or several_quoted) and self.sample.has_row_names()
+
+    @property
+    def splits_half(self) -> bool:
+        return 2 * sum(len(line.cells) > 1 for line in self.lines) >= len(self.lines)
+
+    @property
+    def fits_header(self) -> bool:
+        """False if only the rows are split, and not the line of names above them."""
+        first = self.lines[self.sample.rival or self.sample.at]
+        if self.sample.is_data(first):
+            return not self.sample.at or self._options.columns is not None
+        return len(first.cells) > 1 or self.sep == _ONE_COLUMN or self.has_row_names
+
+    @property
+    def is_possible(self) -> bool:
+        if not self.lines:
+            return False
+        if self.sep == _ONE_COLUMN:
+            return bool(self.sample.value_columns)
+        if not self.splits_half and any(len(line.cells) == 1 for line in self.lines[-2:]):
+            return False
+        # Spaces also stand between words, so they need a column of values to show for it.
+        named = self.sample.value_columns.keys() - ({0} if self.has_row_names else set())
+        return self.sep != _SPACES or (self.fits_header and bool(named))
+
+    @property
+    def merit(self) -> tuple[int, ...]:
+        """Compared in this order: the greater, the likelier that this is the separator."""
+        return (
+            self.fits_header,
+            self.sep in _SEPARATORS and self.splits_half,
+            len({len(line.cells) for line in self.lines[self.sample.at + 1 :]}) <= 1,
+            len(self.sample.value_columns),
+            -self.sample.at,
+        )
 
 
-def _find_sep(text: bytes, start: int) -> str:
-    """The separator that gives the most rows one width and then, of equals, the most numbers."""
-
-    def rows_of(sep: str) -> list[list[str]]:
-        records = (r[2] for r in Grammar(sep).records(text, start) if not is_blank(r[2]))
-        return [list(map(unquoted, fields)) for fields in itertools.islice(records, 60)]
-
-    def merit(sep: str) -> tuple[int, float]:
-        rows = rows_of(sep)
-        widths = Counter(len(row) for row in rows if len(row) > 1)
-        width = max(widths, key=widths.__getitem__, default=0)
-        # A header can differ from its rows by row names or a trailing separator.
-        alike = [row for row in rows if len(row) > 1 and abs(len(row) - width) <= 1]
-        if 2 * len(alike) < len(rows) and not (alike and alike[-1] is rows[-1]):
-            return 0, 0
-        cells = [cell for row in alike[-10:] for cell in row[:50] if cell]
-        numbers = sum(map(is_value, cells)) / max(len(cells), 1)
-        # Such a separator is only part of the values in a file of one column.
-        if alike and alike[0] is not rows[0] and _is_one_column(sep, alike):
-            return 0, 0
-        if sep == " " and (not numbers or (len(alike) < len(rows) and len(alike) < 3)):
-            return 0, 0
-        return len(alike), numbers
-
-    merits = {sep: merit(sep) for sep in _SEPARATORS if sep.encode() in text}
-    best = max(merits, key=merits.__getitem__, default=",")
-    if merits.get(best, (0, 0))[0]:
-        return best
-    if b" " in text and merit(" ")[0]:
-        return " "
-    # One column, in which a comma is part of a value.
-    return ";" if any(len(row) > 1 for row in rows_of(",")) else ","
-
-
-def _is_one_column(sep: str, rows: list[list[str]]) -> bool:
-    """Whether rows that split, under a first line that does not, are single values."""
-    if all(is_value(sep.join(row)) for row in rows):
-        return True
-    return sep == " " and not all(is_value(row[-1]) for row in rows[1:])
-
-
-def _all_quoted(fields: list[bytes]) -> bool:
-    return any(fields) and all(field.startswith(b'"') for field in fields if field)
+def _best_split(text: bytes, start: int, options: Options) -> _Split:
+    present = [sep for sep in _SEPARATORS if sep.encode() in text]
+    splits = [_Split(sep, text, start, options) for sep in [*present, _ONE_COLUMN, _SPACES]]
+    if possible := [split for split in splits if split.is_possible]:
+        return max(possible, key=lambda split: split.merit)
+    # One column of text, unless the file has nothing but separators.
+    return next((split for split in splits if not split.lines), splits[len(present)])
 
 
 def _quoting(
@@ -137,8 +168,8 @@ def _quoting(
     """The columns that quotes mark as text, and whether they mark "NA" as text."""
     fields = {field for column in columns.values() for field in column}
     bare = {field for field in fields if not field.startswith(b'"')}
-    if not bare & {b"TRUE", b"FALSE"} and not any(is_value(f.decode()) for f in bare):
-        quotes_numbers = any(is_value(unquoted(field)) for field in fields - bare)
+    if not bare & {b"TRUE", b"FALSE"} and not any(value_kind(f.decode()) for f in bare):
+        quotes_numbers = any(value_kind(unquoted(field)) for field in fields - bare)
         return frozenset(), b"NA" in bare or not quotes_numbers
     quoted = set()
     for name, column in columns.items():
@@ -154,7 +185,7 @@ def _marks(columns: dict[str, list[bytes]]) -> frozenset[str]:
     marks = set()
     for column in itertools.islice(columns.values(), 200):
         texts = [unquoted(field) for field in column[:100] if b"." in field or b"," in field]
-        if texts and all(map(is_value, texts[:3])):
+        if texts and all(map(value_kind, texts[:3])):
             shapes = set(map(shape_of, texts))
             marks |= {mark for mark, own in ((".", POINT), (",", COMMA)) if shapes & own}
     return frozenset(marks)

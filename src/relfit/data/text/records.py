@@ -5,6 +5,7 @@ Arrow parses regular chunks. This finds where records end, and splits those that
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,10 +16,19 @@ _QUOTED = rb'"(?:[^"]++|"")*+"'
 _BACKSLASHED = rb'"(?:[^"\\\r\n]++|\\.)*+"'
 
 
-class Grammar:
-    """A separator of one space stands for any run of spaces and tabs."""
+class Record(NamedTuple):
+    """A row of a file. Its fields are trimmed, and keep their quotes."""
 
-    def __init__(self, sep: str):
+    start: int
+    end: int
+    fields: list[bytes]
+
+
+class Grammar:
+    """A separator of one space means any run of spaces and tabs. `quote=""` turns quoting off."""
+
+    def __init__(self, sep: str, quote: str | None):
+        self.quoting = quote != ""
         self.sep = sep.encode()
         self.spaces = sep == " "
         between = rb"[ \t]++" if self.spaces else re.escape(self.sep)
@@ -33,22 +43,39 @@ class Grammar:
         field = rb'(?>%b(?:%b%b|%b%b|"[^"\r\n]*+"%b|(?!")%b))' % (
             *(pad, _QUOTED, ends, _BACKSLASHED, ends, bare, bare),
         )
+        field = field if self.quoting else bare
         fields = rb"%b(?:%b%b)*+" % (field, between, field)
         self._field = re.compile(rb"(%b)(%b)?" % (field, between))
         self._record = re.compile(rb"(%b)(?:\r\n|\n|\r|\Z)" % fields)
         self._records = re.compile(rb"(?:%b[\r\n])*+" % fields)
 
-    def records(self, text: bytes, start: int = 0) -> Iterator[tuple[int, int, list[bytes]]]:
-        """Each record's start, end and fields, trimmed but still quoted, up to an open quote."""
-        while start < len(text) and (record := self._record.match(text, start)):
-            yield start, record.end(), self._fields(record[1])
-            start = record.end()
+    def records(self, text: bytes, start: int = 0) -> Iterator[Record]:
+        """The records of the text, up to a quote that never closes."""
+        for match in self._matches(text, start):
+            yield Record(match.start(), match.end(), self._fields(match[1]))
+
+    def multiline_records(self, text: bytes) -> Iterator[tuple[int, list[bytes]]]:
+        """The start and the lines of each record that has a line end inside quotes."""
+        for match in self._matches(text, 0):
+            if len(lines := match[1].splitlines()) > 1:
+                yield match.start(), lines
+
+    def _matches(self, text: bytes, start: int) -> Iterator[re.Match[bytes]]:
+        while start < len(text) and (match := self._record.match(text, start)):
+            yield match
+            start = match.end()
+
+    def split(self, line: bytes) -> list[bytes]:
+        """The fields of a line, with quotes taken as plain text."""
+        if self.spaces:
+            return line.split() or [b""]
+        return [field.strip() for field in line.split(self.sep)]
 
     def _fields(self, record: bytes) -> list[bytes]:
         if b'"' not in record:
-            if self.spaces:
-                return record.split() or [b""]
-            return [field.strip() for field in record.split(self.sep)]
+            return self.split(record)
+        if not self.quoting:
+            return [_quoted(field) if b'"' in field else field for field in self.split(record)]
         fields = []
         for match in self._field.finditer(record.strip() if self.spaces else record):
             fields.append(_requoted(match[1].strip()))
@@ -59,8 +86,9 @@ class Grammar:
     def cut(self, text: bytes) -> tuple[int, bool]:
         """Where the last whole record ends, and whether any quote is out of place."""
         end = after_last_line(text)
-        if text.find(b'"', 0, end) < 0:
-            return end, False
+        has_quotes = text.find(b'"', 0, end) >= 0
+        if not has_quotes or not self.quoting:
+            return end, has_quotes
         data = np.frombuffer(text, np.uint8, end)
         quotes = np.flatnonzero(data == _QUOTE)
         beside = np.zeros(256, np.bool_)
@@ -85,6 +113,10 @@ def _requoted(field: bytes) -> bytes:
         return field
     if re.fullmatch(_BACKSLASHED, field):
         return field[:-1].replace(b'\\"', b'""') + b'"'
+    return _quoted(field)
+
+
+def _quoted(field: bytes) -> bytes:
     return b'"%b"' % field.replace(b'"', b'""')
 
 

@@ -44,6 +44,7 @@ PATTERNS = {
     "initial": "[TF]",
     "date": (
         rf"(?:\d{{4}}[-/.]{_UP_TO_12}[-/.]\d\d?|\d\d?\.{_UP_TO_12}\.\d{{4}}"
+        r"|(?:0[1-9]|[12]\d|3[01])\.(?:0[1-9]|1[0-2])\.\d\d"
         rf"|\d\d?[- ]{MONTH}\.?[- ]\d\d(?:\d\d)?|{MONTH}\.? \d\d?,? \d{{4}}){_CLOCK}"
     ),
     "dmy": _slashed(_OVER_12, _UP_TO_12),
@@ -80,6 +81,12 @@ def shape_of(text: str) -> str:
     ['whole', 'comma', 'point or thousands', 'word']
     """
     return next((shape for shape in PATTERNS if _compiled(shape).fullmatch(text)), "word")
+
+
+def value_kind(cell: str) -> str | None:
+    """Whether a cell is a "number" or a "date", as names seldom are."""
+    shape = shape_of(cell) if any(map(str.isdigit, cell[:12])) else None
+    return "number" if shape in NUMBERS else "date" if shape in DATES else None
 
 
 def by_shape(values: pa.Array) -> Iterator[tuple[str, pa.Array]]:

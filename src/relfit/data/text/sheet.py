@@ -24,8 +24,8 @@ class Chunk:
     messy: bool | None = None
     """Whether the rows need tidying before Arrow can parse them. None until that is known."""
     rows: int = 0
-    gaps: int = 0
-    """The rows of separators alone that were passed over, above a row with values."""
+    empty_rows: Sequence[int] = ()
+    """For each empty row that was passed over, the number of the chunk's rows above it."""
 
     def emptied(self) -> "Chunk":
         return replace(self, content=None)
@@ -73,6 +73,9 @@ class Sheet(ABC):
     @abstractmethod
     def locate(self, chunk: Chunk, name: str, value: str) -> str:
         """Where the value stands in the chunk, as in "line 7 of cars.csv"."""
+
+    def check(self, chunk: Chunk) -> None:  # noqa: B027
+        """Refuse a chunk whose rows, now counted, could be told apart in another way."""
 
     def unquoted(self, chunk: Chunk, names: list[str]) -> set[str]:
         """Those of the columns that have a value without quotes in this chunk."""

@@ -30,6 +30,7 @@ class Sheets(Source):
         self._kinds: dict[str, list[Kind]] = {}
         self._chunks: list[list[Chunk]] | None = None
         self._guessed: frozenset[str] = frozenset()
+        self._numbers: frozenset[str] = frozenset()
         super().__init__(label, all_names([sheet.names for sheet in sheets]), options)
         # Arrow would take a marker such as -999 for a number, were it quoted or padded.
         self._may_hint = not any(shape_of(marker) in NUMBERS for marker in options.na or ())
@@ -40,15 +41,23 @@ class Sheets(Source):
             return None
         return sum(chunk.rows for chunks in self._chunks for chunk in chunks)
 
-    @property
-    def _gaps(self) -> int:
-        return sum(chunk.gaps for chunks in self._chunks or () for chunk in chunks)
+    def _empty_rows(self) -> list[int]:
+        found: list[int] = []
+        above = 0
+        for chunks in self._chunks or ():
+            # Empty rows at the end of a file are no rows.
+            end = above + sum(chunk.rows for chunk in chunks)
+            for chunk in chunks:
+                found += (above + row for row in chunk.empty_rows if above + row < end)
+                above += chunk.rows
+        return found
 
-    def _as_written(self, columns: Sequence[str]) -> Source:
+    def _as_written(self, columns: Sequence[str], numbers: Sequence[str] = ()) -> Source:
         self._check([name for name in columns if name not in self._counts])
         types = dict.fromkeys(columns, "text") | dict(self._options.types)
         twin = Sheets(self._label, self._sheets, replace(self._options, types=types))
         twin._guessed = self._guessed | (frozenset(columns) - self._options.types.keys())
+        twin._numbers = self._numbers.union(numbers)
         return twin
 
     def _is_guessed(self, column: str) -> bool:
@@ -66,7 +75,8 @@ class Sheets(Source):
                 )
         scanned = self._scan(columns)
         for name in columns:
-            self._kinds[name] = Column(name, [own[name] for own in scanned], self._options).kinds()
+            tallies = [own[name] for own in scanned]
+            self._kinds[name] = Column(name, tallies, self._options, name in self._numbers).kinds()
         return [self._kinds[name][0].type for name in columns]
 
     def _scan(self, columns: list[str]) -> list[dict[str, Tally]]:
@@ -139,6 +149,7 @@ def _survey(
 ) -> tuple[Chunk, dict[str, Tally]]:
     cells = sheet.cells(chunk, columns, hints)
     chunk.rows = cells.num_rows
+    sheet.check(chunk)
     tallies = {name: tally_of(cells[name], sheet, chunk, hints.decimal) for name in columns}
     filled = {name: set(tally.shapes) for name, tally in tallies.items() if tally.shapes}
     # Words are text with or without quotes, so they are not worth a second look.

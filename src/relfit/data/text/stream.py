@@ -1,20 +1,26 @@
 """A text file as a stream of UTF-8, cut into chunks of whole records."""
 
+import itertools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 
 from relfit.data.compression import decompressed
 from relfit.data.files import File
+from relfit.data.options import Options
 from relfit.data.text.sheet import Chunk
 from relfit.errors import DataError
 
-BOM = "\ufeff".encode()
 FIRST_BYTES = 1 << 16
 CHUNK_BYTES = 4 << 20
 LONGEST_RECORD = 64 << 20
+LINE = re.compile(rb"[^\r\n]*(?:\r\n|\n|\r)?")
+_FILLED_LINE = re.compile(rb'(?<![^\r\n])[ \t,;|:"]*+[^\r\n]+')
+_TAIL_BYTES = 1 << 20
 
 
 def count_lines(text: bytes) -> int:
@@ -26,29 +32,36 @@ def after_last_line(text: bytes) -> int:
     return max(end, text.rfind(b"\r", end + 1)) + 1
 
 
+def last_lines(start: int, text: bytes, count: int) -> list[tuple[int, bytes]]:
+    """The offset and the bytes of the last few lines of a text that begins at `start`."""
+    lines = text[-_TAIL_BYTES:].splitlines(keepends=True)[len(text) > _TAIL_BYTES :][-count:]
+    first = start + len(text) - sum(map(len, lines))
+    return list(zip(itertools.accumulate(map(len, lines), initial=first), lines, strict=False))
+
+
 class TextStream:
     """Offsets count the bytes that remain once the file is decompressed and transcoded."""
 
-    def __init__(self, file: File, encoding: str | None):
+    def __init__(self, file: File, options: Options):
         self._file = file
-        self._compressed = file.compressed
-        self._encoding = "utf-8" if encoding in (None, "utf-8-sig") else encoding
-
-    @property
-    def size(self) -> int | None:
-        return None if self._compressed or self._encoding != "utf-8" else self._file.size
+        self._encoding = "utf-8" if options.encoding in (None, "utf-8-sig") else options.encoding
+        self.size = None if file.compressed or self._encoding != "utf-8" else file.size
+        self.start = 0
+        """Where the text that `head` gave begins."""
+        self._stop = self._footer_start(options.footer) if options.footer else None
 
     def head(self, lines: int) -> tuple[bytes, bool]:
         """The start of the file, with at least this many whole lines, and whether that is all."""
         with self._opened(0) as stream:
-            text, ended = b"", False
-            while not ended and count_lines(text.lstrip()) <= lines and len(text) < LONGEST_RECORD:
-                more = stream.read(max(FIRST_BYTES, len(text)))
-                text, ended = text + more, not more
-            ended = ended or not stream.read(1)
-        whole = text if ended else text[: after_last_line(text)] or text
-        self._check(whole, 0)
-        return whole, ended
+            raw, ended = b"", False
+            while not ended and count_lines(raw.lstrip()) <= lines and len(raw) < LONGEST_RECORD:
+                more = self._read(stream, len(raw), max(FIRST_BYTES, len(raw)))
+                raw, ended = raw + more, not more
+            ended = ended or not self._read(stream, len(raw), 1)
+        raw = raw if ended else raw[: after_last_line(raw)] or raw
+        text = self._decoded(raw, 0).encode()
+        self.start = len(raw) - len(text)
+        return text, ended
 
     def chunks(
         self, start: int, cut: Callable[[bytes], tuple[int, bool]], width: int = 1
@@ -60,27 +73,28 @@ class TextStream:
             # A small first chunk tells how to parse the others quickly.
             rest, size = b"", FIRST_BYTES
             while True:
-                more = stream.read(max(size, len(rest)))
+                more = self._read(stream, start + len(rest), max(size, len(rest)))
                 text, size = rest + more, usual
                 if not text:
                     return
                 end, messy = cut(text if more else text + b"\n")
                 content, rest = text[:end], text[end:]
                 if content:
-                    self._check(content, start)
+                    self._decoded(content, start)
                     yield Chunk(start, len(content), content, messy or None)
                     start += len(content)
                 if rest and (not more or len(rest) > LONGEST_RECORD):
-                    cause = "opens a quote that never closes" if b'"' in rest else "is over 64 MB"
-                    raise DataError(f"{self.place(start)} {cause}")
+                    if b'"' in rest:
+                        raise self.open_quote_error(start)
+                    raise DataError(f"{self.place(start)} is over 64 MB")
 
     def refilled(self, chunks: Sequence[Chunk]) -> Iterator[Chunk]:
         with self._opened(chunks[0].start) as stream:
             for chunk in chunks:
                 yield replace(chunk, content=stream.read(chunk.size))
 
-    def place(self, offset: int, more_lines: int = 0) -> str:
-        lines, last = 1 + more_lines, b""
+    def place(self, offset: int) -> str:
+        lines, last = 1, b""
         with self._opened(0) as stream:
             while offset > 0 and (text := stream.read(min(offset, CHUNK_BYTES))):
                 lines += count_lines(text) - (last + text[:1] == b"\r\n")
@@ -88,12 +102,46 @@ class TextStream:
             lines -= last + stream.read(1) == b"\r\n"
         return f"line {lines:,} of {self._file.label}"
 
+    def open_quote_error(self, offset: int) -> DataError:
+        return DataError(
+            f"{self.place(offset)} opens a quote that never closes. Mend it, or give "
+            'quote="" if quotes are plain text in this file'
+        )
+
+    def encoding_error(self, offset: int, byte: int) -> DataError:
+        return DataError(
+            f"{self.place(offset)} has the byte 0x{byte:02X}, which is not UTF-8 text. If it is a "
+            'text file, give its encoding, such as encoding="cp1252" or encoding="utf-16"'
+        )
+
+    def _decoded(self, raw: bytes, start: int) -> str:
+        try:
+            return raw.decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            offset = start + len(raw) - len(error.object) + error.start
+            raise self.encoding_error(offset, error.object[error.start]) from None
+
+    def _read(self, stream: pa.NativeFile, offset: int, size: int) -> bytes:
+        """Up to `size` bytes from a stream that stands at `offset`, but none of the footer."""
+        text: bytes = stream.read(size if self._stop is None else min(size, self._stop - offset))
+        return text
+
+    def _footer_start(self, lines: int) -> int:
+        """The offset of the last so many lines, not counting empty ones."""
+        tail, end = b"", 0
+        with self._opened(0) as stream:
+            for more in iter(partial(stream.read, _TAIL_BYTES), b""):
+                tail, end = tail[-_TAIL_BYTES:] + more, end + len(more)
+        starts = [line.start() for line in _FILLED_LINE.finditer(tail)]
+        if len(starts) <= lines:
+            raise DataError(f"footer={lines} is more lines than end {self._file.label}")
+        return end - len(tail) + starts[-lines]
+
     @contextmanager
     def _opened(self, offset: int) -> Iterator[pa.NativeFile]:
         with self._file.opened() as stream:
-            stream = decompressed(stream)
             try:
-                stream = pa.transcoding_input_stream(stream, self._encoding, "utf-8")
+                stream = pa.transcoding_input_stream(decompressed(stream), self._encoding, "utf-8")
                 if stream.seekable():
                     stream.seek(offset)
                 else:
@@ -105,17 +153,3 @@ class TextStream:
                     f"{self._file.label} is not {self._encoding} text ({error}): "
                     "give its real encoding with encoding="
                 ) from None
-
-    def _check(self, text: bytes, start: int) -> None:
-        bad = text.find(b"\0")
-        if not text.isascii():
-            try:
-                text.decode()
-            except UnicodeDecodeError as error:
-                bad = error.start
-        if bad >= 0:
-            raise DataError(
-                f"{self.place(start + bad)} has the byte 0x{text[bad]:02X}, which is not UTF-8 "
-                'text. If it is a text file, give its encoding, such as encoding="cp1252" or '
-                'encoding="utf-16"'
-            )

@@ -7,7 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from relfit.data.arrow import strings
-from relfit.data.text.shapes import DATES, ZONE, by_shape
+from relfit.data.text.dates import ZONED_TIME, short_years
+from relfit.data.text.labels import Label, Labels
+from relfit.data.text.shapes import DATES, NUMBERS, by_shape
 from relfit.data.text.sheet import Chunk, Sheet
 
 FEW = 30
@@ -31,7 +33,11 @@ class Tally:
     """In the order of the chunks in which they first occur."""
     flags: set[str] = field(default_factory=set)
     shortest_whole: int = 99
+    longest_whole: int = 0
     longest_padded: int = 0
+    short_years: dict[int, Label] = field(default_factory=dict)
+    """A date for each year that is written with two digits."""
+    labels: Labels = field(default_factory=Labels)
 
     def add(self, other: "Tally") -> None:
         for shape, seen in other.shapes.items():
@@ -43,6 +49,9 @@ class Tally:
                 self.shapes[shape] = replace(seen, distinct=set(seen.distinct))
         self.flags |= other.flags
         self.shortest_whole = min(self.shortest_whole, other.shortest_whole)
+        self.longest_whole = max(self.longest_whole, other.longest_whole)
+        self.short_years = other.short_years | self.short_years
+        self.labels.add(other.labels)
         self.longest_padded = max(self.longest_padded, other.longest_padded)
 
     def among(self, shapes: Iterable[str]) -> list[Seen]:
@@ -81,7 +90,8 @@ def tally_of(column: pa.Array, sheet: Sheet, chunk: Chunk, decimal: str) -> Tall
     blank = pc.is_in(texts, value_set=blanks(sheet))
     if blank.true_count:
         tally.flags.add("blank")
-    for shape, values in by_shape(texts.filter(pc.invert(blank)).drop_null()):
+    cells = texts.filter(pc.invert(blank)).drop_null()
+    for shape, values in by_shape(cells):
         if len(values) == len(texts):
             count = len(indices) - indices.null_count
         else:
@@ -89,6 +99,11 @@ def tally_of(column: pa.Array, sheet: Sheet, chunk: Chunk, decimal: str) -> Tall
         some = values.slice(0, FEW + 1).to_pylist()
         tally.shapes[shape] = Seen(count, some[0], sheet, chunk, set(some))
         _note_details(tally, shape, values)
+        if shape in DATES:
+            for year, date in short_years(values).items():
+                tally.short_years.setdefault(year, Label(date, sheet, chunk))
+    if tally.shapes.keys() - NUMBERS - DATES - {"logical"}:
+        tally.labels = Labels([(cells, sheet, chunk)], len(cells))
     return tally
 
 
@@ -103,6 +118,7 @@ def _note_details(tally: Tally, shape: str, values: pa.Array) -> None:
     if shape in ("whole", "padded"):
         lengths = pc.min_max(pc.binary_length(values)).as_py()
         tally.shortest_whole = min(tally.shortest_whole, lengths["min"])
+        tally.longest_whole = max(tally.longest_whole, lengths["max"])
         if shape == "padded":
             tally.longest_padded = lengths["max"]
     elif shape == "long":
@@ -111,9 +127,7 @@ def _note_details(tally: Tally, shape: str, values: pa.Array) -> None:
         except pa.ArrowInvalid:
             tally.flags.add("overflow")
     elif shape in DATES:
-        for flag, pattern in (
-            ("clock", ":"),
-            ("zone", rf":\d\d(?:\.\d+)?(?: ?[APap][Mm])?{ZONE}$"),
-        ):
-            if pc.match_substring_regex(values, pattern).true_count:
-                tally.flags.add(flag)
+        clocks = pc.match_substring(values, ":").true_count
+        zones = pc.match_substring_regex(values, ZONED_TIME).true_count
+        counts = {"clock": clocks, "zone": zones, "no zone": clocks - zones}
+        tally.flags.update(flag for flag, count in counts.items() if count)

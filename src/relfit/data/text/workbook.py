@@ -1,23 +1,26 @@
 """A sheet of an Excel workbook. It is loaded whole: the format allows a million rows at most."""
 
+import bisect
 import re
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from relfit.arrays import Mask
 from relfit.data.arrow import MOST_ROWS, batch_of, strings
 from relfit.data.compression import SUFFIXES, decompressed
 from relfit.data.files import File
 from relfit.data.options import Options
-from relfit.data.text.header import find_header
+from relfit.data.text.header import Line, Sample, empty_error
 from relfit.data.text.shapes import PATTERNS
 from relfit.data.text.sheet import SAMPLE_ROWS, Chunk, Hints, Sheet
-from relfit.data.text.totals import warn_of_totals
+from relfit.data.text.totals import refuse_leading_total, refuse_totals
 from relfit.errors import DataError, require, some_of, suggest
 
 _loading = threading.Lock()
@@ -28,16 +31,29 @@ class Workbook(Sheet):
     padding_is_text = True
 
     def __init__(self, file: File, options: Options):
-        options.allow("a workbook", "decimal", "na", "skip", "sheet")
+        options.allow("a workbook", "decimal", "na", "skip", "footer", "first_year", "sheet")
         super().__init__(file.label, options)
         self._file = file
         self._sheet, self._decimal = options.sheet, options.decimal or "."
         self._loaded: pa.RecordBatch | None = None
         skip = options.skip or 0
-        header = find_header(file.label, self._rows_from(skip), options, row_names=False)
-        self._first = skip + header.first_row
+        filled = np.flatnonzero(_filled(self._grid))
+        filled = filled[filled >= skip][: -options.footer if options.footer else None].tolist()
+        if not filled:
+            raise empty_error(file.label, options)
+        first = filled[:SAMPLE_ROWS]
+        lines = [
+            Line(row - skip, cells) for row, cells in zip(first, self._cells(first), strict=True)
+        ]
+        header = Sample(lines, options).header(file.label, skip)
+        self._first, self._stop = skip + header.first_row, filled[-1] + 1
         self._positions = dict(header.positions)
         self.names = [name for name, _ in header.positions]
+        if options.footer is None:
+            rows = filled[bisect.bisect_left(filled, self._first) :]
+            first, last = rows[:SAMPLE_ROWS], rows[-SAMPLE_ROWS:]
+            refuse_leading_total(self._cells(first), lambda i: self._place(first[i]))
+            refuse_totals(self._cells(last), lambda i: self._place(last[i]), whole=last == rows)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_loaded": None}
@@ -50,30 +66,37 @@ class Workbook(Sheet):
                 self.point_is_decimal = None if doubtful else True
             return self._loaded
 
-    def _rows_from(self, start: int) -> list[list[str]]:
-        sample = self._grid.slice(min(start, self._grid.num_rows), SAMPLE_ROWS)
-        columns = [column.to_pylist() for column in sample.columns]
+    def _cells(self, rows: list[int]) -> list[list[str]]:
+        columns = [column.take(rows).to_pylist() if rows else [] for column in self._grid.columns]
         return [[(cell or "").strip() for cell in row] for row in zip(*columns, strict=True)]
 
     def chunks(self) -> Iterator[Chunk]:
-        last = max(self._first, self._grid.num_rows - SAMPLE_ROWS)
-        warn_of_totals(self.label, self._rows_from(last))
-        starts = range(self._first, self._grid.num_rows, MOST_ROWS)
-        return self.refilled([Chunk(start, MOST_ROWS) for start in starts])
+        starts = range(self._first, self._stop, MOST_ROWS)
+        return self.refilled([Chunk(start, min(MOST_ROWS, self._stop - start)) for start in starts])
 
     def refilled(self, chunks: Sequence[Chunk]) -> Iterator[Chunk]:
         return (replace(c, content=self._grid.slice(c.start, c.size)) for c in chunks)
 
     def cells(self, chunk: Chunk, names: list[str], hints: Hints) -> pa.RecordBatch:
-        masks = (pc.match_substring_regex(column, r"\S") for column in chunk.content.columns)
-        filled = reduce(pc.or_kleene, masks)
+        filled = _filled(chunk.content)
+        chunk.empty_rows = np.cumsum(filled)[~filled].tolist()
         columns = [chunk.content[self._positions[name]].filter(filled) for name in names]
-        return batch_of([c.dictionary_encode() for c in columns], names, filled.true_count)
+        return batch_of([c.dictionary_encode() for c in columns], names, int(filled.sum()))
 
     def locate(self, chunk: Chunk, name: str, value: str) -> str:
         column = self._grid[self._positions[name]].slice(chunk.start, chunk.size)
-        row = chunk.start + pc.utf8_trim_whitespace(column).to_pylist().index(value)
+        return self._place(chunk.start + pc.utf8_trim_whitespace(column).to_pylist().index(value))
+
+    def _place(self, row: int) -> str:
         return f"row {row + 1:,} of {self.label}"
+
+
+def _filled(grid: pa.RecordBatch) -> Mask:
+    """For each row, whether any cell has more than spaces."""
+    filled = np.zeros(grid.num_rows, np.bool_)
+    for column in grid.columns:
+        filled[pc.indices_nonzero(pc.match_substring_regex(column, r"\S")).to_numpy()] = True
+    return filled
 
 
 def _load(file: File, sheet: str | int | None, decimal: str) -> tuple[pa.RecordBatch, bool]:
