@@ -78,7 +78,7 @@ class Parquet(ParquetFiles):
         found = self._levels[column]
         return None if found is None else list(found)
 
-    def _as_written(self, columns: Sequence[str]) -> Source:
+    def _as_written(self, columns: Sequence[str], numbers: Sequence[str] = ()) -> Source:
         if (keys := self._keys.as_written(columns)) is self._keys:
             return self
         return Parquet(self._label, self._footers, keys, self._options)

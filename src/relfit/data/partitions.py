@@ -132,12 +132,11 @@ class Partitioned(Source):
     def size_hint(self) -> int | None:
         return self._source.size_hint
 
-    @property
-    def _gaps(self) -> int:
-        return self._source._gaps
+    def _empty_rows(self) -> list[int]:
+        return self._source._empty_rows()
 
-    def _as_written(self, columns: Sequence[str]) -> Source:
-        source = self._source._as_written(self._stored(columns))
+    def _as_written(self, columns: Sequence[str], numbers: Sequence[str] = ()) -> Source:
+        source = self._source._as_written(self._stored(columns), numbers)
         return Partitioned(source, self._keys.as_written(columns), self._options)
 
     def _is_guessed(self, column: str) -> bool:

@@ -92,10 +92,10 @@ class Design:
         """New data. A file's column is text if it was text in training, whatever it looks like."""
         source, columns = read(data), self.variables.columns
         own = spellings(source.names, columns)
-        texts = {own.get(name, name) for name, x in columns.items() if x.kind in TEXTS}
-        if texts := texts.intersection(source.names):
-            source = source._as_written(list(texts))
-        return respelled(source, columns)
+        kinds = {own.get(name, name): x.kind for name, x in columns.items()}
+        texts = [name for name in source.names if kinds.get(name) in TEXTS]
+        numbers = [name for name in source.names if kinds.get(name) in ("integer", "numeric")]
+        return respelled(source._as_written(texts, numbers), columns)
 
     def encode(
         self, batch: pa.RecordBatch, *, response: bool = False, weights: Column | None = None

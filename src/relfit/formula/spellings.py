@@ -1,9 +1,9 @@
 """Levels that are probably not what was meant. They are fitted as they are, as in R."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 
+from relfit.data.text.labels import plain
 from relfit.errors import warn
 
 # In short codes and in ids, which have many levels, letter case often does tell two things apart.
@@ -11,7 +11,6 @@ _SHORTEST_WORD = 3
 _MOST_LEVELS = 10_000
 _MANY_LEVELS = 30
 _AMOUNT = re.compile(r"(\D{1,8} )?[-+$€£]?\d+[.,]\d+\D{0,8}")
-_PLAIN = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 
 
 def warn_of_numbers(column: str, levels: Sequence[str]) -> None:
@@ -31,13 +30,8 @@ def warn_of_numbers(column: str, levels: Sequence[str]) -> None:
 
 def lookalike(level: str, levels: Sequence[str]) -> str | None:
     """The first of `levels` that a reader would take for `level`."""
-    word = _plain(level)
-    return next((other for other in levels[:_MOST_LEVELS] if _plain(other) == word), None)
-
-
-def _plain(level: str) -> str:
-    plain = unicodedata.normalize("NFKC", level).casefold().translate(_PLAIN)
-    return " ".join(plain.split()).removesuffix(".")
+    word = plain(level)
+    return next((other for other in levels[:_MOST_LEVELS] if plain(other) == word), None)
 
 
 def warn_of_lookalikes(factor: str, levels: Sequence[str]) -> None:
@@ -45,7 +39,7 @@ def warn_of_lookalikes(factor: str, levels: Sequence[str]) -> None:
         return
     firsts: dict[str, str] = {}
     for level in levels:
-        word = _plain(level)
+        word = plain(level)
         first = firsts.setdefault(word, level)
         if first != level and len(word) >= _SHORTEST_WORD:
             warn(

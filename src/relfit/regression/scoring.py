@@ -54,7 +54,7 @@ def score(
     design, family = model._design, model._family
     weights = model._notes.weights if response else None
     columns = [*design.columns(response=response), *([weights] if weights else []), *also]
-    batches = source.batches(list(dict.fromkeys(columns)))
+    batches = source._with_empty_rows(list(dict.fromkeys(columns)))
     products = Products(design.layout, rows=0)
     packed = products.pack(np.nan_to_num(model._beta)[None])
     encode: Callable[[pa.RecordBatch], tuple[Block, Mask]] = design.encode

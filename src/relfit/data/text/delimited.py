@@ -198,7 +198,8 @@ class Delimited(Sheet):
             return bytes(
                 chunk.content if sep == self._sep else chunk.content.replace(sep, self._sep)
             )
-        needed, lines, empty_rows = self._layout.needed, [], array.array("q")
+        needed, empty_rows = self._layout.needed, array.array("q")
+        lines: list[bytes] = []
         trailing = self._sep * (self._layout.width - needed)
         for start, _, fields in self._grammar.records(chunk.content):
             if is_blank(fields):

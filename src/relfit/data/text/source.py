@@ -54,6 +54,8 @@ class Sheets(Source):
 
     def _as_written(self, columns: Sequence[str], numbers: Sequence[str] = ()) -> Source:
         self._check([name for name in columns if name not in self._counts])
+        if not columns and self._kinds.keys() >= set(numbers):
+            return self
         types = dict.fromkeys(columns, "text") | dict(self._options.types)
         twin = Sheets(self._label, self._sheets, replace(self._options, types=types))
         twin._guessed = self._guessed | (frozenset(columns) - self._options.types.keys())

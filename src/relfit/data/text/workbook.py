@@ -67,7 +67,7 @@ class Workbook(Sheet):
             return self._loaded
 
     def _cells(self, rows: list[int]) -> list[list[str]]:
-        columns = [column.take(rows).to_pylist() if rows else [] for column in self._grid.columns]
+        columns = [c.to_pylist() for c in self._grid.take(np.array(rows, np.intp)).columns]
         return [[(cell or "").strip() for cell in row] for row in zip(*columns, strict=True)]
 
     def chunks(self) -> Iterator[Chunk]:
