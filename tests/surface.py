@@ -1,7 +1,7 @@
 """relfit's public surface, read from the code. Run this file to write it down.
 
-That rewrites docs/reference.md, and adds what is new to samples/surface.txt. It takes nothing
-away from the second, because a program that worked with one release must work with the next.
+That rewrites docs/reference.md and samples/surface.txt. A program that follows the manual keeps
+working, unless users gain from the break, so each line that is gone needs a step in CHANGELOG.md.
 """
 
 import ast
@@ -40,8 +40,9 @@ PINNED = Path(__file__).parent / "samples" / "surface.txt"
 INTRODUCTION = """\
 # Reference
 
-Every public name, generated from the code by `python tests/surface.py`. What stands here keeps
-working in later releases. Any other name or module is private, with or without an underscore.
+Every public name, generated from the code by `python tests/surface.py`. A change to one comes with
+an upgrade step in the [changelog](../CHANGELOG.md). Any other name or module is private, with or
+without an underscore.
 """
 # Users are given objects of these classes, and never make one.
 GIVEN = [relfit.Model, relfit.LambdaPath, ModelMatrix, Source, Worker, Connection, Evaluation]
@@ -271,4 +272,6 @@ def pinned():
 
 if __name__ == "__main__":
     PAGE.write_text(page(), "utf-8")
-    PINNED.write_text("".join(f"{line}\n" for line in sorted(promises() | pinned())), "utf-8")
+    for line in sorted(pinned() - promises()):
+        print(f"gone, and needs an upgrade step in CHANGELOG.md: {line}")
+    PINNED.write_text("".join(f"{line}\n" for line in sorted(promises())), "utf-8")

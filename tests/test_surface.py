@@ -1,12 +1,12 @@
-"""Nothing public disappears, and nothing becomes public by accident."""
+"""Nothing public disappears by accident, and nothing becomes public so."""
 
 import surface
 
 ADVICE = "if the change is meant, run: python tests/surface.py"
 
 
-def test_all_that_was_released_is_still_there():
-    assert sorted(surface.pinned() - surface.promises()) == []
+def test_nothing_is_gone_unnoticed():
+    assert sorted(surface.pinned() - surface.promises()) == [], ADVICE
 
 
 def test_nothing_else_is_public():
