@@ -197,3 +197,16 @@ def test_every_solver_warns_of_a_level_without_events(solver, pure, named, famil
     data = {"g": groups, "y": np.arange(60) % 2 * (groups != pure)}
     with pytest.warns(UserWarning, match=f"separation: .* estimates of {named}"):
         relfit.glm("y ~ g", data, family=family, solver=solver, steps=200)
+
+
+@pytest.mark.filterwarnings("ignore:.* did not converge")
+@pytest.mark.parametrize("solver", ["lbfgs", "sgd"])
+@pytest.mark.parametrize("ties", [0, 20])
+def test_every_solver_warns_of_separation_by_numbers(solver, ties):
+    x, z = np.random.default_rng(0).normal(size=(2, 200))
+    z[:ties] = -x[:ties]
+    y = np.where(x + z == 0, np.arange(200) % 2, x + z > 0)
+    with pytest.warns(UserWarning, match="separation: .*'x', 'z'"):
+        relfit.glm(
+            "y ~ x + z", {"x": x, "z": z, "y": y}, family="binomial", solver=solver, steps=200
+        )

@@ -1,15 +1,21 @@
 """Spline bases as piecewise polynomials, the one form that both NumPy and SQL evaluate."""
 
+import math
+
 import numpy as np
 
 from relfit.arrays import Floats
 from relfit.formula.expressions import Expression, Piecewise, Unfit, numbered
+from relfit.formula.operators import apply, constant
+
+_MOST_BITS = 200
 
 
 def b_spline(
     x: Expression, knots: Floats, boundary: Floats, degree: int, intercept: bool
 ) -> Expression:
     """R's `bs`. Beyond the boundary, the end pieces go on."""
+    x, knots, boundary = _in_range(x, knots, boundary, degree)
     breaks, coefficients = _pieces(knots, boundary, degree)
     if (knots >= boundary[1]).sum() > degree:
         # Where this many knots pile up at the end, R gives that point a column of its own.
@@ -25,6 +31,7 @@ def natural_spline(x: Expression, knots: Floats, boundary: Floats, intercept: bo
             f"ns() has a knot at or above its upper boundary, {boundary[1]:g}. "
             "Lower df, or choose the knots."
         )
+    x, knots, boundary = _in_range(x, knots, boundary, 3)
     breaks, coefficients = _pieces(knots, boundary, 3)
     coefficients = coefficients[0 if intercept else 1 :]
     # R's basis is the one that a Householder QR of the two end curvatures leaves over.
@@ -35,6 +42,17 @@ def natural_spline(x: Expression, knots: Floats, boundary: Floats, intercept: bo
         rest -= np.multiply.outer(2 * mirror / (mirror @ mirror), np.tensordot(mirror, rest, 1))
     coefficients[:, 2:, [0, -1]] = 0
     return _piecewise(x, breaks, coefficients[2:])
+
+
+def _in_range(
+    x: Expression, knots: Floats, boundary: Floats, degree: int
+) -> tuple[Expression, Floats, Floats]:
+    """Rescale all three by a power of two, if powers of x would overflow or vanish."""
+    _, bits = math.frexp(boundary[1] - boundary[0])
+    if abs(bits) * degree <= _MOST_BITS:
+        return x, knots, boundary
+    factor = np.ldexp(1.0, -bits)
+    return apply("*", x, constant(factor)), knots * factor, boundary * factor
 
 
 def _piecewise(x: Expression, breaks: Floats, coefficients: Floats) -> Expression:

@@ -15,7 +15,7 @@ from relfit.data.arrow import is_text
 from relfit.errors import FitError
 from relfit.formula.columns import describe
 from relfit.formula.labels import composed, sort_levels
-from relfit.regression.rows import prior_weights
+from relfit.regression.rows import prior_weights, with_offset
 from relfit.regression.scoring import score
 
 if TYPE_CHECKING:
@@ -25,7 +25,10 @@ _SAMPLE = 200_000
 
 
 def actual_vs_expected(model: Model, source: Source, by: str, bins: int) -> pa.Table:
-    """The columns are value, rows, weight, actual and expected. A band's value is its mean."""
+    """The columns are value, rows, weight, actual and expected. A band's value is its mean.
+
+    `actual` and `expected` are weighted totals over `weight`, which includes any exposure.
+    """
     whole("bins", bins, 1)
     kind = source.schema([by]).field(0).type
     if pa.types.is_nested(kind):
@@ -37,7 +40,8 @@ def actual_vs_expected(model: Model, source: Source, by: str, bins: int) -> pa.T
     totals: list[pa.Table] = []
     for scored in score(model, source, response=True, also=[by]):
         values, weights = scored.batch[by].filter(scored.complete), prior_weights(scored.block)
-        sums = {"rows": np.ones(len(weights), int), "weight": weights}
+        exposures = np.exp(with_offset(scored.block, 0 * weights)) if has_exposure(model) else 1
+        sums = {"rows": np.ones(len(weights), int), "weight": weights * exposures}
         sums |= {"actual": weights * scored.block.response[0], "expected": weights * scored.mu}
         if edges is not None:
             sums["place"] = _as_numbers(values)
@@ -62,6 +66,11 @@ def actual_vs_expected(model: Model, source: Source, by: str, bins: int) -> pa.T
         )
     ratios = {name: pc.divide(table[name], table["weight"]) for name in ("actual", "expected")}
     return pa.table({"value": values, "rows": table["rows"], "weight": table["weight"], **ratios})
+
+
+def has_exposure(model: Model) -> bool:
+    """Whether the mean is a rate times exp(offset), so that groups compare by their rates."""
+    return model.link == "log" and model._design.has_offset
 
 
 def _band_edges(source: Source, by: str, bins: int) -> Floats | None:

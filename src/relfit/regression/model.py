@@ -16,11 +16,12 @@ from relfit.arrays import Floats
 from relfit.data import Data, Source
 from relfit.errors import FitError
 from relfit.formula import Design
-from relfit.regression import comparison, sandwich, scoring, summary
+from relfit.regression import comparison, scoring, summary
 from relfit.regression.estimability import Estimability
 from relfit.regression.families import Family, make_family
 from relfit.regression.formatting import Text
 from relfit.regression.inputs import Inputs
+from relfit.regression.sandwich import Sandwich
 from relfit.regression.units import lengths
 
 if TYPE_CHECKING:
@@ -78,6 +79,8 @@ class Model:
     """None if every row is estimable."""
     _signature: Floats | None = None
     """A number for each column, on which two fits to the same rows agree."""
+    _sandwich: Sandwich | None = None
+    """How `_root` was made robust, for refits. Like `_inputs`, it is not saved."""
 
     @property
     def formula(self) -> str:
@@ -139,13 +142,16 @@ class Model:
     def robust(self, type: str = "HC0", *, cluster_by: str | None = None) -> Self:
         """The same fit with the standard errors of R's `sandwich`: "HC0" or "HC1".
 
-        With `cluster_by`, rows that share that column's value may be correlated.
+        With `cluster_by`, rows that share that column's value may be correlated. `anova`,
+        `drop1` and the summary's F then give Wald tests on this covariance.
         """
         choice("type", type, ("HC0", "HC1"))
         column_name("cluster_by", cluster_by)
         self._required_root()
-        root, description = sandwich.robust_root(self, type, cluster_by)
-        return replace(self, _root=root, _notes=replace(self._notes, robust=description))
+        sandwich = Sandwich(type, cluster_by)
+        root, description = sandwich.of_model(self)
+        notes = replace(self._notes, robust=description)
+        return replace(self, _root=root, _notes=notes, _sandwich=sandwich)
 
     def drop1(self, *, test: str | None = None) -> pa.Table:
         """What it costs to drop each term that no other term contains, as R's `drop1`.
@@ -181,6 +187,7 @@ class Model:
         """The weighted mean response and prediction for each value of a column.
 
         A numeric column with more than `bins` values is cut into bands of about equal size.
+        With a log link and offsets, the means are per unit of exposure, which is exp(offset).
         """
         from relfit.regression.calibration import actual_vs_expected
 

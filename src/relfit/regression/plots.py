@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from relfit.errors import require
+from relfit.regression.calibration import has_exposure
 from relfit.regression.response import response_of
 
 if TYPE_CHECKING:
@@ -67,7 +68,9 @@ def calibration(model: Model, table: pa.Table, by: str) -> Figure:
     bars = axes.twinx()
     thickness = min(14, 200 / max(len(table), 1))
     bars.vlines(places, 0, table["weight"].to_numpy(), color="0.88", linewidth=thickness)
-    bars.set_ylabel("weight" if model._notes.weights else "rows", color="0.45")
+    y = response_of(model._design)
+    weight = "weight" if model._notes.weights else "trials" if y.width > 1 else "rows"
+    bars.set_ylabel("exposure" if has_exposure(model) else weight, color="0.45")
     bars.set_ylim(0, 3 * (pc.max(table["weight"]).as_py() or 1))
     axes.set_zorder(1)
     axes.patch.set_visible(False)
@@ -80,7 +83,8 @@ def calibration(model: Model, table: pa.Table, by: str) -> Figure:
         ]
         axes.set_xticks(places, values, rotation=90 if sum(map(len, values)) > 60 else 0)
         axes.set_xlim(-0.7, len(values) - 0.3)
-    axes.set(xlabel=_plain(label, 90), ylabel=f"mean {_plain(response_of(model._design).label)}")
+    mean = "{} per unit of exposure" if has_exposure(model) else "mean {}"
+    axes.set(xlabel=_plain(label, 90), ylabel=mean.format(_plain(y.label)))
     axes.legend()
     return figure
 

@@ -12,6 +12,9 @@ from relfit.formula.blocks import Block
 from relfit.regression.families import Binomial, Family, Poisson, QuasiBinomial
 from relfit.regression.rows import prior_weights
 
+_MOST_MEAN = 1e75
+_LEAST_LOG_MEAN = 1e-13  # As in R, the log link gives no mean below 2e-16.
+
 
 @dataclass(frozen=True)
 class Survey:
@@ -40,13 +43,26 @@ def survey_response(frame: Frame, family: Family) -> Survey:
     sums = frame.placed.sum(partial(_survey, response.label, family))
     if round(sums["nobs"]) == 0:
         raise DataError("every row has a weight of zero, so there is nothing to fit")
+    mean = float(sums["total"] / sums["weight"])
+    _require_usable_size(response, family, mean)
     return Survey(
         nobs=round(sums["nobs"]),
         weight=float(sums["weight"]),
-        mean=float(sums["total"] / sums["weight"]),
+        mean=mean,
         several_trials=round(sums["several"]) > 0,
         fractional=round(sums["fractional"]),
     )
+
+
+def _require_usable_size(response: Response, family: Family, mean: float) -> None:
+    """Least squares rescales its response. The other fits take powers of the means as they are."""
+    if family.least_squares or isinstance(family, QuasiBinomial) or mean <= 0:
+        return
+    if not (_LEAST_LOG_MEAN if family.link.name == "log" else 1 / _MOST_MEAN) < mean < _MOST_MEAN:
+        raise FitError(
+            f"the response {response.label} has a mean of {mean:.3g}, at which the {family.name} "
+            f"family with the {family.link.name} link cannot compute. Change its unit."
+        )
 
 
 def response_of(design: Design) -> Response:

@@ -13,6 +13,7 @@ from scipy import special
 from relfit.regression import formatting
 from relfit.regression.families import NegativeBinomial, Tweedie
 from relfit.regression.formatting import Text, number, printable, together
+from relfit.regression.wald import Hypothesis
 
 if TYPE_CHECKING:
     from relfit.regression.model import Model
@@ -104,15 +105,26 @@ def _linear_foot(model: Model, missing: list[str]) -> list[str]:
     lines = [f"Residual standard error: {error} on {spare} degrees of freedom", *missing]
     if null_df > spare > 0:
         adjusted = 1 - (1 - model.r_squared) * null_df / spare
-        gain, df = model.null_deviance - model.deviance, null_df - spare
-        f = gain / df / model.dispersion if model.dispersion else math.nan
+        df = null_df - spare
+        f = _overall_chi_square(model) / df
+        name = "Wald F-statistic" if model._notes.robust else "F-statistic"
         chance = special.fdtrc(df, spare, f)
         shown = "< 2.2e-16" if chance < 2.2e-16 else number(chance)
         lines += [
             f"Multiple R-squared:  {model.r_squared:.4g},\tAdjusted R-squared:  {adjusted:.4g}",
-            f"F-statistic: {f:.4g} on {df} and {spare} DF,  p-value: {shown}",
+            f"{name}: {f:.4g} on {df} and {spare} DF,  p-value: {shown}",
         ]
     return lines
+
+
+def _overall_chi_square(model: Model) -> float:
+    """The test that every coefficient but the intercept is 0."""
+    if model._notes.robust:
+        slopes = ~np.isnan(model._beta)
+        slopes[: int(model._design.intercept)] = False
+        return Hypothesis(slopes).chi_square(model._beta, model._required_root())
+    gain = model.null_deviance - model.deviance
+    return gain / model.dispersion if model.dispersion else math.nan
 
 
 def _deviance_foot(model: Model, missing: list[str]) -> list[str]:

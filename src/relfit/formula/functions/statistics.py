@@ -78,7 +78,7 @@ def _scale(call: Arguments) -> Expression:
     centre = setting("center", lambda sample: sample.moments(x).mean, 0.0)
     scale = setting("scale", lambda sample: np.sqrt(sample.moments(x).variance(centre)), 1.0)
     if not scale.all():
-        raise Unfit("scale() cannot divide by 0: the column is constant")
+        raise Unfit("scale() cannot divide by 0: the column is constant, or too small")
     return Scale("matrix", (x,), centre, scale, suffixes=x.suffixes)
 
 

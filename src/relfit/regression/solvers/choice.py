@@ -82,8 +82,10 @@ def _solve_by_gradients(basis: Basis, method: Method) -> Solution:
     diverging = None
     if problem.family.separable:
         # These solvers stop before estimates have gone far. Newton's method follows them on.
-        further = irls(replace(basis, problem=problem), solution.beta).diverging
-        diverging = (pure_levels(problem) | np.array(further)) & ~basis.aliased
+        basis = replace(basis, problem=problem)
+        if np.any(diverging := irls(basis, solution.beta).diverging):
+            # Only from the start does it see all that move.
+            diverging = irls(basis, training.objective.beta(training.start.theta)).diverging
     root = covariance_root(problem, expand(problem, solution.beta), basis.aliased)
     return replace(solution, root=root, diverging=diverging)
 
