@@ -24,8 +24,9 @@ from relfit.formula.design import Design, require_columns
 from relfit.formula.expressions import NUMBERS, TEXTS, unseen
 from relfit.formula.functions.arithmetic import CONSTANTS
 from relfit.formula.labels import MAX_COLUMNS, distinct, sort_levels
+from relfit.formula.level_counts import check_continuous_factors, check_level_count
 from relfit.formula.operators import as_factor
-from relfit.formula.partition import Reader, Recoder, Shelves, Tally, check_level_count, tally_of
+from relfit.formula.partition import Reader, Recoder, Shelves, Tally, tally_of
 from relfit.formula.sample import Meter, Sample
 from relfit.formula.spellings import warn_of_lookalikes, warn_of_numbers
 from relfit.formula.syntax import names_in, parse
@@ -92,6 +93,7 @@ def learn(
     raw = [x for node in terms.variables.values() for x in columns_to_learn_from(node, columns)]
     with closing(Sample(source, list(dict.fromkeys(raw)), runtime, memory_limit)) as sample:
         variables = Variables(parsed, terms, columns, {}, sample)
+    check_continuous_factors(variables, source, most_levels)
     train = partial(_train, variables)
     return _place(variables, train, source, runtime, memory_limit, weights, groups, most_levels)
 

@@ -12,15 +12,16 @@ from relfit.arrays import Codes, Floats
 from relfit.cluster import Placed, Shelf, Sums
 from relfit.cluster.interface import Result
 from relfit.data import Part
-from relfit.errors import DataError, FitError
+from relfit.errors import DataError
 from relfit.formula import arrow
 from relfit.formula.blocks import Block
 from relfit.formula.coding import Cells
 from relfit.formula.columns import Column
 from relfit.formula.expressions import Expression
-from relfit.formula.labels import MAX_COLUMNS, Coded, Vocabulary
+from relfit.formula.labels import Coded, Vocabulary
+from relfit.formula.level_counts import check_level_count
 from relfit.formula.sample import Meter
-from relfit.formula.variables import Rows, Variables, too_wide
+from relfit.formula.variables import Rows, Variables
 
 _BLOCK_NUMBERS = 1 << 22
 
@@ -41,17 +42,6 @@ class Tally:
         codes = vocabulary.add(coded)
         check_level_count(label, len(vocabulary.labels), most_levels)
         return codes
-
-
-def check_level_count(label: str, count: int, most_levels: int) -> None:
-    if count > MAX_COLUMNS:
-        raise too_wide(label, count)
-    if count > most_levels:
-        raise FitError(
-            f"the model is too wide for memory_limit: {label} has more than {most_levels:,} "
-            "levels. Drop an id; enter a continuous column as a number, or in bands with cut(). "
-            "If the levels are meant, raise the limit."
-        )
 
 
 @dataclass(frozen=True)
