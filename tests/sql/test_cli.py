@@ -24,7 +24,7 @@ def test_a_script_prints_each_result(tmp_path):
     script = """CREATE TABLE kept AS FROM t;
         CREATE TABLE T[i:0…] AS SELECT sum(x * ones(2)) * i v FROM t;
         FROM T[$n]; SELECT $name AS name"""
-    (tmp_path / "s.sql").write_text(script, "utf-16")
+    (tmp_path / "s.sql").write_text(script, "utf-8-sig")
     arguments = ["s.sql", "--table", "t=t.csv", "--param", "n=2", "--param", "name=007"]
     assert run(*arguments, "--db", "work.duckdb").stdout == 'v\n"[6.0, 6.0]"\n\nname\n"007"\n'
     (tmp_path / "s.sql").write_text("SELECT sum(ones(1) * x) AS v FROM kept")

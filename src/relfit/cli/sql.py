@@ -1,6 +1,5 @@
 """`relfit sql`."""
 
-import codecs
 import re
 from pathlib import Path
 from typing import Annotated
@@ -84,13 +83,11 @@ def _value(text: str) -> object:
 
 def _read(script: Path) -> str:
     try:
-        content = script.expanduser().read_bytes()
-        is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return re.sub(r"\r\n?", "\n", content.decode("utf-16" if is_wide else "utf-8-sig"))
+        return script.expanduser().read_text("utf-8-sig")
     except OSError as error:
         raise relfit.Error(f"cannot read {script}: {error.strerror}") from None
     except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise relfit.Error(
             f"line {line} of {script} is not UTF-8: save the script as UTF-8"
         ) from None

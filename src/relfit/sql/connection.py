@@ -17,6 +17,7 @@ from relfit.errors import SqlError
 from relfit.sql.binding.prepare import parsed
 from relfit.sql.duck.session import Duck
 from relfit.sql.engine import Engine
+from relfit.sql.files.reading import reading_of
 from relfit.sql.language import literals
 from relfit.sql.language.statements import (
     CreateRule,
@@ -101,12 +102,10 @@ class Connection:
             raise SqlError(f"a script must be text, not {type(script).__name__}")
         with self._using():
             parameters = literals.checked(params)
-            statements = parse(
-                script.replace("\ufeff", " ", 1) if script[:1] == "\ufeff" else script
-            )
+            statements = parse(script)
         for statement in statements:
             with self._using() as engine, _advising(engine):
-                result = _run(engine, statement, parameters)
+                result = _run_with_files(engine, statement, parameters)
             yield result
 
     def register(self, name: str, data: "Data | Model | LambdaPath | Recommender") -> None:
@@ -196,9 +195,23 @@ def _advising(engine: Engine) -> Iterator[None]:
         raise SqlError(error.message[: found.start()] + advice, error.place) from None
 
 
-def _run(engine: Engine, statement: Statement, parameters: Mapping[str, Any]) -> pa.Table:
+def _run_with_files(
+    engine: Engine, statement: Statement, parameters: Mapping[str, Any]
+) -> pa.Table:
     if not (isinstance(statement, Other) and plain.ends_transaction(statement)):
         engine.refresh()
+    reading = reading_of(statement, engine.rules)
+    try:
+        with engine.files.statement(reading):
+            result = _run(engine, statement, parameters)
+            engine.files.check_described(result)
+            return result
+    finally:
+        if reading.paths:  # By the next statement, their columns may have changed.
+            engine.forget_compiled()
+
+
+def _run(engine: Engine, statement: Statement, parameters: Mapping[str, Any]) -> pa.Table:
     match statement:
         case CreateRule():
             parsed(engine.duck, statement.query)

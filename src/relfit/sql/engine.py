@@ -4,20 +4,21 @@ import dataclasses
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 from relfit.cluster import Runtime, Threads
 from relfit.sql.binding.overloads import Overloads
 from relfit.sql.duck.session import Duck
 from relfit.sql.execution.compiler import Compiled
+from relfit.sql.files import spelling
+from relfit.sql.files.tables import FileTables
 from relfit.sql.language.query import Query
 from relfit.sql.models import functions
 from relfit.sql.models.catalog import Models
 from relfit.sql.planning.plan import Plan
 from relfit.sql.planning.rules import Rule, Rules, spelled
 from relfit.sql.settings import Settings
-from relfit.sql.storage import inputs
+from relfit.sql.storage.inputs import Inputs
 from relfit.sql.storage.lasting import Lasting
 from relfit.sql.storage.layout import Layout
 from relfit.sql.table import Table
@@ -34,6 +35,8 @@ class Engine:
         self.duck = duck
         self.settings = self.first_settings = settings
         self.cluster, self.memory_limit = cluster, memory_limit
+        self.files = FileTables(duck)
+        self.inputs = Inputs(duck)
         layout = Layout(duck)
         self.models = Models(layout)
         self._lasting = Lasting(layout) if duck.is_file else None
@@ -73,8 +76,8 @@ class Engine:
             self.forget_compiled()
 
     def forget_stale(self) -> None:
-        """Drop the materialised versions whose files have changed."""
-        if stale := self.rules.stale(partial(inputs.have_changed, self.duck)):
+        """Drop the materialised versions whose inputs have changed."""
+        if stale := self.rules.stale(self.inputs.have_changed):
             with self.transaction():
                 self.rules.forget_kept(stale)
             self.forget_compiled()
@@ -96,8 +99,11 @@ class Engine:
         self.forget_compiled()
 
     def filled(self, query: Query, parameters: Mapping[str, Any]) -> Query:
-        """The query with its ML functions written out."""
-        return functions.filled(self.duck, self.models, query, parameters) if query.calls else query
+        """The query as DuckDB must see it: ML functions written out, and paths marked."""
+        query = spelling.respelled(self.duck, query)
+        if not query.calls:
+            return query
+        return functions.filled(self.duck, self.models, query, parameters, self.files.current)
 
     def plan(self, parameters: Mapping[str, Any]) -> Plan:
         return Plan(self.rules, parameters, self.settings.max_versions)

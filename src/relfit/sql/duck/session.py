@@ -9,8 +9,9 @@ import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import wraps
 from inspect import Parameter, Signature
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import duckdb
 import numpy as np
@@ -23,6 +24,9 @@ from relfit.sql.duck.syntax import PRIVATE, Tree
 from relfit.sql.duck.types import Schema
 from relfit.sql.table import Table, UnsupportedError, whole
 from relfit.tensor.signature import Type
+
+Given = ParamSpec("Given")
+Result = TypeVar("Result")
 
 
 class DuckError(Error):
@@ -43,10 +47,28 @@ class DuckError(Error):
         return cls(types.advised(types.readable(text.strip())), details)
 
 
+def _repaired(
+    method: "Callable[Concatenate[Duck, Given], Result]",
+) -> "Callable[Concatenate[Duck, Given], Result]":
+    """Call the method again for as long as `repair` removes the cause of its error."""
+
+    @wraps(method)
+    def call(duck: "Duck", /, *given: Given.args, **named: Given.kwargs) -> Result:
+        while True:
+            try:
+                return method(duck, *given, **named)
+            except DuckError as error:
+                if not duck.repair(error):
+                    raise
+
+    return call
+
+
 class Duck:
     def __init__(self, path: str | os.PathLike[str] | None, threads: int):
         config: dict[str, Any] = {"autoinstall_known_extensions": False, "threads": threads}
         self._failure: BaseException | None = None
+        self.repair: Callable[[DuckError], bool] = lambda error: False
         self._is_interrupted = False
         self._defined: dict[object, str] = {}
         self._numbers = itertools.count()
@@ -111,10 +133,12 @@ class Duck:
                 raise failure from failure.__cause__
             raise DuckError.of(error) from None
 
+    @_repaired
     def rows(self, sql: str, *parameters: object) -> list[Any]:
         with self._translating():
             return self._db.execute(sql, parameters).fetchall()
 
+    @_repaired
     def run(self, sql: str, parameters: Mapping[str, object] | None = None) -> pa.Table | None:
         with self._translating():
             relation = self._db.sql(sql, params=parameters or None)
@@ -151,6 +175,7 @@ class Duck:
         self.rows(f"EXPLAIN  {change}")
         return types.schema((), ())
 
+    @_repaired
     def query(self, sql: str, most_bytes: int | None = None) -> Table:
         with self._translating():
             relation = self._db.sql(sql)
@@ -168,6 +193,7 @@ class Duck:
                         raise UnsupportedError("a table too large to hold in memory")
                 return Table.of(schema, pa.Table.from_batches(batches, reader.schema))
 
+    @_repaired
     def several(self, prefix: str, sources: Mapping[str, Schema]) -> list[Table]:
         """The rows of several of the CTEs in `prefix`, from one query that gives each as a list."""
         lists = (
@@ -214,6 +240,16 @@ class Duck:
     def register(self, name: str, data: object) -> None:
         with self._translating():
             self._db.register(name, data)
+
+    @contextmanager
+    def registered(self, data: object) -> Iterator[str]:
+        """A name for Arrow data, good until the block ends."""
+        self.register(name := f"{PRIVATE}_rows_{next(self._numbers)}", data)
+        try:
+            yield name
+        finally:
+            with suppress(DuckError):
+                self.unregister(name)
 
     def unregister(self, name: str) -> None:
         with self._translating():
@@ -265,6 +301,7 @@ class Duck:
         """A rollback takes with it the functions that were defined in its transaction."""
         self._defined.clear()
 
+    @_repaired
     def relation(self, sql: str) -> duckdb.DuckDBPyRelation:
         """A query that has yet to run."""
         with self._translating():

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from relfit.errors import Place, SqlError, suggest
-from relfit.sql.language.tokens import CLOSING, OPENING, Cursor, Token
+from relfit.sql.language.tokens import Cursor, Token
 
 FUNCTIONS = ("predict", "weights", "evaluate", "recommend")
 _BEFORE_A_TABLE = ("from", "join", ",", "describe")
@@ -59,7 +59,7 @@ def _function(cursor: Cursor) -> tuple[ModelCall, range]:
     model, given, options = inside.name("a model's name"), range(0), {}
     if inside.accept(",", "table") or (inside.sees(",", "(") and inside.accept(",")):
         start = inside.at
-        _expression(inside, "a table")
+        inside.expression("a table")
         given = range(start, inside.at)
     elif inside.sees(",", "select") or (inside.sees(",") and inside.peek(2).key in ("", ",")):
         inside.next()
@@ -88,7 +88,7 @@ def read_options(cursor: Cursor) -> dict[str, Sequence[Token]]:
     """`name = value, ...`, or `value AS name, ...` as in a STRUCT."""
     options: dict[str, Sequence[Token]] = {}
     while cursor:
-        place, tokens = cursor.place, _expression(cursor, "an option")
+        place, tokens = cursor.place, cursor.expression("an option")
         keys = [token.key for token in tokens]
         if len(keys) > 2 and keys[-2] == "as":
             name, value = tokens[-1].name, tokens[:-2]
@@ -101,14 +101,3 @@ def read_options(cursor: Cursor) -> dict[str, Sequence[Token]]:
             raise SqlError(f"the option {name} is given twice", place)
         cursor.accept(",")
     return options
-
-
-def _expression(cursor: Cursor, what: str) -> Sequence[Token]:
-    """The tokens up to the next comma that is outside all brackets."""
-    start, depth = cursor.at, 0
-    while cursor and (depth or not cursor.sees(",")):
-        key = cursor.next().key
-        depth += (key in OPENING) - (key in CLOSING)
-    if cursor.at == start:
-        raise cursor.unexpected(what)
-    return cursor.tokens[start : cursor.at]

@@ -122,36 +122,60 @@ class Query:
         return [(a.start, a.end - b.start) for a, b in pairwise(self.kept) if a.end > b.start]
 
 
-def _scan(cursor: Cursor, variables: Scope) -> Iterator[Token | Reference]:
-    """Brackets after a name are indices only where a table belongs. Elsewhere they index a list."""
-    clauses = ["other"]
-    wants_table, previous = False, ""
-    while cursor:
-        is_union = wants_table and cursor.accept("union")
-        is_name = wants_table and cursor.peek().name and cursor.peek().key not in _AFTER_FROM
-        if is_union or (is_name and cursor.peek(1).key == "["):
-            yield cursor.peek()
-            yield reference(cursor, variables, is_union)
-            wants_table, previous = False, "]"
-            continue
-        if cursor.sees("execute", "(", "for"):
-            raise SqlError(_NESTED_LOOP, cursor.place)
-        token = cursor.next()
-        yield token
+class Clauses:
+    """Follows a statement token by token, to know where a table belongs."""
+
+    def __init__(self) -> None:
+        self.wants_table = False
+        self._open, self._previous = ["other"], ""
+
+    @property
+    def is_nested(self) -> bool:
+        return len(self._open) > 1
+
+    def step(self, cursor: Cursor) -> Token:
+        """Take the cursor's next token."""
+        token, clauses, previous = cursor.next(), self._open, self._previous
         key = "" if previous == "." else token.key
         if key in OPENING:
             own = "function" if previous in _WITH_OWN_FROM else "other"
-            wants_table = wants_table and key == "("
-            clauses.append("from" if wants_table else own)
+            self.wants_table = self.wants_table and key == "("
+            clauses.append("from" if self.wants_table else own)
         elif key in CLOSING:
-            clauses, wants_table = clauses[:-1] or ["other"], False
+            self._open, self.wants_table = clauses[:-1] or ["other"], False
         elif _starts_tables(cursor, key, clauses[-1]):
-            clauses[-1], wants_table = "from", True
+            clauses[-1], self.wants_table = "from", True
         elif key in _AFTER_FROM and not (key == "values" and previous in ("from", ",", "join")):
-            clauses[-1], wants_table = "other", False
+            clauses[-1], self.wants_table = "other", False
         else:
-            wants_table = key in _BEFORE_A_TABLE or (key == "," and clauses[-1] == "from")
-        previous = token.key
+            is_listed = key in (",", ":") and clauses[-1] == "from" and previous != ":"
+            is_listed = is_listed and (key == "," or cursor.peek().key != ":")
+            self.wants_table = (
+                key in _BEFORE_A_TABLE or is_listed or (key, previous) == ("desc", "")
+            )
+        self._previous = token.key or token.kind
+        return token
+
+    def pass_table(self) -> None:
+        self.wants_table, self._previous = False, "]"
+
+
+def _scan(cursor: Cursor, variables: Scope) -> Iterator[Token | Reference]:
+    """Brackets after a name are indices only where a table belongs. Elsewhere they index a list."""
+    clauses = Clauses()
+    while cursor:
+        is_union = clauses.wants_table and cursor.accept("union")
+        is_name = (
+            clauses.wants_table and cursor.peek().name and cursor.peek().key not in _AFTER_FROM
+        )
+        if is_union or (is_name and cursor.peek(1).key == "["):
+            yield cursor.peek()
+            yield reference(cursor, variables, is_union)
+            clauses.pass_table()
+        elif cursor.sees("execute", "(", "for"):
+            raise SqlError(_NESTED_LOOP, cursor.place)
+        else:
+            yield clauses.step(cursor)
 
 
 def _starts_tables(cursor: Cursor, key: str, clause: str) -> bool:

@@ -19,7 +19,7 @@ _TOKEN = re.compile(
     | (?P<dots> \.\.\. | … )
     | (?P<number> [0-9][0-9_]* (?:\.(?!\.)[0-9_]*)? (?:[eE][+-]?[0-9]+)? )
     | (?P<word> [^\W\d][\w$]* )
-    | (?P<symbol> // | \S )
+    | (?P<symbol> // | [^\s\ufeff] )  # To DuckDB too, U+FEFF is a space.
     """,
     re.VERBOSE | re.DOTALL,
 )
@@ -152,6 +152,16 @@ class Cursor:
     def rest(self) -> Sequence[Token]:
         rest, self.at = self.tokens[self.at :], len(self.tokens)
         return rest
+
+    def expression(self, what: str) -> Sequence[Token]:
+        """The tokens up to the next comma that is outside all brackets."""
+        start, depth = self.at, 0
+        while self and (depth or not self.sees(",")):
+            key = self.next().key
+            depth += (key in OPENING) - (key in CLOSING)
+        if self.at == start:
+            raise self.unexpected(what)
+        return self.tokens[start : self.at]
 
     def enclosed(self) -> "Cursor":
         """Step over a pair of parentheses, and give what lies between them."""

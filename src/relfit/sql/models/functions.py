@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from relfit.errors import Error, SqlError
 from relfit.sql.duck.session import Duck
+from relfit.sql.files.reading import Reading
 from relfit.sql.language.literals import literal
 from relfit.sql.language.models import ModelCall
 from relfit.sql.language.query import Query
@@ -33,17 +34,33 @@ class Around(NamedTuple):
     after: str = ""
 
 
-def filled(duck: Duck, models: Models, query: Query, parameters: Mapping[str, Any]) -> Query:
+def filled(
+    duck: Duck, models: Models, query: Query, parameters: Mapping[str, Any], reading: Reading
+) -> Query:
     """The query with its calls written out, for the models as they are now."""
     texts: dict[Token, str] = {}
     for call in query.calls:
         options = evaluated(duck, query.script, call.options, parameters)
         try:
             around = _Writer(duck, models, call, options).write()
+            if call.has_input:
+                _note_inputs(models.get(call.model), options, reading)
         except Error as error:
             raise SqlError(str(error), call.place) from error
         texts |= {call.opening: f"{around.before} ", call.closing: f" {around.after})"}
     return query.with_texts(texts)
+
+
+def _note_inputs(entry: Entry, options: Mapping[str, Any], reading: Reading) -> None:
+    """Have files give a model its columns as Python's `predict` and `evaluate` read them."""
+    from relfit.formula.expressions import TEXTS
+
+    if entry.kind == "recommender":
+        reading.note_ids({**entry.options, **options})
+    else:
+        fit = entry.model._first if entry.kind == "glmnet" else entry.model
+        columns = fit._design.variables.columns.values()
+        reading.as_text |= {column.name.lower() for column in columns if column.kind in TEXTS}
 
 
 class _Writer:

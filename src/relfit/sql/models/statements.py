@@ -5,10 +5,11 @@ from typing import Any
 
 import relfit
 from relfit.data import Source, read
-from relfit.errors import Error, SqlError, suggest
+from relfit.errors import DataError, Error, SqlError, suggest
 from relfit.sql.duck import types
 from relfit.sql.duck.session import DuckError
 from relfit.sql.engine import Engine
+from relfit.sql.files.tables import advised
 from relfit.sql.language.statements import ModelStatement, Select
 from relfit.sql.models.options import check_names, evaluated, names_of
 from relfit.sql.statements import invalidation, rewriting
@@ -67,8 +68,15 @@ def _created(
     if kind not in _REGRESSIONS + _RECOMMENDERS:
         hint = suggest(kind, _REGRESSIONS + _RECOMMENDERS)
         raise SqlError(f"give a formula, or a model_type that relfit has. {hint}")
+    fit = _fit_regression if kind in _REGRESSIONS else _learn
+    if source := engine.files.whole_file(statement.query):
+        try:
+            return fit(engine, kind, options, source)
+        except DataError as error:
+            raise DataError(advised(error)) from error
+    if kind in _RECOMMENDERS:
+        engine.files.current.note_ids(options)
     with rewriting.as_sql(engine, Select(statement.query), parameters) as sql:
-        fit = _fit_regression if kind in _REGRESSIONS else _learn
         return fit(engine, kind, options, read(engine.duck.relation(_with_lists(engine, sql))))
 
 

@@ -17,7 +17,6 @@ from relfit.sql.language.indices import Indices, Range, compiled, enumeration
 from relfit.sql.language.query import Query, Reference
 from relfit.sql.language.statements import Materialize, Select
 from relfit.sql.planning.rules import Rule
-from relfit.sql.storage import inputs
 from relfit.sql.table import Table
 
 
@@ -35,7 +34,7 @@ class Computation:
         self._plan = engine.plan(parameters)
         self._loops = asked.loops if isinstance(asked, Select) else ()
         self._wanted: list[Reference] = []
-        self._stamps: dict[Reference, Mapping[str, str]] = {}
+        self._references = asked.references if isinstance(asked, Materialize) else ()
         if isinstance(asked, Materialize):
             for reference in asked.references:
                 self._ask_to_keep(reference, asked.loops)
@@ -58,8 +57,6 @@ class Computation:
             raise SqlError(str(error), place) from None
 
     def _ask_to_keep(self, reference: Reference, loops: tuple[Range, ...]) -> None:
-        rules = self._engine.rules.behind(reference.table)
-        self._stamps[reference] = inputs.stamps(self._engine.duck, rules, self._parameters)
         for turn in self._turns(loops + reference.ranges, reference.place):
             try:
                 self._plan.ask_version(reference, turn[len(loops) :])
@@ -88,12 +85,30 @@ class Computation:
         return pa.table([list(lines)], schema=explain.PLAN)
 
     def _run(self, executor: Executor) -> pa.Table:
-        tables = executor.run()
-        if self._stamps:
-            with self._engine.transaction():
-                self._keep(tables)
+        if self._references:
+            self._materialize(executor)
             return pa.table({})
-        return self._united(executor, tables).exported()
+        return self._united(executor, executor.run()).exported()
+
+    def _materialize(self, executor: Executor) -> None:
+        engine = self._engine
+        behind = {each: list(engine.rules.behind(each.table)) for each in self._references}
+        stamps = {each: self._stamps(rules) for each, rules in behind.items()}
+        every_rule = [rule for rules in behind.values() for rule in rules]
+        with engine.inputs.watching(every_rule, self._parameters) as opened:
+            tables = executor.run()
+        opened += engine.files.current.paths
+        # A file that no text names cannot be traced to one reference, so it counts for them all.
+        unnamed = engine.inputs.file_stamps(opened, besides=stamps.values())
+        with engine.transaction():
+            self._keep(tables, {each: unnamed | own for each, own in stamps.items()})
+
+    def _stamps(self, rules: Sequence[Rule]) -> dict[str, str]:
+        """A version also follows from whatever the materialised ones before it read."""
+        names = {rule.table.lower() for rule in rules}
+        earlier = [kept.stamps for name, kept in self._engine.rules.all_kept() if name in names]
+        known = {key: stamp for each in earlier for key, stamp in each.items() if stamp}
+        return known | self._engine.inputs.stamps(rules, self._parameters, known)
 
     def _united(self, executor: Executor, tables: Sequence[Table]) -> Table:
         """The rows of all the turns, each after the values of the loops' variables."""
@@ -108,10 +123,10 @@ class Computation:
         schema = types.schema(names, ("BIGINT",) * len(loops) + rows.schema.types)
         return Table(schema, rows.count, arrays=[*values, *rows.arrays])
 
-    def _keep(self, tables: Sequence[Table]) -> None:
+    def _keep(self, tables: Sequence[Table], stamps: Mapping[Reference, dict[str, str]]) -> None:
         versions: dict[Reference, dict[Indices, Table]] = {}
         for reference, root, table in zip(self._wanted, self._plan.roots, tables, strict=True):
             table.protect()
             versions.setdefault(reference, {})[self._plan.indices(root)] = table
         for reference, kept in versions.items():
-            self._engine.rules.keep(reference, kept, self._parameters, self._stamps[reference])
+            self._engine.rules.keep(reference, kept, self._parameters, stamps[reference])

@@ -1,0 +1,1 @@
+"""Bare paths, as in `FROM 'sales.csv'`, which relfit's reader reads in DuckDB's place."""

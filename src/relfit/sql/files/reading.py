@@ -1,0 +1,59 @@
+"""What is known about one statement's use of files."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+from relfit.errors import DataError
+from relfit.sql.language.query import Query
+from relfit.sql.language.statements import (
+    Explain,
+    Materialize,
+    ModelStatement,
+    Other,
+    Select,
+    Statement,
+)
+from relfit.sql.language.tokens import Token
+from relfit.sql.planning.rules import Rules
+
+
+@dataclass
+class Reading:
+    """One statement's use of files."""
+
+    texts: Sequence[Sequence[Token]]
+    """Those of the statement, and of the rules that it may run."""
+    query: Query | None = None
+    """The statement's only query, if it has one."""
+    keeps_levels: bool = False
+    """Whether a categorical becomes an ENUM, so that a model takes its reference level."""
+    as_text: set[str] = field(default_factory=set)
+    """The columns, in lower case, that a model knows as text, whatever they look like."""
+    ids: set[str] = field(default_factory=set)
+    """A recommender's columns of ids, in lower case. In those, `007` is not 7."""
+    paths: set[str] = field(default_factory=set)
+    refused: dict[str, DataError] = field(default_factory=dict)
+    failure: BaseException | None = None
+    is_released: bool = False
+    endings: ExitStack = field(default_factory=ExitStack)
+
+    def note_ids(self, options: Mapping[str, object]) -> None:
+        self.ids |= {str(options.get(name, name)).lower() for name in ("user", "item")}
+
+
+def reading_of(statement: Statement, rules: Rules) -> Reading:
+    queries: list[Query] = []
+    match statement:
+        case Explain(inner):
+            return reading_of(inner, rules)
+        case Select(query) | ModelStatement(query=Query() as query):
+            queries = [query]
+        case Other(whole, _, select):
+            queries = [whole, select.query] if select else [whole]
+    references = [each for query in queries for each in query.references]
+    references += statement.references if isinstance(statement, Materialize) else ()
+    behind = {rule for table in {x.table for x in references} for rule in rules.behind(table)}
+    texts = [query.tokens for query in (*queries, *(rule.query for rule in behind))]
+    only = queries[-1] if queries else None
+    return Reading(texts, only, keeps_levels=isinstance(statement, ModelStatement))
