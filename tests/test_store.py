@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -190,7 +191,7 @@ def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):
         raise OSError(28, "No space left on device")
 
     before, model = saved.read_bytes(), relfit.lm("y ~ 1", {"y": [1, 2]})
-    monkeypatch.setattr(store.os, "fsync", full_disk)
+    monkeypatch.setattr(os, "fsync", full_disk)
     with pytest.raises(relfit.Error, match="No space left"):
         model.save(saved)
     assert saved.read_bytes() == before

@@ -4,10 +4,12 @@ A line is an entry as JSON, after its CRC-32 in eight hex digits and a space. Th
 gives the format's version.
 """
 
+import errno
 import json
 import os
 import zlib
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -28,17 +30,19 @@ class Journal:
         """The bytes that hold whole entries."""
 
     @classmethod
-    def beside(cls, model: Path) -> Self:
+    def beside(cls, model: store.FilePath) -> Self:
         """The journal of a served model. Its first entry is the checkpoint's."""
-        return cls(Path(f"{model.expanduser().resolve()}.journal"))
+        return cls(store.journal_of(model))
 
     def read(self) -> list[Entry]:
         """All entries, but for a last one that was torn. There are none if there is no file."""
         try:
             lines = self.path.read_bytes().splitlines(keepends=True)
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return []
         except OSError as error:
+            if error.errno == errno.ENAMETOOLONG:
+                return []
             raise StoreError(f"cannot open {self.path}: {error.strerror}") from error
         found = list(map(_entry, lines))
         whole = found.index(None) if None in found else len(found)
@@ -59,7 +63,7 @@ class Journal:
     def restart(self, first: Entry) -> None:
         """Replace all entries by this one, atomically."""
         line = _line({"format": FORMAT, **first})
-        with store.replacing(self.path) as file:
+        with store.replacing(self.path, is_claimed=True) as file:
             file.write(line)
         self.size = len(line)
 
@@ -77,6 +81,31 @@ class Journal:
                 os.truncate(self.path, self.size)
             raise StoreError(f"cannot write {self.path}: {error.strerror}") from error
         self.size += len(line)
+
+
+def entries_after(entries: list[Entry], position: int | None) -> list[Entry] | None:
+    """Those that a model at this position has yet to learn. None if they are another model's."""
+    if position is None or position not in (entry["position"] for entry in entries):
+        return None
+    return [entry for entry in entries if entry["position"] > position]
+
+
+@contextmanager
+def claimed(model: store.FilePath, position: int | None) -> Iterator[Callable[[], None]]:
+    """The right to write a recommender at `position` to the file `model`, while no server has it.
+
+    If a killed server left events in the journal, the recommender must have learned them. Once it
+    is written, call what this gives: the journal then drops the events, and keeps their keys.
+    """
+    with store.writing(model):
+        journal = Journal.beside(model)
+        entries = journal.read()
+        with store.damage_reported(journal.path):
+            is_ahead = len(entries) > 1 and entries_after(entries, position) == []
+            keys = {key: value for entry in entries for key, value in entry["keys"].items()}
+        if not is_ahead:
+            store.refuse_journaled(model)
+        yield lambda: journal.restart({"position": position, "keys": keys}) if is_ahead else None
 
 
 def _line(entry: Entry) -> bytes:

@@ -15,6 +15,7 @@ from serve.serving import rows, served, survive_kills
 import relfit
 from relfit.errors import FitWarning, StoreError
 from relfit.journal import Journal
+from relfit.loading import load_checkpoint
 from relfit.serve import durable, intake, recommending
 from relfit.serve.app import make_app
 from relfit.serve.durable import Submission, opened
@@ -75,8 +76,10 @@ def test_a_crash_between_saving_and_emptying_the_journal(path):
 
 
 def test_another_model_does_not_inherit_the_journal(path):
-    own = path.read_bytes()
-    relfit.Recommender().save(path)
+    own, other = path.read_bytes(), path.with_name("other")
+    relfit.Recommender().save(other)
+    other.replace(path)
+    assert relfit.load(path).stats()["events"] == 0
     with pytest.raises(StoreError, match="holds events for another model"):
         events(path)
     path.write_bytes(own)
@@ -91,7 +94,7 @@ def test_a_failed_checkpoint_loses_nothing(path, monkeypatch):
         raise StoreError("no space")
 
     with opened(path) as kept:
-        monkeypatch.setattr(kept.model, "save", fail)
+        monkeypatch.setattr(kept.model, "_save_served", fail)
         with pytest.warns(FitWarning, match="The events are safe"):
             kept.checkpoint()
     assert events(path) == 6
@@ -136,7 +139,7 @@ def test_checkpoints_keep_the_journal_short(path, monkeypatch):
         async with queue.running(None):
             await queue.submit(Submission([(i, "jam") for i in range(200)], None))
             await queue.submit(Submission([(0, "tea")], None))
-            return journal_of(path).stat().st_size, relfit.load(path).stats()["events"]
+            return journal_of(path).stat().st_size, load_checkpoint(path).stats()["events"]
 
     with opened(path) as kept:
         size, saved = asyncio.run(send(kept))

@@ -100,8 +100,11 @@ class Running(Workers):
 
 def check_output(output: Path | None, *inputs: str | Path) -> None:
     """Refuse before the work, which may be long."""
+    from relfit import store
+
     if output is None:
         return
+    store.refuse_served(output)
     target = output.expanduser().resolve()
     if not target.parent.is_dir():
         raise relfit.Error(f"cannot write {output}: there is no folder {output.parent}")

@@ -1,8 +1,6 @@
 """`relfit recommend learn`, `evaluate` and `top`."""
 
 import json
-import re
-import shlex
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,10 +13,9 @@ from typer import Argument, Option
 
 import relfit
 from relfit.cli.options import Reading, Workers, check_output, with_groups
-from relfit.errors import require, warn
+from relfit.errors import require
 
 if TYPE_CHECKING:
-    from relfit.data import Source
     from relfit.recommend import Recommender
 
 app = typer.Typer(help="Learn from a stream of events, and recommend.", no_args_is_help=True)
@@ -34,7 +31,6 @@ Events = Annotated[
 Length = Annotated[int, Option("-n", "--n", help="The length of a list.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON in place of the summary.")]
 _SAVE = Option(metavar="MODEL", help="The checkpoint. If it exists, learning goes on from it.")
-_LIKE_A_TIME = re.compile(r"(time|timestamp|date|_at|\bts)$")
 
 
 @dataclass(frozen=True)
@@ -80,16 +76,6 @@ class Learning:
     def options(self, checkpoint: Path | None) -> dict[str, Any]:
         given = {name: value for name, value in vars(self).items() if value is not None}
         return given | {"time": self.time or None, "checkpoint": checkpoint}
-
-    def warn_of_unused_times(self, source: "Source") -> None:
-        """With no column `time`, rows count in the order given, which is easy to overlook."""
-        names = {name.strip().casefold(): name for name in source.names}
-        likely = [name for folded, name in names.items() if _LIKE_A_TIME.search(folded)]
-        if self.time == "time" and "time" not in names and likely:
-            warn(
-                f"{source.label} has no column 'time', so events count in the order given. To "
-                f"sort them, add --time {shlex.quote(likely[0])}; to keep this order, --time ''."
-            )
 
 
 @app.command()
@@ -169,15 +155,9 @@ def top(
 ) -> None:
     """Write the best items for some users, as CSV with user, rank, item and score."""
     from relfit.cli.output import write_table
-    from relfit.journal import Journal
 
     check_output(output, model)
     rec = _load(model)
-    if len(Journal.beside(model).read()) > 1:
-        warn(
-            f"these lists lack the latest events that were posted to {model}. Ask its server, "
-            "which writes them into the file when it stops."
-        )
     write_table(rec.recommend_many(users or None, n=n, seen=seen), output)
 
 
@@ -190,21 +170,13 @@ def _prepared(
     reading: Reading,
     workers: Workers,
 ) -> Iterator[tuple["Recommender", Any]]:
-    from relfit import store
     from relfit.recommend.events import is_live
 
     check_output(save, data)
-    if save and store.is_locked(save):
-        raise relfit.Error(
-            f"a server is serving {save}, and would overwrite what is learned here. "
-            "Stop it first, or post the events to it."
-        )
     if is_live(data) and reading != Reading():
         raise relfit.Error("a live stream is JSON Lines in UTF-8, and takes no options for files")
     source = data if is_live(data) else reading.open(data)
     rec = making.open(save)
-    if not isinstance(source, str):
-        learning.warn_of_unused_times(source)
     # A service manager's request to stop is treated as Ctrl-C is.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

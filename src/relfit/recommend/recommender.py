@@ -3,12 +3,13 @@
 import copy
 import threading
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from relfit import store
+from relfit import journal, store
 from relfit.arguments import choice, whole
 from relfit.cluster import Runtime, Threads
 from relfit.data import Data
@@ -98,8 +99,9 @@ class Recommender:
         """Learn the events of a table, in stable time order, or those of a live stream.
 
         `data` may also be "-", for JSON Lines on standard input, or "kafka://host:port/topic".
-        `user`, `item`, `time` and `rating` name columns or keys. With `time=None`, or no column
-        "time", events count in the order given. Those rated below `min_rating` are left out.
+        `user`, `item`, `time` and `rating` name columns or keys. A table with no column "time" is
+        sorted by one such as "timestamp", or refused if that is unclear. With `time=None`, or no
+        such column, events count in the order given. Those rated below `min_rating` are left out.
 
         With `checkpoint`, the model and its position in the source are saved there every
         `checkpoint_seconds` and at the end, and events before that position are not learned again.
@@ -223,7 +225,7 @@ class Recommender:
             return counts | {
                 "items": len(grid.items),
                 "load": grid.load().tolist(),
-                "position": grid.positions.get(_CALLER, {}).get("mark"),
+                "position": self._position,
                 "tested": len(grid.recent),
                 "recall": recall,
                 "popularity": popularity,
@@ -236,9 +238,22 @@ class Recommender:
         return self
 
     def save(self, path: FilePath) -> None:
-        """Write the model, atomically. `relfit.load` gives one with the same future."""
+        """Write the model, atomically. `relfit.load` gives one with the same future.
+
+        A path that is being served is refused, as is one whose journal has events that this lacks.
+        """
+        with self._lock, journal.claimed(path, self._position) as trim_journal:
+            store.save(path, self._grid.to_record(), is_claimed=True)
+            trim_journal()
+
+    def _save_served(self, path: FilePath) -> None:
+        """For the server, which has the path to itself and keeps the journal."""
         with self._lock:
-            store.save(path, self._grid.to_record())
+            store.save(path, self._grid.to_record(), is_claimed=True)
+
+    @property
+    def _position(self) -> int | None:
+        return self._grid.positions.get(_CALLER, {}).get("mark")
 
     @classmethod
     def _from_record(cls, record: store.Record) -> Self:
@@ -263,7 +278,9 @@ class Recommender:
 
         with self._lock:
             positions = dict(self._grid.positions)
-        intake.run(intake.open(data, fields, positions), whole_step, self.save)
+        path = intake.checkpoint
+        with nullcontext() if path is None else journal.claimed(path, self._position):
+            intake.run(intake.open(data, fields, positions), whole_step, self.save)
 
     def _load(self) -> Counts:
         with self._lock:

@@ -14,12 +14,10 @@ from pathlib import Path
 from time import monotonic
 from typing import Literal, NamedTuple
 
-from filelock import FileLock, Timeout
-
 from relfit import store
 from relfit.errors import StoreError, warn
-from relfit.journal import Entry, Journal
-from relfit.loading import load
+from relfit.journal import Entry, Journal, entries_after
+from relfit.loading import load_checkpoint
 from relfit.recommend import Recommender
 from relfit.recommend.ids import Id
 
@@ -91,7 +89,7 @@ class Durable:
         self._next_checkpoint = start + (monotonic() - start) / _MOST_TIME_SAVING
 
     def _save(self) -> None:
-        self.model.save(self._path)
+        self.model._save_served(self._path)
         excess = max(0, len(self._keys) - REMEMBERED_KEYS)
         self._keys = dict(islice(self._keys.items(), excess, None))
         self._journal.restart({"position": self._position, "keys": self._keys})
@@ -105,13 +103,12 @@ class Durable:
     def _recover(self) -> None:
         entries, saved = self._journal.read(), self.model.stats()["position"]
         with store.damage_reported(self._journal.path):
-            if saved in (entry["position"] for entry in entries):
+            if (later := entries_after(entries, saved)) is not None:
                 self._position = self._saved_position = saved
-                for entry in entries:
-                    if entry["position"] > saved:
-                        self._learn(entry)
-                    else:
-                        self._keys |= entry["keys"]
+                for entry in entries[: len(entries) - len(later)]:
+                    self._keys |= entry["keys"]
+                for entry in later:
+                    self._learn(entry)
                 return
         if len(entries) > 1:
             raise StoreError(
@@ -127,21 +124,11 @@ class Durable:
 def opened(path: Path) -> Iterator[Durable]:
     """The recommender at `path`, or a new one there, for this process alone."""
     path = path.expanduser().resolve()
-    lock = FileLock(store.lock_of(path), blocking=False)
-    if not path.parent.is_dir():
-        raise StoreError(f"cannot write {path}: there is no folder {path.parent}")
-    try:
-        lock.acquire()
-    except Timeout:
-        raise StoreError(f"another server is already serving {path}. Stop it first.") from None
-    except OSError as error:
-        raise StoreError(f"cannot write beside {path}: {error.strerror}") from error
-    try:
-        model = load(path) if path.exists() else Recommender()
-        assert isinstance(model, Recommender)
+    with store.serving(path):
+        model = load_checkpoint(path) if path.exists() else Recommender()
+        if not isinstance(model, Recommender):
+            raise StoreError(f"{path} has just been replaced by a regression. Serve it again.")
         yield Durable(path, model)
-    finally:
-        lock.release()
 
 
 def _fingerprint(value: object) -> str:

@@ -1,12 +1,13 @@
 """The statements of a script."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from relfit.errors import Place, SqlError
 from relfit.sql.language.indices import Range, brackets, scope_of, span, variable
 from relfit.sql.language.models import Options, fold_calls, read_options
+from relfit.sql.language.paths import text_of
 from relfit.sql.language.query import Query, Reference, reference
 from relfit.sql.language.tokens import Cursor, Token, split
 
@@ -76,6 +77,17 @@ class Other:
         """Whether it is an INSERT, an UPDATE or a DELETE that has no `select`."""
         keys = [key for _, key in _outermost(Cursor("", self.whole.tokens))]
         return keys[0] in _CHANGES and not self.select and "merge" not in keys
+
+    def copies_to(self, parameters: Mapping[str, object]) -> str | None:
+        """The path in `COPY ... TO 'path'`, or in `TO $path`."""
+        tokens = self.whole.tokens
+        found = [at + 1 for at, key in _outermost(Cursor("", tokens[:-1])) if key == "to"]
+        if tokens[0].key != "copy" or not found:
+            return None
+        target = tokens[found[0]]
+        if target.kind == "parameter":
+            return str(parameters.get(target.key[1:]))
+        return text_of(target) if target.kind in ("string", "quoted") else None
 
     @property
     def is_macro(self) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from relfit import store
 from relfit.errors import Error, SqlError, suggest
 from relfit.sql.binding.binder import WHERE_TENSORS_WORK, unknown_function
 from relfit.sql.binding.prepare import parsed
@@ -51,6 +52,9 @@ def run_other(engine: Engine, statement: Other, parameters: Mapping[str, Any]) -
         with engine.transaction():
             engine.rules.drop(target)
         return pa.table({})
+    if (path := statement.copies_to(parameters)) is not None:
+        store.refuse_served(path)
+        store.refuse_journaled(path)
     is_change = keys[0] in (*CHANGES_ROWS, "with") or keys[:2] == ["drop", "table"]
     if target in engine.registered and is_change:
         registering.copy_in(engine, target)
