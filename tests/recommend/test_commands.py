@@ -1,7 +1,6 @@
 import io
 import json
 import sys
-import warnings
 
 import numba
 import pandas as pd
@@ -42,12 +41,10 @@ def test_evaluate_prints_and_draws(recommend, tmp_path):
     assert recommend("evaluate", "clicks.csv", *flags)[0] == result.summary() + "\n"
 
 
-def test_an_overlooked_time_column_is_pointed_out(recommend):
-    FRAME.assign(Timestamp=range(2000)).to_csv("timed.csv", index=False)
-    with warnings.catch_warnings(action="always"):
-        assert "add --time Timestamp" in recommend("evaluate", "timed.csv")[1]
-        assert recommend("evaluate", "timed.csv", "--time", "")[1] == ""
-        assert recommend("evaluate", "clicks.csv")[1] == ""
+def test_a_time_column_by_another_name_orders_the_events(recommend):
+    FRAME.assign(Timestamp=range(2000))[::-1].to_csv("timed.csv", index=False)
+    assert recommend("evaluate", "timed.csv") == recommend("evaluate", "clicks.csv")
+    assert recommend("evaluate", "timed.csv", "--time", "") != recommend("evaluate", "clicks.csv")
 
 
 def test_a_column_by_another_name_leads_to_its_flag(recommend):
@@ -55,11 +52,9 @@ def test_a_column_by_another_name_leads_to_its_flag(recommend):
     assert "with item= or --item" in recommend("evaluate", "skus.csv", fails=True)[1]
 
 
-def test_top_says_when_a_server_has_later_events(recommend, tmp_path):
-    with opened(tmp_path / "m") as kept, warnings.catch_warnings(action="always"):
+def test_top_has_the_events_of_a_servers_journal(recommend, tmp_path):
+    with opened(tmp_path / "m") as kept:
         kept.commit([Submission([("ann", "tea")], None)])
-        assert "lack the latest events" in recommend("top", "m", "bob")[1]
-        kept.checkpoint()
         out, err = recommend("top", "m", "bob")
     assert ("tea" in out, err) == (True, "")
 

@@ -1,10 +1,13 @@
 """Standard input, and Kafka's real protocol against librdkafka's mock cluster."""
 
+import ctypes
 import json
 import signal
 import subprocess
 import sys
+import warnings
 from contextlib import closing, suppress
+from pathlib import Path
 
 import confluent_kafka
 import pytest
@@ -99,6 +102,129 @@ def test_ctrl_c_ends_the_test_of_an_endless_stream(monkeypatch):
     assert relfit.Recommender().evaluate("-").summary() == expected.summary()
     with pytest.raises(KeyboardInterrupt):
         relfit.Recommender().learn("-")
+
+
+def librdkafka():
+    """The library that confluent_kafka has loaded, whose mock cluster can be told to misbehave."""
+    maps = Path("/proc/self/maps").read_text().split()
+    return ctypes.CDLL(next(name for name in maps if "/librdkafka" in name))
+
+
+class Cluster:
+    def __init__(self):
+        self._library = library = librdkafka()
+        library.rd_kafka_new.restype = library.rd_kafka_mock_cluster_new.restype = ctypes.c_void_p
+        library.rd_kafka_mock_cluster_bootstraps.restype = ctypes.c_char_p
+        self._client = ctypes.c_void_p(library.rd_kafka_new(0, None, None, ctypes.c_size_t(0)))
+        self._mock = ctypes.c_void_p(library.rd_kafka_mock_cluster_new(self._client, 1))
+        self._server = self.call("cluster_bootstraps").decode()
+        self.address = f"kafka://{self._server}/clicks"
+        self.call("topic_create", b"clicks", 2, 1)
+
+    def call(self, name, *arguments):
+        return getattr(self._library, f"rd_kafka_mock_{name}")(self._mock, *arguments)
+
+    def send(self, start, stop):
+        with closing(confluent_kafka.Producer({"bootstrap.servers": self._server})) as producer:
+            for time, (user, item) in enumerate(EVENTS[start:stop], start):
+                producer.produce("clicks", line(user, item, time=time), partition=time % 2)
+            assert producer.flush(30) == 0
+
+    def remake(self):
+        assert self.call("topic_delete", b"clicks") == 0
+        assert self.call("topic_create", b"clicks", 2, 1) == 0
+
+    def close(self):
+        self.call("cluster_destroy")
+        self._library.rd_kafka_destroy(self._client)
+
+
+@pytest.fixture
+def cluster():
+    with closing(Cluster()) as cluster:
+        yield cluster
+
+
+def test_evaluate_ends_at_the_offsets_that_it_saw_at_the_start(cluster, monkeypatch):
+    cluster.send(0, 101)
+    poll, sent = live.Topic.poll, [101]
+
+    def busy(topic, **options):
+        assert len(sent) < 100
+        sent.append(sent[-1] + 10)
+        cluster.send(*sent[-2:])
+        return poll(topic, **options)
+
+    rec = relfit.Recommender(model="disgd")
+    with monkeypatch.context() as patch:
+        patch.setattr(live.Topic, "poll", busy)
+        assert rec.evaluate(cluster.address).events == 101
+    rec.learn(cluster.address, follow=False)
+    assert state(rec) == state(one_by_one(EVENTS[: sent[-1]], model="disgd"))
+
+
+@pytest.mark.parametrize("count", [0, 98, 100, 300])
+def test_a_topic_that_was_made_again_is_an_error(cluster, count):
+    cluster.send(0, 100)
+    rec = relfit.Recommender().learn(cluster.address, follow=False)
+    cluster.remake()
+    cluster.send(1000, 1000 + count)
+    with pytest.raises(relfit.Error, match="deleted and made again"):
+        rec.learn(cluster.address, follow=False)
+    assert rec.stats()["events"] == 100
+
+
+def test_a_topic_that_is_made_again_under_a_follower_is_an_error(cluster):
+    cluster.send(0, 100)
+    with closing(live.Topic(cluster.address)) as topic:
+        topic.start({})
+        seen = []
+        eventually(lambda: seen.extend(topic.poll(patient=True)) or len(seen) >= 102)
+        cluster.call("broker_set_down", 1)
+        cluster.remake()
+        cluster.call("broker_set_up", 1)
+        cluster.send(1000, 1300)
+
+        def follow():
+            with warnings.catch_warnings(action="ignore"):
+                assert not [x for x in topic.poll(patient=True) if x.value]
+
+        with pytest.raises(relfit.Error, match="topic 'clicks'"):
+            eventually(follow)
+
+
+def test_a_checkpoint_with_offsets_alone_resumes(cluster):
+    cluster.send(0, 100)
+    rec = relfit.Recommender().learn(cluster.address, follow=False)
+    (name,) = rec._grid.positions
+    rec._grid.positions[name] = {"0": 50, "1": 50}
+    cluster.send(100, 150)
+    assert rec.learn(cluster.address, follow=False).stats()["events"] == 150
+
+
+def test_a_model_resumes_when_its_last_message_has_expired(cluster):
+    cluster.send(0, 100)
+    rec = relfit.Recommender().learn(cluster.address, follow=False)
+    cluster.send(100, 150)
+    assert cluster.call("partition_delete_records", b"clicks", 0, ctypes.c_int64(50)) == 0
+    assert rec.learn(cluster.address, follow=False).stats()["events"] == 150
+
+
+def test_a_broker_that_denies_the_group_is_read(cluster):
+    cluster.send(0, 100)
+    find_coordinator, denied = 10, confluent_kafka.KafkaError.GROUP_AUTHORIZATION_FAILED
+    errors = (ctypes.c_int * 100)(*[denied] * 100)
+    cluster.call("push_request_errors_array", find_coordinator, ctypes.c_size_t(100), errors)
+    assert relfit.Recommender().evaluate(cluster.address).events == 100
+
+
+@pytest.mark.parametrize("count", [3, 300])
+def test_a_stream_with_other_keys_is_refused_and_can_be_read_again(cluster, tmp_path, count):
+    cluster.send(0, count)
+    rec, options = relfit.Recommender(), {"checkpoint": tmp_path / "m", "checkpoint_seconds": 0}
+    with pytest.warns(relfit.FitWarning), pytest.raises(relfit.Error, match="user= and item="):
+        rec.learn(cluster.address, follow=False, user="visitor", **options)
+    assert rec.learn(cluster.address, follow=False, **options).stats()["events"] == count
 
 
 class Broker:

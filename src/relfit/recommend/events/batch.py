@@ -23,6 +23,10 @@ Positions = dict[str, dict[str, int]]
 """How far a model has come in each of the sources that it has learned with a checkpoint."""
 
 
+class MissingKeyError(DataError):
+    """A JSON object lacks the key of the user or of the item."""
+
+
 @dataclass(frozen=True)
 class Fields:
     """The names of an event's columns or keys, and the lowest rating that counts."""
@@ -89,7 +93,7 @@ def event_of(row: dict[str, Any], fields: Fields) -> Event:
     """The event in a JSON object."""
     for what, key in (("user", fields.user), ("item", fields.item)):
         if key not in row:
-            raise DataError(f"the {what} is missing: {key!r} is not among {list(row)!r:.80}")
+            raise MissingKeyError(f"the {what} is missing: {key!r} is not among {list(row)!r:.80}")
     time = None if fields.time is None else row.get(fields.time)
     user, item = checked_id(row[fields.user], "user"), checked_id(row[fields.item], "item")
     return Event(user, item, None if time is None else checked_time(time))

@@ -1,6 +1,8 @@
 """Which columns of a table hold the events, and ids in memory in a form that the reader keeps."""
 
+import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +14,15 @@ from relfit.data.respelling import spellings
 from relfit.errors import DataError, suggest
 from relfit.recommend.events.batch import Fields
 from relfit.recommend.ids import fits_64_bits
+
+# Both match names as `_words` spells them.
+_UNIT = r"( ?(s|ms|us|ns|secs?|seconds|millis|utc|unix|epoch))?"
+_EVENT_TIME = re.compile(
+    rf"(event ?|unix ?)?(time ?stamp|date ?time|date|ts){_UNIT}|(event|unix) ?time{_UNIT}"
+)
+_MAYBE_A_TIME = re.compile(
+    rf"(time ?stamp|(?<!run)(?<!life)time|(?<!up)(?<!candi)date|\b(ts|dt|at|day|epoch)){_UNIT}$"
+)
 
 
 def as_headed(fields: Fields, source: Source) -> Fields:
@@ -39,6 +50,40 @@ def as_headed(fields: Fields, source: Source) -> Fields:
                 f"Say which is the {option}, with {option}= or --{option}."
             )
     return replace(fields, **own)
+
+
+def possible_times(source: Source, fields: Fields) -> list[str]:
+    """In a table with no column `time`, those that may hold the events' times.
+
+    A name such as `timestamp` comes before one such as `release_date`, or a column of dates.
+    """
+    others = [name for name in source.names if name not in fields.in_use().values()]
+    if evident := list(filter(is_event_time, others)):
+        return evident
+    named = [name for name in others if _MAYBE_A_TIME.search(_words(name))]
+    rest = [name for name in others if name not in named]
+    with suppress(DataError):
+        source.schema(rest)  # One reading of a text file, in place of one for each column.
+    return named + [name for name in rest if _holds_dates(source, name)]
+
+
+def is_event_time(name: str) -> bool:
+    """Whether a column's name can mean nothing else.
+
+    >>> [is_event_time(name) for name in ("Timestamp", "eventTime", "ts_ms", "watch_time")]
+    [True, True, True, False]
+    """
+    return bool(_EVENT_TIME.fullmatch(_words(name)))
+
+
+def _words(name: str) -> str:
+    return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", name).strip().casefold()
+
+
+def _holds_dates(source: Source, name: str) -> bool:
+    with suppress(DataError):
+        return bool(pa.types.is_temporal(source.schema([name]).field(0).type))
+    return False
 
 
 def with_plain_ids(data: Any, fields: Fields) -> Any:

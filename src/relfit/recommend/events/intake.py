@@ -38,7 +38,7 @@ class Intake:
             return live_feed(data, fields, positions, self.follow, self.rejects)
         if self.rejects is not None:
             raise DataError("rejects is for live streams: in a table, a bad row is an error")
-        return table_feed(data, fields, None if self.checkpoint is None else positions)
+        return table_feed(data, fields, positions, resumes=self.checkpoint is not None)
 
     def is_endless(self, data: Data) -> bool:
         return is_live(data) and (self.follow or data == "-")

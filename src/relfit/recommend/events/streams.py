@@ -8,12 +8,22 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from relfit.data.live import LONGEST_LINE, Message, Topic, input_lines
+from relfit.data.live import LONGEST_LINE, Mark, Message, Topic, input_lines
 from relfit.errors import DataError, StoreError, warn
-from relfit.recommend.events.batch import Batch, Event, Feed, Fields, Positions, event_of
-from relfit.store import FilePath
+from relfit.recommend.events.batch import (
+    Batch,
+    Event,
+    Feed,
+    Fields,
+    MissingKeyError,
+    Positions,
+    event_of,
+)
+from relfit.store import FilePath, refuse_served
 
 _MOST_WARNINGS = 5
+_MOST_MISFITS = 100
+_CHECKSUM = " checksum"
 _MOST_QUEUED_BYTES = 8 << 20
 _BYTES_PER_MESSAGE = 200
 
@@ -57,13 +67,19 @@ def parse(text: bytes, fields: Fields) -> Event | None:
 
 
 class _Sieve:
-    """Gathers good events into a batch, and counts and keeps the bad ones."""
+    """Gathers good events into a batch, and counts and keeps the bad ones.
+
+    If a stream starts with objects that all lack a key, the fault is more likely in the options.
+    """
 
     def __init__(self, fields: Fields, rejects: FilePath | None):
         self._fields, self._rejects = fields, rejects
         self._events: list[Event] = []
         self._bad: list[bytes] = []
         self._warnings = 0
+        self._misfits: list[str] = []
+        self.is_trusted = False
+        """Whether the stream is known to have the keys."""
         self._set_aside()
 
     def judge(self, text: bytes) -> Event | DataError | None:
@@ -73,16 +89,32 @@ class _Sieve:
             return error.with_traceback(None)
 
     def take(self, verdict: Event | DataError | None, text: bytes, place: str) -> None:
+        if isinstance(verdict, MissingKeyError) and not self.is_trusted:
+            self._misfits.append(f"in {place}, {verdict}")
+            if len(self._misfits) >= _MOST_MISFITS:
+                self.end()
         if isinstance(verdict, DataError):
             self._bad.append(text.replace(b"\n", b" ") + b"\n")
             self._warnings += 1
             if self._warnings <= _MOST_WARNINGS:
                 last = ". No more will be named" * (self._warnings == _MOST_WARNINGS)
                 warn(f"{place} is set aside: {verdict}{last}")
-        elif verdict:
+            return
+        if verdict:
             self._events.append(verdict)
+        if text.strip():
+            self.is_trusted, self._misfits = True, []
+
+    def end(self) -> None:
+        if self._misfits:
+            raise DataError(
+                f"no row so far is an event: {self._misfits[0]}. Name the keys with user= and "
+                "item=, or --user and --item."
+            )
 
     def batch(self, positions: Positions) -> Batch:
+        if self._misfits:  # No checkpoint may pass these rows while the options are in doubt.
+            return Batch([], [], {})
         if self._bad:
             self._set_aside()
         events, rejected, self._events, self._bad = self._events, len(self._bad), [], []
@@ -91,6 +123,7 @@ class _Sieve:
     def _set_aside(self) -> None:
         if self._rejects is None:
             return
+        refuse_served(self._rejects)
         try:
             with Path(self._rejects).expanduser().open("ab") as file:
                 file.writelines(self._bad)
@@ -105,13 +138,20 @@ def _from_input(sieve: _Sieve) -> Generator[Batch]:
             number += 1
             sieve.take(sieve.judge(line), line, f"line {number:,} of standard input")
         yield sieve.batch({})
+    sieve.end()
 
 
 def _from_kafka(address: str, sieve: _Sieve, start: Positions, follow: bool) -> Generator[Batch]:
     with closing(Topic(address)) as topic:
         name = f"kafka {topic.identity}"
-        offsets = {int(partition): at for partition, at in start.get(name, {}).items()}
-        lanes = {partition: _Lane() for partition in topic.start(offsets)}
+        position = dict(start.get(name, {}))
+        marks = {
+            int(key): Mark(offset, position.get(key + _CHECKSUM))
+            for key, offset in position.items()
+            if key.isdecimal()
+        }
+        sieve.is_trusted = bool(marks)
+        lanes = {partition: _Lane() for partition in topic.start(marks, bounded=not follow)}
         while True:
             for message in topic.poll(patient=follow):
                 lanes[message.partition].add(message, sieve)
@@ -119,15 +159,16 @@ def _from_kafka(address: str, sieve: _Sieve, start: Positions, follow: bool) -> 
             for message, verdict in _merged(list(lanes.values())):
                 place = f"offset {message.offset} of partition {message.partition}"
                 sieve.take(verdict, message.value or b"", place)
-                moved[message.partition] = message.offset + 1
-            offsets |= moved
+                moved[str(message.partition)] = message
+            for key, message in moved.items():
+                position[key], position[key + _CHECKSUM] = message.offset + 1, message.checksum
             for partition, lane in lanes.items():
                 if lane.size == 0 if lane.held else lane.size > _MOST_QUEUED_BYTES:
                     lane.held = not lane.held
                     topic.hold(partition, lane.held)
-            position = {str(partition): offsets[partition] for partition in sorted(offsets)}
-            yield sieve.batch({name: position} if moved else {})
+            yield sieve.batch({name: dict(sorted(position.items()))} if moved else {})
             if not follow and all(lane.at_end for lane in lanes.values()):
+                sieve.end()
                 return
 
 

@@ -2,6 +2,8 @@
 
 import zlib
 from collections.abc import Generator, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +14,9 @@ from relfit import progress
 from relfit.data import Data, Source, read
 from relfit.data.arrow import batch_of, constant, is_number, is_text
 from relfit.data.ordering import in_order
-from relfit.errors import DataError, warn
+from relfit.errors import DataError
 from relfit.recommend.events.batch import Batch, Feed, Fields, Positions, checked_time
-from relfit.recommend.events.columns import as_headed, with_plain_ids
+from relfit.recommend.events.columns import as_headed, is_event_time, possible_times, with_plain_ids
 from relfit.recommend.ids import EXACT_BELOW, LONGEST, checked_id
 
 _WHOLE = r"^(0|-?[1-9][0-9]{0,18})$"
@@ -22,21 +24,57 @@ _WHOLE = r"^(0|-?[1-9][0-9]{0,18})$"
 _WHOLE_FLOAT = r"^(0|-?[1-9][0-9]{0,14})\.0$"
 
 
-def table_feed(data: Data, fields: Fields, positions: Positions | None) -> Feed:
-    """A table's events in time order. With `positions`, only those that are yet to be learned."""
+def table_feed(data: Data, fields: Fields, positions: Positions, resumes: bool) -> Feed:
+    """A table's events in time order. If it `resumes`, only those after `positions`."""
     source = read(with_plain_ids(data, fields))
-    table = _Table(source, as_headed(fields, source))
-    if positions is None:
-        return Feed((Batch(batch[0], batch[1], {}) for batch in table.batches()), table.events)
-    # Rows may be added at the top, as in a file with the newest first.
-    alike = (key for key, own in positions.items() if own.get("earliest") == table.earliest)
-    key = table.key if table.key in positions else next(alike, table.key)
-    unfinished = [name for name, own in positions.items() if own.get("left")]
-    if unfinished and key not in unfinished:
-        warn(f"the model stopped part of the way through another source than {table.label}")
+    headed = as_headed(fields, source)
+    if fields.time is not None and headed.time is None:
+        table = _without_a_named_time(source, headed, positions if resumes else {})
+    else:
+        table = _Table(source, headed)
+    unfinished = {name: own for name, own in positions.items() if own.get("left")}
+    if not resumes:
+        given_up = {name: own | {"left": 0} for name, own in unfinished.items()}
+        return Feed((Batch(x[0], x[1], given_up) for x in table.batches()), table.events)
+    key = table.key_in(positions)
+    if unfinished and key not in positions:
+        raise DataError(
+            f"this model stopped part of the way through a table, and {table.label} does not begin "
+            "like it. If it is that table, changed, some events would count twice. Finish that one "
+            "first, with the same options. To give it up, learn this one in Python without "
+            "checkpoint=, and save the model."
+        )
     position = positions.get(key, {"events": 0, "digest": 0})
     done = position["events"]
     return Feed(_resumed(table, key, done, position["digest"]), max(table.events - done, 0))
+
+
+def _without_a_named_time(source: Source, fields: Fields, positions: Positions) -> "_Table":
+    """The table by its evident time, or in the order given if no possible time is against that."""
+    names = possible_times(source, fields)
+    if len(names) == 1 and is_event_time(names[0]):
+        table = _Table(source, replace(fields, time=names[0]))
+        if not positions or table.key_in(positions) in positions:
+            return table
+        if (as_given := _Table(source, fields)).key_in(positions) not in positions:
+            return table
+        if table.is_sorted:
+            return as_given
+        raise DataError(
+            f"this model has learned {source.label} in the order given, which is not that of "
+            f"{names[0]!r}. Learn a new model, or go on in that order with time=None or --time ''."
+        )
+    for name in names:
+        with suppress(DataError):
+            if _Table(source, replace(fields, time=name)).is_sorted:
+                continue
+        _Table(source, fields)  # A fault in the ids comes first.
+        raise DataError(
+            f"{source.label} has no column 'time', and its rows are not in the order of {name!r}. "
+            "Say which is the time, with time= or --time. To keep the order given, write "
+            "time=None or --time ''."
+        )
+    return _Table(source, fields)
 
 
 def _resumed(table: "_Table", key: str, done: int, expected: int) -> Generator[Batch]:
@@ -81,7 +119,7 @@ class _Table:
         self._columns = list(fields.in_use().values())
         source.schema(self._columns)
         self._ids = [_Ids(source, fields.user, "user"), _Ids(source, fields.item, "item")]
-        self.events, self.key, self.earliest, self._sorted = 0, "", 0, True
+        self.events, self.key, self.earliest, self.is_sorted = 0, "", 0, True
         with progress.task("Checking events", source.size_hint) as advance:
             first, least, latest = 0, None, None
             for batch in filter(len, source.batches(self._columns)):
@@ -93,7 +131,7 @@ class _Table:
                 if self._time is not None:
                     times = self._times(batch, first).to_numpy(zero_copy_only=False)
                     rising = (latest is None or latest <= times[0]) and _all_rising(times)
-                    self._sorted, latest = self._sorted and rising, times[-1]
+                    self.is_sorted, latest = self.is_sorted and rising, times[-1]
                     if least is None or times.min() < least:
                         least, row = times.min(), batch.slice(times.argmin(), 1)
                         self.earliest = _digest(self._plain(row, 0), 0)
@@ -101,10 +139,15 @@ class _Table:
                 first += len(batch)
                 advance(len(batch))
 
+    def key_in(self, positions: Positions) -> str:
+        """The name of its position. Rows may be added at the top, as with the newest first."""
+        alike = (key for key, own in positions.items() if own.get("earliest") == self.earliest)
+        return self.key if self.key in positions else next(alike, self.key)
+
     def batches(self) -> Iterator[pa.RecordBatch]:
         """Users and items, in stable time order."""
         batches = self._in_source_order()
-        if not self._sorted and self.events:
+        if not self.is_sorted and self.events:
             schema = next(self._in_source_order()).schema
             batches = in_order(batches, schema, 2)
         for batch in filter(len, batches):
