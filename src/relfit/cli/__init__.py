@@ -1,5 +1,6 @@
 """The command line: arguments in, text out."""
 
+import os
 import sys
 import warnings
 from typing import Any
@@ -49,10 +50,23 @@ def _show_warning(message: Warning | str, *origin: Any, **more: Any) -> None:
 
 
 def main() -> None:
-    """Run a command. Bad input ends with a message and status 1, not a traceback."""
+    """Run a command. Bad input or a full disk ends with a message and status 1, not a traceback."""
+    if sys.stdout is None:  # It was closed. Python would drop the results without a word.
+        sys.stdout = os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
+    output = sys.stdout
     try:
-        with warnings.catch_warnings(), progress.shown_on(ProgressBars().task):
-            warnings.showwarning = _show_warning
-            app(prog_name="relfit")
+        try:
+            with warnings.catch_warnings(), progress.shown_on(ProgressBars().task):
+                warnings.showwarning = _show_warning
+                app(prog_name="relfit")
+        finally:
+            output.flush()
     except Error as error:
         sys.exit(f"error: {in_flags(str(error))}")
+    except OSError as error:
+        # Otherwise Python tries to write the rest again as it exits, and reports that too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), output.fileno())
+        if isinstance(error, BrokenPipeError):
+            sys.exit(1)
+        problem = error.filename or "cannot write the output"
+        sys.exit(f"error: {problem}: {error.strerror or error}")
