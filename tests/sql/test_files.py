@@ -10,7 +10,10 @@ from pathlib import Path
 import duckdb
 import openpyxl
 import pyarrow as pa
+import pyarrow.fs
 import pytest
+from data.conftest import aws, iceberg_catalog, s3_endpoint  # noqa: F401
+from deltalake import write_deltalake
 from pyarrow import parquet
 from sql.reading import plan, rows, value
 
@@ -242,7 +245,8 @@ def test_views_that_duckdb_itself_stored():
             CREATE VIEW plain AS FROM read_csv_auto('z.csv');
             CREATE VIEW headed AS FROM read_csv_auto('z.csv', header = true)""")
     with relfit.connect("work.duckdb") as db:
-        assert [value(db, f"FROM {x}") for x in ("plain", "headed", "bare")] == ["01067"] * 2 + [1067]
+        found = [value(db, f"FROM {view}") for view in ("plain", "headed", "bare")]
+        assert found == ["01067", "01067", 1067]
         with pytest.raises(relfit.SqlError, match="create that again, with read_csv"):
             db.sql("FROM plain, bare")
 
@@ -282,6 +286,44 @@ def test_parquet_files_of_different_types_and_partition_keys(db):
     write("u/a.parquet", x=[1])
     write("u/b.parquet", x=[0.4])
     assert value(db, "SELECT sum(x) FROM 'u/*.parquet'") == 1.4
+
+
+def test_a_delta_or_iceberg_folder_gives_its_live_rows(db, iceberg_catalog):  # noqa: F811
+    for x in ([100], [1, 2, 6]):
+        write_deltalake("delta.parquet", pa.table({"x": x}), mode="overwrite")
+    assert value(db, "SELECT avg(delta.x) FROM 'delta.parquet'") == 3
+    db.sql("CREATE TABLE T[0] AS SELECT sum(x) FROM 'delta.parquet/'; MATERIALIZE T[0]")
+    write_deltalake("delta.parquet", pa.table({"x": [1]}), mode="append")
+    assert value(db, "FROM T[0]") == 10
+
+    table = iceberg_catalog.create_table("db.t", pa.schema({"x": pa.int64()}), f"{Path.cwd()}/ice")
+    table.append(pa.table({"x": [100]}))
+    table.overwrite(pa.table({"x": [1, 2, 6]}))
+    assert value(db, "SELECT avg(x) FROM 'ice'") == 3
+
+
+def test_s3(db, s3_endpoint, aws):  # noqa: F811
+    settings = {"ENDPOINT_URL": s3_endpoint, "ACCESS_KEY_ID": "key", "SECRET_ACCESS_KEY": "secret"}
+    for name, text in settings.items():
+        aws.setenv(f"AWS_{name}", text)
+    options = {"endpoint_override": s3_endpoint, "allow_bucket_creation": True}
+    bucket = pyarrow.fs.S3FileSystem(
+        access_key="key", secret_key="secret", region="us-east-1", **options
+    )
+    bucket.create_dir("sql")
+    with bucket.open_output_stream("sql/f.csv") as sink:
+        sink.write(DRESSED.encode())
+    parquet.write_table(pa.table({"x": [4]}), "sql/t/a.parquet", filesystem=bucket)
+    for path in ("f.csv", "t", "t/a.parquet"):
+        assert value(db, f"SELECT sum(x) FROM 's3://sql/{path}'") == 4
+    db.sql("CREATE TABLE T[0] AS SELECT sum(x) FROM 's3://sql/t'; MATERIALIZE T[0]")
+    parquet.write_table(pa.table({"x": [1]}), "sql/t/b.parquet", filesystem=bucket)
+    assert value(db, "FROM T[0]") == 5
+
+
+def test_a_version_of_a_file_that_cannot_be_watched_is_not_kept(db):
+    with pytest.raises(relfit.SqlError, match="would not notice a change"):
+        db.sql("CREATE TABLE T[0] AS FROM read_csv('http://localhost/a.csv'); MATERIALIZE T[0]")
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def refused_columns(source: Source, names: Sequence[str]) -> dict[str, DataError
 
 def _halved(source: Source, names: Sequence[str]) -> dict[str, DataError]:
     """Each try reads a text file again, so the culprits are found by halving."""
-    refused = {}
+    refused: dict[str, DataError] = {}
     for half in filter(None, (names[: len(names) // 2], names[len(names) // 2 :])):
         try:
             source.schema(half)

@@ -5,6 +5,7 @@ statistics, and keeps what the reader has no type for: decimals, structs, tensor
 """
 
 import glob
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -22,10 +23,11 @@ _SCHEMAS = """SELECT count(DISTINCT columns) FROM (
 def direct_scan(duck: Duck, path: str, source: Source) -> str | None:
     """A call of `read_parquet` with the source's rows, if DuckDB has one."""
     scan = f"read_parquet({literal(path)}, hive_partitioning = false)"
-    if "://" in path:
+    names = {name.lower() for name in source.names if name}
+    if "://" in path or len(names) < len(source.names):  # DuckDB would rename some.
         return None
     if not glob.has_magic(path):
-        return scan
+        return scan if Path(path).expanduser().is_file() else None
     try:
         # DuckDB would cast every file's columns to the types of the first.
         if duck.rows(_SCHEMAS, path) != [(1,)]:

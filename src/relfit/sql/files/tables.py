@@ -28,7 +28,8 @@ _CATCH = "".join(
 )
 _ADVICE = (
     "In SQL a bare path takes no options: write read_csv(...), read_json(...) or "
-    "read_parquet(...) with DuckDB's, or register a table from relfit.read(...)"
+    "read_parquet(...) with DuckDB's options, or register a table with the reader's, by "
+    "db.register(name, relfit.read(...)) or --table"
 )
 
 
@@ -164,11 +165,11 @@ class FileTables:
             columns = list(map(quoted, source.names))
         else:
             scan, columns = self._streamed(source, names, refused)
-        items = []
+        items: list[str] = []
         for column, name in zip(columns, source.names, strict=True):
             if reading.keeps_levels and name in names and name not in refused:
                 column = _with_levels(column, source.levels(name))
-            items.append(f"{column} AS {quoted(name)}")
+            items.append(f"{column} AS {quoted(name or f'C{len(items)}')}")
         return f"SELECT {', '.join(items)} FROM {scan}"
 
     def _streamed(

@@ -10,12 +10,12 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from relfit.data import files
+from relfit.data import listing
 from relfit.errors import DataError, SqlError
 from relfit.sql.duck.session import Duck, DuckError
 from relfit.sql.duck.types import quoted
@@ -52,7 +52,9 @@ class Inputs:
         for argument in filter(_is_written_out, _reader_arguments(texts)):
             paths += [text_of(token) for token in argument if token.kind == "string"]
         names = {token.name.lower() for tokens in texts for token in tokens if token.name}
-        stamps = {key: self._stamp(key) for key in self._keys_in_database(names) if key not in known}
+        stamps = {
+            key: self._stamp(key) for key in self._keys_in_database(names) if key not in known
+        }
         self._confirmed.update(stamps.items())
         return stamps | self.file_stamps(paths, besides=[known])
 
@@ -61,7 +63,10 @@ class Inputs:
         """When the block ends, the files that it read by calls such as `read_csv(i || '.csv')`."""
         arguments = _reader_arguments(self._texts(rules, parameters))
         computed = [argument for argument in arguments if not _is_written_out(argument)]
-        with _files_opened(self._duck) if computed else nullcontext([]) as opened:
+        if not computed:
+            yield []
+            return
+        with _files_opened(self._duck) as opened:
             yield opened
         strings = (x.text for argument in computed for x in argument if x.kind == "string")
         if any(map(glob.has_magic, strings)):  # A file that is new may match too.
@@ -121,17 +126,14 @@ class Inputs:
 
 
 def _file_versions(address: str) -> list[Any]:
-    """The path, size and time of the file, the glob's matches, or all that is in the folder."""
+    """The path, size and time of the file, the glob's matches, or the folder's parts."""
     found: list[Any] = []
     with suppress(OSError, ValueError, DataError):
-        if address.startswith("s3://"):
-            return [(file.address, file.version) for file in files.find(address)]
         pattern = os.path.expanduser(address)  # noqa: PTH111
-        if Path(pattern).is_dir():
-            paths = [str(path) for path in Path(pattern).rglob("*") if path.is_file()]
-        else:
-            paths = glob.glob(pattern, recursive=True) or [pattern]  # noqa: PTH207
-        for path in sorted(paths):
+        if address.startswith("s3://") or Path(pattern).is_dir():
+            return listing.fingerprint(address)
+        # The reader's listing leaves out files that an explicit read_csv(...) would take.
+        for path in sorted(glob.glob(pattern, recursive=True) or [pattern]):  # noqa: PTH207
             status = Path(path).stat()
             found.append((path, status.st_size, status.st_mtime_ns))
     return found
