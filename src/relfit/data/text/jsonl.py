@@ -1,6 +1,7 @@
 """JSON Lines. DuckDB parses them, since Arrow cannot read a key whose values differ in type."""
 
 import itertools
+import json
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
@@ -16,8 +17,13 @@ from relfit.data.text.stream import TextStream, after_last_line
 from relfit.errors import DataError
 
 _LINES = "(SELECT unnest(string_split($1, chr(10))) AS line)"
-_OBJECT_LINES = f"{_LINES} WHERE contains(line, '{{')"
-_NUMBER_TYPES = ("UBIGINT", "BIGINT", "DOUBLE")
+_ROWS = f"{_LINES} WHERE contains(line, '{{')"
+_KEYS = rf"""
+    SELECT CASE WHEN regexp_matches(line, '^\s*{{') THEN try(json_keys(line)) END AS keys,
+        min(number) AS first
+    FROM (SELECT line, row_number() OVER () AS number FROM {_LINES})
+    WHERE regexp_matches(line, '\S') GROUP BY keys ORDER BY first
+"""
 _LIST_OF_NUMBERS = r"^\[(?:(?:[-+.\deE]+|null|NaN|-?Infinity),?)*\]$"
 
 
@@ -36,9 +42,8 @@ class JsonLines(Sheet):
         if not self.names:
             raise DataError(f"{file.label} is empty")
         # Quotes mark text only in a file that writes some number without them.
-        first = next(self.chunks())
-        types = zip(self.names, _extracted(first, self.names, "json_type"), strict=True)
-        bare = {name for name, column in types if _among(column, *_NUMBER_TYPES).true_count}
+        first = _values(next(self.chunks()), self.names)
+        bare = {name for name, values in first.items() if _starting(values, r"-?\d").true_count}
         self.quoted = frozenset(self.names) - bare if bare else frozenset()
 
     def chunks(self) -> Iterator[Chunk]:
@@ -49,47 +54,26 @@ class JsonLines(Sheet):
 
     def cells(self, chunk: Chunk, names: list[str], hints: Hints) -> pa.RecordBatch:
         if not names:
-            count = _query(f"SELECT count(*) FROM {_OBJECT_LINES}", chunk)
-            return batch_of([], [], count[0][0].as_py())
-        texts = _extracted(chunk, names, "json_extract_string")
-        types = _extracted(chunk, names, "json_type")
-        columns = [
-            self._column(chunk, name, own, kinds, hints.types.get(name))
-            for name, own, kinds in zip(names, texts, types, strict=True)
-        ]
+            return batch_of([], [], sum(b"{" in line for _, line in _lines(chunk)))
+        found = _values(chunk, names)
+        columns = [self._column(chunk, name, found[name], hints.types.get(name)) for name in names]
         return batch_of(columns, names, len(columns[0]))
 
     def unquoted(self, chunk: Chunk, names: list[str]) -> set[str]:
-        types = zip(names, _extracted(chunk, names, "json_type"), strict=True)
-        return {
-            name for name, own in types if _among(own.drop_null(), "VARCHAR", "NULL").false_count
-        }
+        found = _values(chunk, names)
+        return {name for name in names if _starting(found[name], '"').false_count}
 
     def locate(self, chunk: Chunk, name: str, value: str) -> str:
         [chunk] = self.refilled([chunk])
-        [texts] = _extracted(chunk, [name], "json_extract_string")
-        cells = enumerate(texts.to_pylist())
+        cells = enumerate(self.cells(chunk, [name], Hints())[0].to_pylist())
         return self._place(chunk, next((i for i, c in cells if str(c).strip() == value.strip()), 0))
 
     def _place(self, chunk: Chunk, row: int) -> str:
-        lines = _lines(chunk)
-        offset, _ = next(
-            itertools.islice(((at, line) for at, line in lines if b"{" in line), row, None)
-        )
-        return self._stream.place(offset)
+        return self._stream.place([at for at, line in _lines(chunk) if b"{" in line][row])
 
     def _keys(self, chunk: Chunk) -> list[str]:
         """The keys in the order in which they first occur. Refuses a line that is no object."""
-        found = _query(
-            f"""
-            SELECT CASE WHEN regexp_matches(line, '^\\s*{{') THEN try(json_keys(line)) END AS keys,
-                min(number) AS first
-            FROM (SELECT line, row_number() OVER () AS number FROM {_LINES})
-            WHERE regexp_matches(line, '\\S') GROUP BY keys ORDER BY first
-            """,
-            chunk,
-        )
-        keys, numbers = found[0].to_pylist(), found[1].to_pylist()
+        keys, numbers = (column.to_pylist() for column in _query(_KEYS, chunk))
         if None in keys:
             offset, line = list(_lines(chunk))[numbers[keys.index(None)] - 1]
             raise DataError(
@@ -99,52 +83,65 @@ class JsonLines(Sheet):
         return [key for own in keys for key in own]
 
     def _column(
-        self, chunk: Chunk, name: str, texts: pa.Array, types: pa.Array, hint: pa.DataType | None
+        self, chunk: Chunk, name: str, values: pa.Array, hint: pa.DataType | None
     ) -> pa.Array:
-        present = set(pc.unique(types).to_pylist()) - {None, "NULL"}
-        if present & {"ARRAY", "OBJECT"}:
-            is_list = pc.and_(
-                _among(types, "ARRAY"), pc.match_substring_regex(texts, _LIST_OF_NUMBERS)
-            )
-            fits = is_list if "ARRAY" in present else pc.invert(_among(types, "OBJECT"))
-            if fits.false_count:
-                row = fits.to_pylist().index(False)
-                raise DataError(
-                    f"{self._place(chunk, row)}: column {name!r} must hold plain values or else "
-                    f"lists of numbers throughout, but has {texts[row].as_py()[:80]}"
-                )
-            [lists] = _extracted(chunk, [name], "json_extract", "DOUBLE[][]")
-            return lists.cast(pa.list_(pa.float64()))
-        if hint == pa.float64() and present <= set(_NUMBER_TYPES):
-            return texts.cast(hint)
+        if hint == pa.float64() and not _starting(values, r"-?\d").false_count:
+            return values.cast(hint)
+        encoded = values.dictionary_encode()
+        distinct = encoded.dictionary
+        if _starting(distinct, "[[{]").true_count:
+            return self._lists(chunk, name, values)
         if self._decimal != ".":
-            respelled = pc.replace_substring(texts, ".", self._decimal)
-            texts = pc.if_else(_among(types, "DOUBLE"), respelled, texts)
-        return texts.dictionary_encode()
+            respelled = pc.replace_substring(distinct, ".", self._decimal)
+            distinct = pc.if_else(_starting(distinct, '"'), distinct, respelled)
+        if (is_text := _starting(distinct, '"')).true_count:
+            texts = strings(_decoded(distinct.filter(is_text)))
+            distinct = pc.replace_with_mask(distinct, is_text, texts)
+        return distinct.dictionary_encode().take(encoded.indices)
+
+    def _lists(self, chunk: Chunk, name: str, values: pa.Array) -> pa.Array:
+        if (fits := pc.match_substring_regex(values, _LIST_OF_NUMBERS)).false_count:
+            nested = _starting(values, "[[{]").to_pylist()
+            row = fits.to_pylist().index(False) if fits.true_count else nested.index(True)
+            raise DataError(
+                f"{self._place(chunk, row)}: column {name!r} must hold plain values or else "
+                f"lists of numbers throughout, but has {values[row].as_py()[:80]}"
+            )
+        [lists] = _query(
+            f"SELECT json_extract(line, $2)::DOUBLE[] FROM {_ROWS}", chunk, _path(name)
+        )
+        return lists.combine_chunks().cast(pa.list_(pa.float64()))
+
+
+def _values(chunk: Chunk, names: list[str]) -> dict[str, pa.Array]:
+    """Each key's value in each row, as JSON text."""
+    sql = f"SELECT json_extract(line, $2)::VARCHAR[] FROM {_ROWS}"
+    flat = _query(sql, chunk, list(map(_path, names)))[0].combine_chunks().flatten()
+    flat = pc.if_else(pc.is_in(flat, value_set=strings(["null"])), pa.nulls(len(flat)), flat)
+    return {name: flat[i :: len(names)] for i, name in enumerate(names)}
+
+
+def _path(key: str) -> str:
+    return "/" + key.replace("~", "~0").replace("/", "~1")
+
+
+def _starting(values: pa.Array, pattern: str) -> pa.Array:
+    return pc.match_substring_regex(values, f"^{pattern}")
+
+
+def _decoded(texts: pa.Array) -> Any:
+    return json.loads(f"[{','.join(texts.to_pylist())}]")
 
 
 def _lines(chunk: Chunk) -> Iterator[tuple[int, bytes]]:
-    """Each line of the chunk, after its offset in the file."""
-    lines = chunk.content.splitlines(keepends=True)
-    return zip(itertools.accumulate(map(len, lines), initial=chunk.start), lines, strict=False)
-
-
-def _among(types: pa.Array, *wanted: str) -> pa.Array:
-    return pc.is_in(types, value_set=strings(wanted))
-
-
-def _extracted(
-    chunk: Chunk, names: list[str], function: str, result: str = "VARCHAR[]"
-) -> list[pa.Array]:
-    """For each key, what a JSON function of DuckDB gives in each row."""
-    pointers = ["/" + name.replace("~", "~0").replace("/", "~1") for name in names]
-    [rows] = _query(f"SELECT {function}(line, $2)::{result} FROM {_OBJECT_LINES}", chunk, pointers)
-    flat = rows.combine_chunks().flatten()
-    return [flat[i :: len(names)] for i in range(len(names))]
+    """Each line that `_LINES` gives, after its offset in the file."""
+    lines = chunk.content.replace(b"\r", b"\n").split(b"\n")
+    offsets = itertools.accumulate((len(line) + 1 for line in lines), initial=chunk.start)
+    return zip(offsets, lines, strict=False)
 
 
 def _query(sql: str, chunk: Chunk, *more: object) -> list[pa.ChunkedArray]:
-    text = b"\n".join(chunk.content.splitlines()).decode()
+    text = chunk.content.replace(b"\r", b"\n").decode()
     with _database().cursor() as cursor:
         return list(cursor.sql(sql, params=[text, *more]).to_arrow_table().columns)
 
