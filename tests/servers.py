@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -59,3 +60,46 @@ def psql(url, script):
     command = [postgres_program("psql"), url, "-Xq", "-v", "ON_ERROR_STOP=1"]
     done = subprocess.run(command, input=script, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@contextmanager
+def mariadb():
+    """Start an empty MariaDB server, and yield the arguments of `pymysql.connect`.
+
+    If RELFIT_MYSQLD names the `mysqld` of a MySQL 8, that is started instead.
+    """
+    mysqld = os.environ.get("RELFIT_MYSQLD")
+    server = mysqld or shutil.which("mariadbd", path=f"{os.environ['PATH']}:/usr/sbin")
+    if server is None:
+        pytest.skip("MariaDB is not installed: mariadbd was not found")
+    with tempfile.TemporaryDirectory(prefix="relfit-mariadb-", dir="/tmp") as folder:
+        log, start = Path(folder, "log.err"), Path(folder, "start.sql")
+        common = ["--no-defaults", f"--datadir={folder}/data", f"--log-error={log}"]
+        common += ["--user=root"] if os.geteuid() == 0 else []
+        install = [server, *common, "--initialize-insecure"]
+        if not mysqld:
+            common.append("--innodb-log-file-size=4M")
+            install = ["mariadb-install-db", *common, "--skip-test-db"]
+        done = subprocess.run(install, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        log.write_text("")
+        start.write_text(
+            "CREATE DATABASE relfit CHARACTER SET utf8mb4;\n"
+            f"CREATE USER relfit@'127.0.0.1' IDENTIFIED BY '{PASSWORD}';\n"
+            "GRANT ALL ON relfit.* TO relfit@'127.0.0.1';\n"
+        )
+        port = free_port()
+        settings = [f"--port={port}", "--bind-address=127.0.0.1", f"--socket={folder}/socket"]
+        settings += ["--skip-name-resolve", "--loose-mysqlx=OFF", f"--init-file={start}"]
+        login = {"host": "127.0.0.1", "port": port, "user": "relfit", "password": PASSWORD}
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        with subprocess.Popen([server, *common, *settings], **quiet) as process:
+            try:
+                deadline = time.monotonic() + 120
+                while "ready for connections" not in log.read_text():
+                    assert process.poll() is None, log.read_text()
+                    assert time.monotonic() < deadline, log.read_text()
+                    time.sleep(0.05)
+                yield {**login, "database": "relfit"}
+            finally:
+                process.kill()

@@ -1,15 +1,11 @@
 import re
-import sqlite3
-from contextlib import closing
 
-import duckdb
 import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
 from matplotlib import pyplot
 from numpy.testing import assert_allclose
-from servers import postgres, psql
 
 import relfit
 from relfit.regression import sandwich
@@ -169,88 +165,6 @@ def test_a_notebook_table_keeps_text_as_text(awkward):
     assert "&lt;b&gt;" in html
     assert "<b>" not in html
     assert len(re.findall("<tr>", html)) == 5
-
-
-@pytest.fixture(scope="module")
-def server():
-    with postgres() as url:
-        yield url
-
-
-def in_duckdb(sql, table, request):
-    return duckdb.from_df(table).query("t", f"SELECT {sql} FROM t ORDER BY id").fetchall()
-
-
-def in_sqlite(sql, table, request):
-    connection = sqlite3.connect(":memory:")
-    table.to_sql("t", connection)
-    rows = connection.execute(f"SELECT {sql} FROM t ORDER BY id").fetchall()
-    connection.close()
-    return rows
-
-
-def in_postgres(sql, table, request):
-    import connectorx
-
-    url, rows = (
-        request.getfixturevalue("server"),
-        table.to_json(orient="records").replace("'", "''"),
-    )
-    kinds = '"the ""area""; x" text, x float8, age int, gap float8, exposure float8, id int'
-    psql(
-        url,
-        "DROP TABLE IF EXISTS t;"
-        f"CREATE TABLE t AS SELECT * FROM json_to_recordset('{rows}') AS r({kinds})",
-    )
-    return connectorx.read_sql(url, f"SELECT {sql} AS p FROM t ORDER BY id", return_type="arrow")[
-        "p"
-    ].to_pylist()
-
-
-@pytest.mark.parametrize("run", [in_duckdb, in_sqlite, in_postgres])
-@pytest.mark.parametrize(
-    ("response", "family", "link"),
-    [
-        *(("lapsed", "binomial", link) for link in ("logit", "probit", "cloglog", "cauchit")),
-        *(("cost", "Gamma", link) for link in ("log", "inverse", "identity", "sqrt")),
-        ("I(cost + 99)", "inverse.gaussian", "1/mu^2"),
-    ],
-)
-def test_sql_agrees_with_predict(awkward, request, run, response, family, link):
-    right = '`the "area"; x` * x + ns(age, 3) + gap + offset(exposure / 1e6)'
-    model = relfit.glm(f"{response} ~ {right}", awkward, family=family, link=link)
-    table = awkward.assign(id=awkward.index)
-    if family == "binomial":
-        table.loc[10:40, "x"] = np.r_[np.linspace(-20, 20, 29), -1e4, 1e4].round(3)
-    expected = model.predict(table)
-    table.loc[0, 'the "area"; x'], expected[0] = "unseen", np.nan
-    scores = run(model.to_sql(run.__name__.removeprefix("in_")), table, request)
-    assert_allclose(np.array(scores, float).ravel(), expected, rtol=1e-9, atol=1e-15)
-
-
-def test_an_unknown_dialect_is_named(policies):
-    with pytest.raises(relfit.Error, match="postgress"):
-        relfit.lm("score ~ x", policies).to_sql("postgress")
-
-
-@pytest.mark.parametrize("values", [[1.0, 2.0], [0.5, 1e5], [False, True]], ids=str)
-def test_a_categorical_of_numbers_scores_from_any_spelling(values, tmp_path):
-    plain = pd.DataFrame({"y": [1, 2, 3, 5], "q": values * 2})
-    model = relfit.lm("y ~ q", plain.astype({"q": "category"}))
-    plain.to_csv(tmp_path / "plain.csv")
-    with closing(sqlite3.connect(":memory:")) as lite:
-        plain.to_sql("plain", lite)
-        in_sqlite = lite.execute(f"SELECT {model.to_sql('sqlite')} FROM plain").fetchall()
-    in_duckdb = duckdb.sql(f"SELECT {model.to_sql()} FROM plain").fetchall()
-    for scores in model.predict(plain), model.predict(tmp_path / "plain.csv"), in_sqlite, in_duckdb:
-        assert_allclose(np.ravel(scores), [2, 3.5, 2, 3.5])
-
-
-def test_sql_refuses_names_that_a_database_cannot_tell_apart():
-    model = relfit.lm("y ~ x + X", {"y": [1, 2, 3, 5], "x": [1, 2, 4, 3], "X": [9, 1, 4, 4]})
-    assert '"X"' in model.to_sql("postgres")
-    with pytest.raises(relfit.Error, match="duckdb takes 'x' and 'X' for one column"):
-        model.to_sql()
 
 
 def test_an_infinite_input_spoils_its_own_prediction_alone(policies):

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from relfit.arrays import Codes, Floats, Mask
+from relfit.arrays import Codes, Mask
 from relfit.data import Data, Source, read
 from relfit.data.respelling import respelled, spellings
 from relfit.errors import DataError, suggest
@@ -20,9 +20,6 @@ from relfit.formula.columns import Column
 from relfit.formula.expressions import TEXTS, unseen
 from relfit.formula.labels import Coded, composed, spread
 from relfit.formula.variables import Rows, Variables
-
-if TYPE_CHECKING:
-    from sqlglot import exp
 
 
 @dataclass(frozen=True)
@@ -128,15 +125,6 @@ class Design:
     def from_json(cls, data: dict[str, Any]) -> Self:
         """Raises `StoreError` if the data is not a whole design."""
         return stored.read(data, cls)
-
-    def linear_sql(self, beta: Floats) -> "exp.Expr":
-        """The linear predictor with its offsets, as a sqlglot tree. NaN in `beta` counts as 0.
-
-        It is NULL where `encode` would drop the row or refuse it.
-        """
-        from relfit.formula.sql import linear_predictor
-
-        return linear_predictor(self.variables, self.levels, self.coding, beta)
 
     def _block(self, rows: Rows) -> Block:
         factors = list(map(self.codes, self.variables.factors, rows.factors))

@@ -205,11 +205,12 @@ class Model:
     def to_sql(self, dialect: str = "duckdb") -> str:
         """One SQL expression that scores a row, on the response scale.
 
-        It is NULL for missing input or an unseen level. `dialect` is any that sqlglot knows.
+        It is NULL where `predict` gives NaN, and for an unseen level. `dialect` is "duckdb",
+        "sqlite", "postgres", or "mysql", which is also MariaDB's.
         """
         from relfit.regression.sql import scoring_sql
 
-        return scoring_sql(self._design, self._beta, self._family.link, dialect)
+        return scoring_sql(self._design, self._beta, self._family.link, self._estimability, dialect)
 
     def save(self, path: store.FilePath) -> None:
         """Write the model to one file, atomically. `relfit.load` opens it."""

@@ -1,62 +1,154 @@
-"""A model as one SQL expression."""
+"""A model as one SQL expression: its linear predictor, through the inverse of its link."""
 
 import math
-
-import numpy as np
-from numpy.polynomial import chebyshev, polynomial
-from scipy.special import erfcx
-from sqlglot import exp
-from sqlglot.dialects.dialect import Dialect
-from sqlglot.errors import ErrorLevel, SqlglotError
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from relfit.arrays import Floats
-from relfit.errors import FitError
 from relfit.formula import Design
-from relfit.formula.templates import add, fill, fold
-from relfit.regression.links import PROBIT_EDGE, Link
+from relfit.formula.sql import Dialect, Predictor, dialect_named
+from relfit.formula.sql.values import LARGEST, guarded, literal
+from relfit.regression.estimability import RELATIVE_TOLERANCE, Estimability
+from relfit.regression.links import EPSILON, LOGIT_EDGE, PROBIT_EDGE, Link
+
+# Φ(-x) to 1e-12 of itself, from 0 to PROBIT_EDGE. The second factor is a least-squares rational
+# fit of erfcx(x / √2) / 2, in partial fractions, which use x fewer times than a polynomial would.
+_NORMAL_TAIL = (
+    "EXP(-POWER({x}, 2) / 2) * ("
+    "4.829037944140865e0 / ({x} + 2.6572695411520555e0)"
+    " + (-4.667570037669313e0 * {x} - 8.628072311461782e0)"
+    " / (POWER({x} + 2.626608017406377e0, 2) + 0.8085715467669089e0)"
+    " + (0.20044184651839325e0 * {x} - 2.1525106853335974e0)"
+    " / (POWER({x} + 2.534799474500693e0, 2) + 3.4878451141679e0)"
+    " + (0.03703293640280059e0 * {x} + 0.28508908047945214e0)"
+    " / (POWER({x} + 2.3772997048773723e0, 2) + 9.147669798383355e0))"
+)
 
 
-def scoring_sql(design: Design, beta: Floats, link: Link, dialect: str) -> str:
-    if not isinstance(dialect, str):
-        raise FitError(f"dialect must be a name such as 'postgres', not {dialect!r}")
-    try:
-        target = Dialect.get_or_raise({"postgresql": "postgres"}.get(dialect, dialect))
-    except ValueError as error:
-        raise FitError(f"{error} Name one such as 'duckdb', 'postgres' or 'sqlite'.") from error
-    if target.normalization_strategy.name.startswith("CASE_INSENSITIVE"):
-        _require_distinct_without_case(design.columns(), dialect)
-    eta = design.linear_sql(beta)
-    mu = _normal_probability(eta) if link.sql is None else fill(link.sql, eta)
-    try:
-        return mu.sql(target, copy=False, unsupported_level=ErrorLevel.RAISE)
-    except SqlglotError as error:
-        raise FitError(f"this model cannot be written in {dialect}: {error}") from error
+def scoring_sql(
+    design: Design, beta: Floats, link: Link, estimability: Estimability | None, dialect: str
+) -> str:
+    target = dialect_named(dialect)
+    predictor = Predictor(design, target)
+    total = predictor.linear(beta)
+    guards = list(total.guards)
+    if estimability:
+        vectors, slack = estimability.vectors, estimability.slack
+        guards += predictor.not_orthogonal(vectors, RELATIVE_TOLERANCE, slack)
+    eta = _Eta(target, total.sql, total.scale)
+    if link.name == "identity":
+        return guarded(guards, _identity(eta))
+    # Φ uses eta nine times, so there it gets a name if the database allows that.
+    bind = target.bind if link.name == "probit" else None
+    named = replace(eta, sql="relfit_eta") if bind else eta
+    missing = [target.missing.format(a=named.sql)] if target.least_skips_null else []
+    mu = _INVERSES[link.name](named)
+    if bind:
+        return guarded(guards, bind.format(a=eta.sql, b=guarded(missing, mu)))
+    return guarded([*guards, *missing], mu)
 
 
-def _require_distinct_without_case(columns: list[str], dialect: str) -> None:
-    firsts: dict[str, str] = {}
-    for name in columns:
-        if (first := firsts.setdefault(name.lower(), name)) != name:
-            raise FitError(f"{dialect} takes {first!r} and {name!r} for one column. Rename one.")
+@dataclass(frozen=True)
+class _Eta:
+    """The linear predictor is `sql` times `scale`, which is multiplied out only where it fits."""
+
+    dialect: Dialect
+    sql: str
+    scale: float
+
+    @property
+    def value(self) -> str:
+        return self._unscaled(self.sql)
+
+    @property
+    def infinity(self) -> str:
+        return self.dialect.infinity or "NULL"
+
+    def bound(self, value: float) -> str:
+        """What `sql` is where eta has this value."""
+        return literal(value / self.scale)
+
+    def clipped(self, low: float, high: float | None = None) -> str:
+        sql = f"{self.dialect.greatest}({self.sql}, {self.bound(low)})"
+        if high is not None:
+            sql = f"{self.dialect.least}({sql}, {self.bound(high)})"
+        return self._unscaled(sql)
+
+    def _unscaled(self, sql: str) -> str:
+        return sql if self.scale == 1 else f"({literal(self.scale)} * {sql})"
 
 
-def _normal_probability(eta: exp.Expr) -> exp.Expr:
-    """Φ(eta) to 1e-12 of itself, for databases that have no erf.
+def _identity(eta: _Eta) -> str:
+    if eta.scale == 1:
+        # Terms that overflow to opposite infinities make NaN.
+        return f"NULLIF({eta.sql}, {eta.dialect.nan})" if eta.dialect.nan else eta.sql
+    beyond = f"{eta.sql} * {eta.infinity}" if eta.dialect.infinity else "NULL"
+    return f"CASE WHEN ABS({eta.sql}) > {eta.bound(LARGEST)} THEN {beyond} ELSE {eta.value} END"
 
-    With t = 1 / (1 + |eta| / 4), the tail is exp(P(t) - eta² / 2) for a polynomial P. That uses
-    eta many times, so a subquery names it.
-    """
-    lowest = 1 / (1 + PROBIT_EDGE / 4)
-    middle, half = (1 + lowest) / 2, (1 - lowest) / 2
 
-    nodes = chebyshev.chebpts1(19)
-    distances = 4 * (1 / (middle + half * nodes) - 1)
-    powers = polynomial.polyfit(nodes, np.log(erfcx(distances / math.sqrt(2)) / 2), len(nodes) - 1)
-    named = exp.column("eta", table="linear_predictor")
-    distance = fill("LEAST(ABS(a), b)", named, PROBIT_EDGE)
-    u = fill("(1 / (1 + a / 4) - b) / c", distance, middle, half)
-    terms = [fill("a * POWER(b, c)", float(c), u, k) for k, c in enumerate(powers)]
-    tail = fill("EXP(a - b * b / 2)", fold(add, terms), distance)
-    probability = fill("CASE WHEN a < 0 THEN b WHEN a >= 0 THEN 1 - b END", named, tail)
-    source = exp.select(exp.alias_(eta, "eta", copy=False)).subquery("linear_predictor")
-    return exp.select(probability).from_(source).subquery()
+def _exp(eta: _Eta) -> str:
+    mu, edge = f"EXP({eta.clipped(math.log(EPSILON))})", eta.bound(math.log(LARGEST))
+    if not eta.dialect.overflow_raises:
+        return mu
+    return f"CASE WHEN {eta.sql} > {edge} THEN {eta.infinity} ELSE {mu} END"
+
+
+def _square(eta: _Eta) -> str:
+    return (
+        f"CASE WHEN ABS({eta.sql}) > {eta.bound(math.sqrt(LARGEST))} THEN {eta.infinity} "
+        f"WHEN ABS({eta.sql}) <= {eta.bound(3e-162)} THEN 0e0 ELSE POWER({eta.value}, 2) END"
+    )
+
+
+def _reciprocal(eta: _Eta) -> str:
+    beyond = f"CASE WHEN {eta.sql} < 0 THEN -{eta.infinity} ELSE {eta.infinity} END"
+    return (
+        f"CASE WHEN ABS({eta.sql}) <= {eta.bound(5.6e-309)} "
+        f"THEN {beyond if eta.dialect.infinity else 'NULL'} "
+        f"WHEN ABS({eta.sql}) > {eta.bound(LARGEST)} THEN 0e0 ELSE 1 / {eta.value} END"
+    )
+
+
+def _reciprocal_root(eta: _Eta) -> str:
+    return (
+        f"CASE WHEN ABS({eta.sql}) > {eta.bound(LARGEST)} THEN 0e0 "
+        f"WHEN {eta.sql} > 0 THEN 1 / SQRT({eta.value}) WHEN {eta.sql} = 0 THEN {eta.infinity} END"
+    )
+
+
+def _logistic(eta: _Eta) -> str:
+    return f"(1 / (1 + EXP(-{eta.clipped(-LOGIT_EDGE, LOGIT_EDGE)})))"
+
+
+def _cauchy(eta: _Eta) -> str:
+    edge = 1 / (math.pi * EPSILON)
+    return f"(ATAN2(1, -{eta.clipped(-edge, edge)}) / {literal(math.pi)})"
+
+
+def _gumbel(eta: _Eta) -> str:
+    """1 - exp(-exp(eta)), which would lose its digits where it is small."""
+    rate = f"EXP({eta.clipped(math.log(EPSILON), math.log(LOGIT_EDGE))})"
+    return (
+        f"CASE WHEN {eta.sql} < {eta.bound(-11)} THEN {rate} * (1 - {rate} / 2) "
+        f"ELSE 1 - EXP(-{rate}) END"
+    )
+
+
+def _normal(eta: _Eta) -> str:
+    """Φ(eta), for databases that have no erf."""
+    x = f"ABS({eta.clipped(-PROBIT_EDGE, PROBIT_EDGE)})"
+    # The small addend keeps products from underflowing.
+    tail = _NORMAL_TAIL.format(x=f"({x} + 1e-99)" if eta.dialect.underflow_raises else x)
+    return f"ABS(CASE WHEN {eta.sql} < 0 THEN 0 ELSE 1 END - {tail})"
+
+
+_INVERSES: dict[str, Callable[[_Eta], str]] = {
+    "log": _exp,
+    "sqrt": _square,
+    "inverse": _reciprocal,
+    "1/mu^2": _reciprocal_root,
+    "logit": _logistic,
+    "probit": _normal,
+    "cauchit": _cauchy,
+    "cloglog": _gumbel,
+}
