@@ -203,3 +203,13 @@ def test_schemathesis_finds_no_server_error(name, request, tmp_path):
     command = [sys.executable, "-m", "schemathesis.cli", "run", str(url), *flags]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_large_ids_keep_their_digits_and_an_empty_cell_is_null(tmp_path):
+    cells = [(2**53 + 1, "a"), (2**53 + 1, "b"), (2**53 + 2, "a"), (2**53 + 2, "b")]
+    ids, arms = zip(*cells[:3], strict=True)
+    data = {"id": list(ids), "arm": list(arms), "y": [1, 2, 4]}
+    relfit.lm("y ~ factor(id) * arm", data).save(tmp_path / "model")
+    with served(tmp_path / "model") as client:
+        answer = client.post("/predict", json=[{"id": id_, "arm": arm} for id_, arm in cells])
+    assert answer.json() == pytest.approx([1, 2, 4, None])
