@@ -55,6 +55,13 @@ class Reading:
         str | None, Option(metavar="A,B,...", help="The names, for a file with no header.")
     ] = None
     skip: Annotated[int | None, Option(help="The number of lines above the header.")] = None
+    footer: Annotated[int | None, Option(help="The number of lines at the end to leave out.")] = (
+        None
+    )
+    quote: Annotated[str | None, Option(help="The quotation mark; '' if quotes are text.")] = None
+    first_year: Annotated[
+        int | None, Option(help="The earliest year that two digits can mean.")
+    ] = None
     sheet: Annotated[str | None, Option(help="A workbook's sheet, by name or from 1.")] = None
     query: Annotated[str | None, Option(help="The SELECT to run on PostgreSQL.")] = None
 

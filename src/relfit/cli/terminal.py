@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 _QUIET_SECONDS = 0.5
 _OPTION = re.compile(
-    r"\b(?:sep|decimal|encoding|columns|types|na|query|skip|sheet|solver|family|power|theta)(?==)"
+    r"\b(?:sep|decimal|encoding|columns|types|na|query|skip|footer|quote|first_year|sheet)(?==)"
+    r"|\b(?:solver|family|power|theta)(?==)"
     r"|\b(?:memory_limit|lambda_)\b"
 )
 
