@@ -292,3 +292,34 @@ def test_tensors_are_taken_in_any_of_arrows_lists(db, kind):
 def test_tensors_are_given_as_lists_in_any_of_arrows_lists(db):
     query = "SET arrow_large_buffer_size = true; SELECT [ones(1)], array_value(ones(1))"
     assert rows(db, query) == [([[1]], [[1]])]
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "CREATE MACRO m() AS TABLE SELECT max({0}) FROM t; FROM m()",
+        "CREATE MACRO m() AS (SELECT min({0}) FROM t); SELECT m()",
+        "CREATE MACRO m() AS TABLE SELECT max({0}) FROM t;"
+        "CREATE MACRO o() AS TABLE FROM m(); CREATE TABLE R[0] AS FROM o(); FROM R[0]",
+        "CREATE MACRO m() AS TABLE SELECT max({0}) OVER () FROM t; FROM m()",
+        "PIVOT (SELECT k, max({0}) OVER () m FROM t) ON k USING first(m)",
+        "PIVOT t ON k USING max(DISTINCT greatest({0}, {0}))",
+        "CREATE MACRO m(a, b := NULL) AS greatest(a, b); SELECT m({0}) FROM t",
+        "PIVOT t ON k USING max({0})",
+        "CREATE TABLE R[0] AS PIVOT t ON k USING min(k), max({0}); FROM R[0]",
+        "PREPARE p AS SELECT max({0}) FROM t WHERE k = ?; EXECUTE p('a')",
+        "CREATE TABLE u AS SELECT {0} FROM t; MERGE INTO u USING (SELECT max({0}) m FROM t) s "
+        "ON false WHEN NOT MATCHED THEN INSERT VALUES (s.m); FROM u",
+    ],
+)
+@pytest.mark.parametrize("source", ["stored", "registered"])
+def test_an_extreme_that_duckdb_would_take_in_the_order_of_lists_is_refused(script, source):
+    with relfit.connect() as db:
+        db.register("given", {"k": ["a", "a"], "n": [1, 3], "list": [[1.0, 5.0], [3.0, 2.0]]})
+        kind = "TABLE" if source == "stored" else "VIEW"
+        db.sql(f"CREATE {kind} t AS SELECT k, n, vector(list) AS v FROM given")
+        db.sql("BEGIN")
+        assert len(db.sql(script.format("n").replace("R[", "S[").replace("E p", "E q")))
+        db.sql("ROLLBACK")
+        with pytest.raises(relfit.SqlError, match="cannot work by element"):
+            db.sql(script.format("v"))

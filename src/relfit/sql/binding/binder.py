@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from relfit.errors import SqlError, suggest
 from relfit.sql.binding.expanding import expand
+from relfit.sql.binding.ordering import check_macros
 from relfit.sql.binding.overloads import Overloads
 from relfit.sql.binding.probes import Prober, as_list, probe
 from relfit.sql.duck import syntax, types
@@ -84,6 +85,7 @@ def bind(
                 raise SqlError(refusal.message, place) from None
     if any(map(types.mixes_ranks, schema.types)):
         raise SqlError("mismatched shapes: a column mixes vectors and matrices", query.place())
+    check_macros(duck, sql, query)
     return Bound(tree, template, schema, is_rewritten)
 
 

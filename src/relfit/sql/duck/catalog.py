@@ -45,7 +45,7 @@ class Catalog:
 
     def forget_functions(self) -> None:
         self._is_pristine = False
-        self.forget("functions", "macros", "schemas")
+        self.forget("functions", "macros", "own_macros", "schemas")
 
     @cached_property
     def macros(self) -> dict[str, list[Macro]]:
@@ -57,6 +57,13 @@ class Catalog:
         for name, *form in () if self._is_pristine else self._rows(listed):
             found.setdefault(name, []).append(Macro(*form))
         return found
+
+    @cached_property
+    def own_macros(self) -> dict[str, str]:
+        """The text of each of the user's macros, of a value or a table, all in lower case."""
+        listed = """SELECT lower(function_name), lower(string_agg(macro_definition))
+            FROM duckdb_functions() WHERE NOT internal AND macro_definition != '' GROUP BY 1"""
+        return {} if self._is_pristine else dict(self._rows(listed))
 
     @cached_property
     def schemas(self) -> set[str]:

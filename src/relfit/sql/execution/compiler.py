@@ -10,6 +10,7 @@ from relfit.sql.arrays.lower import lower
 from relfit.sql.arrays.program import Program
 from relfit.sql.arrays.spreading import diverted
 from relfit.sql.binding.binder import Bound, bind
+from relfit.sql.binding.ordering import check_unbound
 from relfit.sql.binding.overloads import Overloads
 from relfit.sql.binding.prepare import prepare, template_without_tree
 from relfit.sql.duck import syntax, types
@@ -67,6 +68,8 @@ class Compiled:
         query, tree = self.query, self.tree
         if tree is None:
             bound = Bound(None, template_without_tree(query, self.parameters), types.schema((), ()))
+            empty = list(map(types.selection, inputs))
+            check_unbound(self.overloads.duck, syntax.filled(bound.template, empty, indices), query)
             return Variant(bound, bound.schema, None, "its columns depend on its data", True, True)
         bound = bind(self.overloads, query, tree, inputs, indices)
         schema = types.schema(self.names(bound.schema.names), bound.schema.types)

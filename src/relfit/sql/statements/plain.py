@@ -24,7 +24,7 @@ from relfit.sql.statements.invalidation import (
     ENDS_TRANSACTION,
     note_change,
 )
-from relfit.sql.statements.rewriting import as_sql, change_as_sql, rewritten
+from relfit.sql.statements.rewriting import as_sql, change_as_sql, check_as_written, rewritten
 from relfit.sql.table import exported
 
 COUNT = {b"relfit": b"count"}
@@ -127,6 +127,7 @@ def _as_sql(
             parsed(engine.duck, whole)
         raise SqlError(_WHERE_VERSIONS_WORK, references[0].place if references else whole.place())
     if select is None:
+        check_as_written(engine, whole, parameters)
         return nullcontext()
     if select.needs_a_plan:
         return as_sql(engine, select, parameters)

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from relfit.errors import SqlError
 from relfit.sql.binding.binder import Bound, bind
+from relfit.sql.binding.ordering import check_unbound
 from relfit.sql.binding.prepare import parsed, prepare, template_without_tree
 from relfit.sql.duck import syntax
 from relfit.sql.engine import Engine
@@ -24,6 +26,20 @@ def rewritten(engine: Engine, query: Query, parameters: Mapping[str, Any]) -> st
         return None
     bound = _bound(engine, query, parameters)
     return bound.template if bound and bound.is_rewritten else None
+
+
+def check_as_written(engine: Engine, statement: Query, parameters: Mapping[str, Any]) -> None:
+    """For MERGE and PREPARE, whose tensor operations DuckDB must run itself."""
+    keys = [token.key for token in statement.tokens]
+    if ("merge" in keys or keys[0] == "prepare") and _may_use_tensors(
+        engine, statement, parameters
+    ):
+        kept = engine.filled(statement, parameters).kept
+        start = keys.index("as") + 1 if keys[0] == "prepare" and "as" in keys[:-1] else 0
+        # A plan needs a value for each parameter.
+        texts = {x: "NULL " for x in kept if x.kind == "parameter" or x.key == "?"}
+        inner = replace(statement, kept=kept[start:]).with_texts(texts)
+        check_unbound(engine.duck, inner.text, statement)
 
 
 @contextmanager
@@ -90,4 +106,7 @@ def _may_use_tensors(engine: Engine, query: Query, parameters: Mapping[str, Any]
 def _bound(engine: Engine, query: Query, parameters: Mapping[str, Any]) -> Bound | None:
     query = engine.filled(query, parameters)
     tree = prepare(engine.duck, query, parameters, False, None)
-    return None if tree is None else bind(engine.overloads, query, tree, (), ())
+    if tree is None:
+        check_unbound(engine.duck, template_without_tree(query, parameters), query)
+        return None
+    return bind(engine.overloads, query, tree, (), ())
