@@ -121,6 +121,13 @@ def test_every_spelling_and_kind_of_file(db, table):
     assert rows(db, f"SELECT sum(x), count(*) FROM {table}") == [(4, 3)]
 
 
+def test_a_column_with_no_values(db):
+    Path("e.csv").write_text("a,b\n1,NA\n")
+    assert value(db, "SELECT sum(b) FROM 'e.csv'") is None
+    db.sql("CREATE TABLE t AS FROM 'e.csv'; INSERT INTO t VALUES (2, 'x')")
+    assert rows(db, "FROM t") == [(1, None), (2, "x")]
+
+
 def test_names_that_differ_in_case_are_two_files(db):
     Path("F.csv").write_text("x\n10\n")
     assert value(db, "SELECT sum(a.x * b.x) FROM 'f.csv' a, 'F.csv' b") == 40
@@ -175,6 +182,7 @@ def test_a_column_that_is_not_used_causes_no_refusal(db, script):
         "SELECT sum(price) FROM 'd.csv'",
         "SELECT price + 1 FROM 'd.csv'",
         "SELECT upper(price) FROM 'd.csv'",
+        "SELECT price.amount FROM 'd.csv'",
         "SELECT x FROM 'd.csv' WHERE price = '7'",
         "SELECT x FROM 'd.csv' WHERE price > 6",
         "DESCRIBE 'd.csv'",

@@ -28,6 +28,8 @@ class Reading:
     """The statement's only query, if it has one."""
     keeps_levels: bool = False
     """Whether a categorical becomes an ENUM, so that a model takes its reference level."""
+    makes_table: bool = False
+    """Whether a column with no values becomes text, since DuckDB's NULL type takes no INSERT."""
     as_text: set[str] = field(default_factory=set)
     """The columns, in lower case, that a model knows as text, whatever they look like."""
     ids: set[str] = field(default_factory=set)
@@ -56,4 +58,6 @@ def reading_of(statement: Statement, rules: Rules) -> Reading:
     behind = {rule for table in {x.table for x in references} for rule in rules.behind(table)}
     texts = [query.tokens for query in (*queries, *(rule.query for rule in behind))]
     only = queries[-1] if queries else None
-    return Reading(texts, only, keeps_levels=isinstance(statement, ModelStatement))
+    keys = [token.key for token in queries[0].tokens[:5]] if queries else []
+    makes_table = keys[:1] == ["create"] and "table" in keys
+    return Reading(texts, only, isinstance(statement, ModelStatement), makes_table)

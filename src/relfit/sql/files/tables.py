@@ -65,7 +65,7 @@ class FileTables:
         reading = self.current
         if _FAILED in str(error):
             return reading.failure
-        if reading.refused and "VARCHAR" in str(error):
+        if reading.refused and re.search("VARCHAR|is not a struct", str(error)):
             texts = [*reading.texts, *usage.definitions_behind(self._duck, reading.texts)]
             names = (token.name.lower() for tokens in texts for token in tokens if token.name)
             return next((reading.refused[x] for x in names if x in reading.refused), None)
@@ -167,8 +167,8 @@ class FileTables:
             scan, columns = self._streamed(source, names, refused)
         items: list[str] = []
         for column, name in zip(columns, source.names, strict=True):
-            if reading.keeps_levels and name in names and name not in refused:
-                column = _with_levels(column, source.levels(name))
+            if name in names and name not in refused:
+                column = _converted(column, source, name, reading)
             items.append(f"{column} AS {quoted(name or f'C{len(items)}')}")
         return f"SELECT {', '.join(items)} FROM {scan}"
 
@@ -203,7 +203,8 @@ def _is_parquet(path: str) -> bool:
     return path.lower().endswith(".parquet")
 
 
-def _with_levels(column: str, levels: list[str] | None) -> str:
-    if not levels:
-        return column
-    return f"CAST(CAST({column} AS VARCHAR) AS ENUM({', '.join(map(literal, levels))}))"
+def _converted(column: str, source: data.Source, name: str, reading: Reading) -> str:
+    text = f"CAST({column} AS VARCHAR)"
+    if reading.keeps_levels and (levels := source.levels(name)):
+        return f"CAST({text} AS ENUM({', '.join(map(literal, levels))}))"
+    return text if reading.makes_table and source.schema([name]).types == [pa.null()] else column
