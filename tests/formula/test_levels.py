@@ -135,6 +135,12 @@ def test_ids_are_matched_as_integers_and_never_as_floats(trained):
         model.predict({"id": [float(IDS[2])]})
 
 
+def test_ids_that_pandas_has_rounded_are_refused():
+    with pytest.raises(relfit.DataError, match=r"'id' holds floats.*Int64"):
+        model_matrix("~ factor(id)", pd.DataFrame({"id": [*IDS, None]}))
+    assert column("factor(dose)", {"dose": [1e16, 2.5e17, 1e19]}) == [1, 2, 3]
+
+
 def test_large_integers_as_clusters_and_folds():
     random = np.random.default_rng(0)
     table = {name: random.normal(size=60) for name in "xzy"}

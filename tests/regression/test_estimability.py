@@ -87,7 +87,7 @@ def test_dummies_beside_a_cubic_in_years(policies):
     assert not_estimable(model, {"year": [2005, 2005], "decade": [200, 201]}) == [1]
 
 
-def test_every_way_to_score_agrees(tmp_path, monkeypatch, capsys):
+def test_every_way_to_score_agrees(tmp_path, monkeypatch):
     relfit.lm("y ~ a * b", cells(3)).save(tmp_path / "m")
     model, table = relfit.load(tmp_path / "m"), CELLS.assign(y=1)
     for values in model.predict(CELLS), model.predict_se(CELLS), model.residuals(table):
@@ -120,6 +120,12 @@ def test_a_penalty_settles_only_the_columns_that_it_bears_on(empty):
     model = relfit.glm("y ~ a * b + x", table, lambda_=0.1, penalty_factor=free)
     path = relfit.glmnet("y ~ a * b + x", table, lambdas=[0.1], folds=None, penalty_factor=free)
     assert not_estimable(model, new) == not_estimable(path.model(0.1), new) == [empty]
+
+
+def test_a_saved_path_has_no_penalty_at_a_lambda_of_zero(tmp_path):
+    relfit.glmnet("y ~ a * b", cells(1), lambdas=[0.1, 0], folds=None).save(tmp_path / "path")
+    path = relfit.load(tmp_path / "path")
+    assert [not_estimable(path.model(each), CELLS) for each in (0.1, 0)] == [[], [1]]
 
 
 def test_a_wide_model_of_two_markets_that_share_no_worker():

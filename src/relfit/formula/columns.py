@@ -13,7 +13,7 @@ from relfit.data import Source
 from relfit.errors import DataError
 from relfit.formula import arrow
 from relfit.formula.expressions import NUMBERS, TEXTS, Expression
-from relfit.formula.integers import large_integers
+from relfit.formula.integers import large_integers, refuse_rounded_ids
 from relfit.formula.labels import Coded, composed, distinct, other_spellings
 
 KINDS = {
@@ -59,6 +59,11 @@ class Column(Expression):
         if self.kind != "integer" or self.legacy:
             return None
         return large_integers(self.name, batch.column(self.name))
+
+    def labelled(self, batch: pa.RecordBatch) -> Any:
+        if self.kind == "numeric" and not self.legacy:
+            refuse_rounded_ids(self.name, self.evaluate(batch))
+        return super().labelled(batch)
 
     def _read(self, array: pa.Array) -> Any:
         if array.null_count == len(array):

@@ -75,6 +75,13 @@ class Expression:
         """The exact values, if `evaluate` rounds integers. Raises if they cannot be had."""
         return None
 
+    def labelled(self, batch: pa.RecordBatch) -> Any:
+        """The values as text."""
+        if (large := self.large_integers(batch)) is not None:
+            return Coded.of_integers(large)
+        values = self.evaluate(batch)
+        return values if self.kind in TEXTS else Coded.of_numbers(self.kind, values)
+
 
 @dataclass(frozen=True, eq=False)
 class Constant(Expression):
@@ -238,10 +245,7 @@ class Text(Expression):
     """Whether declared levels that never occur are no longer levels, as after `factor()`."""
 
     def evaluate(self, batch: pa.RecordBatch) -> Any:
-        (x,) = self.inputs
-        if (large := x.large_integers(batch)) is not None:
-            return Coded.of_integers(large)
-        return x.evaluate(batch) if x.kind in TEXTS else Coded.of_numbers(x.kind, x.evaluate(batch))
+        return self.inputs[0].labelled(batch)
 
 
 @dataclass(frozen=True, eq=False)

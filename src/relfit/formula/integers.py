@@ -26,12 +26,23 @@ def large_integers(name: str, array: pa.Array) -> pa.Array | None:
     if not FIRST_INEXACT <= largest <= 2**64:
         return None
     if pa.types.is_floating(array.type):
-        raise DataError(
-            f"column {name!r} holds floats as large as {largest:.0f}, which have lost their last "
-            "digits, so it is not known which integers they stand for. Pass them as integers: "
-            "in pandas, the type Int64 allows missing values."
-        )
+        raise _already_rounded(name, largest)
     return array
+
+
+def refuse_rounded_ids(name: str, values: Floats) -> None:
+    """Among floats that are to be levels, 1e17 is a quantity, but 17 digits are a rounded id."""
+    for value in np.unique(values[(np.abs(values) >= FIRST_INEXACT) & (np.abs(values) <= 2.0**64)]):
+        if float(f"{value:.15g}") != value:
+            raise _already_rounded(name, value)
+
+
+def _already_rounded(name: str, example: float) -> DataError:
+    return DataError(
+        f"column {name!r} holds floats such as {example:.0f}, which have lost their last digits, "
+        "so it is not known which integers they stand for. Pass them as integers or as text: in "
+        "pandas, the type Int64 allows missing values."
+    )
 
 
 def as_objects(array: pa.Array) -> NDArray[Any]:

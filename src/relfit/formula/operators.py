@@ -189,5 +189,5 @@ def _range(start: Expression, stop: Expression) -> Expression:
     if not abs(last - first) < MAX_VECTOR:
         raise Unfit(f"a range holds at most {MAX_VECTOR:,} numbers")
     steps = np.arange(math.floor(abs(last - first) + 1e-10) + 1)
-    kind = "integer" if first.is_integer() else "numeric"
+    kind = "integer" if float(first).is_integer() else "numeric"
     return constant(first + math.copysign(1, last - first) * steps, kind)

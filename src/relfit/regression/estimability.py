@@ -5,9 +5,11 @@ the prediction x'beta of a new row is arbitrary unless x'n = 0 too.
 """
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
+from relfit import store
 from relfit.arrays import Floats, Mask
 from relfit.formula.blocks import Block
 from relfit.regression.matrix import Products
@@ -35,3 +37,14 @@ class Estimability:
             bounds = RELATIVE_TOLERANCE * sizes + self.slack[:, None]
             estimable: Mask = np.all(np.abs(products.times(block, packed)) <= bounds, axis=0)
         return estimable
+
+    def to_arrays(self, name: str) -> dict[str, Floats]:
+        return {f"{name}_vectors": self.vectors, f"{name}_slack": self.slack}
+
+    @classmethod
+    def from_record(cls, record: store.Record, name: str, width: int) -> Self | None:
+        if f"{name}_vectors" not in record.arrays:
+            return None
+        count = len(record.arrays[f"{name}_vectors"])
+        vectors = record.floats(f"{name}_vectors", count, width)
+        return cls(vectors, record.floats(f"{name}_slack", count))

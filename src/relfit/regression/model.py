@@ -269,8 +269,8 @@ class Model:
             **{name: getattr(self, name) for name in _SCALARS},
         }
         arrays = {"beta": self._beta, "root": self._root, "signature": self._signature}
-        if check := self._estimability:
-            arrays |= {"null_vectors": check.vectors, "null_slack": check.slack}
+        if self._estimability:
+            arrays |= self._estimability.to_arrays("null")
         return store.Record("glm", fields, {k: v for k, v in arrays.items() if v is not None})
 
     @classmethod
@@ -289,18 +289,9 @@ class Model:
             _beta=record.floats("beta", width),
             _root=record.floats("root", width, width) if "root" in record.arrays else None,
             _notes=Notes(**_typed(record.fields["notes"], get_type_hints(Notes))),
-            _estimability=_stored_estimability(record, width),
+            _estimability=Estimability.from_record(record, "null", width),
             _signature=record.floats("signature", width) if "signature" in record.arrays else None,
         )
-
-
-def _stored_estimability(record: store.Record, width: int) -> Estimability | None:
-    if "null_vectors" not in record.arrays:
-        return None
-    count = len(record.arrays["null_vectors"])
-    return Estimability(
-        record.floats("null_vectors", count, width), record.floats("null_slack", count)
-    )
 
 
 def _typed(fields: dict[str, Any], types: dict[str, Any]) -> dict[str, Any]:

@@ -19,10 +19,12 @@ from relfit.errors import FitError, warn
 from relfit.regression import formatting
 from relfit.regression.budget import make_room, refuse_ids
 from relfit.regression.cross_validation import Curve, assign_folds, held_out_curve
+from relfit.regression.estimability import Estimability
 from relfit.regression.families import make_family
 from relfit.regression.fit import fitted
 from relfit.regression.inputs import Inputs
 from relfit.regression.model import Model, Notes
+from relfit.regression.solvers import null_space
 from relfit.regression.solvers.choice import (
     SOLVERS,
     Method,
@@ -54,6 +56,8 @@ class LambdaPath:
     _first: Model
     """The fit at the first lambda, from which the others differ in their numbers alone."""
     _options: tuple[str, Net] | None = None
+    _at_zero: Estimability | None = None
+    """For a lambda of 0, at which the penalty settles no column."""
 
     @property
     def lambda_min(self) -> float:
@@ -83,6 +87,8 @@ class LambdaPath:
                 f"{lambda_:g} is not on this path, and a loaded path has no data to fit it to. "
                 f"The nearest is lambdas[{index}], {nearest:g}."
             )
+        if not nearest:
+            first = replace(first, _estimability=self._at_zero)
         return _moved(first, nearest, self._betas[index], self._deviances[index])
 
     def tidy(self) -> pa.Table:
@@ -120,6 +126,8 @@ class LambdaPath:
         arrays = {"lambdas": self.lambdas, "betas": self._betas, "deviances": self._deviances}
         if self._curve:
             arrays["curve"] = np.array([self._curve.mean, self._curve.std_error])
+        if self._at_zero:
+            arrays |= self._at_zero.to_arrays("unpenalised_null")
         store.save(path, store.Record("glmnet", first.fields, first.arrays | arrays))
 
     def __repr__(self) -> str:
@@ -145,9 +153,9 @@ class LambdaPath:
         curve = Curve(*record.floats("curve", 2, count)) if "curve" in record.arrays else None
         if not count or not np.isfinite(lambdas).all() or (np.append(lambdas, deviances) < 0).any():
             raise ValueError("its lambdas or its deviances are impossible")
-        return cls(
-            lambdas, record.floats("betas", count, len(first._beta)), deviances, curve, first
-        )
+        betas = record.floats("betas", count, len(first._beta))
+        at_zero = Estimability.from_record(record, "unpenalised_null", len(first._beta))
+        return cls(lambdas, betas, deviances, curve, first, None, at_zero)
 
 
 def single_model(loaded: object, lambda_: float | None, file: store.FilePath) -> Model:
@@ -218,7 +226,10 @@ def glmnet(
             searches = [walk(problem, each, method, net, grid, advance) for each in sets]
             full, *others = run_together(problem, [each.objective for each in sets], searches)
         curve = held_out_curve(problem, full.lambdas, others) if others else None
-        estimability = penalised_estimability(problem, sets[0], net)
+        estimability, at_zero = penalised_estimability(problem, sets[0], net), None
+        if not full.lambdas[-1]:
+            free = np.isfinite(net.factors(problem.design))
+            at_zero, _ = null_space.by_iteration(problem, sets[0], free)
     if not _LEAST_DEVIANCE < full.null_deviance < math.inf:
         raise FitError(
             "the response is so large or small that its deviance cannot be held. Rescale it."
@@ -242,7 +253,7 @@ def glmnet(
         _inputs=inputs,
         _estimability=estimability,
     )
-    return LambdaPath(full.lambdas, betas, full.deviances, curve, first, (solver, net))
+    return LambdaPath(full.lambdas, betas, full.deviances, curve, first, (solver, net), at_zero)
 
 
 def _moved(model: Model, lambda_: float, beta: Floats, deviance: float) -> Model:
