@@ -309,9 +309,6 @@ class Lookup(Expression):
 class Parse(Expression):
     """The number that a text spells."""
 
-    seen: tuple[str, ...]
-    """The texts of training. SQL has no portable way to tell any other from a number."""
-
     def compute(self, *values: Coded) -> Floats:
         numbers = np.array([parse_number(label) for label in values[0].labels.to_pylist()], float)
         return spread(numbers, values[0].codes, np.nan)

@@ -186,7 +186,7 @@ def _as_numeric(call: Arguments) -> Expression:
         )
     if x.kind == "factor" or (is_column and not any(spelled)):
         return apply("+", Position("numeric", (x,), levels, closed=True), constant(1))
-    return Parse("numeric", (x,), tuple(itertools.compress(levels, spelled)))
+    return Parse("numeric", (x,))
 
 
 def _as_logical(call: Arguments) -> Expression:
