@@ -121,6 +121,17 @@ def test_every_spelling_and_kind_of_file(db, table):
     assert rows(db, f"SELECT sum(x), count(*) FROM {table}") == [(4, 3)]
 
 
+def test_a_join_streams_the_file_past_the_smaller_table(db):
+    Path("late.csv").write_text(LATE)
+    db.sql("CREATE TABLE small AS SELECT k, 2 * k AS w FROM range(100) t(k)")
+    query = "EXPLAIN (FORMAT json) SELECT x * w FROM small JOIN 'late.csv' USING (k)"
+    [join] = json.loads(db.sql(query)[1][0].as_py())
+    while join["name"] != "HASH_JOIN":
+        join = join["children"][0]
+    streamed, held = map(str, join["children"])
+    assert ("ARROW" in streamed, "ARROW" in held) == (True, False)
+
+
 def test_a_column_with_no_values(db):
     Path("e.csv").write_text("a,b\n1,NA\n")
     assert value(db, "SELECT sum(b) FROM 'e.csv'") is None

@@ -81,10 +81,8 @@ class FileTables:
     def whole_file(self, query: Query) -> data.Source | None:
         """The reader's source, if the query is no more than `SELECT * FROM 'path'`."""
         names, keys = list(table_names(query.tokens)), [token.key for token in query.tokens]
-        if len(names) != 1 or keys[: -len(names[0].tokens)] not in (
-            ["from"],
-            ["select", "*", "from"],
-        ):
+        starts = (["from"], ["select", "*", "from"])
+        if len(names) != 1 or keys[: -len(names[0].tokens)] not in starts:
             return None
         if not spelling.is_path(self._duck, names[0], query.tokens):
             return None
@@ -133,9 +131,8 @@ class FileTables:
 
     def _at_end(self, sql: str) -> None:
         def run() -> None:
-            with suppress(
-                DuckError
-            ):  # A failed transaction refuses, and its ROLLBACK does as much.
+            # A failed transaction refuses this, and its ROLLBACK does as much.
+            with suppress(DuckError):
                 self._duck.run(sql)
 
         self.current.endings.callback(run)
@@ -175,7 +172,7 @@ class FileTables:
     def _streamed(
         self, source: data.Source, names: list[str], refused: dict[str, DataError]
     ) -> tuple[str, list[str]]:
-        """The name of a table with the source's rows, and those of its columns."""
+        """A subquery with the source's rows, and the names of its columns."""
         from relfit.sql.files.scanning import SourceDataset
 
         reading = self.current
@@ -191,7 +188,10 @@ class FileTables:
         }
         dataset = SourceDataset(source, unnamed | refused, fail)
         table = reading.endings.enter_context(self._duck.registered(dataset))
-        return table, dataset.schema.names[1:]
+        # DuckDB takes a dataset for one row, and so would hold all of it in memory for a join.
+        # This branch gives no rows, but its planner counts them.
+        estimate = f"SELECT NULL AS c0 FROM range({source.size_hint or 0}) LIMIT (SELECT 0)"
+        return f"(FROM {table} UNION ALL BY NAME ({estimate}))", dataset.schema.names[1:]
 
 
 def advised(error: DataError) -> str:
