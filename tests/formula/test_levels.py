@@ -115,7 +115,9 @@ def test_a_missing_id_stays_missing():
     assert column(f"id %in% c({IDS[0]}, NA)", table) == [1, 1, 0]
 
 
-@pytest.mark.parametrize("term", ["factor(id - 1)", "I(id %% 10)", "I(id + 1 == 5)"])
+@pytest.mark.parametrize(
+    "term", ["factor(id - 1)", "I(id %% 10)", "factor(id %% 1e12)", "I(id + 1 == 5)"]
+)
 def test_arithmetic_that_would_lose_digits_is_refused(term):
     with pytest.raises(relfit.DataError, match=r"'id' holds integers beyond 2\^53"):
         model_matrix(f"~ {term}", {"id": IDS})

@@ -23,9 +23,9 @@ NUMBERS = ("numeric", "integer", "logical", "date", "timestamp")
 TEXTS = ("text", "factor")
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 # Operations whose results are expected to keep every digit of an integer.
-_KEEP_DIGITS = ("+", "*", "%/%", "negate", "abs", "same", "trunc", "ifelse", "pmin", "pmax")
+_KEEP_DIGITS = ("+", "*", "%%", "%/%", "negate", "abs", "same", "trunc", "ifelse", "pmin", "pmax")
 # By a divisor this large, as of nanoseconds by a day, the last digits hardly matter.
-_COARSE_DIVISOR = 1e6
+_COARSE_DIVISOR = 1e9
 
 
 class Unfit(Exception):
@@ -111,13 +111,13 @@ class Apply(Expression):
         operation = OPERATIONS[self.operation]
         if self._compares_integers(batch):
             return operation.compute(integers.order(*(_exact(x, batch) for x in self.inputs)), 0.0)
-        if self.operation == "%%":
+        if self.operation == "%%" and not self._is_coarse():
             self._require_small_integers(batch)
         values = (x.evaluate(batch) for x in self.inputs)
         return reduce(operation.compute, values) if operation.folds else operation.compute(*values)
 
     def large_integers(self, batch: pa.RecordBatch) -> None:
-        if self.operation in _KEEP_DIGITS:
+        if self.operation in _KEEP_DIGITS and not (self.operation == "%/%" and self._is_coarse()):
             self._require_small_integers(batch)
 
     def _compares_integers(self, batch: pa.RecordBatch) -> bool:
@@ -125,11 +125,11 @@ class Apply(Expression):
         exact = self.operation in (("==", "!=") if is_computed else COMPARISONS)
         return exact and any(x.large_integers(batch) is not None for x in self.inputs)
 
+    def _is_coarse(self) -> bool:
+        divisor = self.inputs[-1]
+        return isinstance(divisor, Constant) and abs(divisor.values[0]) >= _COARSE_DIVISOR
+
     def _require_small_integers(self, batch: pa.RecordBatch) -> None:
-        last = self.inputs[-1]
-        divides = self.operation in ("%%", "%/%")
-        if divides and isinstance(last, Constant) and abs(last.values[0]) >= _COARSE_DIVISOR:
-            return
         for x in self.inputs:
             if x.large_integers(batch) is not None:
                 raise integers.rounding_error(x.columns()[0])

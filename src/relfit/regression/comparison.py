@@ -173,10 +173,8 @@ def _null_vectors(problem: Problem) -> dict[int, Floats]:
 
 @contextmanager
 def _revisiting(model: Model) -> Iterator[Problem]:
-    inputs, groups = (
-        model._required_inputs(),
-        model._sandwich.cluster_by if model._sandwich else None,
-    )
+    inputs = model._required_inputs()
+    groups = model._sandwich.cluster_by if model._sandwich else None
     with inputs.revisiting(model._design, model._family, model.nobs, groups) as problem:
         make_room(problem, inputs, "irls", penalised=False)
         problem.count_repeats()
