@@ -73,6 +73,17 @@ def test_a_model_of_an_earlier_version(db, policies):
     db.check(model, predictions(model, new))
 
 
+@pytest.mark.parametrize("link", ["log", "probit"])
+def test_a_row_of_constants(db, link):
+    """PostgreSQL works out constants as it plans, and may then evaluate a guarded branch."""
+    model = model_of("~ a + log(p) + I(x / p) + sqrt(k) + I(k %% p) + I(p^x)", TRAINING, link)
+    for x, p, k in [(0.5, 2.0, 4), (0.5, 0.0, 4), (1e308, 1e-300, 4), (1.0, 1.0, -1)]:
+        row = f"SELECT 'lo' AS a, {x:e} AS x, {p:e} AS p, {k} AS k"
+        db.run(f"SELECT {model.to_sql(db.name)} FROM ({row}) AS t")
+        expected = predictions(model, {"a": ["lo"], "x": [x], "p": [p], "k": [k]})
+        np.testing.assert_allclose(np.array(db.cursor.fetchone(), float), expected)
+
+
 def test_scores_can_be_stored_and_multiplied(db):
     model = model_of("~ a + log(p)", TRAINING, "logit")
     db.load(new := {"a": ["lo", "Hi", "other"], "p": [1.0, 0.0, 2.0]})

@@ -46,7 +46,7 @@ BINARY = [
     ),
     *("pmin(@, #)", "pmax(@, #, na.rm = TRUE)", "atan2(@, #)", "ifelse(@ > 1, @, #)", "log(@, #)"),
 ]
-# Those that are missing or infinite here make no row to fit, so the design is learned from others.
+# Every term is finite on these, so a design can be learned from them.
 PLAIN = {"x": [0.25, 0.5, 0.75], "z": [0.5, 0.25, 0.75]}
 
 
@@ -95,6 +95,19 @@ def test_functions_of_extreme_numbers(db):
         check_term(db, table, template.replace("@", "x"))
 
 
+def test_nested_terms_that_people_write(db):
+    terms = [
+        *("cut(x / z, c(-Inf, 0.7, Inf))", "pmin(pmax(x / z, 0.1), 5)", "ns(log(x / z + 1), 2)"),
+        *("plogis(2 * x - z / 3)", "I(plogis(x * z) > 0.54)", "I(1 / (1 + x / (1 + z)))"),
+        *("sqrt((x - 1)^2 + (z - 2)^2)", "pmin(x / (z / 100)^2, 60)", "round(exp(-exp(-x)), 2)"),
+        *("ifelse(is.na(x / z), 0, log1p(abs(x / z)))", "pmin(1 / round(x - 2), 5)"),
+    ]
+    table = load(db, [{"x": x, "z": z} for x, z in itertools.product([*EXTREMES, 1.8], repeat=2)])
+    for term in terms:
+        model = model_of(f"~ {term}", PLAIN, "probit")
+        db.check(model, predictions(model, table), term)
+
+
 def test_operators_on_extreme_numbers(db):
     table = load(db, [{"x": x, "z": z} for x, z in itertools.product(EXTREMES, repeat=2)])
     for template in BINARY:
@@ -120,6 +133,12 @@ def test_links_from_end_to_end(db, link):
     for slope in (1, 0.3, -7, 1e170, 1e-170):
         model = replace(model_of("~ 0 + x", PLAIN, link), _beta=np.array([slope], float))
         db.check(model, predictions(model, table), str(slope), atol=1e-150)
+
+
+def test_coefficients_of_very_different_sizes(db):
+    model = replace(model_of("~ x + z", PLAIN), _beta=np.array([1, 2e170, 3e-170]))
+    db.load(new := {"x": [1e-170, 0.0, 1.0, 1e300], "z": [1e170, 1e-300, 1e308, 0.0]})
+    db.check(model, model.predict(new))
 
 
 def test_a_poisson_model_far_from_its_data(db, policies):

@@ -5,8 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import psycopg
 import pytest
-from export.databases import model_of, predictions
+from export.databases import Database, model_of, predictions
+from servers import psql
 
 import relfit
 from relfit.formula import Design
@@ -76,12 +78,28 @@ def test_odd_characters_stay_text_in_any_session(db, setting):
     db.check(model, predictions(model, {"g": texts}))
 
 
-@pytest.mark.parametrize("name", ['x"; DROP TABLE t; --', "a`b", "c\\", "{x}", "größe", "select"])
+@pytest.mark.parametrize(
+    "name", ['x"; DROP TABLE t; --', "a`b", "c\\", "{x}", "größe", "5%s", "select"]
+)
 def test_odd_column_names(db, name):
     table = {name: [1.0, 2.0, 4.0], f"{name} 2": ["u", "v", "u"]}
     model = model_of("~ .", table)
     db.load(table)
     db.check(model, model.predict(table))
+
+
+@pytest.mark.parametrize("encoding", ["LATIN1", "SQL_ASCII"])
+def test_a_postgres_database_that_is_not_in_utf8(postgres_url, encoding):
+    psql(
+        postgres_url,
+        f"CREATE DATABASE {encoding} ENCODING {encoding} LOCALE 'C' TEMPLATE template0",
+    )
+    model = model_of("~ g + I(g == h)", {"g": ["Malmö", "日本"], "h": ["Malmö", "x"]})
+    url = postgres_url.removesuffix("postgres") + encoding.lower()
+    with psycopg.connect(url, client_encoding="UTF8") as connection:
+        db = Database("postgres", connection.cursor())
+        db.load(table := {"g": ["Malmö", "Malmö", "Malmo"], "h": ["Malmö", "é", "é"]})
+        db.check(model, predictions(model, table))
 
 
 def test_a_missing_column_is_an_error(db):
@@ -134,7 +152,11 @@ def test_two_columns_are_compared_exactly(db):
 
 def test_text_as_a_number_need_not_have_been_seen(db):
     model = model_of("~ as.numeric(as.character(g))", {"g": ["1", "2.5", "many"]})
-    db.load(table := {"g": ["1", "77", "-1e3", " .5", "many", "1_0", "", "1e999", "nan", None]})
+    db.load(
+        table := {
+            "g": ["1", "77", "-1e3", " .5", "many", "1_0", "", "1e999", "1e-999", "nan", None]
+        }
+    )
     db.check(model, model.predict(table))
 
 
@@ -151,6 +173,6 @@ def test_a_categorical_of_numbers_scores_from_any_spelling(db, values, tmp_path)
 
 @pytest.mark.parametrize("kind", ["BIGINT", "DOUBLE PRECISION", "DECIMAL(9, 2)"])
 def test_levels_that_are_numerals_match_a_column_of_numbers(db, kind):
-    model = model_of("~ g", {"g": ["1", "20", "4+"]})
-    db.load(table := {"g": [1, 20, 2]}, g=kind)
+    model = model_of("~ g", {"g": ["1", "20", "0.5", "4+"]})
+    db.load(table := {"g": [1, 20, 2] if kind == "BIGINT" else [1, 20, 0.5, 2]}, g=kind)
     db.check(model, predictions(model, table))

@@ -34,7 +34,7 @@ class Dialect:
     text: str
     """A column as text that equals only the same characters."""
     numeral: str
-    """As `text`, but a whole number in a column of numbers has no decimals."""
+    """As `text`, but in a column of numbers there are no zeros at the end of the decimals."""
     same_text: str
     """Whether two values of `text` are equal once composed. NULL where that cannot be told."""
     length: str | None = None
@@ -64,10 +64,10 @@ class Dialect:
         return self.infinity or repr(sys.float_info.max)
 
 
-_NUMBER = "[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE]([-+]?0*([12]?[0-9]?[0-9]|30[0-7])|{}))?"
-# A cast fails beyond the range of doubles. MySQL tests its own doubles too, which reach further.
-_SPELLED = "'^ *" + _NUMBER.format("0") + " *$'"
-_PRINTED = "'^ *" + _NUMBER.format("-[0-9]+|[+]?308") + " *$'"
+_NUMBER = (
+    "'^ *[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)"
+    "([eE](-[0-9]?[0-9]?[0-9]|[+]?0*([12]?[0-9]?[0-9]|30[0-8])))? *$'"
+)
 _TRUE, _FALSE = "'^(t|true|1([.]0*)?)$'", "'^(f|false|0([.]0*)?)$'"
 # The combining accents, Hangul's vowels and finals, and kana's voicing marks.
 _COMBINING = ((0x300, 0x36F), (0x1161, 0x11C2), (0x3099, 0x309A))
@@ -103,7 +103,8 @@ DUCKDB = Dialect(
     text="CAST({x} AS TEXT) COLLATE C",
     numeral=(
         "CASE WHEN REGEXP_MATCHES(TYPEOF({x}), '^(DOUBLE|FLOAT|DECIMAL)') "
-        "THEN NULLIF(REGEXP_REPLACE(CAST({x} AS TEXT), '[.]0+$', ''), 'nan') "
+        "THEN NULLIF(REGEXP_REPLACE(CAST({x} AS TEXT), "
+        "'[.]0+$|([.][0-9]*[1-9])0+$', '\\1'), 'nan') "
         "ELSE CAST({x} AS TEXT) END COLLATE C"
     ),
     same_text="ENCODE(NFC_NORMALIZE({a})) = ENCODE(NFC_NORMALIZE({b}))",
@@ -178,26 +179,34 @@ def _postgres_remainder() -> str:
 
 POSTGRES = Dialect(
     name="postgres",
-    quote_name=quoting.postgres_name,
+    quote_name=partial(quoting.quoted, mark='"'),
     quote_text=quoting.postgres_text,
     name_key=lambda name: name.encode()[:63].decode(errors="ignore"),
     number="{x}::FLOAT8",
     not_number="{x}::FLOAT8 = 'NaN'",
     not_finite="ABS({x}::FLOAT8) >= 'Infinity'",
-    parse='CASE WHEN {x}::TEXT COLLATE "C" ~ ' + _SPELLED + " THEN {x}::TEXT::FLOAT8 END",
+    parse=(
+        f'CASE WHEN {{x}}::TEXT COLLATE "C" !~ {_NUMBER} THEN NULL '
+        "WHEN ABS({x}::TEXT::NUMERIC) < 1e-323 THEN 0 "
+        "WHEN ABS({x}::TEXT::NUMERIC) < 1.797e308 THEN {x}::TEXT::FLOAT8 END"
+    ),
     integer="{x}::NUMERIC",
     logical=(
         f'CASE WHEN {{x}}::TEXT COLLATE "C" ~* {_TRUE} THEN 1 '
         f'WHEN {{x}}::TEXT COLLATE "C" ~* {_FALSE} THEN 0 END::FLOAT8'
     ),
     seconds="CASE WHEN ISFINITE({x}) THEN EXTRACT(EPOCH FROM {x})::FLOAT8 END",
-    text='{x}::TEXT COLLATE "C"',
+    # As bytes, a level may hold characters that the database's encoding lacks.
+    text="CONVERT_TO({x}::TEXT, 'UTF8')",
     numeral=(
-        "CASE WHEN PG_TYPEOF({x}) = 'numeric'::REGTYPE "
-        "THEN REGEXP_REPLACE({x}::TEXT COLLATE \"C\", '[.]0+$', '') "
-        'ELSE {x}::TEXT END COLLATE "C"'
+        "CONVERT_TO(CASE WHEN PG_TYPEOF({x}) = 'numeric'::REGTYPE "
+        "AND STRPOS({x}::TEXT COLLATE \"C\", '.') > 0 "
+        "THEN RTRIM(RTRIM({x}::TEXT, '0'), '.') ELSE {x}::TEXT END, 'UTF8')"
     ),
-    same_text="NORMALIZE({a}) = NORMALIZE({b})",
+    same_text=(
+        "CASE WHEN GETDATABASEENCODING() <> 'UTF8' THEN {a} = {b} "
+        "ELSE NORMALIZE(CONVERT_FROM({a}, 'UTF8')) = NORMALIZE(CONVERT_FROM({b}, 'UTF8')) END"
+    ),
     length="CARDINALITY({x})",
     infinity="'Infinity'::FLOAT8",
     double="{a}::FLOAT8",
@@ -213,7 +222,7 @@ POSTGRES = Dialect(
 # first. A BIT column gives the bytes 0 and 1, and COALESCE makes an ENUM give its label.
 _UTF8 = "CONVERT({x} USING utf8mb4) COLLATE utf8mb4_bin"
 _MYSQL_NUMBER = "CAST(COALESCE({x}) AS DOUBLE)"
-_MYSQL_NOT_NUMBER = f"{_UTF8} NOT REGEXP {_PRINTED} AND {_UTF8} NOT IN (X'00', X'01')"
+_MYSQL_NOT_NUMBER = f"{_UTF8} NOT REGEXP {_NUMBER} AND {_UTF8} NOT IN (X'00', X'01')"
 _MYSQL_COMBINING = quoting.mysql_text(
     "[" + "".join(f"{chr(a)}-{chr(b)}" for a, b in _COMBINING) + "]"
 )
@@ -229,7 +238,7 @@ MYSQL = Dialect(
     number=_MYSQL_NUMBER,
     not_number=_MYSQL_NOT_NUMBER,
     not_finite=_MYSQL_NOT_NUMBER,
-    parse=f"CASE WHEN {_UTF8} REGEXP {_SPELLED} THEN {_MYSQL_NUMBER} END",
+    parse=f"CASE WHEN {_UTF8} REGEXP {_NUMBER} THEN {_MYSQL_NUMBER} END",
     integer="CAST(COALESCE({x}) AS DECIMAL(65))",
     logical=(
         f"CASE WHEN LOWER({_UTF8}) REGEXP {_TRUE} OR {_UTF8} = X'01' THEN 1e0 "
@@ -242,8 +251,8 @@ MYSQL = Dialect(
     ),
     text="CAST(CONVERT({x} USING utf8mb4) AS BINARY)",
     numeral=(
-        f"CAST(IF(CHARSET({{x}}) = 'binary', REGEXP_REPLACE({_UTF8}, '[.]0+$', ''), {_UTF8}) "
-        "AS BINARY)"
+        f"CAST(IF(CHARSET({{x}}) = 'binary' AND {_UTF8} REGEXP '^-?[0-9]+[.][0-9]+$', "
+        f"TRIM(TRAILING '.' FROM TRIM(TRAILING '0' FROM {_UTF8})), {_UTF8}) AS BINARY)"
     ),
     same_text=(
         "CASE WHEN {a} = {b} THEN 1 WHEN CONVERT(CONCAT({a}, {b}) USING utf8mb4) "

@@ -231,7 +231,7 @@ class Translator:
             for spelling in spellings(label):
                 labels.setdefault(spelling, label)
         labels = {text: label for text, label in labels.items() if label in outcomes}
-        has_numerals = any(text.removeprefix("-").isdecimal() for text in labels)
+        has_numerals = any(math.isfinite(parse_number(text)) for text in labels)
         subject = self._on(self._dialect.numeral if has_numerals else self._dialect.text, x)
         texts: dict[str, list[str]] = {label: [] for label in outcomes}
         for text, label in labels.items():

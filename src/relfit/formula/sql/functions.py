@@ -113,9 +113,10 @@ def _round(arithmetic: Arithmetic, operands: Sequence[Number]) -> Number:
     scale, limit = literal(factor), literal(min(1e15 / factor, LARGEST - 2 / factor))
     down = f"FLOOR({arithmetic.flushed('{a}', factor)} * {scale})"
     nearer = f"SIGN((({down} + 1) / {scale} - {{a}}) - ({{a}} - {down} / {scale}))"
+    # -1 * (-1 - down) is down + 1, but keeps the sign of a zero.
     sql = (
         f"CASE WHEN ABS({{a}}) > {limit} THEN {{a}} ELSE CASE {nearer} WHEN 1 THEN {down} "
-        f"WHEN -1 THEN {down} + 1 ELSE 2 * CEIL({down} / 2) END / {scale} END"
+        f"WHEN -1 THEN -1 * (-1 - {down}) ELSE 2 * CEIL({down} / 2) END / {scale} END"
     )
     return Template(sql)(arithmetic, [x])
 

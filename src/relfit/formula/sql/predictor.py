@@ -143,7 +143,7 @@ class Predictor:
                 bound += float(sizes.sum(axis=-1).max())
             else:
                 bound += float(sizes.max()) * ((p.value.largest if p.value else 1) / LARGEST)
-        return 2.0 ** min(math.ceil(math.log2(bound) + 1e-3), 1023) if bound > 0.99 else 1
+        return 2.0 ** math.ceil(min(math.log2(bound) + 1e-3, 1023)) if bound > 0.99 else 1
 
     def _summand(self, product: _Product, scale: float, sparse: bool) -> Number:
         arithmetic, value, weights = self._arithmetic, product.value, product.weights

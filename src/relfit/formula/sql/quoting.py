@@ -8,7 +8,7 @@ import re
 
 from relfit.errors import FormulaError
 
-_NOT_PLAIN = re.compile(r"([^ -~]|[\\%])")
+_NOT_PLAIN = re.compile(r"[^ -~]|[\\%]")
 
 
 def quoted(text: str, mark: str) -> str:
@@ -30,20 +30,13 @@ def concatenated_text(function: str, text: str) -> str:
 
 
 def postgres_text(text: str) -> str:
-    r"""A text with NUL is NULL, which matches nothing: PostgreSQL cannot store it.
+    r"""The bytes of its UTF-8, as a BYTEA.
 
-    >>> print(postgres_text("Malmö"))
-    E'Malm\u00f6'
+    >>> print(postgres_text("north"), postgres_text("Malmö"))
+    'north' E'Malm\\303\\266'
     """
-    if "\0" in text:
-        return "NULL"
-    escaped = _escaped(text, "\\u{:04x}", "\\U{:08x}")
+    escaped = _NOT_PLAIN.sub(lambda c: "".join(rf"\\{byte:03o}" for byte in c[0].encode()), text)
     return ("" if escaped == text else "E") + quoted(escaped, "'")
-
-
-def postgres_name(name: str) -> str:
-    escaped = _escaped(name, "\\{:04x}", "\\+{:06x}")
-    return ("" if escaped == name else "U&") + quoted(escaped, '"')
 
 
 def mysql_text(text: str) -> str:
@@ -61,7 +54,3 @@ def mysql_name(name: str) -> str:
     if max(map(ord, name)) > 0xFFFF:
         raise FormulaError(f"MySQL cannot name a column {name!r}. Rename it, and fit again.")
     return quoted(name, "`")
-
-
-def _escaped(text: str, short: str, long: str) -> str:
-    return _NOT_PLAIN.sub(lambda c: (long if ord(c[0]) > 0xFFFF else short).format(ord(c[0])), text)

@@ -60,6 +60,8 @@ def literal(value: float) -> str:
     >>> literal(0.1), literal(-2.0), literal(1e-7)
     ('0.1e0', '-2e0', '1e-07')
     """
+    if not math.isfinite(value):
+        raise FormulaError("a coefficient of this model's SQL overflows; rescale the variables")
     digits = repr(value := float(value))
     # SQLite rounds twice, and so may miss a double whose shortest digits are almost a tie.
     if abs(Fraction(digits) - Fraction(value)) > Fraction(math.ulp(value)) * 499 / 1000:
