@@ -149,6 +149,7 @@ def test_a_table_comes_before_a_file_and_a_string_stays_a_string(db):
     assert value(db, "WITH sales AS (SELECT 2) FROM 'sales'") == 2
     assert rows(db, "FROM VALUES ('a.b'), ('sales')") == [("a.b",), ("sales",)]
     assert value(db, "SELECT 'sales' IS DISTINCT FROM 'sales'") is False
+    assert rows(db, 'FROM (SELECT 1 AS a) UNPIVOT ("the.value" FOR n IN (a))') == [("a", 1)]
     with pytest.raises(relfit.SqlError, match="sales does not exist"):
         db.sql("FROM sales")
     assert value(db, "CREATE TABLE 'sales' AS SELECT x + 2 AS x FROM 'sales'; FROM 'sales'") == 3

@@ -147,12 +147,13 @@ class Clauses:
             clauses[-1], self.wants_table = "from", True
         elif key in _AFTER_FROM and not (key == "values" and previous in ("from", ",", "join")):
             clauses[-1], self.wants_table = "other", False
+        elif key in (",", ":"):  # A colon ends an alias, as in `FROM a: sales`.
+            is_cast = ":" in (previous, cursor.peek().key) and key == ":"
+            self.wants_table = clauses[-1] == "from" and not is_cast
+        elif key in ("pivot", "unpivot") and clauses[-1] == "from" and not self.wants_table:
+            pass  # In `FROM t UNPIVOT (...)`, columns follow.
         else:
-            is_listed = key in (",", ":") and clauses[-1] == "from" and previous != ":"
-            is_listed = is_listed and (key == "," or cursor.peek().key != ":")
-            self.wants_table = (
-                key in _BEFORE_A_TABLE or is_listed or (key, previous) == ("desc", "")
-            )
+            self.wants_table = key in _BEFORE_A_TABLE or (key == "desc" and not previous)
         self._previous = token.key or token.kind
         return token
 
@@ -165,9 +166,8 @@ def _scan(cursor: Cursor, variables: Scope) -> Iterator[Token | Reference]:
     clauses = Clauses()
     while cursor:
         is_union = clauses.wants_table and cursor.accept("union")
-        is_name = (
-            clauses.wants_table and cursor.peek().name and cursor.peek().key not in _AFTER_FROM
-        )
+        ahead = cursor.peek()
+        is_name = clauses.wants_table and ahead.name and ahead.key not in _AFTER_FROM
         if is_union or (is_name and cursor.peek(1).key == "["):
             yield cursor.peek()
             yield reference(cursor, variables, is_union)
