@@ -111,6 +111,8 @@ def test_numeric_categories_in_parquet_go_by_size(tmp_path, values):
 def test_conversions(values):
     table = {
         "price": pa.array([Decimal("0.3"), Decimal("1.1")], pa.decimal128(38, 18)),
+        "prices": pa.array([[Decimal("0.3")], [Decimal("1.1")]], pa.list_(pa.decimal128(38, 18))),
+        "pair": pa.array([[Decimal("0.3")], None], pa.list_(pa.decimal128(38, 18), 1)),
         "half": np.array([0.5, 2], np.float16),
         "matrix": np.eye(2),
         "sparse": pd.Series(pd.arrays.SparseArray([0.0, 1.0])),
@@ -119,6 +121,8 @@ def test_conversions(values):
     }
     assert values(table, types={"code": "factor", "count": "number"}) == {
         "price": [0.3, 1.1],
+        "prices": [[0.3], [1.1]],
+        "pair": [[0.3], None],
         "half": [0.5, 2.0],
         "matrix": [[1.0, 0.0], [0.0, 1.0]],
         "sparse": [0.0, 1.0],

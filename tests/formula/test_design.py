@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from formula.formula_table import NEW, TRAINING, train
+from scipy.interpolate import BSpline
 
 import relfit
 from relfit.errors import DataError, FitWarning, StoreError
@@ -199,3 +200,12 @@ def test_numbers_that_arrive_as_text_are_pointed_out(texts):
     with pytest.warns(FitWarning, match="x holds text, .* look like numbers"):
         model_matrix("~ x", {"x": texts})
     assert len(model_matrix("~ factor(x)", {"x": texts}).names) == len(texts)
+
+
+@pytest.mark.parametrize("low", [-7, 0, 2020])
+def test_a_spline_of_whole_numbers_is_the_spline_at_those_points(low):
+    x = low + np.random.default_rng(0).integers(12, size=500).astype(float)
+    formula = f"~ bs(x, knots = {low + 4.5}, Boundary.knots = c({low}, {low + 11})) - 1"
+    knots = low + np.array([0, 0, 0, 0, 4.5, 11, 11, 11, 11])
+    expected = BSpline.design_matrix(x, knots, 3).toarray()[:, 1:]
+    np.testing.assert_allclose(model_matrix(formula, {"x": x}).values, expected, atol=1e-12)

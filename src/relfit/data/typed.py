@@ -137,9 +137,11 @@ def converted(column: pa.Array, target: pa.DataType) -> pa.Array:
         return column
     if pa.types.is_dictionary(column.type):
         column = _encoded(column).dictionary_decode()
+    # Arrow's direct cast of a decimal can miss the nearest double, and `x == 0.3` finds nothing.
     if pa.types.is_decimal(column.type) and target == pa.float64():
-        # Arrow's direct cast can miss the nearest double, and then `x == 0.3` finds nothing.
         column = column.cast(pa.string())
+    elif pa.types.is_nested(column.type) and pa.types.is_decimal(column.type.value_type):
+        column = column.cast(pa.large_list(pa.string()))
     return column.cast(target, safe=target != pa.float64())
 
 

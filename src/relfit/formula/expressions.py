@@ -1,6 +1,6 @@
 """Typed expressions: what a formula's functions come down to once training has settled them.
 
-Each evaluates on a batch here, and has a translation in `sql.py`. Numbers and logicals evaluate
+Each evaluates on a batch here, and has a translation in `sql/`. Numbers and logicals evaluate
 to floats (n,) with NaN for missing, a matrix to floats (width, n), and text to `Coded`.
 """
 
@@ -26,6 +26,7 @@ COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _KEEP_DIGITS = ("+", "*", "%%", "%/%", "negate", "abs", "same", "trunc", "ifelse", "pmin", "pmax")
 # By a divisor this large, as of nanoseconds by a day, the last digits hardly matter.
 _COARSE_DIVISOR = 1e9
+_MAX_LOOKUP = 2**31
 
 
 class Unfit(Exception):
@@ -183,8 +184,18 @@ class Piecewise(Expression):
         return self.coefficients.size // 4
 
     def compute(self, *values: Floats) -> Floats:
-        piece = np.searchsorted(self.breaks, values[0], side="right")
-        x = values[0] - self.origins[piece]
+        x = values[0]
+        low, high = x.min(initial=np.inf), x.max(initial=-np.inf)
+        # Ages, hours and years have few values, so each is evaluated once and looked up.
+        if -_MAX_LOOKUP < low <= high < min(low + len(x) / 4, _MAX_LOOKUP):
+            whole = x.astype(np.intp)
+            if (whole == x).all():
+                return self._at(np.arange(low, high + 1)).take(whole - int(low), axis=1)
+        return self._at(x)
+
+    def _at(self, points: Floats) -> Floats:
+        piece = np.searchsorted(self.breaks, points, side="right")
+        x = points - self.origins[piece]
         matrix = np.zeros((self.width, len(x)))
         for column, coefficients in zip(matrix, self.coefficients, strict=True):
             for coefficient in coefficients[::-1]:

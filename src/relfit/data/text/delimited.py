@@ -17,7 +17,7 @@ from relfit.data.text.layout import find_layout
 from relfit.data.text.records import Grammar, is_blank, unquoted
 from relfit.data.text.shapes import value_kind
 from relfit.data.text.sheet import SAMPLE_ROWS, Chunk, Hints, Sheet
-from relfit.data.text.stream import LINE, TextStream, last_lines
+from relfit.data.text.stream import FILLED, TextStream, last_lines
 from relfit.data.text.totals import refuse_totals
 from relfit.errors import DataError
 
@@ -59,19 +59,17 @@ class Delimited(Sheet):
             self.point_is_decimal, self.comma_is_decimal = None, None if layout.marks else True
 
     def chunks(self) -> Iterator[Chunk]:
-        layout, filler = self._layout, b' \t\r\n"' + self._grammar.sep
-        last: deque[tuple[int, bytes]] = deque(maxlen=2)
+        layout = self._layout
+        last: deque[Chunk] = deque(maxlen=2)
         for chunk in self._stream.chunks(layout.start, self._grammar.cut, layout.width):
-            if filled := len(chunk.content.rstrip(filler)):
-                end = next(LINE.finditer(chunk.content, filled)).end()
-                last.append((chunk.start, chunk.content[:end]))
+            if FILLED.search(chunk.content):
+                last.append(chunk)
             yield chunk
         if self._options.footer is None and last:
             self._refuse_totals(last)
 
-    def _refuse_totals(self, last: Iterable[tuple[int, bytes]]) -> None:
-        """`last` has the offsets and the texts of the last chunks."""
-        lines = [line for start, text in last for line in last_lines(start, text, SAMPLE_ROWS)]
+    def _refuse_totals(self, last: Iterable[Chunk]) -> None:
+        lines = [line for c in last for line in last_lines(c.start, c.content, SAMPLE_ROWS)]
         records = (
             (start, record.fields)
             for start, line in lines[-SAMPLE_ROWS:]

@@ -86,10 +86,11 @@ class Sample:
         for at, line in enumerate(self.lines[1 : MAX_TITLES + 1], 1):
             if self._is_row(line) and len(self.lines[at - 1].filled) >= len(line.filled):
                 break
-            roles = {self._role(above, at) for above in range(at)}
-            if roles == {_Role.TITLE}:
+            if any(self._role(above, at) is _Role.NO_TITLE for above in range(at)):
+                continue
+            if all(self._role(above, at) is _Role.TITLE for above in range(at)):
                 found, rival = at, None
-            elif _Role.NO_TITLE not in roles:
+            else:
                 rival = at
         return found, rival
 

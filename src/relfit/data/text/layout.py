@@ -155,7 +155,10 @@ class _Split:
 
 def _best_split(text: bytes, start: int, options: Options) -> _Split:
     present = [sep for sep in _SEPARATORS if sep.encode() in text]
-    splits = [_Split(sep, text, start, options) for sep in [*present, _ONE_COLUMN, _SPACES]]
+    splits = [_Split(sep, text, start, options) for sep in present]
+    # These two cannot beat a mark that splits the header and half the lines.
+    if not any(split.is_possible and split.fits_header and split.splits_half for split in splits):
+        splits += [_Split(sep, text, start, options) for sep in (_ONE_COLUMN, _SPACES)]
     if possible := [split for split in splits if split.is_possible]:
         return max(possible, key=lambda split: split.merit)
     # One column of text, unless the file has nothing but separators.

@@ -121,8 +121,7 @@ def _quoted(field: bytes) -> bytes:
 
 
 def unquoted(field: bytes) -> str:
-    quoted = field.startswith(b'"')
-    return (field[1:-1].replace(b'""', b'"') if quoted else field).decode().strip()
+    return (field[1:-1].replace(b'""', b'"') if field[:1] == b'"' else field).decode().strip()
 
 
 def is_blank(fields: list[bytes]) -> bool:

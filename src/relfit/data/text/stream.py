@@ -19,7 +19,9 @@ FIRST_BYTES = 1 << 16
 CHUNK_BYTES = 4 << 20
 LONGEST_RECORD = 64 << 20
 LINE = re.compile(rb"[^\r\n]*(?:\r\n|\n|\r)?")
-_FILLED_LINE = re.compile(rb'(?<![^\r\n])[ \t,;|:"]*+[^\r\n]+')
+_FILLER = b' \t\r\n,;|:"'
+FILLED = re.compile(b"[^%b]" % _FILLER)
+"""Found in any line that is more than spaces and separators."""
 _TAIL_BYTES = 1 << 20
 
 
@@ -33,9 +35,11 @@ def after_last_line(text: bytes) -> int:
 
 
 def last_lines(start: int, text: bytes, count: int) -> list[tuple[int, bytes]]:
-    """The offset and the bytes of the last few lines of a text that begins at `start`."""
-    lines = text[-_TAIL_BYTES:].splitlines(keepends=True)[len(text) > _TAIL_BYTES :][-count:]
-    first = start + len(text) - sum(map(len, lines))
+    """The offset and the bytes of the last few lines of a text, up to the last that is filled."""
+    end = next(LINE.finditer(text, len(text.rstrip(_FILLER)))).end()
+    begin = max(end - _TAIL_BYTES, 0)
+    lines = text[begin:end].splitlines(keepends=True)[begin > 0 :][-count:]
+    first = start + end - sum(map(len, lines))
     return list(zip(itertools.accumulate(map(len, lines), initial=first), lines, strict=False))
 
 
@@ -80,7 +84,8 @@ class TextStream:
                 end, messy = cut(text if more else text + b"\n")
                 content, rest = text[:end], text[end:]
                 if content:
-                    self._decoded(content, start)
+                    if not content.isascii():
+                        self._decoded(content, start)
                     yield Chunk(start, len(content), content, messy or None)
                     start += len(content)
                 if rest and (not more or len(rest) > LONGEST_RECORD):
@@ -132,7 +137,7 @@ class TextStream:
         with self._opened(0) as stream:
             for more in iter(partial(stream.read, _TAIL_BYTES), b""):
                 tail, end = tail[-_TAIL_BYTES:] + more, end + len(more)
-        starts = [line.start() for line in _FILLED_LINE.finditer(tail)]
+        starts = [line.start() for line in LINE.finditer(tail) if FILLED.search(line[0])]
         if len(starts) <= lines:
             raise DataError(f"footer={lines} is more lines than end {self._file.label}")
         return end - len(tail) + starts[-lines]

@@ -46,7 +46,9 @@ def _error(row: Row, place: str, more: str) -> DataError:
 
 
 def _totals(rows: Sequence[Row], whole: bool) -> Iterator[int]:
-    labelled = [i for i, row in enumerate(rows) if _HAS_LABEL.search("\t".join(row))]
+    cells = {cell for row in rows for cell in row}
+    labels = {cell for cell in cells if not cell.isdecimal() and _HAS_LABEL.search(cell)}
+    labelled = [i for i, row in enumerate(rows) if not labels.isdisjoint(row)]
     for i in labelled[:1] + labelled[-1:]:
         near_end = i == len(rows) - 1 or 2 * i >= len(rows)
         if near_end and _is_lone_sum(rows[: i + 1]):
@@ -138,6 +140,8 @@ def _readings(
 
 
 def _number(cell: str, mark: str) -> float | None:
+    if cell.isdecimal() and cell.isascii() and len(cell) < 16:
+        return float(cell)
     shape = shape_of(cell)
     other = {".": "comma", ",": "point"}[mark]
     if shape == other or shape not in NUMBERS | {"decorated"}:
