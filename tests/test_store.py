@@ -64,9 +64,10 @@ def test_a_loaded_path_answers_as_the_saved_one(policies, tmp_path):
         loaded.model(0.12345)
 
 
-def test_format_1_opens(policies):
+@pytest.mark.parametrize("version", range(1, store.FORMAT + 1))
+def test_every_format_opens(policies, version):
     """The samples are never written again: every later version must read them as they are."""
-    model, path = (relfit.load(SAMPLES / f"{kind}-1.relfit") for kind in ("glm", "glmnet"))
+    model, path = (relfit.load(SAMPLES / f"{kind}-{version}.relfit") for kind in ("glm", "glmnet"))
     refit = relfit.glm(model.formula, policies, family="negative.binomial", weights="w")
     assert_allclose(model.predict(policies), refit.predict(), rtol=1e-7)
     assert_allclose(model.predict_se(policies), refit.predict_se(), rtol=1e-7)
@@ -77,6 +78,13 @@ def test_format_1_opens(policies):
     )
     assert_allclose(path.lambda_min, rerun.lambda_min)
     assert_allclose(path.model().predict(policies), rerun.model().predict(), rtol=1e-6)
+
+
+def test_format_2_keeps_what_is_not_estimable():
+    """The sample is y ~ a * b, on rows of which none has a = "q" and b = "v"."""
+    model = relfit.load(SAMPLES / "aliased-2.relfit")
+    cells = {"a": ["p", "p", "q", "q"], "b": ["u", "v", "u", "v"]}
+    assert_allclose(model.predict(cells), [1.5, 3.5, 5.5, np.nan])
 
 
 def test_a_file_cut_anywhere_is_refused(saved):

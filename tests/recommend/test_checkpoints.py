@@ -35,10 +35,11 @@ def test_a_loaded_model_has_the_same_future(model, tmp_path):
     assert saved_bytes(loaded) == saved_bytes(rec)
 
 
+@pytest.mark.parametrize("version", range(1, store.FORMAT + 1))
 @pytest.mark.parametrize("model", MODELS)
-def test_layout_1_opens(model):
+def test_every_format_opens(model, version):
     """The samples are never written again: every later version must read them as they are."""
-    rec = relfit.load(SAMPLES / f"{model}-1.relfit")
+    rec = relfit.load(SAMPLES / f"{model}-{version}.relfit")
     assert (rec.stats()["events"], rec.stats()["position"]) == (7, 7)
     assert set(items(rec.recommend("bob"))) == {"cake", 7}
     assert items(rec.recommend("stranger", 1)) == ["tea"]

@@ -16,7 +16,7 @@ from relfit.errors import StoreError
 from relfit.store.atomic import replacing
 from relfit.store.locks import FilePath, resolved
 
-FORMAT = 1
+FORMAT = 2
 _HEADER = "relfit.json"
 
 
