@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv, parquet
-from recommend import streams
 from scipy.special import expit
 
 from benchmarks.common import FOLDER, Missing, in_new_process
+from tests.recommend import streams
 
 ROW_GROUP = 1_000_000
 

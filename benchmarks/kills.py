@@ -6,8 +6,8 @@ It fails if anything that was acknowledged is lost, or counts twice.
 import tempfile
 from pathlib import Path
 
-from serve import serving
-from sql import lasting_kills
+from tests.serve import serving
+from tests.sql import lasting_kills
 
 
 def survivals():

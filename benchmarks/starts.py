@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv
-from recommend import streams
 
 from benchmarks import ROOT, data
 from benchmarks.common import timed
+from tests.recommend import streams
 
 FLIGHTS = "late ~ carrier + origin + dest + factor(month) + factor(hour) + distance"
 STATSMODELS = """

@@ -19,13 +19,13 @@ import typer
 import relfit
 import relfit.sklearn
 from relfit import cli, errors
-from relfit.cluster.workers.messages import Worker
 from relfit.coding.approximate import ExpanderCode
-from relfit.data import Source
 from relfit.formula import ModelMatrix
 from relfit.formula.functions import FUNCTIONS
+from relfit.io import Source
 from relfit.recommend import Evaluation
 from relfit.regression.families import _FAMILIES
+from relfit.runtime.workers.messages import Worker
 from relfit.serve import predicting, recommending
 from relfit.serve.app import described_app
 from relfit.serve.durable import opened
@@ -48,7 +48,7 @@ without an underscore.
 GIVEN = [relfit.Model, relfit.LambdaPath, ModelMatrix, Source, Worker, Connection, Evaluation]
 GIVEN += [relfit.coding.Code, ExpanderCode]
 # The runtime's side of a cluster, which only relfit's own algorithms call.
-INTERNAL = {"Cluster": {"place", "keep", "team", "partitions", "closed"}}
+INTERNAL = {"Cluster": {"place", "keep", "group", "partitions", "closed"}}
 ADDITIONS = {
     "name[…]": "CREATE TABLE S[i:0...] AS SELECT i * i AS n",
     "UNION": "SELECT sum(n) FROM UNION S[0...3]",

@@ -3,10 +3,10 @@
 import numpy as np
 import pyarrow as pa
 import pytest
-from recommend import streams
-from recommend.helpers import MODELS
 
 import relfit
+from tests.recommend import streams
+from tests.recommend.helpers import MODELS
 
 
 def policies(rows):

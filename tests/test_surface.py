@@ -1,6 +1,6 @@
 """Nothing public disappears by accident, and nothing becomes public so."""
 
-import surface
+from tests import surface
 
 ADVICE = "if the change is meant, run: python tests/surface.py"
 

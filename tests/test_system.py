@@ -12,8 +12,8 @@ from types import SimpleNamespace
 import pytest
 
 from relfit import store, system
-from relfit.cluster import Threads
-from relfit.journal import Journal
+from relfit.runtime import Threads
+from relfit.store.journal import Journal
 
 V1 = "/sys/fs/cgroup/cpu/cpu.cfs_{}_us"
 

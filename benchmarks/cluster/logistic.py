@@ -30,15 +30,15 @@ def place(runtime):
     return runtime.place(loaders, memory_limit=10**9)
 
 
-def _load(index, count, shelf):
+def _load(index, count, buffer):
     rows, part = all_rows(), slice(index * ROWS // count, (index + 1) * ROWS // count)
-    shelf.append(Rows(rows.x[part].copy(), rows.y[part].copy()))
-    return shelf
+    buffer.append(Rows(rows.x[part].copy(), rows.y[part].copy()))
+    return buffer
 
 
-def gradient(beta, step, shelf):
+def gradient(beta, step, buffer):
     """Of the loss on this step's tenth of the rows."""
-    (rows,) = shelf
+    (rows,) = buffer
     x, y = rows.x[step % 10 :: 10], rows.y[step % 10 :: 10]
     return {"gradient": x.T @ (1 / (1 + np.exp(-x @ beta)) - y), "rows": float(len(y))}
 

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from relfit.cluster import Placed, Runtime
-from relfit.cluster.sums.tolerant import Tolerant
 from relfit.coding import make_code
+from relfit.runtime import Placed, Runtime
+from relfit.runtime.sums.tolerant import Tolerant
 
 FORMULA = "y ~ a * g + poly(b, 2) + c"
 
@@ -89,15 +89,15 @@ class _PacedPartitions(Placed):
         self.placed.close()
 
 
-def _load(loader, shelf):
-    return shelf, loader(shelf)
+def _load(loader, buffer):
+    return buffer, loader(buffer)
 
 
 def _run(function, delays, pair):
-    shelf, state = pair
+    buffer, state = pair
     until = time.monotonic() + delays.get(os.getpid(), 0)
     while (left := until - time.monotonic()) > 0:
         time.sleep(min(left, 0.005))
         # A worker looks for a cancellation whenever it takes a block from its shelf.
-        next(iter(shelf), None)
+        next(iter(buffer), None)
     return function(state)

@@ -8,10 +8,10 @@ from functools import partial
 import numpy as np
 
 from benchmarks.cluster.pacing import healthy, heavy_tailed
-from relfit.cluster.scheduling.scheduler import Scheduler
-from relfit.cluster.sums.tolerant import Tolerant
-from relfit.cluster.workers.simulated import Simulated
 from relfit.coding import make_code
+from relfit.runtime.scheduling.scheduler import Scheduler
+from relfit.runtime.sums.tolerant import Tolerant
+from relfit.runtime.workers.simulated import Simulated
 
 
 def one_stalls(random, n):
@@ -33,7 +33,7 @@ SCENARIOS = {
 }
 
 
-def nothing(shelf):
+def nothing(buffer):
     return None
 
 

@@ -5,11 +5,11 @@ import time
 import matplotlib
 from matplotlib import pyplot
 from matplotlib.ticker import EngFormatter
-from recommend import streams
 
 import relfit
 from benchmarks import data
 from benchmarks.common import IMAGES
+from tests.recommend import streams
 
 PROTOCOLS = ("owner", "merged")
 STARTS = ("random", "shared")

@@ -2,11 +2,11 @@
 
 import matplotlib
 import numpy as np
-from recommend import streams
 
 import relfit
 from benchmarks import data
 from benchmarks.common import IMAGES
+from tests.recommend import streams
 
 HALF_LIVES = [*(2.0**power for power in range(4, 16)), np.inf]
 EVENTS = 50_000

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from recommend import streams
 from river import optim, reco
 
 import relfit
 from benchmarks import data
 from benchmarks.common import outside, record, timed
+from tests.recommend import streams
 
 REPEATS = 3
 RIVER_SAMPLES = 50

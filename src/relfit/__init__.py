@@ -16,18 +16,18 @@ from relfit.errors import (
 
 if TYPE_CHECKING:
     from relfit import coding
-    from relfit.cluster import Cluster
-    from relfit.data import read
     from relfit.formula import RFormula, model_matrix
+    from relfit.io import read
     from relfit.loading import load
     from relfit.recommend import Recommender
     from relfit.regression import LambdaPath, Model, anova, glm, glmnet, lm
+    from relfit.runtime import Cluster
     from relfit.sql import blocks, connect
 
 # Imported on first use, so that `import relfit` and `relfit --help` start at once.
 _HOMES = {
-    "Cluster": "relfit.cluster",
-    "read": "relfit.data",
+    "Cluster": "relfit.runtime",
+    "read": "relfit.io",
     "load": "relfit.loading",
     "Recommender": "relfit.recommend",
     **dict.fromkeys(("blocks", "connect"), "relfit.sql"),

@@ -1,22 +1,15 @@
-"""Open a saved model of any kind."""
+"""Opens a saved model of any kind."""
 
-import importlib
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from relfit import store
-from relfit.errors import StoreError
-from relfit.journal import Journal, entries_after
+from relfit.errors import FitError, StoreError
+from relfit.registry import KINDS, ModelKind
+from relfit.store.journal import Journal, entries_after
 
 if TYPE_CHECKING:
     from relfit.recommend import Recommender
     from relfit.regression import LambdaPath, Model
-
-# By name, so that opening one kind does not import the others.
-_KINDS = {
-    "glm": ("relfit.regression", "Model"),
-    "glmnet": ("relfit.regression", "LambdaPath"),
-    "recommender": ("relfit.recommend", "Recommender"),
-}
 
 
 def load(path: store.FilePath) -> "Model | LambdaPath | Recommender":
@@ -24,29 +17,53 @@ def load(path: store.FilePath) -> "Model | LambdaPath | Recommender":
 
     A recommender that is served, or whose server was killed, also has the events of its journal.
     """
-    if store.kind(path) != "recommender":
-        return load_checkpoint(path)
-    from relfit.recommend import Recommender
-
-    # The journal first: a server replaces it only after the checkpoint, so no event falls between.
-    journal = Journal.beside(path)
-    entries, model = journal.read(), load_checkpoint(path)
-    if isinstance(model, Recommender):
-        with store.damage_reported(journal.path):
-            for entry in entries_after(entries, model.stats()["position"]) or ():
-                model.learn_many(entry["events"], position=entry["position"])
+    if kind_of(path).task == "recommender":
+        return load_recommender(path)
+    model: Model | LambdaPath = load_checkpoint(path)
     return model
 
 
-def load_checkpoint(path: store.FilePath) -> "Model | LambdaPath | Recommender":
-    """The model in the file itself."""
+def load_regression(path: store.FilePath, lambda_: float | None) -> "Model":
+    """A saved regression, or the one at `lambda_` on a saved path."""
+    kind = kind_of(path)
+    if kind.task != "regression":
+        raise FitError(f"{path} holds a recommender. Ask it with: relfit recommend top")
+    if lambda_ is not None and not kind.is_path:
+        raise FitError(f"--lambda chooses from a glmnet path, but {path} is a single model")
+    saved = load_checkpoint(path)
+    model: Model = saved.model(lambda_) if kind.is_path else saved
+    return model
+
+
+def load_recommender(path: store.FilePath) -> "Recommender":
+    """A saved recommender, which has then learned the events in its journal."""
+    if kind_of(path).task != "recommender":
+        raise StoreError(f"{path} holds a regression, not a recommender")
+    # The journal first: a server replaces it only after the checkpoint, so no event falls between.
+    journal = Journal.beside(path)
+    entries = journal.read()
+    model: Recommender = load_checkpoint(path)
+    with store.damage_reported(journal.path):
+        for entry in entries_after(entries, model.stats()["position"]) or ():
+            model.learn_many(entry["events"], position=entry["position"])
+    return model
+
+
+def load_checkpoint(path: store.FilePath) -> Any:
+    """The model in the file itself, without any journal."""
     record = store.load(path)
     with store.damage_reported(path):
-        if record.kind not in _KINDS:
-            raise StoreError(
-                f"{path} holds a {record.kind!r} model, which needs a newer relfit. Upgrade relfit."
-            )
-        module, name = _KINDS[record.kind]
-        kind = getattr(importlib.import_module(module), name)
-        model: Model | LambdaPath | Recommender = kind._from_record(record)
-        return model
+        kind = _named(record.kind, path)
+        return kind.member(kind.class_name)._from_record(record)
+
+
+def kind_of(path: store.FilePath) -> ModelKind:
+    return _named(store.kind(path), path)
+
+
+def _named(name: str, path: store.FilePath) -> ModelKind:
+    if name not in KINDS:
+        raise StoreError(
+            f"{path} holds a {name!r} model, which needs a newer relfit. Upgrade relfit."
+        )
+    return KINDS[name]

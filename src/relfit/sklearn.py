@@ -17,9 +17,9 @@ import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
 from relfit.arrays import Floats
-from relfit.data import read
 from relfit.errors import DataError, FormulaError, require
 from relfit.formula import RFormula
+from relfit.io import read
 from relfit.regression import glm
 
 if not TYPE_CHECKING:

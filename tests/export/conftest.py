@@ -5,8 +5,9 @@ import duckdb
 import psycopg
 import pymysql
 import pytest
-from export.databases import Database
-from servers import mariadb, postgres
+
+from tests.export.databases import Database
+from tests.servers import mariadb, postgres
 
 
 @pytest.fixture(scope="session")

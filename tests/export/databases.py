@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from formula.formula_table import train
 from numpy.testing import assert_allclose
 
 import relfit
 from relfit.regression.links import LINKS
+from tests.formula.formula_table import train
 
 _TYPES = {"int64": "BIGINT", "string": "TEXT", "bool": "BOOLEAN", "date32[day]": "DATE"}
 

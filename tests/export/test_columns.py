@@ -6,9 +6,9 @@ from decimal import Decimal
 import numpy as np
 import pyarrow as pa
 import pytest
-from export.databases import model_of, predictions
 
 import relfit
+from tests.export.databases import model_of, predictions
 
 NUMBERS = {"x": [1.0, 2.0, 4.0]}
 TIMES = [

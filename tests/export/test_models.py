@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from export.databases import model_of, predictions
-from formula.formula_table import TRAINING
 
 import relfit
+from tests.export.databases import model_of, predictions
+from tests.formula.formula_table import TRAINING
 
 CELLS = list(itertools.product("pqr", "uvw"))
 DIALECTS = ["duckdb", "sqlite", "postgres", "mysql"]

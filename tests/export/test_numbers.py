@@ -10,13 +10,13 @@ from functools import cache
 import numpy as np
 import pyarrow as pa
 import pytest
-from export.databases import model_of, predictions
-from formula.formula_table import ANSWERS, NEW, TRAINING
 
 import relfit
 from relfit.formula import operations
 from relfit.formula.sql import functions
 from relfit.regression.links import LINKS
+from tests.export.databases import model_of, predictions
+from tests.formula.formula_table import ANSWERS, NEW, TRAINING
 
 FORMULAS = [a["formula"] for a in ANSWERS if "error" not in a and "a < b" not in a["formula"]]
 SIZES = [1e-300, 1e-170, 1e-9, 0.1, 0.5, 1, 2, 2.5, 3, 40, 999, 1e17, 1e170, 1e308, math.inf]

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import psycopg
 import pytest
-from export.databases import Database, model_of, predictions
-from servers import psql
 
 import relfit
 from relfit.formula import Design
+from tests.export.databases import Database, model_of, predictions
+from tests.servers import psql
 
 LEVELS = ["a", "A", "é", "e", "b", "a ", "ß", "ss", ""]
 UNSEEN = ["B", "É", "b ", " b", "è", None]

@@ -1,4 +1,4 @@
-"""Compare with R, which must be installed. Run by hand, with `tests` on PYTHONPATH.
+"""Compare with R, which must be installed. Run by hand: python -m tests.formula.compare_with_r
 
 python tests/formula/compare_with_r.py random COUNT SEED    random formulas; prints differences
 python tests/formula/compare_with_r.py record               formulas.txt to r_answers.jsonl
@@ -9,9 +9,8 @@ import random
 import re
 import sys
 
-from formula.formula_table import HERE, ask_r, assert_same_as_r
-
 import relfit
+from tests.formula.formula_table import HERE, ask_r, assert_same_as_r
 
 # Departures from R that docs/formulas.md lists, by the message of whichever side refuses.
 ON_PURPOSE = "not allowed in 'poly'|contrasts can be applied only|infinite|nothing to learn from"

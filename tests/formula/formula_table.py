@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from relfit.cluster import Threads
-from relfit.data import read
 from relfit.formula import learn
+from relfit.io import read
+from relfit.runtime import Threads
 
 HERE = Path(__file__).parent
 
@@ -68,8 +68,8 @@ def train(formula, data=TRAINING, threads=1):
 
 
 def dense(frame):
-    shelves = frame.placed.gather(list)
-    return np.vstack([frame.design.layout.matrix(block) for shelf in shelves for block in shelf])
+    buffers = frame.placed.gather(list)
+    return np.vstack([frame.design.layout.matrix(block) for buffer in buffers for block in buffer])
 
 
 def fingerprint(matrix):

@@ -1,10 +1,10 @@
 """Names and values equal R's. `compare_with_r.py record` writes R's answers anew."""
 
 import pytest
-from formula.formula_table import ANSWERS, HERE, TRAINING, assert_same_as_r
 
 import relfit
 from relfit.formula import model_matrix
+from tests.formula.formula_table import ANSWERS, HERE, TRAINING, assert_same_as_r
 
 ACCEPTED = [answer for answer in ANSWERS if "error" not in answer]
 REFUSED = [answer["formula"] for answer in ANSWERS if "error" in answer]

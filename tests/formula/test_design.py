@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from formula.formula_table import NEW, TRAINING, train
 from scipy.interpolate import BSpline
 
 import relfit
 from relfit.errors import DataError, FitWarning, StoreError
 from relfit.formula import Design, RFormula, model_matrix
+from tests.formula.formula_table import NEW, TRAINING, train
 
 
 def encoded(design, **columns):

@@ -5,14 +5,14 @@ import pickle
 import numpy as np
 import pyarrow as pa
 import pytest
-from formula.formula_table import NEW, TRAINING, dense, train
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from relfit.cluster import Placed, Threads
-from relfit.data import read
 from relfit.errors import DataError, FormulaError
 from relfit.formula import learn, model_matrix, place, sample
+from relfit.io import read
+from relfit.runtime import Placed, Threads
+from tests.formula.formula_table import NEW, TRAINING, dense, train
 
 RICH = "am ~ ns(xm, 3) * a + poly(z, 2) + scale(p):l + relevel(factor(k), '3') + offset(x)"
 
@@ -46,7 +46,7 @@ class RemotePlaced(Placed):
 
 
 def blocks_of(frame):
-    return [block for shelf in frame.placed.gather(list) for block in shelf]
+    return [block for buffer in frame.placed.gather(list) for block in buffer]
 
 
 def joined(frame, field):

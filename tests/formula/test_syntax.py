@@ -1,7 +1,6 @@
 import contextlib
 
 import pytest
-from formula.formula_table import TRAINING
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -11,6 +10,7 @@ from relfit.formula import model_matrix
 from relfit.formula.deparse import deparse, value_label
 from relfit.formula.functions import FUNCTIONS
 from relfit.formula.syntax import Literal, Name, parse
+from tests.formula.formula_table import TRAINING
 
 QUICK = settings(derandomize=True, deadline=None, max_examples=200, database=None)
 

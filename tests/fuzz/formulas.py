@@ -6,11 +6,11 @@ import tempfile
 from pathlib import Path
 
 import pyarrow as pa
-from formula.formula_table import HERE, make_table
-from fuzz import harness
 
 import relfit
 from relfit.formula.functions import FUNCTIONS
+from tests.formula.formula_table import HERE, make_table
+from tests.fuzz import harness
 
 ROWS = 24
 DAYS = [datetime.datetime(2024, 1, 1) + datetime.timedelta(hours=41 * i) for i in range(ROWS)]

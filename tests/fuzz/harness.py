@@ -1,7 +1,7 @@
 """Runs seeded cases under a cap on memory and time, and prints those that misbehave.
 
-In `tests`, `python -m fuzz.formulas SEED COUNT` runs more than the suite does, as does
-`python -m fuzz.saved_files SEED COUNT`.
+`python -m tests.fuzz.formulas SEED COUNT` runs more than the suite does, as does
+`python -m tests.fuzz.saved_files SEED COUNT`.
 """
 
 import faulthandler
@@ -15,8 +15,8 @@ from collections import Counter
 
 import relfit
 
-MOST_BYTES = 3 << 30
-MOST_SECONDS = 20
+MAX_BYTES = 3 << 30
+MAX_SECONDS = 20
 
 
 class Hang(BaseException):
@@ -34,16 +34,16 @@ def run(make_case, use, warm_up=lambda: None):
     warnings.simplefilter("ignore", relfit.FitWarning)
     warm_up()
     faulthandler.enable()
-    resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
+    resource.setrlimit(resource.RLIMIT_DATA, (MAX_BYTES, MAX_BYTES))
     # Processor time, so that a busy machine makes no case look stuck.
     signal.signal(signal.SIGPROF, _hang)
     outcomes, places = Counter(), set()
     for number in range(seed, seed + count):
         description, case = make_case(random.Random(number))
         print(number, ascii(description)[:400], file=sys.stderr, flush=True)
-        signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
+        signal.setitimer(signal.ITIMER_PROF, MAX_SECONDS)
         # A loop in a compiled kernel runs no signal handler.
-        faulthandler.dump_traceback_later(10 * MOST_SECONDS, exit=True)
+        faulthandler.dump_traceback_later(10 * MAX_SECONDS, exit=True)
         try:
             use(case)
             outcomes["answered"] += 1

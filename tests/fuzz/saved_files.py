@@ -11,10 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from fuzz import harness
 from pyarrow import csv
 
 import relfit
+from tests.fuzz import harness
 
 TESTS = Path(__file__).parent.parent
 SAMPLES = sorted(TESTS.glob(f"samples/{''.join(sys.argv[3:4])}*.relfit"))

@@ -7,16 +7,16 @@ import sys
 from pathlib import Path
 
 import pytest
-from fuzz.formulas import TABLE
 
 import relfit
+from tests.fuzz.formulas import TABLE
 
 
 @pytest.mark.parametrize(("module", "count"), [("formulas", 200), ("saved_files", 300)])
 def test_seeded_cases(module, count):
     done = subprocess.run(
-        [sys.executable, "-m", f"fuzz.{module}", "0", str(count)],
-        cwd=Path(__file__).parent.parent,
+        [sys.executable, "-m", f"tests.fuzz.{module}", "0", str(count)],
+        cwd=Path(__file__).parents[2],
         env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
         capture_output=True,
         text=True,

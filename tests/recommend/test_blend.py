@@ -2,12 +2,12 @@ import numba
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from recommend import streams
-from recommend.helpers import items, one_by_one, pairs, part, saved_bytes
 
 import relfit
-from relfit.compiling import LEAN
+from relfit.kernels.jit import NO_ALLOC
 from relfit.recommend.blend import state, tuning
+from tests.recommend import streams
+from tests.recommend.helpers import items, one_by_one, pairs, part, saved_bytes
 
 
 def only_row(rec):
@@ -40,7 +40,7 @@ def test_the_gradient_is_that_of_the_lists_likelihood():
     expected = [(likelihood(w, 0.01) - likelihood(w, -0.01)) / 0.02 for w in range(state.WEIGHTS)]
     rec.recommend(user, 30)
     event = rec._grid.users.find(user), rec._grid.items.find(listed[4])
-    numba.njit(**LEAN)(tuning.differentiate)(model, row._ledger, row._top, 30, *event)
+    numba.njit(**NO_ALLOC)(tuning.differentiate)(model, row._ledger, row._top, 30, *event)
     assert np.count_nonzero(np.abs(expected) > 1e-3) > 20
     assert_allclose(model.scratch_gradient, expected, atol=1e-4)
 

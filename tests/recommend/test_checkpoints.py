@@ -10,14 +10,14 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
-from cluster.processes import eventually
 from pyarrow import parquet
-from recommend import streams
-from recommend.helpers import MODELS, items, kill_twice, pairs, part, saved_bytes, state
 
 import relfit
 from relfit import store
-from relfit.cluster import keyed
+from relfit.runtime import keyed
+from tests.recommend import streams
+from tests.recommend.helpers import MODELS, items, kill_twice, pairs, part, saved_bytes, state
+from tests.runtime.processes import eventually
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 STREAM = streams.generate(streams.sessions, 6000, users=100, items=300)

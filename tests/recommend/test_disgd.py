@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from recommend import streams
-from recommend.helpers import items, one_by_one, pairs, state, table
 
 import relfit
 from relfit.recommend.ids import part_of
+from tests.recommend import streams
+from tests.recommend.helpers import items, one_by_one, pairs, state, table
 
 STREAM = streams.generate(streams.repeats, 1500, users=30, items=120)
 

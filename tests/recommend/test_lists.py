@@ -9,8 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from matplotlib import pyplot
-from recommend import streams
-from recommend.helpers import (
+
+import relfit
+from tests.recommend import streams
+from tests.recommend.helpers import (
     MODELS,
     items,
     one_by_one,
@@ -21,8 +23,6 @@ from recommend.helpers import (
     state,
     table,
 )
-
-import relfit
 
 STREAM = streams.generate(streams.repeats, 4000, users=100, items=400)
 EVERY_ITEM = set(STREAM["item"].tolist())

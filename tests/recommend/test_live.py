@@ -11,16 +11,16 @@ from pathlib import Path
 
 import confluent_kafka
 import pytest
-from cluster.processes import eventually
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from recommend import streams
-from recommend.helpers import kill_twice, one_by_one, pairs, state, table
 
 import relfit
-from relfit.data import live
+from relfit.io import live
 from relfit.recommend.events import Fields
 from relfit.recommend.events import streams as sources
+from tests.recommend import streams
+from tests.recommend.helpers import kill_twice, one_by_one, pairs, state, table
+from tests.runtime.processes import eventually
 
 EVENTS = pairs(streams.generate(streams.still, 40_000, users=300, items=300))
 LEARN = [sys.executable, "-m", "relfit", "recommend", "learn", "--model", "disgd"]
@@ -259,7 +259,7 @@ def test_kill_9_in_the_middle_of_a_topic(broker, tmp_path):
 
 
 def test_partitions_merge_by_time_in_bounded_memory(broker, monkeypatch):
-    monkeypatch.setattr(sources, "_MOST_QUEUED_BYTES", 100_000)
+    monkeypatch.setattr(sources, "_MAX_QUEUED_BYTES", 100_000)
     queued, add = [], sources._Lane.add
     monkeypatch.setattr(
         sources._Lane, "add", lambda lane, *more: (add(lane, *more), queued.append(lane.size))

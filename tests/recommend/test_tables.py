@@ -10,11 +10,11 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from recommend import streams
-from recommend.helpers import items, one_by_one, pairs, state
 
 import relfit
-from relfit.data import ordering
+from relfit.io import ordering
+from tests.recommend import streams
+from tests.recommend.helpers import items, one_by_one, pairs, state
 
 FRAME = pd.DataFrame(streams.generate(streams.still, 600, users=20, items=50)).assign(
     rating=np.arange(600) % 10 / 2 + 0.5, time=np.random.default_rng(0).integers(40, size=600)

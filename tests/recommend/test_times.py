@@ -3,9 +3,9 @@
 import datetime
 
 import pytest
-from recommend.helpers import one_by_one, state
 
 import relfit
+from tests.recommend.helpers import one_by_one, state
 
 EVENTS = [("ann", "tea"), ("ann", "jam"), ("bob", "jam"), ("ann", "egg"), ("bob", "tea")]
 DAYS = [datetime.date(2024, 1, day) for day in range(1, 6)]

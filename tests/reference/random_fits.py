@@ -1,4 +1,4 @@
-"""Compare random models with R's. Run by hand: python -m reference.random_fits COUNT SEED
+"""Compare random models with R's. Run by hand: python -m tests.reference.random_fits COUNT SEED
 
 Run it from the folder tests. It needs what generate.R needs, and prints each difference.
 """
@@ -13,7 +13,7 @@ import warnings
 from collections import Counter
 from pathlib import Path
 
-from reference import runner
+from tests.reference import runner
 
 NUMBERS = ["x", "z", "age", "value", "gap", "year", "months", "one", "log(value)", "I(x^2)"]
 NUMBERS += ["poly(age, 2)", "ns(value, 3)", "bs(x, df = 4)", "scale(z)", "pmax(age, 40)"]

@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 
 import pytest
-from reference import runner
 
 from relfit.regression.matrix import products
+from tests.reference import runner
 
 CASES = runner.cases(Path(os.environ.get("RELFIT_REFERENCE", runner.OURS)))
 

@@ -22,7 +22,7 @@ SOLVERS = {
 def options(request, monkeypatch):
     if request.param == "wide":
         monkeypatch.setattr(inputs.Inputs, "vector_bytes", lambda *arguments: 1)
-        monkeypatch.setattr(inputs, "LEAST_ALLOWANCE", 100)
+        monkeypatch.setattr(inputs, "MIN_ALLOWANCE", 100)
     return SOLVERS[request.param]
 
 

@@ -127,7 +127,7 @@ def test_one_event_in_a_large_level_is_not_separation():
 
 
 def test_running_out_of_iterations_warns(policies, monkeypatch):
-    monkeypatch.setattr(irls, "MOST_ITERATIONS", 2)
+    monkeypatch.setattr(irls, "MAX_ITERATIONS", 2)
     with pytest.warns(relfit.FitWarning, match="did not converge in 2"):
         model = relfit.glm("lapsed ~ x", policies, family="binomial")
     assert not model.converged

@@ -9,7 +9,7 @@ from numba.core import caching
 from numpy.testing import assert_allclose
 
 import relfit
-from relfit import compiling
+from relfit.kernels import jit
 from relfit.regression import repeats
 from relfit.regression.matrix import products
 from relfit.regression.solvers import irls
@@ -78,7 +78,7 @@ def test_kernels_compile_where_no_cache_can_be_written(monkeypatch):
         return 2 * x
 
     twice.__module__ = repeats.__name__
-    assert compiling.kernel(twice)(4) == 8
+    assert jit.kernel(twice)(4) == 8
 
 
 @pytest.mark.parametrize("family", ["binomial", "poisson"])

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import relfit
-from relfit.formula import Block, Layout, Slot
+from relfit.formula import Block, BlockLayout, Slot
 from relfit.regression.matrix import Products, inverse_root
 from relfit.regression.solvers.coordinate_descent import minimise_quadratic
 from relfit.regression.solvers.penalty import Penalty
@@ -44,7 +44,7 @@ def test_products_equal_those_of_the_dense_matrix(seed, rows, numeric, factors, 
     dense = columns(numeric)
     owners = random.integers(0, factors, 4) if factors else []
     slots = tuple(Slot(f, random.integers(numeric), columns(sizes[f])) for f in owners)
-    layout = Layout(next(numbers), dense, slots)
+    layout = BlockLayout(next(numbers), dense, slots)
     x, products = layout.matrix(block), Products(layout, rows=10**9 * compiled)
     beta, r, w = (
         random.normal(size=(2, layout.width)),

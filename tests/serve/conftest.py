@@ -1,7 +1,7 @@
 import pytest
-from serve.serving import served
 
 import relfit
+from tests.serve.serving import served
 
 
 @pytest.fixture(scope="session")
@@ -20,7 +20,7 @@ def tariff(tmp_path_factory):
     data = {
         "claims": [0, 1, 3, 2, 1, 4, 2, 0, 5],
         "<b>age</b>": [20, 30, 45, 52, 28, 61, 39, 24, 70],
-        "zone": ["7", "<img src=x>", "north"] * 3,
+        "zone": ["7", "south<img src=x>", "north"] * 3,
         "new": [True, False, False, True, True, False, False, True, True],
     }
     model = relfit.glm("claims ~ log(`<b>age</b>`) + zone + new", data, family="poisson")

@@ -10,15 +10,15 @@ from pathlib import Path
 
 import httpx
 import pytest
-from serve.serving import rows, served, survive_kills
 
 import relfit
 from relfit.errors import FitWarning, StoreError
-from relfit.journal import Journal
 from relfit.loading import load_checkpoint
 from relfit.serve import durable, intake, recommending
 from relfit.serve.app import make_app
 from relfit.serve.durable import Submission, opened
+from relfit.store.journal import Journal
+from tests.serve.serving import rows, served, survive_kills
 
 SAMPLES = Path(__file__).parent.parent / "samples"
 
@@ -116,7 +116,7 @@ def test_a_full_disk_refuses_the_request(path):
 
 
 def test_waiting_batches_share_a_write_up_to_a_limit(path, monkeypatch):
-    monkeypatch.setattr(intake, "MOST_WAITING", 5)
+    monkeypatch.setattr(intake, "MAX_WAITING", 5)
 
     async def flood(kept):
         queue = intake.Intake(kept)
@@ -189,6 +189,6 @@ def test_the_sample_journal_opens():
 
 def test_a_newer_journal_is_refused(path, monkeypatch):
     shutil.copy(SAMPLES / "shop-1.journal", journal_of(path))
-    monkeypatch.setattr("relfit.journal.FORMAT", 0)
+    monkeypatch.setattr("relfit.store.journal.FORMAT", 0)
     with pytest.raises(StoreError, match="Upgrade relfit"):
         events(path)

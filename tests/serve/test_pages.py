@@ -6,7 +6,8 @@ import shutil
 import pytest
 from selenium import webdriver
 from selenium.webdriver.support.wait import WebDriverWait
-from serve.serving import lists, rows, served
+
+from tests.serve.serving import lists, rows, served
 
 QUIET = "headless disable-gpu no-first-run disable-background-networking disable-component-update"
 
@@ -53,7 +54,7 @@ def test_a_regressions_page_asks_for_its_token(browser, tariff):
         browser.get(str(client.base_url))
         assert "needs its token" in text(browser, "#problem")
         find(browser, "#login input").send_keys("a-long-enough-token\n")
-        assert "zone<img src=x>" in text(browser, "#coefficients")
+        assert "zonesouth<img src=x>" in text(browser, "#coefficients")
         assert "<b>age</b>" in text(browser, "#score")
         fields = browser.find_elements("css selector", "#score input")
         for field, value in zip(fields, ["33", "north", "true\n"], strict=True):

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from serve.serving import command, lists, rows, served
 
 import relfit
+from tests.serve.serving import command, lists, rows, served
 
 GOOD = {"<b>age</b>": 33, "zone": "north", "new": True}
 

@@ -4,13 +4,13 @@ import shutil
 from pathlib import Path
 
 import pytest
-from serve.serving import rows, served
-from test_cli import run  # noqa: F401
 
 import relfit
 from relfit import store
 from relfit.recommend.grid import Grid
 from relfit.serve.durable import Submission, opened
+from tests.cli.test_regression import run  # noqa: F401
+from tests.serve.serving import rows, served
 
 LOG = {"user": ["cy"], "item": ["jam"]}
 POINTS = {"x": [1, 2, 3], "y": [1, 2, 4]}

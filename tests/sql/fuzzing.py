@@ -1,6 +1,6 @@
 """Random scripts, each of which must give rows or a `relfit.Error`, the same on both engines.
 
-`python -m sql.fuzzing FIRST COUNT`, run in `tests`, tries those seeds in a temporary folder, under
+`python -m tests.sql.fuzzing FIRST COUNT` tries those seeds in a temporary folder, under
 a cap on memory and on the time of each. It prints the scripts that fail.
 """
 

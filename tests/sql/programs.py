@@ -3,7 +3,18 @@
 import random
 
 import numpy as np
-from sql.oracle import COLUMNS, Aggregate, Apply, Name, Number, Select, Stored, UnionAll, Versions
+
+from tests.sql.oracle import (
+    COLUMNS,
+    Aggregate,
+    Apply,
+    Name,
+    Number,
+    Select,
+    Stored,
+    UnionAll,
+    Versions,
+)
 
 WIDTH = 3
 TABLES = ("P", "Q", "R")

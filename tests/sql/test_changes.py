@@ -4,9 +4,9 @@ from uuid import UUID
 
 import numpy as np
 import pytest
-from sql.reading import plan, rows, value
 
 import relfit
+from tests.sql.reading import plan, rows, value
 
 START = """
     CREATE TABLE U (k INT PRIMARY KEY, v VECTOR DEFAULT NULL);

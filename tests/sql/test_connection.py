@@ -11,10 +11,10 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from sql.reading import rows, value
 
 import relfit
 from relfit import progress
+from tests.sql.reading import rows, value
 
 
 @pytest.mark.parametrize("tensors", ["", "CREATE TABLE other AS SELECT zeros(2) AS v"])

@@ -5,9 +5,9 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from sql.reading import plan, rows, value
 
 import relfit
+from tests.sql.reading import plan, rows, value
 
 START = "CREATE TABLE T[0] AS SELECT k, vector([k, 1]) + 0 AS v FROM range({}) t(k);"
 DOUBLING = "CREATE TABLE T[i:1...] AS SELECT k, v + 0.5 * (v + v) AS v FROM T[i-1];"
@@ -102,7 +102,7 @@ def test_k_means_agrees_with_numpy(db):
 
 
 def test_a_column_too_large_to_hold_is_left_to_duckdb(db, monkeypatch):
-    monkeypatch.setattr("relfit.tensor.call._MOST_BYTES", 1000)
+    monkeypatch.setattr("relfit.tensor.call._MAX_BYTES", 1000)
     query = "SELECT sum(total(exp(v * 0 * k))) FROM range(5000) t(k), (SELECT ones(2) AS v)"
     assert value(db, query) == 10_000
     assert "1 version ran on DuckDB: 5,000 tensors" in plan(db, f"EXPLAIN ANALYZE {query}")
@@ -184,7 +184,7 @@ def test_memory_does_not_grow_with_the_steps(db, query):
 
 
 def test_a_large_table_function_is_left_to_duckdb(db, monkeypatch):
-    monkeypatch.setattr("relfit.sql.arrays.foreign.MOST_BYTES", 1000)
+    monkeypatch.setattr("relfit.sql.arrays.foreign.MAX_BYTES", 1000)
     query = "SELECT sum(total(ones(2) * range)) FROM range(1000)"
     assert "too large to hold in memory" in plan(db, f"EXPLAIN ANALYZE {query}")
     assert value(db, query) == 999_000

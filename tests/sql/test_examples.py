@@ -8,9 +8,9 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 from scipy.special import gammaln, log_softmax, softmax
-from sql.reading import plan, rows, value
 
 import relfit
+from tests.sql.reading import plan, rows, value
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SIZES = [5, 7, 6, 5]

@@ -12,12 +12,12 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.fs
 import pytest
-from data.conftest import aws, iceberg_catalog, s3_endpoint  # noqa: F401
 from deltalake import write_deltalake
 from pyarrow import parquet
-from sql.reading import plan, rows, value
 
 import relfit
+from tests.io.conftest import aws, iceberg_catalog, s3_endpoint  # noqa: F401
+from tests.sql.reading import plan, rows, value
 
 VALUES = [1] * 60_000 + [0.4] * 10_000
 MEAN = pytest.approx(64_000 / 70_000)

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sql.reading import rows, value
 
 import relfit
 from relfit.sql.language.statements import parse
+from tests.sql.reading import rows, value
 
 PASCAL = """
 CREATE TABLE pascalsTri[0][0] (val) AS SELECT val FROM VALUES (1);

@@ -7,9 +7,9 @@ from pathlib import Path
 import duckdb
 import numpy as np
 import pytest
-from sql.lasting_kills import survive_kills
 
 import relfit
+from tests.sql.lasting_kills import survive_kills
 
 SAMPLE = Path(__file__).parent.parent / "samples" / "work-1.duckdb.gz"
 SCRIPT = """

@@ -5,13 +5,13 @@ import os
 import numpy as np
 import pyarrow as pa
 import pytest
-from sql.oracle import COLUMNS, World
-from sql.programs import TABLES, Generator, script
-from sql.reading import rows
 
 import relfit
 from relfit.sql.arrays import tape
 from relfit.tensor import generated, loops
+from tests.sql.oracle import COLUMNS, World
+from tests.sql.programs import TABLES, Generator, script
+from tests.sql.reading import rows
 
 SEEDS = range(*map(int, os.environ.get("RELFIT_SEEDS", "0:10").split(":")))
 SETTINGS = {"arrays": True, "fusion": True, "replay": True, "frames": "'greedy'"}
@@ -29,7 +29,7 @@ def _loops_for_every_size(monkeypatch):
         return names["loop"]
 
     monkeypatch.setattr(generated, "compiled", interpreted)
-    monkeypatch.setattr(loops, "_FEWEST_ROWS", 2)
+    monkeypatch.setattr(loops, "_MIN_ROWS", 2)
     monkeypatch.setattr(loops, "WORTH_COMPILING", 1)
     monkeypatch.setattr(tape, "WORTH_COMPILING", 1)
     monkeypatch.setattr(loops, "WORTH_A_THREAD", 8)

@@ -5,10 +5,10 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 from scipy import special, stats
-from sql.reading import rows, value
 
 import relfit
 from relfit.tensor.functions import by_name
+from tests.sql.reading import rows, value
 
 # Each is given one row: the vectors u and v, the matrices a and b, the number x, and k from 0 to 2.
 FUNCTIONS = {

@@ -14,12 +14,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from sql.oracle import World
-from sql.programs import Generator, script
-from sql.test_random_programs import check, register
 
 import relfit
 from relfit.tensor.spread import workshop
+from tests.sql.oracle import World
+from tests.sql.programs import Generator, script
+from tests.sql.test_random_programs import check, register
 
 EXAMPLES = Path(__file__).parent.parent.parent / "examples"
 network = runpy.run_path(str(EXAMPLES / "network.py"))
@@ -118,10 +118,10 @@ def test_the_command_takes_workers(tmp_path):
 def test_blocks_beyond_the_limit_spill(expected):
     with relfit.connect(memory_limit=expected.nbytes // 4) as db:
         define_network(db).sql(f"MATERIALIZE W[{STEPS}][1...3]")
-        vault = shop_of(db).team._member.vault
-        assert sum(array.nbytes for array in vault._memory.values()) <= expected.nbytes // 4
+        blocks = shop_of(db).group._rank.blocks
+        assert sum(array.nbytes for array in blocks._memory.values()) <= expected.nbytes // 4
         last_weights, first_biases = 35 + 28 + 8, 7 + 4
-        assert len(vault._memory.keys() | vault._disk.keys()) == last_weights + first_biases
+        assert len(blocks._memory.keys() | blocks._disk.keys()) == last_weights + first_biases
         assert_allclose(weights(db), expected, atol=1e-12)
 
 
@@ -162,7 +162,7 @@ def test_models_use_the_connections_cluster(cluster, policies):
 
 def test_a_worker_takes_no_array_without_the_secret(cluster):
     with relfit.connect(cluster=cluster) as db:
-        host, port = shop_of(db).team._addresses[0]
+        host, port = shop_of(db).group._addresses[0]
         assert host == "127.0.0.1"
         with socket.create_connection((host, port), timeout=30) as wire:
             wire.sendall(b"x" * 32)
@@ -183,15 +183,15 @@ def strike_at(monkeypatch, frames, action):
 
 
 def wait_for_all(db):
-    team, deadline = shop_of(db).team, time.monotonic() + 60
-    while team.regroup() != {0, 1, 2}:
+    group, deadline = shop_of(db).group, time.monotonic() + 60
+    while group.regroup() != {0, 1, 2}:
         assert time.monotonic() < deadline
 
 
 @pytest.mark.parametrize("checkpoints", [True, False])
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
 def test_a_run_goes_on_after_a_loss(cluster, expected, monkeypatch, fault, checkpoints):
-    monkeypatch.setattr(workshop, "_MOST_TASKS", -1 if checkpoints else 10**9)
+    monkeypatch.setattr(workshop, "_MAX_TASKS", -1 if checkpoints else 10**9)
     with relfit.connect(cluster=cluster) as db:
         wait_for_all(db)
         pid = cluster.workers[1].pid
@@ -205,7 +205,7 @@ def test_a_run_goes_on_after_a_loss(cluster, expected, monkeypatch, fault, check
 
 
 def test_a_replacement_takes_over_and_a_second_loss_is_survived(cluster, expected, monkeypatch):
-    monkeypatch.setattr(workshop, "_MOST_TASKS", -1)
+    monkeypatch.setattr(workshop, "_MAX_TASKS", -1)
     with relfit.connect(cluster=cluster) as db:
         wait_for_all(db)
         define_network(db)
@@ -214,14 +214,14 @@ def test_a_replacement_takes_over_and_a_second_loss_is_survived(cluster, expecte
             os.kill(cluster.workers[victim].pid, signal.SIGKILL)
             db.sql(f"FROM loss[{step}]")
             deadline = time.monotonic() + 60
-            while len(shop_of(db).team.members) < 3:
+            while len(shop_of(db).group.ranks) < 3:
                 db.sql(f"FROM loss[{step}]")
                 assert time.monotonic() < deadline
         assert_allclose(weights(db), expected, atol=1e-12)
 
 
 def test_losing_every_copy_is_an_error(cluster, monkeypatch):
-    monkeypatch.setattr(workshop, "_MOST_TASKS", -1)
+    monkeypatch.setattr(workshop, "_MAX_TASKS", -1)
     with relfit.connect(cluster=cluster) as db:
         wait_for_all(db)
         define_network(db).sql("MATERIALIZE W[2][1...3]")

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import relfit
-from relfit.cluster.threads import blas_threads
+from relfit.runtime.threads import blas_threads
 from relfit.tensor import arrow, blas
 from relfit.tensor.column import Tensors
 from relfit.tensor.compiled import pick_each

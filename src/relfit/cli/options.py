@@ -14,7 +14,7 @@ from typer import Option
 import relfit
 
 if TYPE_CHECKING:
-    from relfit.data import Source
+    from relfit.io import Source
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
@@ -43,7 +43,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadFlags:
     sep: Annotated[str | None, Option(help="The text between fields.")] = None
     decimal: Annotated[str | None, Option(help="The decimal mark, '.' or ','.")] = None
     encoding: Annotated[str | None, Option(help="The file's encoding, if not UTF-8.")] = None

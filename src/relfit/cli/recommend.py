@@ -12,7 +12,7 @@ import typer
 from typer import Argument, Option
 
 import relfit
-from relfit.cli.options import Reading, Workers, check_output, with_groups
+from relfit.cli.options import ReadFlags, Workers, check_output, with_groups
 from relfit.errors import require
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ def learn(
     making: Making,
     learning: Learning,
     as_json: AsJson = False,
-    reading: Reading,
+    reading: ReadFlags,
     workers: Workers,
 ) -> None:
     """Learn events into a saved model. Ctrl-C saves it too."""
@@ -118,7 +118,7 @@ def evaluate(
     making: Making,
     learning: Learning,
     as_json: AsJson = False,
-    reading: Reading,
+    reading: ReadFlags,
     workers: Workers,
 ) -> None:
     """Test each event and then learn it, and print the recall beside popularity's."""
@@ -167,13 +167,13 @@ def _prepared(
     save: Path | None,
     making: Making,
     learning: Learning,
-    reading: Reading,
+    reading: ReadFlags,
     workers: Workers,
 ) -> Iterator[tuple["Recommender", Any]]:
     from relfit.recommend.events import is_live
 
     check_output(save, data)
-    if is_live(data) and reading != Reading():
+    if is_live(data) and reading != ReadFlags():
         raise relfit.Error("a live stream is JSON Lines in UTF-8, and takes no options for files")
     source = data if is_live(data) else reading.open(data)
     rec = making.open(save)
@@ -187,10 +187,9 @@ def _prepared(
 
 
 def _load(path: Path) -> "Recommender":
-    model = relfit.load(path)
-    if not isinstance(model, relfit.Recommender):
-        raise relfit.Error(f"{path} holds a regression, not a recommender")
-    return model
+    from relfit.loading import load_recommender
+
+    return load_recommender(path)
 
 
 def _counted(count: int, noun: str) -> str:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import relfit
-from relfit.cli.options import Reading, Running, check_output, with_groups
+from relfit.cli.options import ReadFlags, Running, check_output, with_groups
 from relfit.cli.terminal import show
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def glm(
     batch_size: Annotated[int | None, Option(help="The rows in a step of sgd.")] = None,
     save: Save = None,
     as_json: AsJson = False,
-    reading: Reading,
+    reading: ReadFlags,
     running: Running,
 ) -> None:
     """Fit a generalised linear model, and print its summary."""
@@ -75,7 +75,7 @@ def glmnet(
     ] = None,
     save: Save = None,
     as_json: AsJson = False,
-    reading: Reading,
+    reading: ReadFlags,
     running: Running,
 ) -> None:
     """Fit the elastic net along a path, and choose lambda by cross-validation."""
@@ -110,14 +110,14 @@ def predict(
     lambda_: Annotated[
         float | None, Option("--lambda", help="For a path; by default lambda_1se.")
     ] = None,
-    reading: Reading,
+    reading: ReadFlags,
 ) -> None:
     """Write a prediction for each row, in order, and NA where an input is missing."""
     from relfit.cli.output import write_batches
-    from relfit.regression.path import single_model
+    from relfit.loading import load_regression
     from relfit.regression.scoring import labelled_predictions
 
-    fit = single_model(relfit.load(model), lambda_, model)
+    fit = load_regression(model, lambda_)
     source = reading.open(data)
     check_output(output, data, model)
     write_batches(*labelled_predictions(fit, source, scale, keep or []), output)

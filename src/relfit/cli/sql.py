@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 import relfit
-from relfit.cli.options import Reading, Workers, check_output, with_groups
+from relfit.cli.options import ReadFlags, Workers, check_output, with_groups
 
 
 @with_groups
@@ -27,7 +27,7 @@ def sql(
     seed: Annotated[int, Option(help="Selects the random draws.")] = 0,
     memory_limit: Annotated[str | None, Option(help="Blocks beyond this spill to disk.")] = None,
     workers: Workers,
-    reading: Reading,
+    reading: ReadFlags,
 ) -> None:
     """Run a script of recursive SQL, or give a prompt."""
     from relfit.cli import sql_output, sql_prompt

@@ -10,7 +10,7 @@ from relfit.coding.fractional import FractionalCode
 from relfit.errors import Error
 
 SCHEMES = ("replicas", "fractional", "random-cyclic", "reed-solomon", "bch", "expander", "ignore")
-MOST_WORKERS = 5000
+MAX_WORKERS = 5000
 
 
 def make_code(
@@ -37,7 +37,7 @@ def make_code(
     array([1., 1., 1., 1., 1., 1., 1.])
     """
     choice("scheme", scheme, SCHEMES)
-    n = whole("n", n, 1, MOST_WORKERS)
+    n = whole("n", n, 1, MAX_WORKERS)
     s = min(1, n - 1) if s is None else s
     s = whole(f"with {n} workers, the number of stragglers s", s, 0, n - 1)
     random = np.random.default_rng(whole("seed", seed, 0, 2**64 - 1))

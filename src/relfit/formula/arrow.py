@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from relfit.arrays import Codes, Floats, Mask
-from relfit.data.arrow import strings
+from relfit.io.arrow import strings
 
 
 def to_floats(array: pa.Array) -> Floats:

@@ -17,12 +17,12 @@ from relfit.formula.operators import apply, binary, constant
 from relfit.formula.sample import Sample
 from relfit.formula.syntax import (
     MAX_DEPTH,
-    Call,
-    Chain,
     Formula,
+    FunctionCall,
     Literal,
     Name,
     Node,
+    OperatorChain,
     children,
     names_in,
 )
@@ -41,7 +41,7 @@ def check_names(text: str, node: Node, columns: Collection[str]) -> None:
         if node.name == ".":
             message = ". stands for the other columns only as a term on the right of ~"
         raise FormulaError(message, text, node.position)
-    if isinstance(node, Call) and node.function[0].isalpha():
+    if isinstance(node, FunctionCall) and node.function[0].isalpha():
         if node.function not in FUNCTIONS:
             advice = ADVICE.get(node.function) or suggest(node.function, FUNCTIONS)
             message = f"unknown function {node.function}(). {advice}"
@@ -58,7 +58,7 @@ def check_names(text: str, node: Node, columns: Collection[str]) -> None:
 
 def columns_to_learn_from(node: Node, columns: Mapping[str, Column]) -> list[Column]:
     """The columns that functions in a tree may ask about."""
-    function = FUNCTIONS.get(node.function) if isinstance(node, Call) else None
+    function = FUNCTIONS.get(node.function) if isinstance(node, FunctionCall) else None
     if function and function.learns:
         return [columns[name.name] for name in names_in(node) if name.name in columns]
     return [x for child in children(node) for x in columns_to_learn_from(child, columns)]
@@ -82,7 +82,7 @@ class Binder:
 
     def bind(self, node: Node) -> Expression:
         inputs = [self.bind(child) for child in children(node)]
-        if not isinstance(node, Chain):
+        if not isinstance(node, OperatorChain):
             return self._at(node, self._simple, node, inputs)
         result = inputs[0]
         for operator, operand in zip(node.operators, inputs[1:], strict=True):
@@ -104,7 +104,7 @@ class Binder:
             raise FormulaError(str(error), self._formula.text, node.position) from None
         return expression
 
-    def _simple(self, node: Name | Literal | Call, inputs: list[Expression]) -> Expression:
+    def _simple(self, node: Name | Literal | FunctionCall, inputs: list[Expression]) -> Expression:
         match node:
             case Name(name):
                 x = self._columns.get(name) or CONSTANTS[name]
@@ -117,19 +117,21 @@ class Binder:
                 return Constant("text", (), (value,))
             case Literal(kind, int(value)):
                 return Constant(kind, (), (value,))
-            case Call("-", (Literal() as operand,)) if isinstance(operand.value, int):
+            case FunctionCall("-", (Literal() as operand,)) if isinstance(operand.value, int):
                 return Constant(operand.kind, (), (-operand.value,))
             case Literal(kind, value):
                 return constant(value, kind)
-            case Call("(" | "+"):
+            case FunctionCall("(" | "+"):
                 return inputs[0]
-            case Call("-" | "!" as operator):
+            case FunctionCall("-" | "!" as operator):
                 return apply("negate" if operator == "-" else "!", *inputs)
-        assert isinstance(node, Call)
+        assert isinstance(node, FunctionCall)
         function = FUNCTIONS[node.function]
         return function.bind(Arguments(node, function, inputs, partial(self._learn, node)))
 
-    def _learn(self, call: Call, name: str, find: Callable[[Sample], list[Any]]) -> list[Any]:
+    def _learn(
+        self, call: FunctionCall, name: str, find: Callable[[Sample], list[Any]]
+    ) -> list[Any]:
         label = deparse(call)
         if name not in self._learned.get(label, {}):
             if self._sample is None:

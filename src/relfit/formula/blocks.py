@@ -50,7 +50,7 @@ class Slot:
 
 
 @dataclass(frozen=True)
-class Layout:
+class BlockLayout:
     """Where the parts of a block stand among the `width` columns of the model matrix."""
 
     width: int

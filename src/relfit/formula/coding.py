@@ -9,7 +9,7 @@ import numpy as np
 
 from relfit.arrays import Codes, Indices
 from relfit.errors import FormulaError
-from relfit.formula.blocks import Layout, Slot
+from relfit.formula.blocks import BlockLayout, Slot
 from relfit.formula.labels import MAX_CHARACTERS, MAX_COLUMNS
 from relfit.formula.variables import Variables, too_wide
 
@@ -65,7 +65,7 @@ class Coding:
                     dense[row] = first
             self.terms.append(Term(":".join(term), range(width, width + count), frozenset(term)))
             width += count
-        self.layout = Layout(width, dense, tuple(slots))
+        self.layout = BlockLayout(width, dense, tuple(slots))
         index = {label: i for i, label in enumerate(variables.factors)}
         self.cells = Cells(
             tuple(

@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from relfit.arrays import Floats
-from relfit.data import Source
 from relfit.errors import DataError
 from relfit.formula import arrow
 from relfit.formula.expressions import NUMBERS, TEXTS, Expression
 from relfit.formula.integers import large_integers, refuse_rounded_ids
 from relfit.formula.labels import Coded, composed, distinct, other_spellings
+from relfit.io import Source
 
 KINDS = {
     "numeric": "numbers",

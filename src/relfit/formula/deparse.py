@@ -3,8 +3,16 @@
 import math
 import re
 
-from relfit.data.typed import printed
-from relfit.formula.syntax import ESCAPES, RESERVED, Call, Chain, Literal, Name, Node
+from relfit.formula.syntax import (
+    ESCAPES,
+    RESERVED,
+    FunctionCall,
+    Literal,
+    Name,
+    Node,
+    OperatorChain,
+)
+from relfit.io.conversion import printed
 
 _PLAIN_NAME = re.compile(r"([^\W\d_]|\.(?!\d))[\w.]*")
 _KEYWORDS = {"if", "else", "repeat", "while", "function", "for", "next", "break", "in", *RESERVED}
@@ -33,14 +41,14 @@ def deparse(node: Node) -> str:
             return (
                 str(value) if len(str(value).rstrip("0")) > 15 else value_label(kind, float(value))
             )
-        case Chain(operands, operators):
+        case OperatorChain(operands, operators):
             joints = [o.name if o.name in _UNSPACED else f" {o.name} " for o in operators]
             return "".join(deparse(x) + j for x, j in zip(operands, [*joints, ""], strict=True))
-        case Call("(", (operand,)):
+        case FunctionCall("(", (operand,)):
             return f"({deparse(operand)})"
-        case Call("-" | "+" | "!" as operator, (operand,)):
+        case FunctionCall("-" | "+" | "!" as operator, (operand,)):
             return operator + deparse(operand)
-    assert isinstance(node, Call)
+    assert isinstance(node, FunctionCall)
     arguments = ", ".join(
         f"{_name(keyword)} = {deparse(argument)}" if keyword else deparse(argument)
         for keyword, argument in zip(node.keywords, node.arguments, strict=True)

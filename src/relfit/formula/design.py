@@ -10,16 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from relfit.arrays import Codes, Mask
-from relfit.data import Data, Source, read
-from relfit.data.respelling import respelled, spellings
 from relfit.errors import DataError, suggest
 from relfit.formula import arrow, stored
-from relfit.formula.blocks import Block, Layout
+from relfit.formula.blocks import Block, BlockLayout
 from relfit.formula.coding import Coding, Levels, Term
 from relfit.formula.columns import Column
 from relfit.formula.expressions import TEXTS, unseen
 from relfit.formula.labels import Coded, composed, spread
-from relfit.formula.variables import Rows, Variables
+from relfit.formula.variables import EvaluatedRows, Variables
+from relfit.io import Data, Source, read
+from relfit.io.letter_case import respelled, spellings
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Design:
         return self.coding.names()
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> BlockLayout:
         return self.coding.layout
 
     @property
@@ -126,7 +126,7 @@ class Design:
         """Raises `StoreError` if the data is not a whole design."""
         return stored.read(data, cls)
 
-    def _block(self, rows: Rows) -> Block:
+    def _block(self, rows: EvaluatedRows) -> Block:
         factors = list(map(self.codes, self.variables.factors, rows.factors))
         codes = self.coding.cells.codes(factors, rows.values.shape[1])
         response = rows.response

@@ -279,7 +279,7 @@ class Position(Expression):
 
 
 @dataclass(frozen=True, eq=False)
-class Member(Expression):
+class IsIn(Expression):
     """R's `%in%`, which is never missing."""
 
     among: tuple[Any, ...]

@@ -12,9 +12,6 @@ import numpy as np
 
 from relfit import progress
 from relfit.arrays import Floats
-from relfit.cluster import Placed, Runtime, Shelf
-from relfit.data import Data, Source, read
-from relfit.data.respelling import respelled
 from relfit.errors import DataError, FormulaError
 from relfit.formula import arrow
 from relfit.formula.binding import check_names, columns_to_learn_from
@@ -26,20 +23,23 @@ from relfit.formula.functions.arithmetic import CONSTANTS
 from relfit.formula.labels import MAX_COLUMNS, distinct, sort_levels
 from relfit.formula.level_counts import check_continuous_factors, check_level_count
 from relfit.formula.operators import as_factor
-from relfit.formula.partition import Reader, Recoder, Shelves, Tally, tally_of
+from relfit.formula.partition import PartitionSummary, PlacedBlocks, Reader, Recoder, tally_of
 from relfit.formula.sample import Meter, Sample
 from relfit.formula.spellings import warn_of_lookalikes, warn_of_numbers
 from relfit.formula.syntax import names_in, parse
 from relfit.formula.terms import expand, uses_dot
 from relfit.formula.variables import LOGICAL_LEVELS, Variables
+from relfit.io import Data, Source, read
+from relfit.io.letter_case import respelled
+from relfit.runtime import Placed, Runtime, SpillBuffer
 
 
 @dataclass(frozen=True)
-class Frame:
+class ModelFrame:
     """Use it in a `with` block, which frees the blocks."""
 
     design: Design
-    placed: Placed[Shelf[Block]]
+    placed: Placed[SpillBuffer[Block]]
     """The complete rows in the source's order. No block is empty."""
     rows: int
     dropped: int
@@ -72,12 +72,12 @@ def learn(
     weights: str | None = None,
     groups: str | None = None,
     response: bool = True,
-    most_levels: int = MAX_COLUMNS,
-) -> Frame:
+    max_levels: int = MAX_COLUMNS,
+) -> ModelFrame:
     """Train a formula on a table, and place its rows.
 
     With `response=False` the formula may be one-sided. A response that it has is still used.
-    Reading stops as soon as a factor has more than `most_levels` levels.
+    Reading stops as soon as a factor has more than `max_levels` levels.
     """
     parsed = parse(formula)
     if response and parsed.left is None:
@@ -93,9 +93,9 @@ def learn(
     raw = [x for node in terms.variables.values() for x in columns_to_learn_from(node, columns)]
     with closing(Sample(source, list(dict.fromkeys(raw)), runtime, memory_limit)) as sample:
         variables = Variables(parsed, terms, columns, {}, sample)
-    check_continuous_factors(variables, source, most_levels)
+    check_continuous_factors(variables, source, max_levels)
     train = partial(_train, variables)
-    return _place(variables, train, source, runtime, memory_limit, weights, groups, most_levels)
+    return _place(variables, train, source, runtime, memory_limit, weights, groups, max_levels)
 
 
 def place(
@@ -106,7 +106,7 @@ def place(
     memory_limit: int,
     weights: str | None = None,
     groups: str | None = None,
-) -> Frame:
+) -> ModelFrame:
     """Place a table's rows, response and all, under a design that is already trained."""
     extras = [name for name in (weights, groups) if name is not None]
     require_columns(design.columns(response=True) + extras, source.names)
@@ -122,8 +122,8 @@ def _place(
     memory_limit: int,
     weights: str | None,
     groups: str | None,
-    most_levels: int = MAX_COLUMNS,
-) -> Frame:
+    max_levels: int = MAX_COLUMNS,
+) -> ModelFrame:
     extras = describe(source, list(dict.fromkeys(n for n in (weights, groups) if n is not None)))
     weight = weights_column(source, weights)
     group = _expect(extras, groups, "groups", NUMBERS + TEXTS)
@@ -132,7 +132,7 @@ def _place(
     parts = source._parts(names, runtime.partitions)
     with ExitStack() as on_failure:
         with progress.task("Reading", source.size_hint) as advance:
-            reader = Reader(variables, weight, grouping, Meter(advance), most_levels)
+            reader = Reader(variables, weight, grouping, Meter(advance), max_levels)
             loaders = [partial(reader.load, index, part) for index, part in enumerate(parts)]
             placed = on_failure.enter_context(runtime.place(loaders, memory_limit=memory_limit))
         tallies = placed.gather(tally_of)
@@ -142,7 +142,7 @@ def _place(
         filled = [tally for tally in tallies if tally.rows]
         levels = {x: distinct(t.factors[x].labels for t in filled) for x in filled[0].factors}
         for label, labels in levels.items():
-            check_level_count(label, len(labels), most_levels)
+            check_level_count(label, len(labels), max_levels)
         design = design_for({label: labels.to_pylist() for label, labels in levels.items()})
         found = distinct(tally.groups.labels for tally in filled).to_pylist()
         group_levels = sort_levels(found, grouping.levels, grouping.by_number) if grouping else []
@@ -160,7 +160,7 @@ def _place(
         on_failure.pop_all()
     dropped = sum(tally.dropped for tally in tallies)
     magnitudes = np.max([tally.magnitudes for tally in filled], axis=0)
-    return Frame(design, Shelves(placed), rows, dropped, group_levels, magnitudes)
+    return ModelFrame(design, PlacedBlocks(placed), rows, dropped, group_levels, magnitudes)
 
 
 def weights_column(source: Source, name: str | None) -> Column | None:
@@ -199,7 +199,7 @@ def _expect(
     return None if name is None else columns[name]
 
 
-def _no_rows(tallies: list[Tally]) -> DataError:
+def _no_rows(tallies: list[PartitionSummary]) -> DataError:
     if not (dropped := sum(tally.dropped for tally in tallies)):
         return DataError("the table has no rows")
     missing = sum((tally.missing for tally in tallies), Counter[str]())

@@ -2,30 +2,30 @@
 
 import numpy as np
 
-from relfit.data import Source
 from relfit.errors import FitError
 from relfit.formula.expressions import Text
 from relfit.formula.labels import MAX_COLUMNS
 from relfit.formula.variables import Variables, too_wide
+from relfit.io import Source
 
 
-def check_level_count(label: str, count: int, most_levels: int) -> None:
+def check_level_count(label: str, count: int, max_levels: int) -> None:
     if count > MAX_COLUMNS:
         raise too_wide(label, count)
-    if count > most_levels:
+    if count > max_levels:
         raise FitError(
-            f"the model is too wide for memory_limit: {label} has more than {most_levels:,} "
+            f"the model is too wide for memory_limit: {label} has more than {max_levels:,} "
             "levels. Drop an id; enter a continuous column as a number, or in bands with cut(). "
             "If the levels are meant, raise the limit."
         )
 
 
-def check_continuous_factors(variables: Variables, source: Source, most_levels: int) -> None:
+def check_continuous_factors(variables: Variables, source: Source, max_levels: int) -> None:
     """Count the numbers under each factor(x), which is far quicker than writing their labels.
 
     It goes on only while most rows bring a new value, so an ordinary factor costs one batch.
     """
-    if source.size_hint is not None and source.size_hint <= most_levels:
+    if source.size_hint is not None and source.size_hint <= max_levels:
         return
     for label in variables.factors:
         x = variables.expressions[label]
@@ -39,4 +39,4 @@ def check_continuous_factors(variables: Variables, source: Source, most_levels: 
                 found, rows = np.union1d(found, x.evaluate(batch)), rows + len(batch)
             if len(found) < rows / 2:
                 break
-            check_level_count(label, len(found), most_levels)
+            check_level_count(label, len(found), max_levels)

@@ -17,7 +17,7 @@ from relfit.formula.expressions import (
     Compare,
     Constant,
     Expression,
-    Member,
+    IsIn,
     Pick,
     Stack,
     Text,
@@ -178,7 +178,7 @@ def _among(x: Expression, table: Expression) -> Expression:
         x = as_text(x)
     values = texts(table) if x.kind in TEXTS else table.values
     known = [v for v in values if v is not None and v == v]
-    return Member("logical", (vector(x),), tuple(dict.fromkeys(known)), len(known) < len(values))
+    return IsIn("logical", (vector(x),), tuple(dict.fromkeys(known)), len(known) < len(values))
 
 
 def _range(start: Expression, stop: Expression) -> Expression:

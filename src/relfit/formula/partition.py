@@ -9,9 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from relfit.arrays import Codes, Floats
-from relfit.cluster import Placed, Shelf, Sums
-from relfit.cluster.interface import Result
-from relfit.data import Part
 from relfit.errors import DataError
 from relfit.formula import arrow
 from relfit.formula.blocks import Block
@@ -21,13 +18,16 @@ from relfit.formula.expressions import Expression
 from relfit.formula.labels import Coded, Vocabulary
 from relfit.formula.level_counts import check_level_count
 from relfit.formula.sample import Meter
-from relfit.formula.variables import Rows, Variables
+from relfit.formula.variables import EvaluatedRows, Variables
+from relfit.io import Part
+from relfit.runtime import Placed, SpillBuffer, Sums
+from relfit.runtime.interface import Result
 
 _BLOCK_NUMBERS = 1 << 22
 
 
 @dataclass
-class Tally:
+class PartitionSummary:
     """What a partition's pass found."""
 
     rows: int = 0
@@ -37,18 +37,18 @@ class Tally:
     groups: Vocabulary = field(default_factory=Vocabulary)
     magnitudes: Floats = field(default_factory=lambda: np.zeros(1))
 
-    def number(self, label: str, coded: Coded, most_levels: int) -> Codes:
+    def number(self, label: str, coded: Coded, max_levels: int) -> Codes:
         vocabulary = self.factors.setdefault(label, Vocabulary())
         codes = vocabulary.add(coded)
-        check_level_count(label, len(vocabulary.labels), most_levels)
+        check_level_count(label, len(vocabulary.labels), max_levels)
         return codes
 
 
 @dataclass(frozen=True)
 class Partition:
     index: int
-    shelf: Shelf[Block]
-    tally: Tally
+    buffer: SpillBuffer[Block]
+    tally: PartitionSummary
 
 
 @dataclass(frozen=True)
@@ -59,22 +59,22 @@ class Reader:
     weights: Column | None
     groups: Expression | None
     meter: Meter
-    most_levels: int
+    max_levels: int
 
-    def load(self, index: int, part: Part, shelf: Shelf[Block]) -> Partition:
-        tally = Tally()
+    def load(self, index: int, part: Part, buffer: SpillBuffer[Block]) -> Partition:
+        tally = PartitionSummary()
         for batch in self._batches(part):
             rows = self.variables.evaluate(batch, True, self.weights)
             count = rows.values.shape[1]
             if count:
                 block = self._block(batch, rows, tally)
                 tally.magnitudes = np.maximum(tally.magnitudes, block.magnitudes())
-                shelf.append(block)
+                buffer.append(block)
             tally.rows += count
             tally.dropped += len(batch) - count
             tally.missing.update(rows.missing)
         pa.default_memory_pool().release_unused()  # Or it would keep the decoder's buffers.
-        return Partition(index, shelf, tally)
+        return Partition(index, buffer, tally)
 
     def _batches(self, part: Part) -> Iterator[pa.RecordBatch]:
         size = max(1, _BLOCK_NUMBERS // (self.variables.height + len(self.variables.factors)))
@@ -82,14 +82,14 @@ class Reader:
             for start in range(0, len(batch), size):
                 yield batch.slice(start, size)
 
-    def _block(self, batch: pa.RecordBatch, rows: Rows, tally: Tally) -> Block:
+    def _block(self, batch: pa.RecordBatch, rows: EvaluatedRows, tally: PartitionSummary) -> Block:
         codes = np.empty((len(rows.factors), rows.values.shape[1]), np.int32)
         for row, label, coded in zip(codes, self.variables.factors, rows.factors, strict=True):
-            row[:] = tally.number(label, coded, self.most_levels)
+            row[:] = tally.number(label, coded, self.max_levels)
         response = rows.response
         if isinstance(response, Coded):
             label = str(self.variables.terms.response)
-            response = tally.number(label, response, self.most_levels)[None].astype(float)
+            response = tally.number(label, response, self.max_levels)[None].astype(float)
         groups = None
         if self.groups:
             groups = tally.groups.add(self.groups.evaluate(batch)[rows.complete])
@@ -121,7 +121,7 @@ class Recoder:
             response = tables[self.response].astype(float) if self.response else None
             groups = arrow.positions(tally.groups.labels, self.groups)
             start = self.starts[partition.index]
-            partition.shelf.map(partial(_recode, self.cells, factors, response, groups, start))
+            partition.buffer.map(partial(_recode, self.cells, factors, response, groups, start))
 
 
 def _recode(
@@ -142,29 +142,29 @@ def _recode(
     )
 
 
-def tally_of(partition: Partition) -> Tally:
+def tally_of(partition: Partition) -> PartitionSummary:
     return partition.tally
 
 
-class Shelves(Placed[Shelf[Block]]):
+class PlacedBlocks(Placed[SpillBuffer[Block]]):
     """Placed partitions, of which a function sees only the shelf."""
 
     def __init__(self, partitions: Placed[Partition]):
         self._partitions = partitions
         self.approximates = partitions.approximates
 
-    def sum(self, function: Callable[[Shelf[Block]], Sums], *, exact: bool = True) -> Sums:
-        return self._partitions.sum(partial(_on_shelf, function), exact=exact)
+    def sum(self, function: Callable[[SpillBuffer[Block]], Sums], *, exact: bool = True) -> Sums:
+        return self._partitions.sum(partial(_on_buffer, function), exact=exact)
 
-    def gather(self, function: Callable[[Shelf[Block]], Result]) -> list[Result]:
-        return self._partitions.gather(partial(_on_shelf, function))
+    def gather(self, function: Callable[[SpillBuffer[Block]], Result]) -> list[Result]:
+        return self._partitions.gather(partial(_on_buffer, function))
 
-    def update(self, function: Callable[[Shelf[Block]], None]) -> None:
-        self._partitions.update(partial(_on_shelf, function))
+    def update(self, function: Callable[[SpillBuffer[Block]], None]) -> None:
+        self._partitions.update(partial(_on_buffer, function))
 
     def close(self) -> None:
         self._partitions.close()
 
 
-def _on_shelf(function: Callable[[Shelf[Block]], Result], partition: Partition) -> Result:
-    return function(partition.shelf)
+def _on_buffer(function: Callable[[SpillBuffer[Block]], Result], partition: Partition) -> Result:
+    return function(partition.buffer)

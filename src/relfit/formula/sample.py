@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 
 from relfit import progress
 from relfit.arrays import Floats, Indices
-from relfit.cluster import Placed, Runtime, Shelf
-from relfit.data import Part, Source
-from relfit.data.arrow import from_bytes, to_bytes
 from relfit.formula.columns import Column
 from relfit.formula.expressions import NUMBERS, Expression, Unfit
 from relfit.formula.labels import MAX_COLUMNS, Vocabulary, distinct, sort_levels
 from relfit.formula.moments import Moments
+from relfit.io import Part, Source
+from relfit.io.arrow import from_bytes, to_bytes
+from relfit.runtime import Placed, Runtime, SpillBuffer
 
 _HISTOGRAM_BITS = 18
 _SORTED_AT_ONCE = 1 << 20
@@ -34,7 +34,7 @@ class Sample:
         self._runtime = runtime
         self._memory_limit = memory_limit
         self._moments: dict[Expression, Moments] = {}
-        self._placed: Placed[Shelf[_Stored]] | None = None
+        self._placed: Placed[SpillBuffer[_StoredBatch]] | None = None
 
     def close(self) -> None:
         if self._placed:
@@ -101,7 +101,7 @@ class Sample:
         keys = np.concatenate(self.reduce(x, partial(_candidates, heads, shift)))
         return _unkey(np.sort(keys)[ranks])
 
-    def _gather(self, function: Callable[["Shelf[_Stored]"], Any]) -> list[Any]:
+    def _gather(self, function: Callable[["SpillBuffer[_StoredBatch]"], Any]) -> list[Any]:
         if self._placed is None:
             parts = self._source._parts([x.name for x in self._columns], self._runtime.partitions)
             with progress.task("Learning from the columns", self._source.size_hint) as advance:
@@ -127,25 +127,27 @@ class Meter:
 
 
 @dataclass(frozen=True)
-class _Stored:
+class _StoredBatch:
     """A batch in Arrow's stream format, which a shelf can spill."""
 
     stream: NDArray[np.uint8]
 
 
-def _store(part: Part, meter: Meter, shelf: Shelf[_Stored]) -> Shelf[_Stored]:
+def _store(
+    part: Part, meter: Meter, buffer: SpillBuffer[_StoredBatch]
+) -> SpillBuffer[_StoredBatch]:
     for batch in meter.batches(part):
-        shelf.append(_Stored(np.frombuffer(to_bytes(batch), np.uint8).copy()))
-    return shelf
+        buffer.append(_StoredBatch(np.frombuffer(to_bytes(batch), np.uint8).copy()))
+    return buffer
 
 
-def _batches(shelf: Shelf[_Stored]) -> Iterator[pa.RecordBatch]:
-    return (from_bytes(pa.py_buffer(stored.stream)) for stored in shelf)
+def _batches(buffer: SpillBuffer[_StoredBatch]) -> Iterator[pa.RecordBatch]:
+    return (from_bytes(pa.py_buffer(stored.stream)) for stored in buffer)
 
 
-def _reduce(x: Expression, function: Any, combine: Any, shelf: Shelf[_Stored]) -> Any:
+def _reduce(x: Expression, function: Any, combine: Any, buffer: SpillBuffer[_StoredBatch]) -> Any:
     with np.errstate(all="ignore"):
-        return _combined(map(function, map(x.evaluate, _batches(shelf))), combine)
+        return _combined(map(function, map(x.evaluate, _batches(buffer))), combine)
 
 
 def _combined(results: Any, combine: Any) -> Any:
@@ -156,20 +158,20 @@ def _combined(results: Any, combine: Any) -> Any:
     return total
 
 
-def _labels(x: Expression, shelf: Shelf[_Stored]) -> pa.Array:
+def _labels(x: Expression, buffer: SpillBuffer[_StoredBatch]) -> pa.Array:
     vocabulary = Vocabulary()
     with np.errstate(all="ignore"):
-        for coded in map(x.evaluate, _batches(shelf)):
+        for coded in map(x.evaluate, _batches(buffer)):
             vocabulary.add(coded)
             if len(vocabulary.labels) > MAX_COLUMNS:
                 break
     return vocabulary.labels
 
 
-def _moments(xs: list[Expression], shelf: Shelf[_Stored]) -> list[Moments]:
+def _moments(xs: list[Expression], buffer: SpillBuffer[_StoredBatch]) -> list[Moments]:
     totals = [Moments.of(np.empty((x.width, 0))) for x in xs]
     with np.errstate(all="ignore"):
-        for batch in _batches(shelf):
+        for batch in _batches(buffer):
             totals = [t + Moments.of(x.evaluate(batch)) for t, x in zip(totals, xs, strict=True)]
     return totals
 

@@ -3,19 +3,19 @@
 import re
 from collections.abc import Sequence
 
-from relfit.data.text.labels import plain
 from relfit.errors import warn
+from relfit.io.text.labels import plain
 
 # In short codes and in ids, which have many levels, letter case often does tell two things apart.
 _SHORTEST_WORD = 3
-_MOST_LEVELS = 10_000
+_MAX_LEVELS = 10_000
 _MANY_LEVELS = 30
 _AMOUNT = re.compile(r"(\D{1,8} )?[-+$€£]?\d+[.,]\d+\D{0,8}")
 
 
 def warn_of_numbers(column: str, levels: Sequence[str]) -> None:
     """One stray cell makes pandas, or DuckDB, read a whole column of numbers as text."""
-    sample = levels[:: 1 + len(levels) // _MOST_LEVELS]
+    sample = levels[:: 1 + len(levels) // _MAX_LEVELS]
     amounts = sum(bool(_AMOUNT.fullmatch(level)) for level in sample)
     wholes = sum(level.isdecimal() for level in sample)
     if len(levels) > _MANY_LEVELS and (
@@ -31,11 +31,11 @@ def warn_of_numbers(column: str, levels: Sequence[str]) -> None:
 def lookalike(level: str, levels: Sequence[str]) -> str | None:
     """The first of `levels` that a reader would take for `level`."""
     word = plain(level)
-    return next((other for other in levels[:_MOST_LEVELS] if plain(other) == word), None)
+    return next((other for other in levels[:_MAX_LEVELS] if plain(other) == word), None)
 
 
 def warn_of_lookalikes(factor: str, levels: Sequence[str]) -> None:
-    if len(levels) > _MOST_LEVELS:
+    if len(levels) > _MAX_LEVELS:
         return
     firsts: dict[str, str] = {}
     for level in levels:

@@ -8,7 +8,7 @@ from relfit.arrays import Floats
 from relfit.formula.expressions import Expression, Piecewise, Unfit, numbered
 from relfit.formula.operators import apply, constant
 
-_MOST_BITS = 200
+_MAX_BITS = 200
 
 
 def b_spline(
@@ -49,7 +49,7 @@ def _in_range(
 ) -> tuple[Expression, Floats, Floats]:
     """Rescale all three by a power of two, if powers of x would overflow or vanish."""
     _, bits = math.frexp(boundary[1] - boundary[0])
-    if abs(bits) * degree <= _MOST_BITS:
+    if abs(bits) * degree <= _MAX_BITS:
         return x, knots, boundary
     factor = np.ldexp(1.0, -bits)
     return apply("*", x, constant(factor)), knots * factor, boundary * factor

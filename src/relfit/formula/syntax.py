@@ -35,7 +35,7 @@ class Literal:
 
 
 @dataclass(frozen=True)
-class Call:
+class FunctionCall:
     """A function call. Parentheses and prefix operators are calls too, as they are in R."""
 
     function: str
@@ -47,7 +47,7 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Chain:
+class OperatorChain:
     """Operands joined from the left by operators of one precedence.
 
     A sum of thousands of terms is one node, so that no walk over a tree goes deep.
@@ -59,7 +59,7 @@ class Chain:
     depth: int = field(default=0, compare=False)
 
 
-Node = Name | Literal | Call | Chain
+Node = Name | Literal | FunctionCall | OperatorChain
 
 
 @dataclass(frozen=True)
@@ -160,9 +160,9 @@ def parse(text: str, *, legacy: bool = False) -> Formula:
 
 
 def children(node: Node) -> tuple[Node, ...]:
-    if isinstance(node, Call):
+    if isinstance(node, FunctionCall):
         return node.arguments
-    return node.operands if isinstance(node, Chain) else ()
+    return node.operands if isinstance(node, OperatorChain) else ()
 
 
 def names_in(node: Node) -> list[Name]:
@@ -236,21 +236,25 @@ class _Builder(lark.Transformer[Any, Any]):
         if items[1].type != "COMPARE" and items[1] != "%in%":
             operands = tuple(map(_as_double, operands))
         position = operands[0].position
-        return Chain(operands, operators, position, _depth(operands, position))
+        return OperatorChain(operands, operators, position, _depth(operands, position))
 
-    def prefix(self, operator: Any, operand: Node) -> Call:
+    def prefix(self, operator: Any, operand: Node) -> FunctionCall:
         position = operator.start_pos
-        return Call(
+        return FunctionCall(
             str(operator), (operand,), (None,), position, None, _depth((operand,), position)
         )
 
-    def call(self, package: Any, name: Any, _: Any, *pairs: tuple[str | None, Node]) -> Call:
+    def call(
+        self, package: Any, name: Any, _: Any, *pairs: tuple[str | None, Node]
+    ) -> FunctionCall:
         position = (package or name).start_pos
         keywords, arguments = tuple(k for k, _ in pairs), tuple(a for _, a in pairs)
         if not name[0].isalpha():
             raise FormulaError(f"{name} is not the name of a function", position=position)
         home = package and _unquote(package)
-        return Call(str(name), arguments, keywords, position, home, _depth(arguments, position))
+        return FunctionCall(
+            str(name), arguments, keywords, position, home, _depth(arguments, position)
+        )
 
     def argument(self, keyword: Any, value: Node) -> tuple[str | None, Node]:
         return keyword and _unquote(keyword), value

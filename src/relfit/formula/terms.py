@@ -5,7 +5,15 @@ from dataclasses import dataclass
 
 from relfit.errors import FormulaError
 from relfit.formula.deparse import deparse
-from relfit.formula.syntax import Call, Chain, Formula, Literal, Name, Node, names_in
+from relfit.formula.syntax import (
+    Formula,
+    FunctionCall,
+    Literal,
+    Name,
+    Node,
+    OperatorChain,
+    names_in,
+)
 
 MAX_TERMS = 200_000
 MAX_ORDER = 50
@@ -55,7 +63,7 @@ def expand(formula: Formula, dot: Sequence[str]) -> Terms:
 
 
 def _is_offset(node: Node) -> bool:
-    return isinstance(node, Call) and node.function == "offset"
+    return isinstance(node, FunctionCall) and node.function == "offset"
 
 
 class _Expander:
@@ -89,19 +97,19 @@ class _Expander:
                     "and put a column's name in `backquotes`."
                 )
                 raise FormulaError(message, self._text, node.position)
-            case Call("(" | "+", (operand,)):
+            case FunctionCall("(" | "+", (operand,)):
                 return self.expand(operand, adding=adding)
-            case Call("-", (operand,)):
+            case FunctionCall("-", (operand,)):
                 self.expand(operand, adding=not adding)
                 return {}
-            case Chain((Literal(), *_), (Name("|"), *_)):
+            case OperatorChain((Literal(), *_), (Name("|"), *_)):
                 message = "random effects such as (1 | group) are not supported"
                 raise FormulaError(message, self._text, node.position)
-            case Chain(operands, operators) if any(o.name in _OPERATORS for o in operators):
+            case OperatorChain(operands, operators) if any(o.name in _OPERATORS for o in operators):
                 # In a %% b %in% c, all that comes before the last foreign operator is a variable.
                 foreign = [i for i, o in enumerate(operators) if o.name not in _OPERATORS]
                 first = foreign[-1] + 1 if foreign else 0
-                head = Chain(operands[: first + 1], operators[:first], node.position)
+                head = OperatorChain(operands[: first + 1], operators[:first], node.position)
                 terms = (
                     {self.variable(head): None}
                     if first

@@ -8,15 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from relfit.arrays import Floats, Mask
-from relfit.cluster import Shelf, Threads, format_size
-from relfit.data import Data, Source
 from relfit.errors import DataError, Error
 from relfit.formula import arrow
-from relfit.formula.blocks import Block, Layout
+from relfit.formula.blocks import Block, BlockLayout
 from relfit.formula.design import Design, Response, require_columns
-from relfit.formula.frame import Frame, learn, open_for
+from relfit.formula.frame import ModelFrame, learn, open_for
 from relfit.formula.labels import Coded
 from relfit.formula.syntax import parse
+from relfit.io import Data, Source
+from relfit.runtime import SpillBuffer, Threads, format_size
 
 _MEMORY_LIMIT = 1_000_000_000
 _MAX_BYTES = 16_000_000_000
@@ -109,7 +109,7 @@ class RFormula:
         return self._design
 
 
-def _learn(formula: str, data: Data) -> Frame:
+def _learn(formula: str, data: Data) -> ModelFrame:
     source = open_for(formula, data)
     return learn(formula, source, Threads(), memory_limit=_MEMORY_LIMIT, response=False)
 
@@ -123,8 +123,8 @@ def _check_size(design: Design, rows: int) -> None:
         )
 
 
-def _fill(values: Floats, layout: Layout, shelf: Shelf[Block]) -> None:
-    for block in shelf:
+def _fill(values: Floats, layout: BlockLayout, buffer: SpillBuffer[Block]) -> None:
+    for block in buffer:
         values[block.start : block.start + len(block)] = layout.matrix(block)
 
 

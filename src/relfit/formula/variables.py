@@ -23,7 +23,7 @@ LOGICAL_LEVELS = ("FALSE", "TRUE")
 
 
 @dataclass(frozen=True)
-class Rows:
+class EvaluatedRows:
     """The complete rows of a batch, with factors still as labels."""
 
     complete: Mask
@@ -82,7 +82,7 @@ class Variables:
 
     def evaluate(
         self, batch: pa.RecordBatch, response: bool, weights: Column | None = None
-    ) -> Rows:
+    ) -> EvaluatedRows:
         with np.errstate(all="ignore"):
             expressions = {label: self.expressions[label] for label in self.labels(response)}
             if weights:
@@ -92,7 +92,7 @@ class Variables:
                 k[0]: values[x.start : x.stop] for k, x in self.products.items() if len(k) == 1
             }
             frame = _Frame(expressions, batch, places, scoring=not response)
-            return Rows(
+            return EvaluatedRows(
                 complete=frame.complete,
                 missing=frame.missing,
                 values=self._values(frame, values),

@@ -11,7 +11,7 @@ from relfit.errors import require
 from relfit.recommend.prequential import UNCOUNTED, Outcomes
 
 WINDOW = 5000
-_MOST_POINTS = 4000
+_MAX_POINTS = 4000
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -84,7 +84,7 @@ class Evaluation:
             1, 2, figsize=(9, 3.6), width_ratios=(3, 1), layout="constrained"
         )
         averages = self.moving_average(window=window)
-        shown = slice(None, None, len(averages) // _MOST_POINTS + 1)
+        shown = slice(None, None, len(averages) // _MAX_POINTS + 1)
         events, recall, popularity = (column.to_numpy()[shown] for column in averages.columns)
         marker = "o" if len(events) == 1 else ""
         curves.plot(events, recall, marker=marker, label=f"{self.model}, {self.recall:.3f}")

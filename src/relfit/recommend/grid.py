@@ -9,8 +9,6 @@ import numpy as np
 
 from relfit import store
 from relfit.arrays import Codes, Indices
-from relfit.cluster import Runtime
-from relfit.cluster.interface import Result
 from relfit.errors import StoreError
 from relfit.recommend import popularity, settings
 from relfit.recommend.evaluation import WINDOW
@@ -20,10 +18,12 @@ from relfit.recommend.ledger import Counts
 from relfit.recommend.prequential import ITEM, ROW, UNCOUNTED, Outcomes
 from relfit.recommend.row import Lists, Row
 from relfit.recommend.settings import Settings
+from relfit.runtime import Runtime
+from relfit.runtime.interface import Result
 
 LAYOUT = 1
 ROLLING_N = 10
-_MOST_POSITIONS = 10_000
+_MAX_POSITIONS = 10_000
 
 
 class Grid:
@@ -186,7 +186,7 @@ class Grid:
         for key, position in batch.positions.items():
             self.positions.pop(key, None)
             self.positions[key] = position
-        if len(self.positions) > _MOST_POSITIONS:
+        if len(self.positions) > _MAX_POSITIONS:
             del self.positions[next(iter(self.positions))]
 
     def _add_item(self, item: Any) -> int:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relfit.arrays import Codes, Mask
-from relfit.compiling import inner_kernel, lean_kernel
+from relfit.kernels.jit import inline_kernel, no_alloc_kernel
 from relfit.recommend.settings import Room
 
 Counts = NDArray[np.int64]
@@ -49,14 +49,14 @@ def pair_set(keys: Counts, more: int) -> Counts:
     return pairs
 
 
-@lean_kernel
+@no_alloc_kernel
 def _add_keys(pairs: Counts, keys: Counts) -> None:
     for key in keys:
         if key >= 0:
             pairs[_entry(pairs, key)] = key
 
 
-@inner_kernel
+@inline_kernel
 def scramble(key: int) -> np.uint64:
     """SplitMix64's finaliser: 64 bits that look random."""
     bits = np.uint64(key)
@@ -65,7 +65,7 @@ def scramble(key: int) -> np.uint64:
     return bits ^ (bits >> np.uint64(31))
 
 
-@inner_kernel
+@inline_kernel
 def _entry(pairs: Counts, key: int) -> int:
     """Where a key is, or else where it belongs."""
     last = len(pairs) - 1
@@ -75,12 +75,12 @@ def _entry(pairs: Counts, key: int) -> int:
     return int(entry)
 
 
-@inner_kernel
+@inline_kernel
 def has_seen(pairs: Counts, user: int, item: int) -> bool:
     return user >= 0 and bool(pairs[_entry(pairs, user << 32 | item)] != _FREE)
 
 
-@inner_kernel
+@inline_kernel
 def has_room(ledger: Ledger, column: int, user: int, item: int) -> bool:
     return bool(
         user < len(ledger.visits)
@@ -90,7 +90,7 @@ def has_room(ledger: Ledger, column: int, user: int, item: int) -> bool:
     )
 
 
-@inner_kernel
+@inline_kernel
 def admit(ledger: Ledger, column: int, item: int) -> bool:
     """Give an item a slot if it has none, and say whether it is new."""
     if ledger.homes[item, 1] >= 0:
@@ -102,7 +102,7 @@ def admit(ledger: Ledger, column: int, item: int) -> bool:
     return True
 
 
-@inner_kernel
+@inline_kernel
 def record(ledger: Ledger, column: int, user: int, item: int) -> None:
     key = user << 32 | item
     entry = _entry(ledger.pairs, key)
@@ -112,7 +112,7 @@ def record(ledger: Ledger, column: int, user: int, item: int) -> None:
     ledger.load[column] += 1
 
 
-@lean_kernel
+@no_alloc_kernel
 def erase(ledger: Ledger, user: int) -> None:
     for item in range(len(ledger.hidden)):
         if has_seen(ledger.pairs, user, item):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from relfit.arrays import Codes
-from relfit.compiling import inner_kernel, lean_kernel, wide
+from relfit.kernels.jit import as_int64, inline_kernel, no_alloc_kernel
 from relfit.recommend.ledger import Counts, Ledger
 from relfit.recommend.ranking import Query, Top, allowed, holds
 from relfit.recommend.scanning import leading
@@ -18,7 +18,7 @@ def widened(chart: Counts, items: int) -> Counts:
     return np.hstack([chart, [new, np.zeros_like(new), new]])
 
 
-@lean_kernel
+@no_alloc_kernel
 def count(chart: Counts, item: int) -> None:
     """Add an event. The item changes places with the first that has its old count."""
     rank = chart[RANK, item]
@@ -29,13 +29,13 @@ def count(chart: Counts, item: int) -> None:
     chart[COUNT, first] += 1
 
 
-@lean_kernel
+@no_alloc_kernel
 def count_all(chart: Counts, items: Codes) -> None:
     for item in items:
-        count(chart, wide(item))
+        count(chart, as_int64(item))
 
 
-@lean_kernel
+@no_alloc_kernel
 def fill(top: Top, listed: int, chart: Counts, ledger: Ledger, query: Query) -> int:
     """Go on from a list of `listed` items with the most popular others, and give its length.
 
@@ -54,7 +54,7 @@ def fill(top: Top, listed: int, chart: Counts, ledger: Ledger, query: Query) -> 
     return length
 
 
-@inner_kernel
+@inline_kernel
 def lists(chart: Counts, ledger: Ledger, query: Query, item: int, most_barred: int) -> bool:
     """Whether `fill` would list an item, given a bound on how many the user may not be shown."""
     rank = chart[RANK, item]

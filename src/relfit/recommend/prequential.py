@@ -9,7 +9,7 @@ from numba.extending import overload
 from numpy.typing import NDArray
 
 from relfit.arrays import Codes
-from relfit.compiling import LEAN, inner_kernel, lean_kernel, wide
+from relfit.kernels.jit import NO_ALLOC, as_int64, inline_kernel, no_alloc_kernel
 from relfit.recommend import blend, disgd, popularity
 from relfit.recommend.ledger import Counts, Ledger, has_room, record
 from relfit.recommend.ranking import EVERY_COLUMN, Query, Top, clear, finish, holds
@@ -32,7 +32,7 @@ def _of_the_model(name: str) -> Callable[..., Any]:
     def call(model: Any, *arguments: Any) -> Any:
         return kernels[type(model)](model, *arguments)
 
-    @overload(call, jit_options=LEAN | {"forceinline": True})
+    @overload(call, jit_options=NO_ALLOC | {"forceinline": True})
     def _compiled(model, *arguments):  # type: ignore[no-untyped-def]
         own = kernels[model.instance_class]
         return lambda model, *arguments: own(model, *arguments)
@@ -44,7 +44,7 @@ _learn, _rank, _knows = map(_of_the_model, ("learn", "rank", "knows"))
 _is_outranked = _of_the_model("is_outranked")
 
 
-@lean_kernel
+@no_alloc_kernel
 def learn_one(model: Model, ledger: Ledger, top: Top, column: int, user: int, item: int) -> bool:
     """Learn an event, unless the arrays might have to grow first."""
     if not has_room(ledger, column, user, item):
@@ -54,14 +54,14 @@ def learn_one(model: Model, ledger: Ledger, top: Top, column: int, user: int, it
     return True
 
 
-@lean_kernel
+@no_alloc_kernel
 def learn(model: Model, ledger: Ledger, top: Top, events: Codes) -> None:
     for event in events:
-        column, user, item = wide(event[COLUMN]), wide(event[USER]), wide(event[ITEM])
+        column, user, item = as_int64(event[COLUMN]), as_int64(event[USER]), as_int64(event[ITEM])
         learn_one(model, ledger, top, column, user, item)
 
 
-@lean_kernel
+@no_alloc_kernel
 def best(model: Model, ledger: Ledger, top: Top, user: int, n: int, column: int, seen: bool) -> int:
     """Put a user's list into `top`, and give its length."""
     clear(top, n)
@@ -69,7 +69,7 @@ def best(model: Model, ledger: Ledger, top: Top, user: int, n: int, column: int,
     return finish(top, n)
 
 
-@inner_kernel
+@inline_kernel
 def _is_listed(
     model: Model, ledger: Ledger, top: Top, chart: Counts, query: Query, item: int
 ) -> bool:
@@ -79,7 +79,7 @@ def _is_listed(
     return holds(top, popularity.fill(top, length, chart, ledger, query), item)
 
 
-@lean_kernel
+@no_alloc_kernel
 def evaluate(
     model: Model,
     ledger: Ledger,
@@ -96,7 +96,7 @@ def evaluate(
     for is_hidden in ledger.hidden:
         hidden += is_hidden
     for event in events:
-        column, user, item = wide(event[COLUMN]), wide(event[USER]), wide(event[ITEM])
+        column, user, item = as_int64(event[COLUMN]), as_int64(event[USER]), as_int64(event[ITEM])
         if event[ROW] == row:
             if ledger.visits[user] > 0 if merged else _knows(model, ledger, column, user):
                 query = Query(user, n, EVERY_COLUMN if merged else column, False)

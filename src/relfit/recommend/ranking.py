@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from relfit.arrays import Codes, Floats
-from relfit.compiling import inner_kernel
+from relfit.kernels.jit import inline_kernel
 from relfit.recommend.ledger import Ledger, has_seen
 
 EVERY_COLUMN = -1
@@ -29,20 +29,20 @@ def with_room(n: int) -> Top:
     return Top(np.empty(n, np.int32), np.empty(n))
 
 
-@inner_kernel
+@inline_kernel
 def allowed(ledger: Ledger, query: Query, item: int) -> bool:
     if ledger.hidden[item] or (query.column >= 0 and ledger.homes[item, 0] != query.column):
         return False
     return query.seen or not has_seen(ledger.pairs, query.user, item)
 
 
-@inner_kernel
+@inline_kernel
 def clear(top: Top, n: int) -> None:
     for place in range(n):
         top.items[place], top.scores[place] = -1, -np.inf
 
 
-@inner_kernel
+@inline_kernel
 def offer(top: Top, ledger: Ledger, query: Query, item: int, score: float) -> float:
     """Keep an item if it is among the best so far. Gives the score that the next must reach."""
     if _worse(top.scores[0], top.items[0], score, item) and allowed(ledger, query, item):
@@ -50,7 +50,7 @@ def offer(top: Top, ledger: Ledger, query: Query, item: int, score: float) -> fl
     return float(top.scores[0])
 
 
-@inner_kernel
+@inline_kernel
 def finish(top: Top, n: int) -> int:
     """Put the best first, and give their number."""
     count = n
@@ -62,7 +62,7 @@ def finish(top: Top, n: int) -> int:
     return count
 
 
-@inner_kernel
+@inline_kernel
 def holds(top: Top, count: int, item: int) -> bool:
     found = False
     for place in range(count):
@@ -70,12 +70,12 @@ def holds(top: Top, count: int, item: int) -> bool:
     return found
 
 
-@inner_kernel
+@inline_kernel
 def _worse(score: float, item: int, other_score: float, other: int) -> bool:
     return score < other_score or (score == other_score and item > other)
 
 
-@inner_kernel
+@inline_kernel
 def _replace_root(top: Top, size: int, item: int, score: float) -> None:
     items, scores = top
     place = 0

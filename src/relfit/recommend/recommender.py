@@ -9,18 +9,18 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from relfit import journal, store
+from relfit import store
 from relfit.arguments import choice, whole
-from relfit.cluster import Runtime, Threads
-from relfit.data import Data
 from relfit.errors import DataError, FitError
+from relfit.io import Data
 from relfit.recommend import events, settings, tables
 from relfit.recommend.evaluation import Evaluation
 from relfit.recommend.events import Batch, Fields, Intake
 from relfit.recommend.grid import Grid
 from relfit.recommend.ids import Id
 from relfit.recommend.ledger import Counts
-from relfit.store import FilePath
+from relfit.runtime import Runtime, Threads
+from relfit.store import FilePath, journal
 
 _CALLER = "caller"
 

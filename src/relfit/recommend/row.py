@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relfit.arrays import Codes, Floats
-from relfit.compiling import entry_point
+from relfit.kernels.jit import specialized
 from relfit.recommend import ledger, popularity, prequential, ranking
 from relfit.recommend.blend.tuning import SHORTLIST
 from relfit.recommend.ledger import Counts
@@ -189,12 +189,12 @@ class Row:
 
 @cache
 def _learn_one(model: str) -> Callable[..., bool]:
-    return entry_point(prequential.learn_one, *_example(model), 0, 0, 0)
+    return specialized(prequential.learn_one, *_example(model), 0, 0, 0)
 
 
 @cache
 def _best(model: str) -> Callable[..., int]:
-    return entry_point(prequential.best, *_example(model), 0, 0, 0, False)
+    return specialized(prequential.best, *_example(model), 0, 0, 0, False)
 
 
 def _example(model: str) -> tuple[Any, ...]:

@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relfit.arrays import Codes
-from relfit.compiling import inner_kernel
+from relfit.kernels.jit import inline_kernel
 
 _LARGEST = np.int32(2**31 - 1)
 
 
-@inner_kernel
+@inline_kernel
 def least(values: Codes, count: int) -> np.int32:
     found = _LARGEST
     for place in range(count):
@@ -19,7 +19,7 @@ def least(values: Codes, count: int) -> np.int32:
     return found
 
 
-@inner_kernel
+@inline_kernel
 def find(values: Codes, count: int, wanted: np.int32) -> int:
     """The first place of a value, or -1."""
     found = _LARGEST
@@ -28,7 +28,7 @@ def find(values: Codes, count: int, wanted: np.int32) -> int:
     return -1 if found == _LARGEST else int(found)
 
 
-@inner_kernel
+@inline_kernel
 def leading(falling: NDArray[Any], count: int, bound: int) -> int:
     """How many of the first `count` values reach a bound, given that they never rise."""
     first, last = 0, count

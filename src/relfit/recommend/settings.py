@@ -7,9 +7,9 @@ from relfit.arguments import choice, number, whole
 from relfit.errors import FitError
 
 _DISGD = {"factors": 10, "learning_rate": 0.05, "regularization": 0.01, "init": "random"}
-_MOST_SPLITS = 256
-_MOST_EXTRA = 1024
-_MOST_FACTORS = 1024
+_MAX_SPLITS = 256
+_MAX_EXTRA = 1024
+_MAX_FACTORS = 1024
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,8 @@ def checked(model: object, splits: object, extra: object, seed: object, **disgd:
     """Settings from a user's arguments. DISGD's are None where they were not given."""
     common = (
         choice("model", model, ("blend", "disgd")),
-        whole("splits", splits, 1, _MOST_SPLITS),
-        whole("extra", extra, 0, _MOST_EXTRA),
+        whole("splits", splits, 1, _MAX_SPLITS),
+        whole("extra", extra, 0, _MAX_EXTRA),
         whole("seed", seed, 0, 2**64 - 1),
     )
     given = {name: value for name, value in disgd.items() if value is not None}
@@ -62,7 +62,7 @@ def checked(model: object, splits: object, extra: object, seed: object, **disgd:
     given = _DISGD | given
     return Settings(
         *common,
-        whole("factors", given["factors"], 1, _MOST_FACTORS),
+        whole("factors", given["factors"], 1, _MAX_FACTORS),
         number("learning_rate", given["learning_rate"], (0, 1)),
         number("regularization", given["regularization"], (0, 1)),
         choice("init", given["init"], ("random", "shared")),

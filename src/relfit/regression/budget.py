@@ -2,11 +2,11 @@
 
 from functools import partial
 
-from relfit.cluster import Shelf, format_size
 from relfit.errors import FitError
 from relfit.formula.columns import Column
-from relfit.regression.inputs import LEAST_ALLOWANCE, Inputs
+from relfit.regression.inputs import MIN_ALLOWANCE, Inputs
 from relfit.regression.problem import Problem
+from relfit.runtime import SpillBuffer, format_size
 
 # A factor is an id if it has this many levels for each row, and more levels than one of these.
 _ID_LEVELS_A_ROW = 0.9
@@ -37,8 +37,8 @@ def make_room(
         advice = "Raise the limit" + (", or use fewer folds." if fits > 1 else ".")
         raise _too_wide(problem, inputs, vectors, advice)
     needed = matrices if has_gram else vectors
-    if needed > LEAST_ALLOWANCE / 2:
-        problem.frame.placed.update(partial(Shelf.shrink, share=1 - needed / allowance))
+    if needed > MIN_ALLOWANCE / 2:
+        problem.frame.placed.update(partial(SpillBuffer.shrink, share=1 - needed / allowance))
     return has_gram
 
 

@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 
 from relfit.arguments import whole
 from relfit.arrays import Floats
-from relfit.data import Source
-from relfit.data.arrow import is_text
 from relfit.errors import FitError
 from relfit.formula.columns import describe
 from relfit.formula.labels import composed, sort_levels
+from relfit.io import Source
+from relfit.io.arrow import is_text
 from relfit.regression.rows import prior_weights, with_offset
 from relfit.regression.scoring import score
 

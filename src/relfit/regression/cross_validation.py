@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 
 from relfit.arrays import Floats
-from relfit.cluster import Shelf, Sums
 from relfit.errors import FitError
 from relfit.formula.blocks import Block
 from relfit.regression.families import Family
@@ -15,8 +14,9 @@ from relfit.regression.matrix import Products
 from relfit.regression.problem import Problem
 from relfit.regression.rows import prior_weights, take, with_offset
 from relfit.regression.solvers.lambda_path import Walk
+from relfit.runtime import SpillBuffer, Sums
 
-MOST_FOLDS = 1_000
+MAX_FOLDS = 1_000
 _ROWS_AT_ONCE = 2_048
 _SUREST = 1e-5  # cv.glmnet keeps a held-out probability this far from 0 and 1.
 
@@ -38,12 +38,14 @@ def assign_folds(problem: Problem, folds: int | str | None, seed: int) -> list[s
     if not folds:
         return []
     count = len(problem.frame.group_levels) if isinstance(folds, str) else folds
-    most = min(problem.frame.rows, MOST_FOLDS)
+    most = min(problem.frame.rows, MAX_FOLDS)
     if not 2 <= count <= most:
         raise FitError(f"this data allows 2 to {most:,} folds, but folds={folds!r} makes {count:,}")
     if isinstance(folds, str):
         return [f"{folds} = {level}" for level in problem.frame.group_levels]
-    problem.frame.placed.update(partial(Shelf.map, change=partial(_deal, int(folds), int(seed))))
+    problem.frame.placed.update(
+        partial(SpillBuffer.map, change=partial(_deal, int(folds), int(seed)))
+    )
     return [str(fold + 1) for fold in range(folds)]
 
 
@@ -87,11 +89,11 @@ def _interpolated(walk: Walk, lambdas: Floats) -> Floats:
 
 
 def _sum_held_out(
-    products: Products, family: Family, packed: list[Floats], shelf: Shelf[Block]
+    products: Products, family: Family, packed: list[Floats], buffer: SpillBuffer[Block]
 ) -> Sums:
     weight = np.zeros(len(packed))
     deviance, square = np.zeros((2, len(packed), len(packed[0])))
-    for whole in shelf:
+    for whole in buffer:
         for fold, betas in enumerate(packed):
             rows = np.flatnonzero(whole.groups == fold)
             for low in range(0, len(rows), _ROWS_AT_ONCE):

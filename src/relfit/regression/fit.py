@@ -6,9 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from relfit.arguments import choice
-from relfit.cluster import Runtime
-from relfit.data import Data
 from relfit.errors import some_of, warn
+from relfit.io import Data
 from relfit.regression.budget import make_room, refuse_ids
 from relfit.regression.families import NegativeBinomial, make_family
 from relfit.regression.inputs import Inputs
@@ -22,6 +21,7 @@ from relfit.regression.solvers.negative_binomial import theta_std_error
 from relfit.regression.solvers.penalty import Net, PenaltyFactors, checked_lambda
 from relfit.regression.solvers.sgd import Schedule
 from relfit.regression.solvers.solution import Solution
+from relfit.runtime import Runtime
 
 
 def glm(

@@ -7,17 +7,17 @@ from typing import Self
 
 from relfit import formula as formulas
 from relfit.arguments import column_name
-from relfit.cluster import Runtime, Threads, parse_size
-from relfit.cluster.threads import blas_threads
-from relfit.data import Data, Source
 from relfit.errors import DataError, FitError
+from relfit.io import Data, Source
 from relfit.regression.families import Family
 from relfit.regression.problem import Problem
 from relfit.regression.response import warn_about_response
 from relfit.regression.solvers.lbfgs import HISTORY
+from relfit.runtime import Runtime, Threads, parse_size
+from relfit.runtime.threads import blas_threads
 
 # A limit set low to test spilling should not change the solver of a small model.
-LEAST_ALLOWANCE = 64_000_000
+MIN_ALLOWANCE = 64_000_000
 _THREADED_ALGEBRA_FROM_COLUMNS = 1_000
 
 
@@ -53,7 +53,7 @@ class Inputs:
     @property
     def allowance(self) -> int:
         """The bytes that a solver may take."""
-        return max(self.memory_limit, LEAST_ALLOWANCE)
+        return max(self.memory_limit, MIN_ALLOWANCE)
 
     @property
     def copies(self) -> int:
@@ -80,7 +80,7 @@ class Inputs:
             memory_limit=self.memory_limit,
             weights=self.weights,
             groups=groups,
-            most_levels=self.allowance // self.vector_bytes(1, 1) + 1,
+            max_levels=self.allowance // self.vector_bytes(1, 1) + 1,
         )
         with self._holding(frame, family) as problem:
             warn_about_response(frame.design, family, problem.survey)
@@ -108,7 +108,7 @@ class Inputs:
             yield problem
 
     @contextmanager
-    def _holding(self, frame: formulas.Frame, family: Family) -> Iterator[Problem]:
+    def _holding(self, frame: formulas.ModelFrame, family: Family) -> Iterator[Problem]:
         # Idle BLAS threads spin for a while after each call, on the cores that workers need.
         wide = frame.design.layout.width >= _THREADED_ALGEBRA_FROM_COLUMNS
         with frame, blas_threads(self.threads.partitions if wide else 1):

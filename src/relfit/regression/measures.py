@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from relfit.arrays import Floats
-from relfit.cluster import Shelf, Sums
 from relfit.formula.blocks import Block
 from relfit.regression.families import Family
 from relfit.regression.matrix import Products
@@ -18,6 +17,7 @@ from relfit.regression.rows import (
     weighted_sum,
     with_offset,
 )
+from relfit.runtime import SpillBuffer, Sums
 
 
 @dataclass(frozen=True)
@@ -56,10 +56,10 @@ def _measure(
     packed: Floats,
     null_intercept: float,
     several_trials: bool,
-    shelf: Shelf[Block],
+    buffer: SpillBuffer[Block],
 ) -> Sums:
     sums: Sums = dict.fromkeys(("deviance", "null_deviance", "pearson", "likelihood"), 0.0)
-    for block, copies in map(distinct, shelf):
+    for block, copies in map(distinct, buffer):
         y, prior = block.response[0], prior_weights(block)
         weights = counted_weights(block, copies)
         mu = family.link.inverse(with_offset(block, products.times(block, packed)[0]))

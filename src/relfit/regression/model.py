@@ -13,9 +13,9 @@ from scipy import special
 from relfit import store
 from relfit.arguments import choice, column_name, number
 from relfit.arrays import Floats
-from relfit.data import Data, Source
 from relfit.errors import FitError
 from relfit.formula import Design
+from relfit.io import Data, Source
 from relfit.regression import comparison, scoring, summary
 from relfit.regression.estimability import Estimability
 from relfit.regression.families import Family, make_family

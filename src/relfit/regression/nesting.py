@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from relfit.cluster import Shelf
-from relfit.data import Part
 from relfit.errors import DataError, FitError, some_of
-from relfit.formula import Block, Design, Frame, Layout
+from relfit.formula import Block, BlockLayout, Design, ModelFrame
 from relfit.formula.columns import Column
 from relfit.formula.frame import weights_column
+from relfit.io import Part
 from relfit.regression.budget import make_room
 from relfit.regression.measures import measure
 from relfit.regression.problem import Problem
 from relfit.regression.solvers.basis import ALIASED, find_basis
 from relfit.regression.wald import Hypothesis
+from relfit.runtime import SpillBuffer
 
 if TYPE_CHECKING:
     from relfit.regression.model import Model
@@ -117,20 +117,20 @@ def _side_by_side(small: Model, large: Model) -> Iterator[Problem]:
     except DataError as error:
         raise _other_rows(small, large) from error
     with placed:
-        found = placed.gather(lambda shelf: [(len(block), block.magnitudes()) for block in shelf])
+        found = placed.gather(lambda buffer: [(len(block), block.magnitudes()) for block in buffer])
         blocks = [block for part in found for block in part]
         if not blocks:
             raise _other_rows(small, large)
         rows, magnitudes = zip(*blocks, strict=True)
-        frame = Frame(large._design, placed, sum(rows), 0, [], np.max(magnitudes, axis=0))
+        frame = ModelFrame(large._design, placed, sum(rows), 0, [], np.max(magnitudes, axis=0))
         problem = Problem.of(frame, small._family, _joint_layout(*designs))
         make_room(problem, inputs, "irls", penalised=False)
         yield problem
 
 
 def _load(
-    large: Design, small: Design, weights: Column | None, part: Part, shelf: Shelf[Block]
-) -> Shelf[Block]:
+    large: Design, small: Design, weights: Column | None, part: Part, buffer: SpillBuffer[Block]
+) -> SpillBuffer[Block]:
     for batch in part.batches():
         block, complete = large.encode(batch, response=True, weights=weights)
         if not len(block):
@@ -143,11 +143,11 @@ def _load(
         )
         gap = np.where(np.isclose(ours, theirs, rtol=1e-12, atol=1e-14), 0, ours - theirs)
         values, codes = np.vstack([block.values, other.values, gap]), [block.codes, other.codes]
-        shelf.append(replace(block, values=values, codes=np.vstack(codes)))
-    return shelf
+        buffer.append(replace(block, values=values, codes=np.vstack(codes)))
+    return buffer
 
 
-def _joint_layout(large: Design, small: Design) -> Layout:
+def _joint_layout(large: Design, small: Design) -> BlockLayout:
     first, second = large.layout, small.layout
     codes, values = len(large.coding.cells.combinations), len(first.dense)
     slots = [
@@ -161,7 +161,7 @@ def _joint_layout(large: Design, small: Design) -> Layout:
     ]
     width = first.width + second.width
     dense = np.append(first.dense, np.where(second.dense < 0, -1, second.dense + first.width))
-    return Layout(width + 1, np.append(dense, width), (*first.slots, *slots))
+    return BlockLayout(width + 1, np.append(dense, width), (*first.slots, *slots))
 
 
 def _other_rows(small: Model, large: Model) -> FitError:

@@ -13,9 +13,8 @@ import pyarrow as pa
 from relfit import progress, store
 from relfit.arguments import choice, number, whole
 from relfit.arrays import Floats
-from relfit.cluster import Runtime
-from relfit.data import Data
 from relfit.errors import FitError, warn
+from relfit.io import Data
 from relfit.regression import formatting
 from relfit.regression.budget import make_room, refuse_ids
 from relfit.regression.cross_validation import Curve, assign_folds, held_out_curve
@@ -35,13 +34,14 @@ from relfit.regression.solvers.lambda_path import Grid, walk
 from relfit.regression.solvers.objective import run_together
 from relfit.regression.solvers.penalty import Net, PenaltyFactors, checked_lambda
 from relfit.regression.solvers.training import require_varying_response, training_sets
+from relfit.runtime import Runtime
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_MOST_LAMBDAS = 10_000
+_MAX_LAMBDAS = 10_000
 _AS_PRINTED = 1e-3
-_LEAST_DEVIANCE = 1e-280
+_MIN_DEVIANCE = 1e-280
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -158,17 +158,6 @@ class LambdaPath:
         return cls(lambdas, betas, deviances, curve, first, None, at_zero)
 
 
-def single_model(loaded: object, lambda_: float | None, file: store.FilePath) -> Model:
-    """The regression that a command is to take from a saved file."""
-    if isinstance(loaded, LambdaPath):
-        return loaded.model(lambda_)
-    if not isinstance(loaded, Model):
-        raise FitError(f"{file} holds a recommender. Ask it with: relfit recommend top")
-    if lambda_ is not None:
-        raise FitError(f"--lambda chooses from a glmnet path, but {file} is a single model")
-    return loaded
-
-
 def glmnet(
     formula: str,
     data: Data,
@@ -230,7 +219,7 @@ def glmnet(
         if not full.lambdas[-1]:
             free = np.isfinite(net.factors(problem.design))
             at_zero, _ = null_space.by_iteration(problem, sets[0], free)
-    if not _LEAST_DEVIANCE < full.null_deviance < math.inf:
+    if not _MIN_DEVIANCE < full.null_deviance < math.inf:
         raise FitError(
             "the response is so large or small that its deviance cannot be held. Rescale it."
         )
@@ -278,6 +267,6 @@ def _grid(lambdas: int | Sequence[float] | Floats, min_ratio: float | None) -> G
         listed = np.asarray(lambdas, object).ravel()
         given = np.unique([checked_lambda(value) for value in listed])[::-1]
         grid = Grid(given, len(given), min_ratio)
-    if not 1 <= grid.count <= _MOST_LAMBDAS:
-        raise FitError(f"a path has 1 to {_MOST_LAMBDAS:,} lambdas, not {grid.count:,}")
+    if not 1 <= grid.count <= _MAX_LAMBDAS:
+        raise FitError(f"a path has 1 to {_MAX_LAMBDAS:,} lambdas, not {grid.count:,}")
     return grid

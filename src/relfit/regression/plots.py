@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from relfit.regression.model import Model
     from relfit.regression.path import LambdaPath
 
-_MOST_LABELS = 50
-_MOST_LINES = 200
+_MAX_LABELS = 50
+_MAX_LINES = 200
 _NAMED_LINES = 10
 _GREY = "0.8"
 
@@ -35,7 +35,7 @@ def coefficients(model: Model) -> Figure:
     if model._design.intercept and len(shown) > 1:
         shown = shown[shown > 0]
     total = len(shown)
-    shown = np.sort(shown[np.argsort(-size[shown])[:_MOST_LABELS]])
+    shown = np.sort(shown[np.argsort(-size[shown])[:_MAX_LABELS]])
 
     figure, (axes,) = _figure(model, (7.5, 1.6 + 0.22 * len(shown)))
     places = np.arange(len(shown))
@@ -59,9 +59,9 @@ def calibration(model: Model, table: pa.Table, by: str) -> Figure:
     on_a_scale = pa.types.is_floating(kind) or pa.types.is_temporal(kind)
     if on_a_scale:
         table = table.filter(pc.invert(pc.is_null(table["value"], nan_is_null=True)))
-    elif len(table) > _MOST_LABELS:
-        label += f" (the {_MOST_LABELS} largest groups of {len(table):,})"
-        table = table.take(np.sort(np.argsort(-table["weight"].to_numpy())[:_MOST_LABELS]))
+    elif len(table) > _MAX_LABELS:
+        label += f" (the {_MAX_LABELS} largest groups of {len(table):,})"
+        table = table.take(np.sort(np.argsort(-table["weight"].to_numpy())[:_MAX_LABELS]))
 
     figure, (axes,) = _figure(model, (8, 4.5))
     places: Any = table["value"].to_numpy() if on_a_scale else np.arange(len(table))
@@ -98,7 +98,7 @@ def path(fit: LambdaPath) -> Figure:
 
     # The columns that enter first get names and colours.
     order = np.lexsort((-np.abs(betas).sum(axis=0), -np.count_nonzero(betas, axis=0)))
-    named, others = order[:_NAMED_LINES], order[_NAMED_LINES:_MOST_LINES]
+    named, others = order[:_NAMED_LINES], order[_NAMED_LINES:_MAX_LINES]
     panels[0].plot(lambdas, betas[:, others], color=_GREY, linewidth=0.8)
     lines = panels[0].plot(lambdas, betas[:, named])
     panels[0].legend(lines, [_plain(design.names[first + j]) for j in named], fontsize="small")

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from relfit.arrays import Floats, Indices, Mask
-from relfit.cluster import Shelf, Sums
-from relfit.formula import Design, Frame
-from relfit.formula.blocks import Block, Layout
+from relfit.formula import Design, ModelFrame
+from relfit.formula.blocks import Block, BlockLayout
 from relfit.regression.families import Family
 from relfit.regression.matrix import Products
 from relfit.regression.response import Survey, survey_response
 from relfit.regression.units import Units, rescale
+from relfit.runtime import SpillBuffer, Sums
 
 
 class _Substitution(NamedTuple):
@@ -27,7 +27,7 @@ class Problem:
     """Solvers work in this problem's basis, in which some of the design's columns may have been
     replaced by better conditioned ones that span the same space, and in its `units`."""
 
-    frame: Frame
+    frame: ModelFrame
     family: Family
     survey: Survey
     products: Products
@@ -35,7 +35,7 @@ class Problem:
     substitutions: tuple[_Substitution, ...] = ()
 
     @classmethod
-    def of(cls, frame: Frame, family: Family, layout: Layout | None = None) -> Self:
+    def of(cls, frame: ModelFrame, family: Family, layout: BlockLayout | None = None) -> Self:
         """`layout` is that of the frame's blocks, if they hold more than its design."""
         layout = layout or frame.design.layout
         units, products = rescale(frame, layout, family), Products(layout, rows=frame.rows)
@@ -60,10 +60,10 @@ class Problem:
         if self.products.compiled:
             from relfit.regression.repeats import counted
 
-            self.frame.placed.update(partial(Shelf.map, change=counted))
+            self.frame.placed.update(partial(SpillBuffer.map, change=counted))
 
     def intercept_only(self) -> Self:
-        products = Products(Layout(1, np.zeros(1, np.intp), ()), rows=self.frame.rows)
+        products = Products(BlockLayout(1, np.zeros(1, np.intp), ()), rows=self.frame.rows)
         units = replace(self.units, columns=np.ones(1))
         return replace(self, products=products, units=units, substitutions=())
 
@@ -80,14 +80,14 @@ class Problem:
         This problem stays usable, until another substitution is made from it.
         """
         append = partial(_append_values, self.products, self.products.pack(recipes))
-        self.frame.placed.update(partial(Shelf.map, change=append))
+        self.frame.placed.update(partial(SpillBuffer.map, change=append))
         old = self.products.layout
 
         def vacated(places: Indices) -> Indices:
             return np.where(np.isin(places, columns), -1, places)
 
         slots = tuple(replace(slot, columns=vacated(slot.columns)) for slot in old.slots)
-        layout = Layout(old.width, np.concatenate([vacated(old.dense), columns]), slots)
+        layout = BlockLayout(old.width, np.concatenate([vacated(old.dense), columns]), slots)
         return replace(
             self,
             products=Products(layout, rows=self.frame.rows),

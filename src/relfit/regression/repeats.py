@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relfit.arrays import Codes
-from relfit.compiling import kernel
 from relfit.formula.blocks import Block
+from relfit.kernels.jit import kernel
 
 _TRIAL_ROWS = 4_096
 # The trial expects this many repeats if a full block has half as many distinct rows as rows.
-_LEAST_REPEATS = 200
+_MIN_REPEATS = 200
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -20,7 +20,7 @@ def counted(block: Block) -> Block:
     extras = [array[None] for array in (block.offset, block.weights) if array is not None]
     fields = tuple(array.view(np.uint64) for array in (block.values, block.response, *extras))
     trial = _count(fields, block.codes, min(len(block), _TRIAL_ROWS))
-    if len(trial) - np.count_nonzero(trial) < _LEAST_REPEATS:
+    if len(trial) - np.count_nonzero(trial) < _MIN_REPEATS:
         return block
     copies = _count(fields, block.codes, len(block))
     return replace(block, copies=copies) if 2 * np.count_nonzero(copies) <= len(block) else block

@@ -5,15 +5,15 @@ from functools import partial
 
 import numpy as np
 
-from relfit.cluster import Shelf, Sums
 from relfit.errors import DataError, FitError, some_of, warn
-from relfit.formula import Design, Frame, Response
+from relfit.formula import Design, ModelFrame, Response
 from relfit.formula.blocks import Block
 from relfit.regression.families import Binomial, Family, Poisson, QuasiBinomial
 from relfit.regression.rows import prior_weights
+from relfit.runtime import SpillBuffer, Sums
 
-_MOST_MEAN = 1e75
-_LEAST_LOG_MEAN = 1e-13  # As in R, the log link gives no mean below 2e-16.
+_MAX_MEAN = 1e75
+_MIN_LOG_MEAN = 1e-13  # As in R, the log link gives no mean below 2e-16.
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Survey:
     """Rows whose counts should be whole numbers, and are not."""
 
 
-def survey_response(frame: Frame, family: Family) -> Survey:
+def survey_response(frame: ModelFrame, family: Family) -> Survey:
     """Standardise the placed blocks, and sum them up."""
     response = response_of(frame.design)
     if response.kind == "factor" and not isinstance(family, QuasiBinomial):
@@ -39,7 +39,9 @@ def survey_response(frame: Frame, family: Family) -> Survey:
             f"and the {family.name} family needs numbers. For two classes, use the binomial family."
         )
     if response.kind in ("factor", "matrix"):
-        frame.placed.update(partial(Shelf.map, change=partial(standardised, response, family)))
+        frame.placed.update(
+            partial(SpillBuffer.map, change=partial(standardised, response, family))
+        )
     sums = frame.placed.sum(partial(_survey, response.label, family))
     if round(sums["nobs"]) == 0:
         raise DataError("every row has a weight of zero, so there is nothing to fit")
@@ -58,7 +60,7 @@ def _require_usable_size(response: Response, family: Family, mean: float) -> Non
     """Least squares rescales its response. The other fits take powers of the means as they are."""
     if family.least_squares or isinstance(family, QuasiBinomial) or mean <= 0:
         return
-    if not (_LEAST_LOG_MEAN if family.link.name == "log" else 1 / _MOST_MEAN) < mean < _MOST_MEAN:
+    if not (_MIN_LOG_MEAN if family.link.name == "log" else 1 / _MAX_MEAN) < mean < _MAX_MEAN:
         raise FitError(
             f"the response {response.label} has a mean of {mean:.3g}, at which the {family.name} "
             f"family with the {family.link.name} link cannot compute. Change its unit."
@@ -105,9 +107,9 @@ def standardised(response: Response, family: Family, block: Block) -> Block:
     return replace(block, response=np.array([share, trials]), weights=prior_weights(block) * trials)
 
 
-def _survey(label: str, family: Family, shelf: Shelf[Block]) -> Sums:
+def _survey(label: str, family: Family, buffer: SpillBuffer[Block]) -> Sums:
     sums = dict.fromkeys(("nobs", "weight", "total", "fractional", "several"), 0.0)
-    for block in shelf:
+    for block in buffer:
         y, weights = block.response[0], prior_weights(block)
         if weights.min() < 0:
             raise DataError(f"weights must not be negative, but one is {weights.min():g}")

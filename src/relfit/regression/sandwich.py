@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from relfit.arrays import Floats, Mask
-from relfit.cluster import Shelf, Sums
 from relfit.errors import FitError
 from relfit.formula.blocks import Block
 from relfit.regression.budget import make_room
@@ -20,6 +19,7 @@ from relfit.regression.rows import prior_weights, take, with_offset, working
 from relfit.regression.solvers.basis import find_basis
 from relfit.regression.solvers.expansion import expand
 from relfit.regression.solvers.irls import covariance_root
+from relfit.runtime import SpillBuffer, Sums
 
 if TYPE_CHECKING:
     from relfit.regression.model import Model
@@ -91,20 +91,25 @@ def _scores(products: Products, family: Family, packed: Floats, block: Block) ->
 
 
 def _sum_meat(
-    products: Products, family: Family, packed: Floats, unit: float, shelf: Shelf[Block]
+    products: Products, family: Family, packed: Floats, unit: float, buffer: SpillBuffer[Block]
 ) -> Sums:
     meat = np.zeros(products.gram_size)
-    for block in shelf:
+    for block in buffer:
         products.add_gram(meat, block, (_scores(products, family, packed, block) / unit) ** 2)
     return {"meat": meat}
 
 
 def _sum_cluster_scores(
-    products: Products, family: Family, packed: Floats, low: int, high: int, shelf: Shelf[Block]
+    products: Products,
+    family: Family,
+    packed: Floats,
+    low: int,
+    high: int,
+    buffer: SpillBuffer[Block],
 ) -> Sums:
     sums = np.zeros((len(products.columns), high - low))
     weighted = np.zeros(high - low)
-    for whole in shelf:
+    for whole in buffer:
         assert whole.groups is not None
         rows = np.flatnonzero((whole.groups >= low) & (whole.groups < high))
         if len(rows):

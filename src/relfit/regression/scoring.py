@@ -13,10 +13,10 @@ import pyarrow as pa
 from relfit import progress
 from relfit.arguments import choice
 from relfit.arrays import Floats, Mask
-from relfit.data import Data, Source
 from relfit.errors import FitError
 from relfit.formula.blocks import Block
 from relfit.formula.frame import weights_column
+from relfit.io import Data, Source
 from relfit.regression.families import Family
 from relfit.regression.matrix import Products
 from relfit.regression.response import response_of, standardised

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from relfit.regression.model import Model
 
 _LEGEND = "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
-_MOST_HTML_ROWS = 500
+_MAX_HTML_ROWS = 500
 
 
 def of_model(model: Model) -> Text:
@@ -38,9 +38,9 @@ def html_of_model(model: Model) -> str:
 
     columns = _columns(model)
     rows = list(zip(model._design.names, *columns.values(), strict=True))
-    body = [row("td", cells) for cells in rows[:_MOST_HTML_ROWS]]
-    if len(rows) > _MOST_HTML_ROWS:
-        body.append(row("td", [f"and {len(rows) - _MOST_HTML_ROWS:,} more: see tidy()"]))
+    body = [row("td", cells) for cells in rows[:_MAX_HTML_ROWS]]
+    if len(rows) > _MAX_HTML_ROWS:
+        body.append(row("td", [f"and {len(rows) - _MAX_HTML_ROWS:,} more: see tidy()"]))
     foot = escape("\n".join(_foot(model)))
     return (
         f"<table><caption>{escape(_call(model))}</caption>"

@@ -9,13 +9,13 @@ from functools import partial
 import numpy as np
 
 from relfit.arrays import Floats
-from relfit.cluster import Shelf
 from relfit.errors import FitError
-from relfit.formula import Block, Frame, Layout
+from relfit.formula import Block, BlockLayout, ModelFrame
 from relfit.regression.families import Family
+from relfit.runtime import SpillBuffer
 
 _ORDINARY_BITS = 100
-_MOST_BITS = 965
+_MAX_BITS = 965
 
 
 @dataclass(frozen=True)
@@ -35,17 +35,17 @@ class Units:
             return np.asarray(scaled * np.float64(self.response) * self.response)
 
 
-def rescale(frame: Frame, layout: Layout, family: Family) -> Units:
+def rescale(frame: ModelFrame, layout: BlockLayout, family: Family) -> Units:
     """Divide the frame's blocks in place."""
     divisors = _divisors(frame.magnitudes)
     values, response = divisors[:-1], float(divisors[-1]) if family.least_squares else 1.0
     if (values != 1).any() or response != 1:
-        frame.placed.update(partial(Shelf.map, change=partial(_divided, values, response)))
+        frame.placed.update(partial(SpillBuffer.map, change=partial(_divided, values, response)))
     columns = np.ones(layout.width + 1)
     columns[layout.dense] = values
     for slot in layout.slots:
         columns[slot.columns] = values[slot.value]
-    if (np.abs(np.log2(values) - np.log2(response)) > _MOST_BITS).any():
+    if (np.abs(np.log2(values) - np.log2(response)) > _MAX_BITS).any():
         raise FitError(
             "a column and the response differ in size by a factor of 1e290 or more, so a double "
             "cannot hold the coefficient. Rescale one of them."

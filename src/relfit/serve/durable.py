@@ -16,14 +16,14 @@ from typing import Literal, NamedTuple
 
 from relfit import store
 from relfit.errors import StoreError, warn
-from relfit.journal import Entry, Journal, entries_after
 from relfit.loading import load_checkpoint
 from relfit.recommend import Recommender
 from relfit.recommend.ids import Id
+from relfit.store.journal import Entry, Journal, entries_after
 
 REMEMBERED_KEYS = 100_000
 CHECKPOINT_BYTES = 1 << 20
-_MOST_TIME_SAVING = 0.05
+_MAX_TIME_SAVING = 0.05
 
 Outcome = Literal["learned", "repeat", "conflict"]
 
@@ -86,7 +86,7 @@ class Durable:
         except StoreError as error:
             warn(f"{error}. The events are safe in {self._journal.path}.")
             self._saved_size = self._journal.size
-        self._next_checkpoint = start + (monotonic() - start) / _MOST_TIME_SAVING
+        self._next_checkpoint = start + (monotonic() - start) / _MAX_TIME_SAVING
 
     def _save(self) -> None:
         self.model._save_served(self._path)

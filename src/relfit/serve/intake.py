@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from relfit.errors import StoreError
 from relfit.serve.durable import Durable, Outcome, Submission
-from relfit.serve.messages import MOST_ROWS, Refusal
+from relfit.serve.messages import MAX_ROWS, Refusal
 
-MOST_WAITING = 5 * MOST_ROWS
+MAX_WAITING = 5 * MAX_ROWS
 _BRIEF_EVENTS = 1_000
 
 _Result = TypeVar("_Result")
@@ -29,7 +29,7 @@ class Intake:
 
     async def submit(self, submission: Submission) -> Outcome:
         """Returns once the batch is on disk, and learned."""
-        if self._events + len(submission.pairs) > MOST_WAITING:
+        if self._events + len(submission.pairs) > MAX_WAITING:
             reason = "events are coming faster than they are learned. Send these again later."
             raise Refusal(429, reason, headers={"Retry-After": "1"})
         outcome: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()

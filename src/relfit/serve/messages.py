@@ -7,8 +7,8 @@ from fastapi import Request, Response
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from starlette.requests import ClientDisconnect
 
-MOST_BYTES = 16_000_000
-MOST_ROWS = 100_000
+MAX_BYTES = 16_000_000
+MAX_ROWS = 100_000
 
 Row = dict[str, Any]
 Fields = TypeVar("Fields", bound=BaseModel)
@@ -71,7 +71,7 @@ def query_of(request: Request, fields: type[Fields]) -> Fields:
 
 def takes_rows(row: Any, example: Row) -> dict[str, Any]:
     """The OpenAPI text for a body that `rows_of` reads."""
-    schema = {"type": "array", "items": TypeAdapter(row).json_schema(), "maxItems": MOST_ROWS}
+    schema = {"type": "array", "items": TypeAdapter(row).json_schema(), "maxItems": MAX_ROWS}
     content = {"application/json": {"schema": schema, "example": [example]}}
     return {"requestBody": {"required": True, "content": content}}
 
@@ -85,8 +85,8 @@ async def rows_of(request: Request) -> list[Row]:
         raise Refusal(400, f"the body is not JSON: {error}") from None
     if not isinstance(rows, list):
         raise Refusal(422, "the body must be a list of objects, even for one row: [{...}]")
-    if len(rows) > MOST_ROWS:
-        raise Refusal(413, f"a batch may have {MOST_ROWS:,} rows, not {len(rows):,}. Split it.")
+    if len(rows) > MAX_ROWS:
+        raise Refusal(413, f"a batch may have {MAX_ROWS:,} rows, not {len(rows):,}. Split it.")
     for index, row in enumerate(rows):
         if not isinstance(row, dict):
             raise Refusal(422, "it must be an object", index=index)
@@ -95,14 +95,14 @@ async def rows_of(request: Request) -> list[Row]:
 
 async def _body(request: Request) -> bytearray:
     body = bytearray()
-    if int(request.headers.get("content-length", 0)) <= MOST_BYTES:
+    if int(request.headers.get("content-length", 0)) <= MAX_BYTES:
         try:
             async for piece in request.stream():
                 body += piece
-                if len(body) > MOST_BYTES:
+                if len(body) > MAX_BYTES:
                     break
             else:
                 return body
         except ClientDisconnect:
             raise Refusal(400, "the body was cut short") from None
-    raise Refusal(413, f"a body may have {MOST_BYTES:,} bytes. Split the batch.")
+    raise Refusal(413, f"a body may have {MAX_BYTES:,} bytes. Split the batch.")

@@ -16,7 +16,7 @@ from relfit.regression import Model
 from relfit.serve import metrics
 from relfit.serve.messages import REFUSALS, Refusal, Row, rows_of, takes_rows
 
-_MOST_SHOWN = 1_000
+_MAX_SHOWN = 1_000
 # Pydantic writes a number that is not finite as null, here and for any route that returns a value.
 _NUMBERS = TypeAdapter(list[float])
 
@@ -24,7 +24,7 @@ _NUMBERS = TypeAdapter(list[float])
 def routes(model: Model) -> APIRouter:
     router, design = APIRouter(responses=REFUSALS), model._design
     columns = [design.variables.columns[name] for name in design.columns()]
-    levels = {x.name: design.levels.get(x.name, ())[:_MOST_SHOWN] for x in columns}
+    levels = {x.name: design.levels.get(x.name, ())[:_MAX_SHOWN] for x in columns}
     example = {name: known[0] if known else 1 for name, known in levels.items()}
     scored = 0
 
@@ -54,7 +54,7 @@ def routes(model: Model) -> APIRouter:
                 {"name": x.name, "holds": KINDS[x.kind], "levels": levels[x.name]} for x in columns
             ],
             "width": design.layout.width,
-            "coefficients": model.tidy().slice(0, _MOST_SHOWN).to_pylist(),
+            "coefficients": model.tidy().slice(0, _MAX_SHOWN).to_pylist(),
         }
 
     return router

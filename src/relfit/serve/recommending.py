@@ -24,7 +24,7 @@ from relfit.serve.messages import (
     takes_rows,
 )
 
-MOST_ITEMS = 1_000
+MAX_ITEMS = 1_000
 _FIELDS = Fields("user", "item", "time", "rating", min_rating=None)
 _GAUGES = ("events", "users", "items", "recall", "popularity")
 _KEY = {
@@ -48,7 +48,7 @@ class Receipt(BaseModel):
 
 class Question(BaseModel):
     user: str = Field(max_length=LONGEST, description="Known or not.")
-    n: int = Field(10, ge=1, le=MOST_ITEMS)
+    n: int = Field(10, ge=1, le=MAX_ITEMS)
     seen: bool = Field(False, description="Allow the user's own items.")
 
 

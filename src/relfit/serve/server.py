@@ -8,10 +8,9 @@ from pathlib import Path
 
 import uvicorn
 
-from relfit import store, system
+from relfit import system
 from relfit.errors import Error
-from relfit.loading import load
-from relfit.regression.path import single_model
+from relfit.loading import kind_of, load_regression
 from relfit.serve import predicting, recommending
 from relfit.serve.app import make_app
 from relfit.serve.durable import opened
@@ -38,12 +37,12 @@ def serve(
         absent = not path.expanduser().exists()
         if absent and not new:
             raise Error(f"cannot open {path}: no such file. For an empty recommender, add --new.")
-        if absent or store.kind(path) == "recommender":
+        if absent or kind_of(path).task == "recommender":
             if lambda_ is not None:
                 raise Error(f"--lambda is for a glmnet path, and {path} is a recommender")
             routes = recommending.routes(stack.enter_context(opened(path)))
         else:
-            routes = predicting.routes(single_model(load(path), lambda_, path))
+            routes = predicting.routes(load_regression(path, lambda_))
         config = uvicorn.Config(
             make_app(routes, token),
             lifespan="on",

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 import pyarrow as pa
 
-from relfit.cluster import Runtime, Threads, parse_size
-from relfit.data import Data
 from relfit.errors import SqlError
+from relfit.io import Data
+from relfit.runtime import Runtime, Threads, parse_size
 from relfit.sql.binding.prepare import parsed
 from relfit.sql.duck.session import Duck
 from relfit.sql.engine import Engine

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from relfit.cluster import Runtime, Threads
+from relfit.runtime import Runtime, Threads
 from relfit.sql.binding.overloads import Overloads
 from relfit.sql.duck.session import Duck
 from relfit.sql.execution.compiler import Compiled
@@ -20,7 +20,7 @@ from relfit.sql.planning.rules import Rule, Rules, spelled
 from relfit.sql.settings import Settings
 from relfit.sql.storage.inputs import Inputs
 from relfit.sql.storage.lasting import Lasting
-from relfit.sql.storage.layout import Layout
+from relfit.sql.storage.layout import DatabaseLayout
 from relfit.sql.table import Table
 from relfit.tensor.spread.columns import Spreader
 from relfit.tensor.spread.workshop import Workshop
@@ -37,13 +37,13 @@ class Engine:
         self.cluster, self.memory_limit = cluster, memory_limit
         self.files = FileTables(duck)
         self.inputs = Inputs(duck)
-        layout = Layout(duck)
+        layout = DatabaseLayout(duck)
         self.models = Models(layout)
         self._lasting = Lasting(layout) if duck.is_file else None
         self.spreader = None
         if cluster or memory_limit:
-            team = (cluster or Threads()).team(memory_limit=memory_limit or math.inf)
-            self.spreader = Spreader(Workshop(team), settings.spread_from)
+            group = (cluster or Threads()).group(memory_limit=memory_limit or math.inf)
+            self.spreader = Spreader(Workshop(group), settings.spread_from)
         self.rules = Rules()
         self.overloads = Overloads(duck, settings.seed)
         self.registered: dict[str, Table | None] = {}
@@ -67,7 +67,7 @@ class Engine:
     def close(self) -> None:
         self.duck.close()
         if self.spreader:
-            self.spreader.workshop.team.close()
+            self.spreader.workshop.group.close()
 
     def refresh(self) -> None:
         """Before a statement, take up the rules of the file if they are not those in hand."""

@@ -6,7 +6,7 @@ from relfit.tensor.column import FEW_ROWS, Store, Tensors, is_small
 from relfit.tensor.rows import Groups
 from relfit.tensor.signature import Array, Shape, TensorError, described
 
-_MOST_SINGLE_TERMS = 16_384
+_MAX_SINGLE_TERMS = 16_384
 AGGREGATES: dict[str, np.ufunc] = {
     "sum": np.add,
     "avg": np.add,
@@ -43,7 +43,7 @@ def aggregate(name: str, column: Tensors, groups: Groups) -> Tensors:
 
 def is_long_sum(groups: Groups) -> bool:
     """Whether a group has so many terms that 32 bits would lose the later ones."""
-    return len(groups.ids) > _MOST_SINGLE_TERMS and groups.sizes.max() > _MOST_SINGLE_TERMS
+    return len(groups.ids) > _MAX_SINGLE_TERMS and groups.sizes.max() > _MAX_SINGLE_TERMS
 
 
 def check_alike(name: str, first: Shape, second: Shape) -> None:

@@ -35,8 +35,8 @@ from relfit.tensor.signature import (
 
 # Stacked rows are computed in pieces of this many elements, which stay in the cache.
 _PIECE = 1 << 17
-_ROWS_IN_A_PIECE, _MOST_BYTES = 2048, 1 << 32
-_MOST_ELEMENTS = 2**31 - 1
+_ROWS_IN_A_PIECE, _MAX_BYTES = 2048, 1 << 32
+_MAX_ELEMENTS = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Call:
         shape = self._shapes.get(shapes)
         if shape is None:
             shape = self.signature.shape(self.function.name, shapes)
-            if math.prod(size or 1 for size in shape) > _MOST_ELEMENTS:
+            if math.prod(size or 1 for size in shape) > _MAX_ELEMENTS:
                 raise TensorError(f"{described(shape)} is too large for one value: use blocks")
             if len(self._shapes) < 1024:
                 self._shapes[shapes] = shape
@@ -194,7 +194,7 @@ def without_nulls(columns: Sequence[Operand], count: int) -> tuple[Rows | None, 
 
 def new_column(shape: Shape, dtype: type[np.generic]) -> Array:
     """Room for a stacked result. One for each pair of a large join must be made in pieces."""
-    if shape[0] > _ROWS_IN_A_PIECE and math.prod(shape) * np.dtype(dtype).itemsize > _MOST_BYTES:
+    if shape[0] > _ROWS_IN_A_PIECE and math.prod(shape) * np.dtype(dtype).itemsize > _MAX_BYTES:
         raise TensorError(f"{shape[0]:,} tensors of this size are too many to compute at once")
     return np.empty(shape, dtype)
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from relfit.compiling import inner_kernel, lean_kernel
-from relfit.lanes import count, load, lower, prefetch, spread, total
+from relfit.kernels.jit import inline_kernel, no_alloc_kernel
+from relfit.kernels.simd import lane_count, load, minimum, prefetch, reduce_add, splat
 from relfit.tensor.signature import Array
 
 RUN, _PART = 64, 16
@@ -11,18 +11,18 @@ STRETCH = 256
 """How many elements of a vector a loop computes between its requests to memory."""
 
 
-@inner_kernel
+@inline_kernel
 def fetch(stack: Array, row: int, start: int) -> None:
     """Start to load a stretch of a row. The processor cannot guess a gather's next row."""
     width = stack.shape[1]
     place, stop = row * width + start, row * width + min(width, start + STRETCH)
     while place < stop:
         prefetch(stack, place)
-        place += count(stack)
+        place += lane_count(stack)
     prefetch(stack, stop - 1)
 
 
-@lean_kernel
+@no_alloc_kernel
 def pick(weights: Array, level: float, sums: Array) -> int:
     """The position at which the running sum passes `level` of the total; -1 for bad weights.
 
@@ -30,16 +30,16 @@ def pick(weights: Array, level: float, sums: Array) -> int:
     parts of one run, and then inside one part. `weights` is padded with zeros to whole runs, and
     `sums` is room for a number a run.
     """
-    lowest, whole = spread(weights.dtype.type(0)), 0.0
+    lowest, whole = splat(weights.dtype.type(0)), 0.0
     for run in range(len(sums)):
         lanes = load(weights, run * RUN)
-        lowest = lower(lowest, lanes)
-        for k in range(count(weights), RUN, count(weights)):
+        lowest = minimum(lowest, lanes)
+        for k in range(lane_count(weights), RUN, lane_count(weights)):
             more = load(weights, run * RUN + k)
-            lanes, lowest = lanes + more, lower(lowest, more)
-        sums[run] = total(lanes)
+            lanes, lowest = lanes + more, minimum(lowest, more)
+        sums[run] = reduce_add(lanes)
         whole += sums[run]
-    if total(lowest) < 0 or not 0 < whole < np.inf:
+    if reduce_add(lowest) < 0 or not 0 < whole < np.inf:
         return -1
     rest, run = level * whole, 0
     while run < len(sums) - 1 and rest >= sums[run]:
@@ -48,8 +48,8 @@ def pick(weights: Array, level: float, sums: Array) -> int:
     first, last = run * RUN, (run + 1) * RUN - 1
     while first < last - _PART:
         part = 0.0
-        for k in range(0, _PART, count(weights)):
-            part += total(load(weights, first + k))
+        for k in range(0, _PART, lane_count(weights)):
+            part += reduce_add(load(weights, first + k))
         if rest < part:
             break
         rest, first = rest - part, first + _PART
@@ -77,7 +77,7 @@ def pick_each(weights: Array, levels: Array) -> Array:
     return picks
 
 
-@lean_kernel
+@no_alloc_kernel
 def _pick_each(picks: Array, weights: Array, levels: Array, padded: Array, sums: Array) -> None:
     for row in range(len(levels)):
         for k in range(weights.shape[1] if row < len(weights) else 0):
@@ -85,7 +85,7 @@ def _pick_each(picks: Array, weights: Array, levels: Array, padded: Array, sums:
         picks[row] = pick(padded, levels[row], sums)
 
 
-@lean_kernel
+@no_alloc_kernel
 def add_rows(target: Array, rows: Array, source: Array, picks: Array, scales: Array) -> None:
     """`target[rows] += scales * source[picks]`, without the copies."""
     for i in range(len(rows)):
@@ -95,7 +95,7 @@ def add_rows(target: Array, rows: Array, source: Array, picks: Array, scales: Ar
             target[row, k] += scale * source[picked, k]
 
 
-@lean_kernel
+@no_alloc_kernel
 def add_entries(
     target: Array, places: Array, scales: Array, rows: Array, positions: Array, values: Array
 ) -> None:

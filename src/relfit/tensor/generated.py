@@ -17,7 +17,7 @@ def compiled(source: str, reorders: bool = False) -> Callable[..., None]:
     """Only a sum over elements may reorder. The rest must round as NumPy does, or draws differ."""
     import numba
 
-    from relfit.compiling import LEAN, checksum
+    from relfit.kernels.jit import NO_ALLOC, checksum
 
     digest = hashlib.sha256(f"{source}{reorders}{checksum('tensor')}".encode()).hexdigest()
     name = f"relfit_loop_{digest[:24]}"
@@ -25,7 +25,7 @@ def compiled(source: str, reorders: bool = False) -> Callable[..., None]:
     module = sys.modules[name] = types.ModuleType(name)
     exec(compile(source, str(path or name), "exec"), vars(module))
     fastmath = {"reassoc", "contract"} if reorders else False
-    jit = numba.njit(cache=path is not None, nogil=True, fastmath=fastmath, **LEAN)
+    jit = numba.njit(cache=path is not None, nogil=True, fastmath=fastmath, **NO_ALLOC)
     loop: Callable[..., None] = jit(module.loop)
     return loop
 

@@ -19,7 +19,7 @@ from relfit.tensor.signature import Array, Role, Shape, TensorError
 
 # Below this many elements one thread is as good as several.
 WORTH_A_THREAD = 1 << 19
-_FEWEST_ROWS = 64
+_MIN_ROWS = 64
 
 _SOURCE = """\
 import numpy as np
@@ -39,11 +39,11 @@ def loop(rows, width, out, weights, sums, {parameters}):
 """
 
 
-class Term(NamedTuple):
+class LoopTerm(NamedTuple):
     """A call whose arguments are other terms, or positions among the loop's columns."""
 
     call: Call
-    arguments: "tuple[Term | int, ...]"
+    arguments: "tuple[LoopTerm | int, ...]"
 
 
 class _UnfitError(Exception):
@@ -57,7 +57,7 @@ class Loop:
     A call gives None for columns that are too few, differ in length or have a NULL.
     """
 
-    term: Term
+    term: LoopTerm
     sums: bool
     threads: int
 
@@ -65,7 +65,7 @@ class Loop:
         groups: Groups | None = arguments[-1] if self.sums else None
         columns = arguments[:-1] if self.sums else arguments
         count = common_length(columns) if groups is None else len(groups.ids)
-        if count < _FEWEST_ROWS or any(column.nulls is not None for column in columns):
+        if count < _MIN_ROWS or any(column.nulls is not None for column in columns):
             return None
         if groups is not None and self.term.call.dtype is np.float32 and is_long_sum(groups):
             return None
@@ -146,9 +146,11 @@ class _Body:
         self.values[name] = value
         return name
 
-    def element(self, term: Term) -> tuple[str, Shape]:
+    def element(self, term: LoopTerm) -> tuple[str, Shape]:
         call = term.call
-        given = call.keyed([a if isinstance(a, Term) else self.columns[a] for a in term.arguments])
+        given = call.keyed(
+            [a if isinstance(a, LoopTerm) else self.columns[a] for a in term.arguments]
+        )
         texts, shapes = [], []
         for argument, role in zip(given, call.roles, strict=True):
             key = id(argument), role, call.dtype
@@ -169,7 +171,9 @@ class _Body:
 
     def _argument(self, argument: Any, role: Role, call: Call) -> tuple[str, Shape]:
         if role is Role.TENSOR:
-            text, shape = (self.element if isinstance(argument, Term) else self._vector)(argument)
+            text, shape = (self.element if isinstance(argument, LoopTerm) else self._vector)(
+                argument
+            )
             return f"np.{call.dtype.__name__}({text})", shape
         values = argument.values
         if role is Role.SIZE:

@@ -1,9 +1,9 @@
 """The functions that a formula may call, by R's names."""
 
 from relfit.formula.functions import arithmetic, bases, factors, statistics, vectors
-from relfit.formula.functions.arguments import Arguments, Function
+from relfit.formula.functions.arguments import Arguments, FormulaFunction
 
-FUNCTIONS: dict[str, Function] = {
+FUNCTIONS: dict[str, FormulaFunction] = {
     **arithmetic.FUNCTIONS,
     **bases.FUNCTIONS,
     **factors.FUNCTIONS,

@@ -12,14 +12,14 @@ from relfit.errors import suggest
 from relfit.formula.expressions import NUMBERS, Constant, Expression, Text, Unfit
 from relfit.formula.operators import require_numbers, texts, vector
 from relfit.formula.sample import Sample
-from relfit.formula.syntax import Call, Name
+from relfit.formula.syntax import FunctionCall, Name
 
 Learn = Callable[[str, Callable[[Sample], Any]], list[Any]]
 """Gives the named list of numbers or texts: found now in training, and recalled ever after."""
 
 
 @dataclass(frozen=True)
-class Function:
+class FormulaFunction:
     parameters: str
     """R's names, in R's order, with spaces between."""
     bind: Callable[["Arguments"], Expression]
@@ -32,7 +32,13 @@ class Function:
 class Arguments:
     """Matched by exact name, then by the start of a name, then by position."""
 
-    def __init__(self, call: Call, function: Function, values: Sequence[Expression], learn: Learn):
+    def __init__(
+        self,
+        call: FunctionCall,
+        function: FormulaFunction,
+        values: Sequence[Expression],
+        learn: Learn,
+    ):
         self.function = call.function
         self.rest: list[Expression] = []
         """What `...` takes."""
@@ -125,7 +131,7 @@ class Arguments:
             return x.levels
         return tuple(map(str, self.learn(name, lambda sample: sample.levels(x))))
 
-    def _complete(self, start: str | None, names: list[str], call: Call) -> str | None:
+    def _complete(self, start: str | None, names: list[str], call: FunctionCall) -> str | None:
         matches = [n for n in names if start and n.startswith(start) and n not in call.keywords]
         if len(matches) > 1:
             raise Unfit(f"{start} could be {' or '.join(matches)} of {self.function}()")

@@ -3,8 +3,8 @@
 import math
 from functools import partial, reduce
 
-from relfit.formula.expressions import TEXTS, Choose, Constant, Expression, Member, Unfit
-from relfit.formula.functions.arguments import Arguments, Function
+from relfit.formula.expressions import TEXTS, Choose, Constant, Expression, IsIn, Unfit
+from relfit.formula.functions.arguments import Arguments, FormulaFunction
 from relfit.formula.operations import MATHEMATICS
 from relfit.formula.operators import (
     apply,
@@ -15,7 +15,7 @@ from relfit.formula.operators import (
     vector,
 )
 
-_MOST_COMPARED = 2_000
+_MAX_COMPARED = 2_000
 
 
 def _mathematics(call: Arguments) -> Expression:
@@ -41,8 +41,8 @@ def _parallel(call: Arguments) -> Expression:
     if not call.rest:
         raise Unfit(f"{call.function}() needs something to compare")
     operation = call.function.replace("p", "f") if call.flag("na.rm", False) else call.function
-    if len(call.rest) > _MOST_COMPARED:
-        raise Unfit(f"{call.function}() compares at most {_MOST_COMPARED:,} values")
+    if len(call.rest) > _MAX_COMPARED:
+        raise Unfit(f"{call.function}() compares at most {_MAX_COMPARED:,} values")
     return reduce(partial(apply, operation), call.rest)
 
 
@@ -61,7 +61,7 @@ def _is_na(call: Arguments) -> Expression:
     if x.kind not in TEXTS:
         return apply("is.na", x)
     require_scalars(x)
-    return Member("logical", (x,), (), or_missing=True)
+    return IsIn("logical", (x,), (), or_missing=True)
 
 
 def _offset(call: Arguments) -> Expression:
@@ -81,15 +81,17 @@ def _qlogis(call: Arguments) -> Expression:
 CONSTANTS = {"T": constant(1, "logical"), "F": constant(0, "logical"), "pi": constant(math.pi)}
 
 FUNCTIONS = {
-    **{name: Function(entry.parameters, _mathematics) for name, entry in MATHEMATICS.items()},
-    "I": Function("x", lambda call: call["x"]),
-    "ifelse": Function("test yes no", _ifelse),
-    "is.na": Function("x", _is_na),
-    "log": Function("x base", _log),
-    "offset": Function("object", _offset),
-    "plogis": Function("q", _plogis),
-    "pmax": Function("... na.rm", _parallel),
-    "pmin": Function("... na.rm", _parallel),
-    "qlogis": Function("p", _qlogis),
-    "round": Function("x digits", _round),
+    **{
+        name: FormulaFunction(entry.parameters, _mathematics) for name, entry in MATHEMATICS.items()
+    },
+    "I": FormulaFunction("x", lambda call: call["x"]),
+    "ifelse": FormulaFunction("test yes no", _ifelse),
+    "is.na": FormulaFunction("x", _is_na),
+    "log": FormulaFunction("x base", _log),
+    "offset": FormulaFunction("object", _offset),
+    "plogis": FormulaFunction("q", _plogis),
+    "pmax": FormulaFunction("... na.rm", _parallel),
+    "pmin": FormulaFunction("... na.rm", _parallel),
+    "qlogis": FormulaFunction("p", _qlogis),
+    "round": FormulaFunction("x digits", _round),
 }

@@ -16,7 +16,7 @@ from relfit.formula.expressions import (
     numbered,
     orthonormal,
 )
-from relfit.formula.functions.arguments import Arguments, Function
+from relfit.formula.functions.arguments import Arguments, FormulaFunction
 from relfit.formula.functions.vectors import evenly
 from relfit.formula.operators import apply, constant, require_numbers, split, stack
 from relfit.formula.sample import Sample
@@ -129,7 +129,7 @@ def _knots(call: Arguments, df_without_knots: int) -> tuple[Floats, Floats]:
 
 
 FUNCTIONS = {
-    "bs": Function("x df knots degree intercept Boundary.knots", _bs, learns=True),
-    "ns": Function("x df knots intercept Boundary.knots", _ns, learns=True),
-    "poly": Function("x ... degree raw", _poly, learns=True),
+    "bs": FormulaFunction("x df knots degree intercept Boundary.knots", _bs, learns=True),
+    "ns": FormulaFunction("x df knots intercept Boundary.knots", _ns, learns=True),
+    "poly": FormulaFunction("x ... degree raw", _poly, learns=True),
 }

@@ -14,14 +14,14 @@ from relfit.formula.expressions import (
     Choose,
     Constant,
     Expression,
+    IsIn,
     Lookup,
-    Member,
     Parse,
     Position,
     Text,
     Unfit,
 )
-from relfit.formula.functions.arguments import Arguments, Function
+from relfit.formula.functions.arguments import Arguments, FormulaFunction
 from relfit.formula.functions.vectors import evenly
 from relfit.formula.labels import MAX_CHARACTERS, MAX_COLUMNS, parse_number
 from relfit.formula.operators import (
@@ -70,7 +70,7 @@ def _add_na(call: Arguments) -> Expression:
     x = as_factor(call["x"])
     if "NA" in (levels := call.levels(x)):
         raise Unfit("addNA() would merge the missing values with the level 'NA'; rename that")
-    missing = Member("logical", (x,), (), or_missing=True)
+    missing = IsIn("logical", (x,), (), or_missing=True)
     filled = Choose("text", (missing, Constant("text", (), ("NA",)), x))
     return Text("factor", (filled,), levels=(*levels, "NA"))
 
@@ -206,20 +206,20 @@ def _as_date(call: Arguments) -> Expression:
 
 
 FUNCTIONS = {
-    "addNA": Function("x", _add_na, learns=True),
-    "as.character": Function("x", lambda call: as_text(call["x"])),
-    "as.Date": Function("x", _as_date),
-    "as.double": Function("x", _as_numeric, learns=True),
-    "as.factor": Function("x", lambda call: as_factor(call["x"])),
-    "as.integer": Function(
+    "addNA": FormulaFunction("x", _add_na, learns=True),
+    "as.character": FormulaFunction("x", lambda call: as_text(call["x"])),
+    "as.Date": FormulaFunction("x", _as_date),
+    "as.double": FormulaFunction("x", _as_numeric, learns=True),
+    "as.factor": FormulaFunction("x", lambda call: as_factor(call["x"])),
+    "as.integer": FormulaFunction(
         "x", lambda call: apply("trunc", _as_numeric(call), kind="integer"), learns=True
     ),
-    "as.logical": Function("x", _as_logical),
-    "as.numeric": Function("x", _as_numeric, learns=True),
-    "cut": Function("x breaks labels include.lowest right dig.lab", _cut, learns=True),
-    "droplevels": Function("x", _factor),
-    "factor": Function("x levels labels", _factor, learns=True),
-    "findInterval": Function("x vec ... left.open", _find_interval),
-    "interaction": Function("... drop sep lex.order", _interaction, learns=True),
-    "relevel": Function("x ref", _relevel, learns=True),
+    "as.logical": FormulaFunction("x", _as_logical),
+    "as.numeric": FormulaFunction("x", _as_numeric, learns=True),
+    "cut": FormulaFunction("x breaks labels include.lowest right dig.lab", _cut, learns=True),
+    "droplevels": FormulaFunction("x", _factor),
+    "factor": FormulaFunction("x levels labels", _factor, learns=True),
+    "findInterval": FormulaFunction("x vec ... left.open", _find_interval),
+    "interaction": FormulaFunction("... drop sep lex.order", _interaction, learns=True),
+    "relevel": FormulaFunction("x ref", _relevel, learns=True),
 }

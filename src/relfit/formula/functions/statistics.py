@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from relfit.formula.expressions import Constant, Expression, Scale, Unfit
-from relfit.formula.functions.arguments import Arguments, Function
+from relfit.formula.functions.arguments import Arguments, FormulaFunction
 from relfit.formula.operators import constant, require_numbers, vector
 from relfit.formula.sample import Sample
 
@@ -82,8 +82,10 @@ def _scale(call: Arguments) -> Expression:
     return Scale("matrix", (x,), centre, scale, suffixes=x.suffixes)
 
 
-def _summarising(statistic: _Statistic) -> Function:
-    return Function("x ... na.rm", lambda call: _summary(statistic, _without_rest(call)), True)
+def _summarising(statistic: _Statistic) -> FormulaFunction:
+    return FormulaFunction(
+        "x ... na.rm", lambda call: _summary(statistic, _without_rest(call)), True
+    )
 
 
 def _without_rest(call: Arguments) -> Arguments:
@@ -93,14 +95,14 @@ def _without_rest(call: Arguments) -> Arguments:
 
 
 FUNCTIONS = {
-    **dict.fromkeys(["max", "min", "range"], Function("... na.rm", _extreme, learns=True)),
+    **dict.fromkeys(["max", "min", "range"], FormulaFunction("... na.rm", _extreme, learns=True)),
     "mean": _summarising(lambda sample, x: sample.moments(x).mean),
-    "median": Function(
+    "median": FormulaFunction(
         "x na.rm", partial(_summary, lambda s, x: s.quantiles(x, np.array([0.5]))), learns=True
     ),
-    "quantile": Function("x probs na.rm names type", _quantile, learns=True),
-    "scale": Function("x center scale", _scale, learns=True),
-    "sd": Function(
+    "quantile": FormulaFunction("x probs na.rm names type", _quantile, learns=True),
+    "scale": FormulaFunction("x center scale", _scale, learns=True),
+    "sd": FormulaFunction(
         "x na.rm", partial(_summary, lambda s, x: np.sqrt(_variance(s, x))), learns=True
     ),
     "var": _summarising(_variance),

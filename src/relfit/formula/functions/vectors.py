@@ -6,7 +6,7 @@ import numpy as np
 
 from relfit.arrays import Floats
 from relfit.formula.expressions import Constant, Expression, Unfit
-from relfit.formula.functions.arguments import Arguments, Function
+from relfit.formula.functions.arguments import Arguments, FormulaFunction
 from relfit.formula.operators import (
     MAX_VECTOR,
     binary,
@@ -82,8 +82,8 @@ def _unique(call: Arguments) -> Expression:
 
 
 FUNCTIONS = {
-    "c": Function("...", _c, named_rest=True),
-    "cbind": Function("...", _cbind, named_rest=True),
-    "seq": Function("from to by length.out", _seq),
-    "unique": Function("x", _unique),
+    "c": FormulaFunction("...", _c, named_rest=True),
+    "cbind": FormulaFunction("...", _cbind, named_rest=True),
+    "seq": FormulaFunction("from to by length.out", _seq),
+    "unique": FormulaFunction("x", _unique),
 }

@@ -13,7 +13,7 @@ from relfit.formula.labels import parse_number
 from relfit.formula.sql.arithmetic import Arithmetic
 from relfit.formula.sql.functions import COMPARISONS, OPERATIONS, choose, truth
 from relfit.formula.sql.labels import labelled_range, labelled_value, spellings
-from relfit.formula.sql.polynomials import Basis
+from relfit.formula.sql.polynomials import SqlBasis
 from relfit.formula.sql.values import Number, case, guards_of, literal, repeated
 
 _Outcomes = Mapping[str, str]
@@ -30,8 +30,8 @@ class Translator:
         (column,) = self.columns(x)
         return column
 
-    def basis(self, x: e.Piecewise | e.Orthogonal) -> Basis:
-        return Basis.of(self._arithmetic, self.number(x.inputs[0]), x)
+    def basis(self, x: e.Piecewise | e.Orthogonal) -> SqlBasis:
+        return SqlBasis.of(self._arithmetic, self.number(x.inputs[0]), x)
 
     def _columns(self, x: e.Expression) -> list[Number]:
         arithmetic = self._arithmetic
@@ -65,7 +65,7 @@ class Translator:
                 return [replace(self.switch(x.inputs[0], positions), largest=len(x.among))]
             case e.Parse():
                 return [self._parse(x.inputs[0])]
-            case e.Member():
+            case e.IsIn():
                 found = self._member(x.inputs[0], x.among).closed
                 return [Number(f"COALESCE({found}, {literal(x.or_missing)})", largest=1)]
         assert isinstance(x, e.Compare)

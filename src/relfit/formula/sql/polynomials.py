@@ -14,7 +14,7 @@ from relfit.formula.sql.values import LARGEST, Number, case, guards_of, literal,
 
 
 @dataclass(frozen=True)
-class Basis:
+class SqlBasis:
     """Columns that are c[0] + (x - z[0]) (c[1] + (x - z[1]) (c[2] + ...)) between breaks."""
 
     arithmetic: Arithmetic

@@ -16,7 +16,7 @@ from relfit.formula.expressions import Orthogonal, Piecewise
 from relfit.formula.sql.arithmetic import Arithmetic
 from relfit.formula.sql.dialects import Dialect
 from relfit.formula.sql.expressions import Translator
-from relfit.formula.sql.polynomials import Basis
+from relfit.formula.sql.polynomials import SqlBasis
 from relfit.formula.sql.values import (
     LARGEST,
     Number,
@@ -51,7 +51,7 @@ class _Product:
     factors: tuple[str, ...]
     weights: Floats
     """An axis for each factor and, for a basis, a last one for its columns."""
-    value: Number | Basis | None
+    value: Number | SqlBasis | None
 
 
 class Predictor:
@@ -139,7 +139,7 @@ class Predictor:
         bound = 0.0
         for p in products if self._dialect.overflow_raises else ():
             sizes = np.abs(p.weights)
-            if isinstance(p.value, Basis):
+            if isinstance(p.value, SqlBasis):
                 bound += float(sizes.sum(axis=-1).max())
             else:
                 bound += float(sizes.max()) * ((p.value.largest if p.value else 1) / LARGEST)
@@ -147,7 +147,7 @@ class Predictor:
 
     def _summand(self, product: _Product, scale: float, sparse: bool) -> Number:
         arithmetic, value, weights = self._arithmetic, product.value, product.weights
-        if isinstance(value, Basis):
+        if isinstance(value, SqlBasis):
             curves = self._by_cell(product.factors, weights / scale, value.combination)
             return replace(curves, guards=guards_of([curves], *value.guards))
         weight = self._by_cell(product.factors, weights, literal, "0e0" if sparse else None)

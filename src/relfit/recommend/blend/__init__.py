@@ -13,7 +13,7 @@ of a row would list the same items together as apart, and they keep their tables
 import numpy as np
 
 from relfit.arrays import Codes, Floats
-from relfit.compiling import inner_kernel
+from relfit.kernels.jit import inline_kernel
 from relfit.recommend.blend import transitions, trends
 from relfit.recommend.blend.scoring import rank
 from relfit.recommend.blend.state import EVER, HISTORY, LATELY, Model, empty
@@ -40,7 +40,7 @@ def tables(settings: Settings) -> int:
     return 1
 
 
-@inner_kernel
+@inline_kernel
 def learn(model: Model, ledger: Ledger, top: Top, column: int, user: int, item: int) -> None:
     """Tune the weights on the event while it is still news, and then count it."""
     tune(model, ledger, top, user, item)
@@ -56,12 +56,12 @@ def learn(model: Model, ledger: Ledger, top: Top, column: int, user: int, item: 
     model.last_visit[user] = trends.clock(model)
 
 
-@inner_kernel
+@inline_kernel
 def knows(model: Model, ledger: Ledger, column: int, user: int) -> bool:
     return user >= 0 and bool(ledger.visits[user] > 0)
 
 
-@inner_kernel
+@inline_kernel
 def is_outranked(model: Model, ledger: Ledger, query: Query, item: int) -> bool:
     """Nothing short of the list itself can tell."""
     return False

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from relfit.compiling import inner_kernel
+from relfit.kernels.jit import inline_kernel
 from relfit.recommend.blend import transitions, trends
 from relfit.recommend.blend.state import (
     BEFORE,
@@ -30,7 +30,7 @@ from relfit.recommend.ranking import Query, Top, offer
 _PRIOR_EVENTS = 8.0
 
 
-@inner_kernel
+@inline_kernel
 def rank(model: Model, ledger: Ledger, top: Top, query: Query) -> None:
     """Offer the neighbours of the user's last items and the leaders or, if too few, all items.
 
@@ -58,14 +58,14 @@ def rank(model: Model, ledger: Ledger, top: Top, query: Query) -> None:
         count, everything = _others(model, ledger, count), True
 
 
-@inner_kernel
+@inline_kernel
 def worth(model: Model, candidate: int) -> float:
     """What a candidate's `follows` is multiplied by."""
     rise = model.scratch_popular[candidate] / model.scratch_shares[EVER, candidate]
     return float(model.weights[STEADY] + model.weights[RISING] * rise)
 
 
-@inner_kernel
+@inline_kernel
 def _gather(model: Model, user: int) -> int:
     """Fill `scratch_follows`, make candidates of the items that have any, and give their number."""
     follows, slots, weights = model.scratch_follows, model.scratch_slots, model.weights
@@ -95,7 +95,7 @@ def _gather(model: Model, user: int) -> int:
     return count
 
 
-@inner_kernel
+@inline_kernel
 def _others(model: Model, ledger: Ledger, count: int) -> int:
     """Make candidates of exactly the items that are not, and give their number."""
     marks, slots, others = model.scratch_follows, model.scratch_slots, 0
@@ -108,7 +108,7 @@ def _others(model: Model, ledger: Ledger, count: int) -> int:
     return others
 
 
-@inner_kernel
+@inline_kernel
 def evidence(links: Singles, place: int, events: float) -> tuple[np.float32, ...]:
     """A link's counts, and what they hold beyond one meeting, which may be chance.
 
@@ -120,7 +120,7 @@ def evidence(links: Singles, place: int, events: float) -> tuple[np.float32, ...
     return following, later, before, lately, repeated
 
 
-@inner_kernel
+@inline_kernel
 def trust_in(model: Model, user: int, age: int) -> tuple[float, int, int]:
     """What a count beside an item of the history is worth, and two of the weights in that."""
     events = model.counts[model.history[user, age], EVER]
@@ -130,7 +130,7 @@ def trust_in(model: Model, user: int, age: int) -> tuple[float, int, int]:
     return weight / (events + _PRIOR_EVENTS), by_evidence, by_absence
 
 
-@inner_kernel
+@inline_kernel
 def _step(amount: float) -> int:
     """The power of 4 that an amount has reached."""
     step = 0

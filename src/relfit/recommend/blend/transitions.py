@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from relfit.compiling import inner_kernel
+from relfit.kernels.jit import inline_kernel
 from relfit.recommend.blend.state import BEFORE, CLAIM, LATELY, LATER, NEIGHBOURS, NEXT, Model
 from relfit.recommend.scanning import find, least
 
@@ -12,7 +12,7 @@ _FADING = np.float32(1 - 1 / SPAN)
 _FORGOTTEN = np.float32(1e-6)
 
 
-@inner_kernel
+@inline_kernel
 def count(model: Model, earlier: int, later: int, between: int) -> None:
     """Count two items of one user, with `between` others between them. Nearer counts for more."""
     nearness, lately = 1 / (1 + between), model.links[earlier, LATELY]
@@ -23,7 +23,7 @@ def count(model: Model, earlier: int, later: int, between: int) -> None:
     _link(model, later, earlier, BEFORE, nearness)
 
 
-@inner_kernel
+@inline_kernel
 def _link(model: Model, slot: int, other: int, kind: int, amount: float) -> int:
     """A newcomer takes over the weakest claim, as in Space-Saving (Metwally et al., 2005).
 

@@ -16,7 +16,7 @@ import math
 
 import numpy as np
 
-from relfit.compiling import inner_kernel, wide
+from relfit.kernels.jit import as_int64, inline_kernel
 from relfit.recommend.blend.state import (
     ALARM,
     EVER,
@@ -37,9 +37,9 @@ from relfit.recommend.blend.state import (
 _GROWTH = 2 ** (1 / HALF_LIVES)
 _LARGEST_UNIT = 1e100
 # These keep off zero, and off the numbers near it, on which a processor is slow.
-_LEAST_COUNT = 1e50
-_LEAST_SHARE = np.float32(1e-12)
-_LEAST_SQUARE = np.float32(1e-6)
+_MIN_COUNT = 1e50
+_MIN_SHARE = np.float32(1e-12)
+_MIN_SQUARE = np.float32(1e-6)
 
 _CHANGE = 3e-5  # the odds, at each event, that all shares change at once
 _DOUBT = 0.3  # how far an alarm trusts its own half-life
@@ -49,13 +49,13 @@ _SPREAD = 0.1
 _RIVALS = 16
 
 
-@inner_kernel
+@inline_kernel
 def clock(model: Model) -> int:
     """The number of events so far."""
     return int(model.clocks[TOTAL, EVER])
 
 
-@inner_kernel
+@inline_kernel
 def appraise(model: Model, count: int) -> None:
     """Fill `scratch_popular` for the first `count` candidates, several to an instruction."""
     weights, clocks, slots = model.weights, model.clocks, model.scratch_slots
@@ -67,7 +67,7 @@ def appraise(model: Model, count: int) -> None:
         for k in range(count):
             shares[k] = model.counts[np.uint32(slots[k]), rate] * scale
         for k in range(count):
-            shares[k] += _LEAST_SHARE
+            shares[k] += _MIN_SHARE
             longer[k] = shares[k] if rate == EVER else estimates[k]
             popular[k] += staleness * shares[k]
         pull, events = (
@@ -84,20 +84,20 @@ def appraise(model: Model, count: int) -> None:
         popular[k] = estimates[k] * estimates[k] / (estimates[k] + popular[k])
 
 
-@inner_kernel
+@inline_kernel
 def events_under(model: Model, rate: int) -> np.float32:
     return np.float32(model.clocks[TOTAL, rate] / model.clocks[UNIT, rate])
 
 
-@inner_kernel
+@inline_kernel
 def clearness(share: np.float32, estimate: np.float32, events: np.float32) -> np.float32:
     """z⁴. A fading count is Poisson's, with half the variance."""
     gap = share - estimate
-    square = np.float32(4) * events * gap * gap / (share + estimate) + _LEAST_SQUARE
+    square = np.float32(4) * events * gap * gap / (share + estimate) + _MIN_SQUARE
     return np.float32(square * square)
 
 
-@inner_kernel
+@inline_kernel
 def count(model: Model, slot: int, items: int) -> None:
     """Count an event of one of `items`, which joins the leaders in place of a weak one."""
     leaders, slots, popular = model.leaders, model.scratch_slots, model.scratch_popular
@@ -122,7 +122,7 @@ def count(model: Model, slot: int, items: int) -> None:
         leaders[weakest], model.leading[slot] = slot, True
 
 
-@inner_kernel
+@inline_kernel
 def _listen(model: Model, candidate: int) -> None:
     """An alarm grows while its half-life foresees the events better than the estimates do.
 
@@ -134,7 +134,7 @@ def _listen(model: Model, candidate: int) -> None:
         alarms[rate] = min((alarms[rate] + _CHANGE) * ratio, _LOUDEST) / _GROWTH[rate]
 
 
-@inner_kernel
+@inline_kernel
 def _judge(model: Model, candidate: int, items: int) -> None:
     """By likelihood, with some of each half-life's chances spread over all the items."""
     fits, shares = model.clocks[FIT], model.scratch_shares
@@ -142,16 +142,16 @@ def _judge(model: Model, candidate: int, items: int) -> None:
         fits[rate] = _FIT_MEMORY * fits[rate] + math.log(shares[rate, candidate] + _SPREAD / items)
 
 
-@inner_kernel
+@inline_kernel
 def fittest(model: Model) -> int:
     """The one half-life that has done best of late."""
-    fits, best = model.clocks[FIT], wide(EVER)
+    fits, best = model.clocks[FIT], as_int64(EVER)
     for rate in range(EVER):
         best = rate if fits[rate] > fits[best] else best
     return best
 
 
-@inner_kernel
+@inline_kernel
 def _add(model: Model, slot: int) -> None:
     counts, clocks = model.counts, model.clocks
     for rate in range(RATES):
@@ -160,6 +160,6 @@ def _add(model: Model, slot: int) -> None:
         clocks[TOTAL, rate] += unit
         if unit > _LARGEST_UNIT:
             for other in range(len(counts)):
-                faded = counts[other, rate] < _LEAST_COUNT
+                faded = counts[other, rate] < _MIN_COUNT
                 counts[other, rate] = 0 if faded else counts[other, rate] / unit
             clocks[UNIT, rate], clocks[TOTAL, rate] = 1, clocks[TOTAL, rate] / unit

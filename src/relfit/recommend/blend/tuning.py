@@ -11,7 +11,7 @@ that log by a score or by a part of one.
 
 import math
 
-from relfit.compiling import inner_kernel
+from relfit.kernels.jit import inline_kernel
 from relfit.recommend.blend import scoring, trends
 from relfit.recommend.blend.state import (
     ALARM,
@@ -45,7 +45,7 @@ _SETTLED = 1 << 17
 _SPARSEST = 8
 
 
-@inner_kernel
+@inline_kernel
 def tune(model: Model, ledger: Ledger, top: Top, user: int, item: int) -> None:
     clock, query = trends.clock(model), Query(user, SHORTLIST, EVERY_COLUMN, False)
     if clock % min(1 + clock // _SETTLED, _SPARSEST):
@@ -59,7 +59,7 @@ def tune(model: Model, ledger: Ledger, top: Top, user: int, item: int) -> None:
         _climb(model)
 
 
-@inner_kernel
+@inline_kernel
 def differentiate(model: Model, ledger: Ledger, top: Top, count: int, user: int, item: int) -> None:
     """Fill `scratch_gradient`, given a list of `count` items that has this one."""
     weights, gradient, slots = model.weights, model.scratch_gradient, model.scratch_slots
@@ -83,7 +83,7 @@ def differentiate(model: Model, ledger: Ledger, top: Top, count: int, user: int,
         model.scratch_follows[slots[k]] = 0
 
 
-@inner_kernel
+@inline_kernel
 def _through_trends(model: Model, k: int, slope: float) -> None:
     """Back through `trends.appraise`, from the slope of one candidate's `popular`."""
     weights, gradient = model.weights, model.scratch_gradient
@@ -102,7 +102,7 @@ def _through_trends(model: Model, k: int, slope: float) -> None:
         slope *= left - left**2 * clear * (4 + 2 * gap / (share + longer))
 
 
-@inner_kernel
+@inline_kernel
 def _through_links(model: Model, user: int) -> None:
     """Back through `follows`, whose slopes stand in its place in the scratch."""
     weights, gradient, slopes = model.weights, model.scratch_gradient, model.scratch_follows
@@ -123,7 +123,7 @@ def _through_links(model: Model, user: int) -> None:
                     gradient[weight] += part
 
 
-@inner_kernel
+@inline_kernel
 def _climb(model: Model) -> None:
     weights, squares, gradient = model.weights, model.squares, model.scratch_gradient
     for weight in range(WEIGHTS):

@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from relfit.arrays import Codes, Floats
-from relfit.compiling import inner_kernel, wide
+from relfit.kernels.jit import as_int64, inline_kernel
 from relfit.recommend.disgd.search import is_outranked, keep_in_order, knows, rank
 from relfit.recommend.disgd.state import Model, Vectors, empty
 from relfit.recommend.ledger import Ledger, admit, scramble
@@ -38,7 +38,7 @@ def tables(settings: Settings) -> int:
     return settings.splits
 
 
-@inner_kernel
+@inline_kernel
 def learn(model: Model, ledger: Ledger, top: Top, column: int, user: int, item: int) -> None:
     """One step of ISGD, on the worker where the user's row meets the item's column."""
     is_new = admit(ledger, column, item)
@@ -76,12 +76,12 @@ def slots_in(model: Model) -> list[Codes]:
     return []
 
 
-@inner_kernel
+@inline_kernel
 def _draw(vector: Vectors, model: Model, column: int, number: int) -> None:
     """A worker's `number`th draw from N(0, 0.1²), by Box and Muller. A shared start has but one."""
     key = model.seeds[0] << 31 if model.shared_start else (model.seeds[column] << 31) + number
     for f in range(len(vector)):
-        bits = scramble(wide(scramble(key)) + f)
+        bits = scramble(as_int64(scramble(key)) + f)
         radius = math.sqrt(-2 * math.log(((bits >> np.uint64(32)) + 0.5) / 2**32))
         angle = 2 * math.pi * (bits & np.uint64(2**32 - 1)) / 2**32
         vector[f] = _DEVIATION * radius * math.cos(angle)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relfit.arrays import Codes
-from relfit.compiling import inner_kernel
+from relfit.kernels.jit import inline_kernel
 from relfit.recommend.scanning import find, least
 
 _BLOCK = 64
@@ -19,7 +19,7 @@ def with_room(size: int) -> Codes:
     return np.zeros((2, size + _BLOCK), np.int32)
 
 
-@inner_kernel
+@inline_kernel
 def arrange(queue: Codes, numbers: NDArray[np.float32], size: int) -> None:
     distances, blocks = queue[0], -(-size // _BLOCK)
     for place in range(size):
@@ -29,7 +29,7 @@ def arrange(queue: Codes, numbers: NDArray[np.float32], size: int) -> None:
         queue[1, block] = least(distances[block * _BLOCK :], _BLOCK)
 
 
-@inner_kernel
+@inline_kernel
 def pop(queue: Codes, size: int) -> tuple[int, float]:
     """Take out the nearest number, and give its place, or -1, and its distance."""
     blocks = -(-size // _BLOCK)

@@ -9,8 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from relfit.compiling import inner_kernel, wide
-from relfit.lanes import SINGLES, lane, load, load_first, lowest_bit, spread, store, within
+from relfit.kernels.jit import as_int64, inline_kernel
+from relfit.kernels.simd import (
+    SINGLES,
+    abs_at_most,
+    extract,
+    load,
+    masked_load,
+    splat,
+    store,
+    trailing_zeros,
+)
 from relfit.recommend.disgd import nearest
 from relfit.recommend.disgd.state import FIRST_LOOK, Model, Vectors
 from relfit.recommend.ledger import Ledger
@@ -24,12 +33,12 @@ _ROUNDING = 1.001
 _FARTHEST = np.finfo(np.float32).max
 
 
-@inner_kernel
+@inline_kernel
 def knows(model: Model, ledger: Ledger, column: int, user: int) -> bool:
     return user >= 0 and bool(model.known[user, column])
 
 
-@inner_kernel
+@inline_kernel
 def rank(model: Model, ledger: Ledger, top: Top, query: Query) -> None:
     """Each worker that knows the user offers its items. The longest set the bar for the rest."""
     bar = -np.inf
@@ -49,20 +58,24 @@ def rank(model: Model, ledger: Ledger, top: Top, query: Query) -> None:
         stop = _long_enough(model, ledger, column, u, bar)
         for first in range(size, stop, SINGLES):
             errors = _errors(u, items, first, stop)
-            near = within(errors, np.float32(min(1.0 - bar, float(_FARTHEST))))
+            near = abs_at_most(errors, np.float32(min(1.0 - bar, float(_FARTHEST))))
             while near:
-                k, near = lowest_bit(near), near & (near - 1)
+                k, near = trailing_zeros(near), near & (near - 1)
                 item = ledger.items[column, first + k]
-                bar = offer(top, ledger, query, item, 1.0 - abs(lane(errors, k)))
+                bar = offer(top, ledger, query, item, 1.0 - abs(extract(errors, k)))
 
 
-@inner_kernel
+@inline_kernel
 def is_outranked(model: Model, ledger: Ledger, query: Query, item: int) -> bool:
     """Whether n others are sure to be listed before an item. Mostly the first few settle that."""
-    home, slot, distance = wide(ledger.homes[item, 0]), wide(ledger.homes[item, 1]), _FARTHEST
+    home, slot, distance = (
+        as_int64(ledger.homes[item, 0]),
+        as_int64(ledger.homes[item, 1]),
+        _FARTHEST,
+    )
     if slot >= 0 and knows(model, ledger, home, query.user):
         own = _errors(model.users[query.user, home], model.items[home], slot, slot + 1)
-        distance = min(abs(lane(own, 0)), _FARTHEST)
+        distance = min(abs(extract(own, 0)), _FARTHEST)
     ahead = 0
     for column in range(len(ledger.sizes)):
         if not _is_asked(model, ledger, query, column):
@@ -75,21 +88,21 @@ def is_outranked(model: Model, ledger: Ledger, query: Query, item: int) -> bool:
             if first >= stop:
                 break
             errors = _errors(u, items, first, stop)
-            near = within(errors, distance)
+            near = abs_at_most(errors, distance)
             while near:
-                k, near = lowest_bit(near), near & (near - 1)
-                if 1.0 - abs(lane(errors, k)) > 1.0 - distance:
+                k, near = trailing_zeros(near), near & (near - 1)
+                if 1.0 - abs(extract(errors, k)) > 1.0 - distance:
                     ahead += allowed(ledger, query, ledger.items[column, first + k])
                     if ahead == query.n:
                         return True
     return False
 
 
-@inner_kernel
+@inline_kernel
 def keep_in_order(model: Model, ledger: Ledger, column: int, item: int) -> None:
     """For each step that an item has grown, it changes places with the first of its old length."""
     vectors, lengths, items = model.items[column], model.lengths[column], ledger.items[column]
-    slot = wide(ledger.homes[item, 1])
+    slot = as_int64(ledger.homes[item, 1])
     steps = _length(vectors[:, slot]) * _STEPS_IN_ONE
     while lengths[slot] < _LONGEST and lengths[slot] < steps:
         first = leading(lengths, slot, lengths[slot] + 1)
@@ -100,13 +113,13 @@ def keep_in_order(model: Model, ledger: Ledger, column: int, item: int) -> None:
         lengths[first], slot = lengths[slot] + 1, first
 
 
-@inner_kernel
+@inline_kernel
 def _is_asked(model: Model, ledger: Ledger, query: Query, column: int) -> bool:
     wanted = query.column == EVERY_COLUMN or query.column == column
     return wanted and knows(model, ledger, column, query.user)
 
 
-@inner_kernel
+@inline_kernel
 def _long_enough(model: Model, ledger: Ledger, column: int, u: Vectors, score: float) -> int:
     """How many of a worker's items might reach a score."""
     # Near 0, a score is rounded as coarsely as 1 is.
@@ -115,7 +128,7 @@ def _long_enough(model: Model, ledger: Ledger, column: int, u: Vectors, score: f
     return leading(model.lengths[column], ledger.sizes[column], needed)
 
 
-@inner_kernel
+@inline_kernel
 def _length(vector: Vectors) -> float:
     square = 0.0
     for f in range(len(vector)):
@@ -123,14 +136,14 @@ def _length(vector: Vectors) -> float:
     return math.sqrt(square) * _ROUNDING
 
 
-@inner_kernel
+@inline_kernel
 def _errors(u: Vectors, items: Vectors, first: int, stop: int) -> Any:
     """1 − u·i for a register's worth of slots from `first`; NaN for those from `stop` on."""
-    errors, slots = spread(np.float32(1)), items.shape[1]
+    errors, slots = splat(np.float32(1)), items.shape[1]
     if stop - first >= SINGLES:
         for f in range(len(u)):
-            errors = errors - spread(u[f]) * load(items, f * slots + first)
+            errors = errors - splat(u[f]) * load(items, f * slots + first)
     else:
         for f in range(len(u)):
-            errors = errors - spread(u[f]) * load_first(items, f * slots + first, stop - first)
+            errors = errors - splat(u[f]) * masked_load(items, f * slots + first, stop - first)
     return errors

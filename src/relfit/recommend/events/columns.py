@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from relfit.data import Source
-from relfit.data.respelling import spellings
 from relfit.errors import DataError, suggest
+from relfit.io import Source
+from relfit.io.letter_case import spellings
 from relfit.recommend.events.batch import Fields
 from relfit.recommend.ids import fits_64_bits
 

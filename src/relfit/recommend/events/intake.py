@@ -10,8 +10,8 @@ from time import monotonic
 
 from relfit import progress
 from relfit.arguments import number
-from relfit.data import Data
 from relfit.errors import DataError
+from relfit.io import Data
 from relfit.recommend.events.batch import Batch, Feed, Fields, Positions
 from relfit.recommend.events.streams import is_live, live_feed
 from relfit.recommend.events.tables import table_feed

@@ -8,8 +8,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from relfit.data.live import LONGEST_LINE, Mark, Message, Topic, input_lines
 from relfit.errors import DataError, StoreError, warn
+from relfit.io.live import LONGEST_LINE, Mark, Message, Topic, input_lines
 from relfit.recommend.events.batch import (
     Batch,
     Event,
@@ -21,10 +21,10 @@ from relfit.recommend.events.batch import (
 )
 from relfit.store import FilePath, refuse_served
 
-_MOST_WARNINGS = 5
-_MOST_MISFITS = 100
+_MAX_WARNINGS = 5
+_MAX_MISFITS = 100
 _CHECKSUM = " checksum"
-_MOST_QUEUED_BYTES = 8 << 20
+_MAX_QUEUED_BYTES = 8 << 20
 _BYTES_PER_MESSAGE = 200
 
 
@@ -91,13 +91,13 @@ class _Sieve:
     def take(self, verdict: Event | DataError | None, text: bytes, place: str) -> None:
         if isinstance(verdict, MissingKeyError) and not self.is_trusted:
             self._misfits.append(f"in {place}, {verdict}")
-            if len(self._misfits) >= _MOST_MISFITS:
+            if len(self._misfits) >= _MAX_MISFITS:
                 self.end()
         if isinstance(verdict, DataError):
             self._bad.append(text.replace(b"\n", b" ") + b"\n")
             self._warnings += 1
-            if self._warnings <= _MOST_WARNINGS:
-                last = ". No more will be named" * (self._warnings == _MOST_WARNINGS)
+            if self._warnings <= _MAX_WARNINGS:
+                last = ". No more will be named" * (self._warnings == _MAX_WARNINGS)
                 warn(f"{place} is set aside: {verdict}{last}")
             return
         if verdict:
@@ -163,7 +163,7 @@ def _from_kafka(address: str, sieve: _Sieve, start: Positions, follow: bool) -> 
             for key, message in moved.items():
                 position[key], position[key + _CHECKSUM] = message.offset + 1, message.checksum
             for partition, lane in lanes.items():
-                if lane.size == 0 if lane.held else lane.size > _MOST_QUEUED_BYTES:
+                if lane.size == 0 if lane.held else lane.size > _MAX_QUEUED_BYTES:
                     lane.held = not lane.held
                     topic.hold(partition, lane.held)
             yield sieve.batch({name: dict(sorted(position.items()))} if moved else {})

@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from relfit import progress
-from relfit.data import Data, Source, read
-from relfit.data.arrow import batch_of, constant, is_number, is_text
-from relfit.data.ordering import in_order
 from relfit.errors import DataError
+from relfit.io import Data, Source, read
+from relfit.io.arrow import batch_of, constant, is_number, is_text
+from relfit.io.ordering import in_order
 from relfit.recommend.events.batch import Batch, Feed, Fields, Positions, checked_time
 from relfit.recommend.events.columns import as_headed, is_event_time, possible_times, with_plain_ids
 from relfit.recommend.ids import EXACT_BELOW, LONGEST, checked_id

@@ -3,7 +3,7 @@
 import numpy as np
 
 from relfit.arrays import Codes, Floats, Indices
-from relfit.compiling import kernel, summing_kernel
+from relfit.kernels.jit import kernel, reassociating_kernel
 from relfit.regression.matrix.tiles import gram
 
 __all__ = ["gather", "gram", "moments", "scatter"]
@@ -29,7 +29,7 @@ def scatter(tables: Floats, rows: Floats, values: Floats, codes: Codes, slots: I
                 table[np.uint32(cell[i])] += row[i] * value[i]
 
 
-@summing_kernel
+@reassociating_kernel
 def moments(
     dense: Floats, cells: Floats, weights: Floats, values: Floats, codes: Codes, slots: Indices
 ) -> None:

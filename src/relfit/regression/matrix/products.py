@@ -9,7 +9,7 @@ from types import ModuleType
 import numpy as np
 
 from relfit.arrays import Floats, Indices
-from relfit.formula.blocks import Block, Layout
+from relfit.formula.blocks import Block, BlockLayout
 from relfit.regression.matrix import plain
 
 COMPILED_FROM_ROWS = 50_000
@@ -23,7 +23,7 @@ class Products:
     every cell of every slot. The driver packs coefficients, and unpacks the summed results.
     """
 
-    def __init__(self, layout: Layout, *, rows: int):
+    def __init__(self, layout: BlockLayout, *, rows: int):
         self.layout = layout
         self.compiled = rows >= COMPILED_FROM_ROWS
         self._numeric = len(layout.dense)

@@ -3,14 +3,14 @@
 import numpy as np
 
 from relfit.arrays import Codes, Floats, Indices
-from relfit.compiling import kernel, summing_kernel
-from relfit.lanes import DOUBLES, load, prefetch_for_later, spread, store, total, transpose
+from relfit.kernels.jit import kernel, reassociating_kernel
+from relfit.kernels.simd import DOUBLES, load, prefetch_l2, reduce_add, splat, store, transpose
 
 _ROWS = 192
 _STRIDE = _ROWS + 8  # Lines of a tile must not all compete for the same places in the cache.
 
 
-@summing_kernel
+@reassociating_kernel
 def gram(
     dense: Floats,
     mixed: Floats,
@@ -63,9 +63,9 @@ def _square(sums: Floats, tile: Floats, values: Floats, following: int) -> None:
         for k in range(j, len(sums) - 2, 3):
             ahead = min(fetched, len(values) - 1) * values.shape[1] + following
             fetched += 1
-            x0 = x1 = x2 = y0 = y1 = y2 = z0 = z1 = z2 = spread(0.0)
+            x0 = x1 = x2 = y0 = y1 = y2 = z0 = z1 = z2 = splat(0.0)
             for i in range(0, _ROWS, DOUBLES):
-                prefetch_for_later(values, ahead + i)
+                prefetch_l2(values, ahead + i)
                 a, x = load(tile, j * _STRIDE + i), load(tile, k * _STRIDE + i)
                 b, y = load(tile, (j + 1) * _STRIDE + i), load(tile, (k + 1) * _STRIDE + i)
                 c, z = load(tile, (j + 2) * _STRIDE + i), load(tile, (k + 2) * _STRIDE + i)
@@ -73,7 +73,7 @@ def _square(sums: Floats, tile: Floats, values: Floats, following: int) -> None:
                 x1, y1, z1 = x1 + b * x, y1 + b * y, z1 + b * z
                 x2, y2, z2 = x2 + c * x, y2 + c * y, z2 + c * z
             for place, lanes in enumerate((x0, y0, z0, x1, y1, z1, x2, y2, z2)):
-                sums[j + place // 3, k + place % 3] += total(lanes)
+                sums[j + place // 3, k + place % 3] += reduce_add(lanes)
 
 
 @kernel
@@ -98,7 +98,7 @@ def _add_to_cells(
             for i in range(min(DOUBLES, high - low - start)):
                 row = np.uint64(low + start + i)
                 at = (first + codes[code, row]) * width
-                amount = spread(roots[np.uint64(start + i)] * values[value, row])
+                amount = splat(roots[np.uint64(start + i)] * values[value, row])
                 for k in range(0, width, DOUBLES):
                     store(sums, at + k, load(sums, at + k) + amount * load(turned, i * width + k))
 

@@ -21,9 +21,9 @@ ALIASED = 1e-11**2  # R's tolerance in glm
 _UNRESOLVED = 1e-10
 _ROUNDING = 1e-12
 
-_MOST_AMPLIFICATION = 1e6
-_MOST_SUBSTITUTIONS = 128
-_MOST_ROUNDS = 10
+_MAX_AMPLIFICATION = 1e6
+_MAX_SUBSTITUTIONS = 128
+_MAX_ROUNDS = 10
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def find_basis(
 ) -> Basis:
     """Columns in `excluded` count as aliased. `tolerance` may be given for each column."""
     excluded = np.zeros(problem.width, bool) if excluded is None else excluded
-    aliased, room, rounds = excluded.copy(), _MOST_SUBSTITUTIONS, 0
+    aliased, room, rounds = excluded.copy(), _MAX_SUBSTITUTIONS, 0
     while True:
         start = _first_expansion(problem)
         gram = problem.products.unpack_gram(start.gram)
@@ -60,7 +60,7 @@ def find_basis(
 
         aliased |= ~root.kept & (floors <= tolerance * lengths)
         amplification = np.einsum("ij,ij,i->j", root.matrix, root.matrix, diagonal)
-        doubtful = np.where(root.kept, amplification > _MOST_AMPLIFICATION, ~aliased)
+        doubtful = np.where(root.kept, amplification > _MAX_AMPLIFICATION, ~aliased)
         # Dummies are either dependent or far from it, so a clean zero needs no second look.
         # Nor can it have one when there are too many, as in a slope for each of many levels.
         trusted = problem.indicators() | (np.count_nonzero(doubtful) > room)
@@ -69,7 +69,7 @@ def find_basis(
         aliased |= settled & (np.cumsum(doubtful) == 0)
 
         columns = np.flatnonzero(doubtful)[:room]
-        if not len(columns) or rounds == _MOST_ROUNDS:
+        if not len(columns) or rounds == _MAX_ROUNDS:
             sizes = np.sqrt(lengths / (start.total_weight or 1))
             return Basis(
                 problem,

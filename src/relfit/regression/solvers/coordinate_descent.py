@@ -4,10 +4,10 @@ import numpy as np
 from scipy.linalg import lapack
 
 from relfit.arrays import Floats, Indices
-from relfit.compiling import kernel
+from relfit.kernels.jit import kernel
 from relfit.regression.solvers.penalty import Penalty
 
-_MOST_ROUNDS = 2_000
+_MAX_ROUNDS = 2_000
 
 
 def minimise_quadratic(
@@ -21,7 +21,7 @@ def minimise_quadratic(
     """
     theta, gradient = start.copy(), gradient.copy()
     scale = np.abs(gradient).max(initial=0)
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(_MAX_ROUNDS):
         tolerance = 1e-13 * np.abs(hessian.diagonal() * theta).max(initial=scale)
         if np.abs(penalty.steepest(theta, gradient)).max(initial=0) <= tolerance:
             break

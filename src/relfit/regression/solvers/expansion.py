@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from relfit.arrays import Floats
-from relfit.cluster import Shelf, Sums
 from relfit.formula.blocks import Block
 from relfit.regression.families import Family
 from relfit.regression.matrix import Products
 from relfit.regression.problem import Problem
 from relfit.regression.rows import counted_weights, distinct, prior_weights, with_offset, working
+from relfit.runtime import SpillBuffer, Sums
 
 
 @dataclass(frozen=True)
@@ -42,12 +42,12 @@ def _expand(
     packed: Floats | None,
     mean: float,
     with_gram: bool,
-    shelf: Shelf[Block],
+    buffer: SpillBuffer[Block],
 ) -> Sums:
     deviance = size = 0.0
     score = np.zeros(len(products.columns))
     gram = np.zeros(products.gram_size if with_gram else 0)
-    for block, copies in map(distinct, shelf):
+    for block, copies in map(distinct, buffer):
         y = block.response[0]
         if packed is None:
             eta = _first_eta(family, y, prior_weights(block), mean)

@@ -13,8 +13,8 @@ from relfit.regression.solvers.basis import Basis, find_basis
 from relfit.regression.solvers.expansion import Expansion, expand
 from relfit.regression.solvers.solution import Solution
 
-MOST_ITERATIONS = 100
-_MOST_HALVINGS = 40
+MAX_ITERATIONS = 100
+_MAX_HALVINGS = 40
 _DEVIANCE_TOLERANCE = 1e-8  # R's default
 _STEP_TOLERANCE = 1e-8
 _STEP_TOLERANCE_WHEN_SEPARATED = 1e-6
@@ -48,7 +48,7 @@ def irls(basis: Basis, start: Floats | None = None) -> Solution:
         beta, point = _retreat_to_mean(problem, beta)
     previous = None
     with progress.task("Fitting") as advance:
-        for iteration in range(2, MOST_ITERATIONS + 1):
+        for iteration in range(2, MAX_ITERATIONS + 1):
             root = _factor(problem, point, aliased)
             step = root.solve(point.score)
             newton = _Newton(step, float(step @ point.score), root.variances())
@@ -70,7 +70,7 @@ def irls(basis: Basis, start: Floats | None = None) -> Solution:
             if blocked and before - point.deviance <= 1e-12 * before:
                 break
     covariance = covariance_root(problem, point, aliased)
-    converged = bool(settled or iteration < MOST_ITERATIONS)
+    converged = bool(settled or iteration < MAX_ITERATIONS)
     return Solution(problem, beta, aliased, iteration, converged, covariance, diverging, blocked)
 
 
@@ -148,7 +148,7 @@ def _descend(
     """Halve the step until the deviance does not rise. Also tell if it left the valid range."""
     noise = 1e-11 * abs(point.deviance) + 1e-15 * (point.size + problem.survey.weight)
     blocked = False
-    for _ in range(_MOST_HALVINGS):
+    for _ in range(_MAX_HALVINGS):
         trial = expand(problem, beta + step)
         if trial.deviance <= point.deviance + noise:
             return beta + step, trial, blocked

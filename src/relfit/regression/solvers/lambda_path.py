@@ -16,8 +16,8 @@ from relfit.regression.solvers.training import Training
 
 _TOLERANCE = 1e-7
 _FOLD_TOLERANCE = 1e-5
-_LEAST_LAMBDAS = 5
-_LEAST_ALPHA = 1e-3
+_MIN_LAMBDAS = 5
+_MIN_ALPHA = 1e-3
 _SCREENED_FROM_COLUMNS = 500
 
 
@@ -93,7 +93,7 @@ def _largest_lambda(point: Point, unit: Penalty, alpha: float) -> float:
     largest = (np.abs(point.gradient[penalised]) / unit.l1[penalised]).max(initial=0)
     if not largest > 0:
         raise FitError("a path needs a penalised column that varies, and bears on the response")
-    return float(largest / max(alpha, _LEAST_ALPHA))
+    return float(largest / max(alpha, _MIN_ALPHA))
 
 
 def _keeps_first_gradient(family: Family, columns: int) -> bool:
@@ -109,13 +109,13 @@ def _keeps_first_gradient(family: Family, columns: int) -> bool:
 
 def _has_levelled(family: Family, explained: Floats) -> bool:
     """glmnet's rules for ending a default path early."""
-    if len(explained) < _LEAST_LAMBDAS:
+    if len(explained) < _MIN_LAMBDAS:
         return False
     now = explained[-1]
     if family.name == "gaussian":
         flat = now - explained[-2] < 1e-5 * now
     elif family.name == "poisson":
-        flat = now - explained[-_LEAST_LAMBDAS] < 1e-4 * now
+        flat = now - explained[-_MIN_LAMBDAS] < 1e-4 * now
     else:
         flat = now - explained[-2] < 1e-5
     return bool(flat or now > 0.999)

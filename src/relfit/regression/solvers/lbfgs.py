@@ -11,8 +11,8 @@ from relfit.regression.solvers.objective import Point, Query, Search
 from relfit.regression.solvers.penalty import Penalty
 
 HISTORY = 20
-_MOST_ITERATIONS = 5_000
-_MOST_HALVINGS = 40
+_MAX_ITERATIONS = 5_000
+_MAX_HALVINGS = 40
 _PATIENCE = 30
 
 
@@ -24,7 +24,7 @@ def lbfgs(point: Point, penalty: Penalty, *, tolerance: float) -> Search[Point]:
     history: deque[tuple[Floats, Floats]] = deque(maxlen=HISTORY)
     values = deque([point.loss + penalty(point.theta)], maxlen=_PATIENCE)
     scale, kinked = abs(values[0]), penalty.l1 > 0
-    for iteration in range(_MOST_ITERATIONS):
+    for iteration in range(_MAX_ITERATIONS):
         theta, diagonal = point.theta, np.maximum(point.curvature + penalty.l2, 1e-300)
         steepest = penalty.steepest(theta, point.gradient)
         gain = (steepest**2 / diagonal).max(initial=0)
@@ -37,7 +37,7 @@ def lbfgs(point: Point, penalty: Penalty, *, tolerance: float) -> Search[Point]:
         )
         orthant = np.where(theta != 0, np.sign(theta), -np.sign(steepest))
         refresh = iteration < 8 or iteration % 4 == 0
-        for _ in range(_MOST_HALVINGS):
+        for _ in range(_MAX_HALVINGS):
             target = theta + direction
             target[kinked & (np.sign(target) != orthant)] = 0
             trial = yield Query(target, "diagonal" if refresh else None)

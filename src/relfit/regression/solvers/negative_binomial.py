@@ -6,7 +6,6 @@ import numpy as np
 from scipy.special import digamma, polygamma
 
 from relfit.arrays import Floats
-from relfit.cluster import Shelf, Sums
 from relfit.errors import warn
 from relfit.formula.blocks import Block
 from relfit.regression.families import NegativeBinomial
@@ -16,15 +15,16 @@ from relfit.regression.rows import prior_weights, with_offset
 from relfit.regression.solvers.basis import Basis
 from relfit.regression.solvers.irls import irls
 from relfit.regression.solvers.solution import Solution
+from relfit.runtime import SpillBuffer, Sums
 
 _LARGEST_THETA = 1e6
-_MOST_TURNS = 50
+_MAX_TURNS = 50
 
 
 def estimate_theta(basis: Basis) -> Solution:
     """The joint optimum. The solution's family carries theta."""
     solution = irls(basis)
-    for _ in range(_MOST_TURNS):
+    for _ in range(_MAX_TURNS):
         before = _theta(solution.problem)
         problem = _best_theta(solution.problem, solution.beta)
         # Under separation a warm start would push the diverging estimates further each turn.
@@ -57,7 +57,7 @@ def _agree(before: float, after: float) -> bool:
 def _best_theta(problem: Problem, beta: Floats) -> Problem:
     """Newton's method in log theta, by steps of at most 1."""
     packed = problem.products.pack(beta[None])
-    for _ in range(_MOST_TURNS):
+    for _ in range(_MAX_TURNS):
         theta, sums = _theta(problem), problem.sum(_derivatives, packed)
         slope = theta * sums["score"]
         curvature = theta**2 * sums["information"] - slope
@@ -70,10 +70,10 @@ def _best_theta(problem: Problem, beta: Floats) -> Problem:
 
 
 def _derivatives(
-    products: Products, family: NegativeBinomial, packed: Floats, shelf: Shelf[Block]
+    products: Products, family: NegativeBinomial, packed: Floats, buffer: SpillBuffer[Block]
 ) -> Sums:
     theta, score, information = family.theta, 0.0, 0.0
-    for block in shelf:
+    for block in buffer:
         y, weights = block.response[0], prior_weights(block)
         mu = family.link.inverse(with_offset(block, products.times(block, packed)[0]))
         # The gamma functions are slow, and counts repeat.

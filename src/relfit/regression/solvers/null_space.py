@@ -5,7 +5,6 @@ from functools import partial
 import numpy as np
 
 from relfit.arrays import Floats, Mask
-from relfit.cluster import Shelf, Sums
 from relfit.errors import FitError, some_of
 from relfit.formula.blocks import Block
 from relfit.regression.estimability import Estimability
@@ -15,6 +14,7 @@ from relfit.regression.problem import Problem
 from relfit.regression.rows import prior_weights
 from relfit.regression.solvers.basis import Basis
 from relfit.regression.solvers.training import Training
+from relfit.runtime import SpillBuffer, Sums
 
 # Numeric columns differ in how exactly they are collinear, so they share a few vectors, not one.
 _NUMERIC_VECTORS = 4
@@ -24,7 +24,7 @@ _NOISE = 1e-11
 _DEPENDENT_NUMBERS = 1e-9
 _DEPENDENT_DUMMIES = 1e-7
 
-_MOST_ITERATIONS = 5_000
+_MAX_ITERATIONS = 5_000
 _ITERATION_TOLERANCE = 1e-12
 
 
@@ -86,7 +86,7 @@ def _random_null_vector(problem: Problem, training: Training, free: Mask) -> Flo
 
     start = free * np.random.default_rng(0).standard_normal(problem.width)
     gram = LinearOperator((problem.width, problem.width), gram_times, dtype=float)
-    solved, _ = cg(gram, gram_times(start), rtol=_ITERATION_TOLERANCE, maxiter=_MOST_ITERATIONS)
+    solved, _ = cg(gram, gram_times(start), rtol=_ITERATION_TOLERANCE, maxiter=_MAX_ITERATIONS)
     rest = start - solved
     if not rest @ gram_times(rest) < _ITERATION_TOLERANCE * (rest @ rest):
         return None
@@ -122,9 +122,9 @@ def _estimability(problem: Problem, vectors: Floats, largest: Floats, empty: Mas
     return Estimability(vectors / problem.units.columns, _SLACK * largest)
 
 
-def _measure(products: Products, packed: Floats, shelf: Shelf[Block]) -> Floats:
+def _measure(products: Products, packed: Floats, buffer: SpillBuffer[Block]) -> Floats:
     largest, squares = np.zeros((2, len(packed)))
-    for block in shelf:
+    for block in buffer:
         weights, residuals = prior_weights(block), np.abs(products.times(block, packed))
         largest = np.maximum(largest, residuals.max(axis=1, where=weights > 0, initial=0))
         squares += residuals**2 @ weights
@@ -132,10 +132,10 @@ def _measure(products: Products, packed: Floats, shelf: Shelf[Block]) -> Floats:
 
 
 def _sum_gram_times(
-    products: Products, family: Family, packed: Floats, shelf: Shelf[Block]
+    products: Products, family: Family, packed: Floats, buffer: SpillBuffer[Block]
 ) -> Sums:
     total = np.zeros(len(products.columns))
-    for block in shelf:
+    for block in buffer:
         weighted = products.times(block, packed) * prior_weights(block)
         total += products.transposed_times(block, weighted)[0]
     return {"total": total}

@@ -12,12 +12,12 @@ from typing import Literal, TypeVar
 import numpy as np
 
 from relfit.arrays import Floats
-from relfit.cluster import Shelf, Sums
 from relfit.formula.blocks import Block
 from relfit.regression.families import Family
 from relfit.regression.matrix import Products
 from relfit.regression.problem import Problem
 from relfit.regression.rows import prior_weights, take, with_offset, working
+from relfit.runtime import SpillBuffer, Sums
 
 Curvature = Literal["diagonal", "full"]
 Result = TypeVar("Result")
@@ -132,11 +132,11 @@ def _sum_losses(
     packed: Floats,
     wanted: list[tuple[int | None, Curvature | None]],
     batch: tuple[int, int] | None,
-    shelf: Shelf[Block],
+    buffer: SpillBuffer[Block],
 ) -> Sums:
     deviance, score = np.zeros(len(packed)), np.zeros_like(packed)
     curvatures = [no_curvature(products, kind) for _, kind in wanted]
-    for block in shelf:
+    for block in buffer:
         if batch:
             index, stride = batch
             block = take(block, np.arange((index - block.start) % stride, len(block), stride))

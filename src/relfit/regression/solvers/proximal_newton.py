@@ -9,8 +9,8 @@ from relfit.regression.solvers.coordinate_descent import minimise_quadratic
 from relfit.regression.solvers.objective import Point, Query, Search
 from relfit.regression.solvers.penalty import Penalty
 
-_MOST_ITERATIONS = 200
-_MOST_HALVINGS = 40
+_MAX_ITERATIONS = 200
+_MAX_HALVINGS = 40
 
 
 def proximal_newton(
@@ -23,7 +23,7 @@ def proximal_newton(
     A `quadratic` loss equals its model, and needs no pass at all.
     """
     earlier_size = np.inf
-    for iteration in range(1, _MOST_ITERATIONS + 1):
+    for iteration in range(1, _MAX_ITERATIONS + 1):
         target = minimise_quadratic(point.curvature, point.gradient, point.theta, penalty)
         step = target - point.theta
         size = np.abs(step).max(initial=0)
@@ -34,7 +34,7 @@ def proximal_newton(
 
         stale, earlier_size = size > earlier_size / 3, size
         value = point.loss + penalty(point.theta)
-        for _ in range(_MOST_HALVINGS):
+        for _ in range(_MAX_HALVINGS):
             trial = yield Query(target, "full" if stale else None)
             if trial.loss + penalty(target) <= value + 1e-12 * abs(value):
                 break

@@ -3,12 +3,12 @@
 import numpy as np
 
 from relfit.arrays import Mask
-from relfit.cluster import Shelf, Sums
 from relfit.formula.blocks import Block
 from relfit.regression.families import Family
 from relfit.regression.matrix import Products
 from relfit.regression.problem import Problem
 from relfit.regression.rows import prior_weights
+from relfit.runtime import SpillBuffer, Sums
 
 
 def pure_levels(problem: Problem) -> Mask:
@@ -30,10 +30,10 @@ def pure_levels(problem: Problem) -> Mask:
     return found
 
 
-def _count_responses(products: Products, family: Family, shelf: Shelf[Block]) -> Sums:
+def _count_responses(products: Products, family: Family, buffer: SpillBuffer[Block]) -> Sums:
     lowest, highest = family.mean_range
     counts = np.zeros((3, len(products.columns)))
-    for block in shelf:
+    for block in buffer:
         y, prior = block.response[0], prior_weights(block)
         # Whole counts, so that a gradient code's rounding cannot hide a zero.
         counted = np.sign(prior) * np.array([np.ones(len(y)), y != lowest, y != highest])

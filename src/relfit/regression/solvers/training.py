@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from relfit.arrays import Floats, Mask
-from relfit.cluster import Shelf, Sums
 from relfit.errors import FitError
 from relfit.formula.blocks import Block
 from relfit.regression.families import Family, QuasiBinomial
@@ -24,6 +23,7 @@ from relfit.regression.solvers.objective import (
 )
 from relfit.regression.solvers.penalty import Net, Penalty
 from relfit.regression.units import Units
+from relfit.runtime import SpillBuffer, Sums
 
 # Ratios of a variance to the mean square that it was computed from.
 _CONSTANT = 1e-12
@@ -137,7 +137,7 @@ def _sum_folds(
     shift: float,
     curvature: Curvature,
     folds: int,
-    shelf: Shelf[Block],
+    buffer: SpillBuffer[Block],
 ) -> Sums:
     count, places = max(folds, 1), len(products.columns)
     sums = {
@@ -149,7 +149,7 @@ def _sum_folds(
         "curvature": np.array([no_curvature(products, curvature)] * count),
     }
     in_gram = family.least_squares and curvature == "full"
-    for whole in shelf:
+    for whole in buffer:
         for fold in range(count):
             block = take(whole, np.flatnonzero(whole.groups == fold)) if folds else whole
             if not len(block):

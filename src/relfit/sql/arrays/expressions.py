@@ -29,7 +29,7 @@ _PLAIN = {
     "BETWEEN",
 }
 _NUMBERS = {*WHOLE, *FLOATS}
-_MOST_COMPARED = 32
+_MAX_COMPARED = 32
 _BUILT_IN = by_name()
 
 
@@ -107,7 +107,7 @@ class Expressions:
     def _comparison(self, kind: str, args: Sequence[Node]) -> Node | None:
         if kind not in (*scalars.COMPARISONS, "COMPARE_BETWEEN", "COMPARE_IN", "COMPARE_NOT_IN"):
             return None
-        if len(args) > _MOST_COMPARED:
+        if len(args) > _MAX_COMPARED:
             return None
         kinds = {arg.type for arg in args}
         common = next((name for name in ("DOUBLE", "FLOAT") if name in kinds), None)

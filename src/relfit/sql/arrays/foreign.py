@@ -10,7 +10,7 @@ from relfit.sql.table import Column, Table, UnsupportedError
 from relfit.tensor.column import common_length
 
 # The most that the array engine takes from DuckDB, which can stream a larger table.
-MOST_BYTES = 1 << 30
+MAX_BYTES = 1 << 30
 
 
 def expression(duck: Duck, template: str, given: Schema, *columns: Column) -> Column:
@@ -29,7 +29,7 @@ def subquery(
     values: Sequence[int] = (),
 ) -> Table:
     """An item of a FROM clause. Its template's tables are numbered as `reads` are."""
-    table = duck.apply(template, [tables[k] for k in reads], values, MOST_BYTES)
+    table = duck.apply(template, [tables[k] for k in reads], values, MAX_BYTES)
     if table.schema.types != schema.types:
         raise UnsupportedError("types that depend on an index")
     return table

@@ -18,7 +18,7 @@ from relfit.sql.settings import Settings
 from relfit.tensor.aggregate import aggregate
 from relfit.tensor.call import Call
 from relfit.tensor.deferred import Gemm, Layout
-from relfit.tensor.loops import Loop, Term
+from relfit.tensor.loops import Loop, LoopTerm
 
 
 class Match(NamedTuple):
@@ -204,7 +204,7 @@ def compile_into_loop(value: Node, context: Context) -> Match | None:
     columns: list[Node] = []
     names: list[str] = []
 
-    def term(each: Node) -> Term | int:
+    def term(each: Node) -> LoopTerm | int:
         is_inside = _has_loop(each) and _rank(each) == 1 and not each.uniform
         if each is not root and not is_inside:
             columns.extend({each} - {*columns})
@@ -212,12 +212,12 @@ def compile_into_loop(value: Node, context: Context) -> Match | None:
         assert isinstance(each.op, Call)
         arguments = tuple(map(term, each.args))
         names.append(_name(each))
-        return Term(each.op, arguments)
+        return LoopTerm(each.op, arguments)
 
     if not _has_loop(root) or root.uniform or not (_rank(root) or any(map(_rank, root.args))):
         return None
     body = term(root)
-    assert isinstance(body, Term)
+    assert isinstance(body, LoopTerm)
     gathers = any(column.op is relational.gather and _rank(column) for column in columns)
     if len(names) + gathers + len(groups) < 2:
         return None

@@ -9,7 +9,7 @@ from relfit.sql.arrays.fusion import fuse
 from relfit.sql.arrays.nodes import COUNT, INPUTS, TABLE, VARIABLES, Node, node, ordered
 from relfit.sql.arrays.program import Program, Stored
 from relfit.sql.arrays.relation import Field, Relation, UnknownNameError
-from relfit.sql.arrays.select import Select
+from relfit.sql.arrays.select import SelectLowering
 from relfit.sql.arrays.sources import Sources, conjuncts
 from relfit.sql.binding.binder import Bound
 from relfit.sql.duck import syntax, types
@@ -98,7 +98,7 @@ class _Lowering:
 
     def _finish(self, tree: Tree, rows: Relation, ctes: dict[str, Relation]) -> Relation:
         try:
-            return Select(
+            return SelectLowering(
                 tree, rows, self._expressions, lambda x, r: self._value(x, r, ctes)
             ).lower()
         except UnknownNameError:

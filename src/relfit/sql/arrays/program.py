@@ -34,7 +34,7 @@ from relfit.tensor.update import Update
 
 # A longer column is known by its identity, which is cheaper than its contents.
 _COMPARED_ROWS = 512
-_MOST_SCHEDULES, _MOST_SCHEDULED_ROWS, _MOST_TAPES = 1024, 200_000, 16
+_MAX_SCHEDULES, _MAX_SCHEDULED_ROWS, _MAX_TAPES = 1024, 200_000, 16
 _ROOTS = (INPUTS, VARIABLES)
 _CHOICES = (ROWS, PAIRS, GROUPS)
 
@@ -139,7 +139,7 @@ class Program:
         results = self._settled((self._diverted or self._kernels).run(*given), tables, dying)
         tapes = schedule.tapes
         is_new = layout is not None and layout not in tapes
-        if is_new and len(tapes) < _MOST_TAPES and not self._any_remote(results):
+        if is_new and len(tapes) < _MAX_TAPES and not self._any_remote(results):
             tapes[layout] = record(self._kernels, given, self._fixed, results)
         return Table(schema, results[-1], results[:-1])
 
@@ -151,8 +151,8 @@ class Program:
 
     def _keep(self, signature: Hashable, values: list[Any]) -> _Schedule:
         rows = sum(len(getattr(x, "ids", x)) for x in values if not isinstance(x, int | Table))
-        is_full = len(self._schedules) >= _MOST_SCHEDULES
-        if is_full or self._scheduled_rows + rows > _MOST_SCHEDULED_ROWS:
+        is_full = len(self._schedules) >= _MAX_SCHEDULES
+        if is_full or self._scheduled_rows + rows > _MAX_SCHEDULED_ROWS:
             self.forget()
         self._scheduled_rows += rows
         return self._schedules.setdefault(signature, _Schedule(values))

@@ -13,7 +13,7 @@ from relfit.sql.table import Column, Opaque, Table, UnsupportedError
 from relfit.tensor.column import Numbers, Tensors, either
 from relfit.tensor.rows import Groups, Rows
 
-_MOST_PAIRS = 20_000_000
+_MAX_PAIRS = 20_000_000
 _WORTH_AN_INDEX = 4096
 Pairs = tuple[Rows, Rows]
 
@@ -163,7 +163,7 @@ def cross(left: int, right: int) -> Pairs:
 
 
 def _check_size(pairs: int) -> None:
-    if pairs > _MOST_PAIRS:
+    if pairs > _MAX_PAIRS:
         raise UnsupportedError(f"a join of {pairs:,} rows")
 
 

@@ -14,7 +14,7 @@ from relfit.sql.table import UnsupportedError
 from relfit.tensor import aggregate
 
 
-class Select:
+class SelectLowering:
     """`value` lowers an expression over a relation."""
 
     def __init__(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from relfit.cluster import format_size
+from relfit.runtime import format_size
 from relfit.sql.arrays.kernels import Fused
 from relfit.sql.arrays.nodes import Operation
 from relfit.sql.table import Table

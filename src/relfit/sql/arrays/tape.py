@@ -25,7 +25,7 @@ from relfit.tensor.deferred import WORTH_A_CALL, Gemm
 from relfit.tensor.rows import Groups, Rows
 from relfit.tensor.signature import Role
 
-_MOST_ROWS = 512
+_MAX_ROWS = 512
 _VIEWS = {"as is": "", "transposed": ".T", "row": "[None]", "column": "[:, None]"}
 
 
@@ -91,7 +91,7 @@ class _Recorder:
         self.updates: list[str] = []
         self.names: dict[str, Any] = {"np": np, "gemm": blas.gemm, "axpy": blas.axpy}
         self.can_wait = True
-        self._most_rows = _MOST_ROWS if largest >= WORTH_A_CALL else FEW_ROWS
+        self._most_rows = _MAX_ROWS if largest >= WORTH_A_CALL else FEW_ROWS
         self._chains = largest >= WORTH_COMPILING
         self._bases: list[int] = []
         self._read_late: list[str] = []
@@ -110,7 +110,7 @@ class _Recorder:
     def read(self, k: int, value: Any, is_fixed: bool) -> Any:
         if is_fixed or not isinstance(value, Numbers | Tensors):
             return value if is_fixed else None
-        if value.nulls is not None or len(value) > 64 * _MOST_ROWS:
+        if value.nulls is not None or len(value) > 64 * _MAX_ROWS:
             return None
         rows = "blocks()" if isinstance(value, Tensors) else "values.tolist()"
         self.lines.append(f"g{k} = given[{k}].{rows}")

@@ -26,7 +26,7 @@ WHERE_TENSORS_WORK = (
     "a macro with no subquery, lambda, typed parameter or omitted argument, but not here"
 )
 # Each repair prints the whole query, so this bounds the repairs times the calls.
-_MOST_WORK = 250 * 250
+_MAX_WORK = 250 * 250
 _OTHER_NAMES = {
     **dict.fromkeys(("dot", "dot_product"), "inner_product(u, v)"),
     **dict.fromkeys(("inv", "inverse"), "solve(m, identity(n_rows(m)))"),
@@ -69,7 +69,7 @@ def bind(
     calls = [node for node in syntax.walk(tree) if syntax.is_call(node)]
     probes = sum("probe" in call for call in calls)
     for repairs in itertools.count():
-        if max(repairs, probes) * len(calls) > _MOST_WORK:
+        if max(repairs, probes) * len(calls) > _MAX_WORK:
             raise SqlError("this query has too many tensor operations: split it", query.place())
         (template,) = duck.print(tree)
         sql = syntax.filled(template, empty, values)

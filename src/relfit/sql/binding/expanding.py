@@ -5,11 +5,11 @@ from relfit.sql.duck.session import Duck
 from relfit.sql.duck.syntax import Tree
 
 # Macros may call each other without end. DuckDB says so, when it meets those that are left.
-_MOST_NODES = 20_000
+_MAX_NODES = 20_000
 
 
 def expand(duck: Duck, tree: Tree) -> None:
-    budget = _MOST_NODES
+    budget = _MAX_NODES
     for node in syntax.walk(tree):
         _unchain(duck, node)
         while budget > 0 and (body := _body(duck, node)):

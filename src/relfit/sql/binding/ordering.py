@@ -16,7 +16,7 @@ from relfit.sql.duck.types import TENSORS
 from relfit.sql.language.query import Query
 from relfit.sql.language.tokens import Cursor, tokenize
 
-_MOST_ARGUMENTS = {"min": 2, "max": 2, "least": 32, "greatest": 32}
+_MAX_ARGUMENTS = {"min": 2, "max": 2, "least": 32, "greatest": 32}
 _TESTED = f"{PRIVATE}_tested"
 _REFUSAL = (
     "min, max, least and greatest of tensors cannot work by element in MERGE, PREPARE, a PIVOT "
@@ -27,7 +27,7 @@ _REFUSAL = (
 
 def check_unbound(duck: Duck, sql: str, query: Query) -> None:
     """For a statement that has no tree, and so goes to DuckDB as it is written."""
-    if query.called & _MOST_ARGUMENTS.keys():
+    if query.called & _MAX_ARGUMENTS.keys():
         _check(duck, sql, query)
     else:
         check_macros(duck, sql, query)
@@ -40,12 +40,12 @@ def check_macros(duck: Duck, sql: str, query: Query) -> None:
         while more := {x for x in duck.catalog.own_macros if x in "".join(texts)} - called:
             called |= more
             texts += [duck.catalog.own_macros[name] for name in more]
-        if any(name in text for text in texts for name in _MOST_ARGUMENTS):
+        if any(name in text for text in texts for name in _MAX_ARGUMENTS):
             _check(duck, sql, query)
 
 
 def _check(duck: Duck, sql: str, query: Query) -> None:
-    names = [name for name in _MOST_ARGUMENTS if name not in duck.catalog.own_macros]
+    names = [name for name in _MAX_ARGUMENTS if name not in duck.catalog.own_macros]
     seen: set[str] = set()
 
     def note(kinds: pa.Array) -> pa.Array:
@@ -66,7 +66,7 @@ def _check(duck: Duck, sql: str, query: Query) -> None:
 
 
 def _definition(name: str) -> str:
-    rests = ("".join(f", x{k}" for k in range(n)) for n in range(_MOST_ARGUMENTS[name]))
+    rests = ("".join(f", x{k}" for k in range(n)) for n in range(_MAX_ARGUMENTS[name]))
     forms = (f"(x{rest}) AS system.main.{name}({_TESTED}(x){rest})" for rest in rests)
     return f'CREATE TEMP MACRO "{name}"{", ".join(forms)};'
 

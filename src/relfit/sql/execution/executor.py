@@ -31,12 +31,12 @@ from relfit.tensor import blas
 from relfit.tensor.signature import TensorError
 
 # A query holds all its CTEs until it ends, so a larger version gets a query of its own.
-_MOST_CHAINED_BYTES = 1 << 17
-_MOST_REFUSALS = 3
+_MAX_CHAINED_BYTES = 1 << 17
+_MAX_REFUSALS = 3
 
 
 @dataclass
-class Tally:
+class ExecutionStats:
     """What became of one variant's versions."""
 
     versions: int = 0
@@ -54,7 +54,7 @@ class Executor:
     def __init__(self, engine: Engine, plan: Plan, timed: bool = False):
         self._backlog, self._timed = Backlog(), timed
         self.describer = Describer(engine, plan)
-        self.tallies: defaultdict[Variant, Tally] = defaultdict(Tally)
+        self.tallies: defaultdict[Variant, ExecutionStats] = defaultdict(ExecutionStats)
         self.queries = self.frames = 0
         if engine.spreader:
             engine.spreader.workshop.traffic.clear()
@@ -127,17 +127,17 @@ class Executor:
         return self.describer.variant(version, tuple(table.schema for table in tables))
 
     def _can_chain(self, variant: Variant) -> bool:
-        if variant.program and self.tallies[variant].refusals < _MOST_REFUSALS:
+        if variant.program and self.tallies[variant].refusals < _MAX_REFUSALS:
             return False
         size = variant.last_bytes
-        return size is not None and size <= _MOST_CHAINED_BYTES and not variant.runs_alone
+        return size is not None and size <= _MAX_CHAINED_BYTES and not variant.runs_alone
 
     def _run(self, version: int, variant: Variant, tables: list[Table]) -> None:
         started, tally = time.perf_counter(), self.tallies[variant]
         indices = self._plan.indices(version)
         dying = self._release(version)
         table = None
-        if variant.program and tally.refusals < _MOST_REFUSALS:
+        if variant.program and tally.refusals < _MAX_REFUSALS:
             try:
                 stored = list(map(self._load, variant.program.stored))
                 table = variant.program.run(
@@ -258,7 +258,7 @@ class Executor:
                 else None
             )
             if whole is None:
-                table = self._engine.duck.query(stored.query, foreign.MOST_BYTES)
+                table = self._engine.duck.query(stored.query, foreign.MAX_BYTES)
             else:
                 table = whole.picked(stored.columns)
             self._stored[stored] = table

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import pyarrow as pa
 
-from relfit.cluster import format_size
+from relfit.runtime import format_size
 from relfit.sql.execution.compiler import Variant
 from relfit.sql.execution.describe import Describer
-from relfit.sql.execution.executor import Executor, Tally
+from relfit.sql.execution.executor import ExecutionStats, Executor
 from relfit.sql.planning.plan import Plan
 from relfit.tensor.spread.columns import Spreader
 from relfit.tensor.spread.rehearsal import rehearsing
@@ -102,7 +102,7 @@ def _notes(variant: Variant) -> Iterator[str]:
     return (f"  {note}" for note in notes)
 
 
-def _outcome(variant: Variant, tally: Tally) -> Iterator[str]:
+def _outcome(variant: Variant, tally: ExecutionStats) -> Iterator[str]:
     if tally.events:
         events = sorted(tally.events.items())
         yield "  ran: " + ", ".join(f"{event} {count:,}" for event, count in events)

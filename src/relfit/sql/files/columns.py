@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from relfit.data import Source
 from relfit.errors import DataError
+from relfit.io import Source
 
 _PLAIN_INTEGER = r"^(0|-?[1-9][0-9]{0,17})(\.0)?$"
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from relfit.data import Source
 from relfit.errors import Error
+from relfit.io import Source
 from relfit.sql.duck.session import Duck
 from relfit.sql.duck.types import quoted
 from relfit.sql.language.literals import literal

@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.dataset
 
-from relfit.data import Source
 from relfit.errors import DataError
+from relfit.io import Source
 
 
 class SourceDataset(pyarrow.dataset.Dataset):  # type: ignore[misc]

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 import pyarrow as pa
 
-from relfit import data
+from relfit import io
 from relfit.errors import DataError, Error, SqlError
 from relfit.sql.duck.session import Duck, DuckError
 from relfit.sql.duck.syntax import PRIVATE
@@ -78,7 +78,7 @@ class FileTables:
                 if kind == "VARCHAR" and (error := self.current.refused.get(name.lower())):
                     raise SqlError(advised(error)) from error
 
-    def whole_file(self, query: Query) -> data.Source | None:
+    def whole_file(self, query: Query) -> io.Source | None:
         """The reader's source, if the query is no more than `SELECT * FROM 'path'`."""
         names, keys = list(table_names(query.tokens)), [token.key for token in query.tokens]
         starts = (["from"], ["select", "*", "from"])
@@ -141,10 +141,10 @@ class FileTables:
         query = self.current.query
         return None if definitions or query is None else usage.column_names(self._duck, query)
 
-    def _read(self, path: str) -> data.Source:
+    def _read(self, path: str) -> io.Source:
         if self._duck.rows("SELECT current_setting('enable_external_access')") == [(False,)]:
             raise DuckError(f"cannot read {path}: enable_external_access is off", {})
-        return data.read(path)
+        return io.read(path)
 
     def _select(self, path: str, used: frozenset[str] | None) -> str:
         """A query for a file's rows. Typing a column takes time, so only the `used` are typed."""
@@ -170,7 +170,7 @@ class FileTables:
         return f"SELECT {', '.join(items)} FROM {scan}"
 
     def _streamed(
-        self, source: data.Source, names: list[str], refused: dict[str, DataError]
+        self, source: io.Source, names: list[str], refused: dict[str, DataError]
     ) -> tuple[str, list[str]]:
         """A subquery with the source's rows, and the names of its columns."""
         from relfit.sql.files.scanning import SourceDataset
@@ -203,7 +203,7 @@ def _is_parquet(path: str) -> bool:
     return path.lower().endswith(".parquet")
 
 
-def _converted(column: str, source: data.Source, name: str, reading: Reading) -> str:
+def _converted(column: str, source: io.Source, name: str, reading: Reading) -> str:
     text = f"CAST({column} AS VARCHAR)"
     if reading.keeps_levels and (levels := source.levels(name)):
         return f"CAST({text} AS ENUM({', '.join(map(literal, levels))}))"

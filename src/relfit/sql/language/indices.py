@@ -17,9 +17,9 @@ Scope = Sequence[str | None]
 
 _FUNCTIONS = {"least": "least", "min": "least", "greatest": "greatest", "max": "greatest"}
 _DIVISIONS = {"/": "divide", "//": "quotient", "%": "remainder"}
-_MOST_TOKENS = 150
-_MOST_VARIABLES = 64
-_MOST_EMPTY_RANGES = 10_000_000
+_MAX_TOKENS = 150
+_MAX_VARIABLES = 64
+_MAX_EMPTY_RANGES = 10_000_000
 
 
 class Range(NamedTuple):
@@ -65,8 +65,8 @@ def variable(cursor: Cursor, scope: Scope) -> str:
 
 
 def span(cursor: Cursor, scope: Scope, name: str | None) -> Range:
-    if len(scope) >= _MOST_VARIABLES:
-        raise SqlError(f"{_MOST_VARIABLES} indices and loops can be nested at most", cursor.place)
+    if len(scope) >= _MAX_VARIABLES:
+        raise SqlError(f"{_MAX_VARIABLES} indices and loops can be nested at most", cursor.place)
     low = _Arithmetic(cursor, scope).sum()
     if not cursor.accept("..."):
         return Range(name, low, low, True)
@@ -96,8 +96,8 @@ class _Arithmetic:
     def _factor(self) -> str:
         cursor = self._cursor
         place, token = cursor.place, cursor.peek()
-        if cursor.at - self._start > _MOST_TOKENS:
-            raise SqlError(f"an index may have {_MOST_TOKENS} tokens at most", place)
+        if cursor.at - self._start > _MAX_TOKENS:
+            raise SqlError(f"an index may have {_MAX_TOKENS} tokens at most", place)
         if token.key in ("-", "+"):
             return f"({cursor.next().key}{self._factor()})"
         if cursor.accept("("):
@@ -158,8 +158,8 @@ def compiled(body: str, arity: int, parameters: Mapping[str, object]) -> Callabl
 
     def inner(start: int, stop: int) -> range:
         """An empty range gives no version, so the limit on those would never end its loops."""
-        if start >= stop and next(empty) >= _MOST_EMPTY_RANGES:
-            raise ArithmeticError(f"over {_MOST_EMPTY_RANGES:,} ranges are empty: narrow the first")
+        if start >= stop and next(empty) >= _MAX_EMPTY_RANGES:
+            raise ArithmeticError(f"over {_MAX_EMPTY_RANGES:,} ranges are empty: narrow the first")
         return range(start, stop)
 
     empty = itertools.count()

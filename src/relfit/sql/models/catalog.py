@@ -13,7 +13,8 @@ import pyarrow as pa
 from relfit import store
 from relfit.errors import SqlError, suggest
 from relfit.loading import load
-from relfit.sql.storage.layout import Layout
+from relfit.registry import KINDS, ModelKind
+from relfit.sql.storage.layout import DatabaseLayout
 
 if TYPE_CHECKING:
     from relfit.recommend import Recommender
@@ -25,7 +26,7 @@ _LISTED = pa.schema(dict.fromkeys(("name", "kind", "description", "options"), pa
 
 class Entry(NamedTuple):
     model: Any
-    kind: str
+    kind: ModelKind
     options: dict[str, Any]
     """Those that it was created with."""
 
@@ -46,7 +47,7 @@ def _scratch_file() -> Iterator[Path]:
 class Models:
     """Names ignore case. The tables are the truth, so a rollback needs no undoing here."""
 
-    def __init__(self, layout: Layout):
+    def __init__(self, layout: DatabaseLayout):
         self._layout, self._duck = layout, layout.duck
         self._loaded: dict[str, tuple[str, Entry]] = {}
 
@@ -63,7 +64,8 @@ class Models:
         """A model that is shared, and so must not be changed."""
         file, kind, options = self._required_row(name)
         if self._loaded.get(name.lower(), [None])[0] != file:
-            self._loaded[name.lower()] = file, Entry(self.copy(name), kind, json.loads(options))
+            entry = Entry(self.copy(name), KINDS[kind], json.loads(options))
+            self._loaded[name.lower()] = file, entry
         return self._loaded[name.lower()][1]
 
     def copy(self, name: str) -> "Model | LambdaPath | Recommender":

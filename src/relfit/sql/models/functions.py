@@ -55,10 +55,10 @@ def _note_inputs(entry: Entry, options: Mapping[str, Any], reading: Reading) -> 
     """Have files give a model its columns as Python's `predict` and `evaluate` read them."""
     from relfit.formula.expressions import TEXTS
 
-    if entry.kind == "recommender":
+    if entry.kind.task == "recommender":
         reading.note_ids({**entry.options, **options})
     else:
-        fit = entry.model._first if entry.kind == "glmnet" else entry.model
+        fit = entry.model._first if entry.kind.is_path else entry.model
         columns = fit._design.variables.columns.values()
         reading.as_text |= {column.name.lower() for column in columns if column.kind in TEXTS}
 
@@ -74,15 +74,15 @@ class _Writer:
             return self._constant(self._models.listed())
         entry = self._models.get(call.model)
         writers = {"predict": self._predict, "weights": self._weights, "evaluate": self._evaluate}
-        if entry.kind == "recommender":
+        if entry.kind.task == "recommender":
             writers = {"recommend": self._recommend, "evaluate": self._test_then_learn}
         if call.function not in writers:
             takes = ", ".join(f"ML.{name.upper()}" for name in writers)
-            raise SqlError(f"{call.model} is a {entry.kind} model, which takes {takes}")
+            raise SqlError(f"{call.model} is a {entry.kind.name} model, which takes {takes}")
         return writers[call.function](entry)
 
     def _regression(self, entry: Entry, *others: str) -> Any:
-        is_path = entry.kind == "glmnet"
+        is_path = entry.kind.is_path
         check_names(self._options, [*others, *["lambda_"] * is_path], self._title)
         return entry.model.model(self._options.get("lambda_")) if is_path else entry.model
 

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-import relfit
-from relfit.data import Source, read
 from relfit.errors import DataError, Error, SqlError, suggest
+from relfit.io import Source, read
+from relfit.loading import load
+from relfit.registry import MODEL_TYPES
 from relfit.sql.duck import types
 from relfit.sql.duck.session import DuckError
 from relfit.sql.engine import Engine
@@ -13,9 +14,6 @@ from relfit.sql.files.tables import advised
 from relfit.sql.language.statements import ModelStatement, Select
 from relfit.sql.models.options import check_names, evaluated, names_of
 from relfit.sql.statements import invalidation, rewriting
-
-_REGRESSIONS = ("glm", "lm", "glmnet")
-_RECOMMENDERS = ("recommender", "blend", "disgd")
 
 
 def run(engine: Engine, statement: ModelStatement, parameters: Mapping[str, Any]) -> None:
@@ -59,22 +57,23 @@ def _created(
     if statement.query is None:
         if set(options) != {"model_path"} or not isinstance(options["model_path"], str):
             raise SqlError("a model needs AS SELECT ..., or else OPTIONS (model_path = 'file')")
-        return relfit.load(options["model_path"])
+        return load(options["model_path"])
     options = dict(options)
     kind = options.pop("model_type", "glm" if "formula" in options else None)
     kind = str(
         kind or ("recommender" if options.keys() & {"model", "user", "item"} else "")
     ).lower()
-    if kind not in _REGRESSIONS + _RECOMMENDERS:
-        hint = suggest(kind, _REGRESSIONS + _RECOMMENDERS)
+    if kind not in MODEL_TYPES:
+        hint = suggest(kind, MODEL_TYPES)
         raise SqlError(f"give a formula, or a model_type that relfit has. {hint}")
-    fit = _fit_regression if kind in _REGRESSIONS else _learn
+    is_recommender = MODEL_TYPES[kind].task == "recommender"
+    fit = _learn if is_recommender else _fit_regression
     if source := engine.files.whole_file(statement.query):
         try:
             return fit(engine, kind, options, source)
         except DataError as error:
             raise DataError(advised(error)) from error
-    if kind in _RECOMMENDERS:
+    if is_recommender:
         engine.files.current.note_ids(options)
     with rewriting.as_sql(engine, Select(statement.query), parameters) as sql:
         return fit(engine, kind, options, read(engine.duck.relation(_with_lists(engine, sql))))
@@ -90,7 +89,7 @@ def _with_lists(engine: Engine, sql: str) -> str:
 
 
 def _fit_regression(engine: Engine, kind: str, options: dict[str, Any], rows: Source) -> Any:
-    fit = getattr(relfit, kind)
+    fit = MODEL_TYPES[kind].member(kind)
     check_names(options, names_of(fit), kind)
     if "formula" not in options:
         raise SqlError(f"{kind} needs the option formula, such as 'y ~ x'")
@@ -101,10 +100,11 @@ def _fit_regression(engine: Engine, kind: str, options: dict[str, Any], rows: So
 
 
 def _learn(engine: Engine, kind: str, options: dict[str, Any], rows: Source) -> Any:
-    making, learning = names_of(relfit.Recommender), names_of(relfit.Recommender.learn)
+    recommender = MODEL_TYPES[kind].member(MODEL_TYPES[kind].class_name)
+    making, learning = names_of(recommender), names_of(recommender.learn)
     check_names(options, making + learning, "a recommender")
     defaults: dict[str, Any] = {"threads": engine.settings.threads, "seed": engine.settings.seed}
     defaults |= {} if kind == "recommender" else {"model": kind}
     own = {name: value for name, value in options.items() if name in making}
-    model = relfit.Recommender(cluster=engine.cluster, **defaults | own)
+    model = recommender(cluster=engine.cluster, **defaults | own)
     return model.learn(rows, **{name: x for name, x in options.items() if name in learning})

@@ -18,7 +18,7 @@ from relfit.sql.planning.plan import Plan
 SMALLEST, LARGEST = 10, 200
 _WINDOW = 512
 # A dynamic programme's front has dozens of like sources. Trying all would cost more than the run.
-_MOST_RESTARTS = 12
+_MAX_RESTARTS = 12
 Reader = Literal["join", "aggregate", "other"]
 
 
@@ -109,7 +109,7 @@ def cut(graph: Graph, smallest: int = SMALLEST, largest: int = LARGEST) -> list[
         # Straying far from the given order would keep more versions alive.
         reach = np.searchsorted(np.cumsum([graph.sizes[node] for node in rest]), largest)
         near = rest[: max(int(reach) + 1, 8)]
-        sources = [node for node in near if not waiting[node]][:_MOST_RESTARTS]
+        sources = [node for node in near if not waiting[node]][:_MAX_RESTARTS]
         _, frame = min(grown(source, near) for source in sources)
         frames.append(sorted(frame))
         for node in frame:

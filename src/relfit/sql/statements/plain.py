@@ -28,7 +28,7 @@ from relfit.sql.statements.rewriting import as_sql, change_as_sql, check_as_writ
 from relfit.sql.table import exported
 
 COUNT = {b"relfit": b"count"}
-_MOST_ARGUMENTS = 8
+_MAX_ARGUMENTS = 8
 _WHERE_VERSIONS_WORK = (
     "a version can be read by a query, a rule, CREATE TABLE AS, INSERT, UPDATE, DELETE, "
     "COPY (...) or SET VARIABLE name = (...) only"
@@ -169,7 +169,7 @@ def _stand_ins(engine: Engine, macro: Other) -> Iterator[None]:
         return
     own = filter(engine.overloads.is_own, engine.overloads.functions.keys() - {macro.target})
     names = list(map(types.quoted, own))
-    lists = (", ".join(f"x{k}" for k in range(count)) for count in range(_MOST_ARGUMENTS + 1))
+    lists = (", ".join(f"x{k}" for k in range(count)) for count in range(_MAX_ARGUMENTS + 1))
     forms = ", ".join(f"({parameters}) AS NULL" for parameters in lists)
     try:
         duck.run("".join(f"CREATE TEMP MACRO {name}{forms};" for name in names))

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from relfit import data
+from relfit import io
 from relfit.errors import DataError, SqlError
 from relfit.sql.duck import syntax, types
 from relfit.sql.engine import Engine
@@ -20,9 +20,9 @@ from relfit.tensor.functions import each, shaped
 _DRAFT = f"{syntax.PRIVATE}_draft"
 
 
-def register_table(engine: Engine, name: str, source: data.Data) -> None:
+def register_table(engine: Engine, name: str, source: io.Data) -> None:
     if (table := _in_memory(source)) is None:
-        rows = data.read(source)
+        rows = io.read(source)
         _load(engine, name, *_with_tensors(rows) or (rows.schema(), rows.batches()))
     else:
         if not table.num_columns:
@@ -60,7 +60,7 @@ def _is_plain(table: pa.Table) -> bool:
     )
 
 
-def _with_tensors(source: data.Source) -> tuple[pa.Schema, Iterator[pa.RecordBatch]] | None:
+def _with_tensors(source: io.Source) -> tuple[pa.Schema, Iterator[pa.RecordBatch]] | None:
     """The rows of a Parquet file that holds tensors, which the reader would take for lists."""
     path = Path(source.label).expanduser()
     try:

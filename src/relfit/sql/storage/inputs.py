@@ -15,8 +15,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from relfit.data import listing
 from relfit.errors import DataError, SqlError
+from relfit.io import listing
 from relfit.sql.duck.session import Duck, DuckError
 from relfit.sql.duck.types import quoted
 from relfit.sql.files.spelling import MARK, is_foreign_address, is_path

@@ -15,7 +15,7 @@ from relfit.sql.duck.types import Schema
 from relfit.sql.language.literals import Spelled, literal
 from relfit.sql.language.statements import CreateRule, parse
 from relfit.sql.planning.rules import Kept, Rule, Rules
-from relfit.sql.storage.layout import Layout
+from relfit.sql.storage.layout import DatabaseLayout
 from relfit.sql.table import Column, Table, stacked
 from relfit.tensor.column import Numbers, Tensors
 from relfit.tensor.rows import Rows
@@ -29,7 +29,9 @@ class Saved(Table):
 
     __slots__ = ("layout", "part", "rows_table")
 
-    def __init__(self, layout: Layout, rows_table: str, part: int, schema: Schema, count: int):
+    def __init__(
+        self, layout: DatabaseLayout, rows_table: str, part: int, schema: Schema, count: int
+    ):
         super().__init__(schema, count)
         self.layout, self.rows_table, self.part = layout, rows_table, part
 
@@ -46,7 +48,7 @@ class Saved(Table):
 
 
 class Lasting:
-    def __init__(self, layout: Layout):
+    def __init__(self, layout: DatabaseLayout):
         self._layout, self._duck = layout, layout.duck
         self._state: str | None = None
         self._changes = 0

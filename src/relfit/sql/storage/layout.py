@@ -24,7 +24,7 @@ _TABLES = {
 }
 
 
-class Layout:
+class DatabaseLayout:
     def __init__(self, duck: Duck):
         self.duck = duck
         [(self._database,)] = duck.rows("SELECT current_database()")

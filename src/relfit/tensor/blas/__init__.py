@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from relfit.cluster.threads import Threads, blas_threads
+from relfit.runtime.threads import Threads, blas_threads
 from relfit.tensor.signature import Array
 
 if TYPE_CHECKING:

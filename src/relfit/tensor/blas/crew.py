@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 
 from relfit.arrays import Indices
-from relfit.compiling import entry_point, inner_kernel, instruction, lean_kernel
+from relfit.kernels.jit import inline_kernel, instruction, no_alloc_kernel, specialized
 from relfit.tensor.blas.panels import PANEL, ROOM, Matrix, Product, multiply
 from relfit.tensor.signature import Array
 
@@ -31,7 +31,7 @@ class Crew:
         self._board, self._scale = np.zeros(_JOB + 16, np.int64), np.zeros(1, dtype)
         self._state = self._board, threads, self._new_room(), self._scale
         matrix = np.empty((1, 1), dtype)
-        self._lead = entry_point(_lead, *self._state, matrix, False, matrix, False, matrix, False)
+        self._lead = specialized(_lead, *self._state, matrix, False, matrix, False, matrix, False)
         self._pool = ThreadPoolExecutor(threads, "relfit-product")
 
     def gemm(self, a: Array, b: Array, into: Array, scale: float, adds: bool) -> None:
@@ -51,7 +51,7 @@ class Crew:
         return numbers[-numbers.ctypes.data % 64 // numbers.itemsize :]
 
 
-@lean_kernel
+@no_alloc_kernel
 def _lead(
     board: Indices,
     threads: int,
@@ -84,7 +84,7 @@ def _lead(
     return int(asleep)
 
 
-@lean_kernel
+@no_alloc_kernel
 def _help(board: Indices, room: Array, scale: Array) -> None:
     idle = 0
     while idle < _PATIENCE:
@@ -94,7 +94,7 @@ def _help(board: Indices, room: Array, scale: Array) -> None:
     _atomic_add(board, _AWAKE, -1)
 
 
-@lean_kernel
+@no_alloc_kernel
 def _take_part(board: Indices, room: Array, scale: Array) -> bool:
     """Compute one part of the posted product, if one is left."""
     part = _claim(board, _UNCLAIMED)
@@ -116,12 +116,12 @@ def _take_part(board: Indices, room: Array, scale: Array) -> bool:
     return True
 
 
-@inner_kernel
+@inline_kernel
 def _matrix(address: int, rows: int, columns: int, flipped: Any, like: Array) -> Matrix:
     return Matrix(_array_at(address, rows * columns, like), rows if flipped else columns, flipped)
 
 
-@inner_kernel
+@inline_kernel
 def _claim(board: Indices, place: int) -> int:
     """Count down a number that must not go below 0. Gives what is left, or -1 if it was 0."""
     while True:

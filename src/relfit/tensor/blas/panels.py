@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from relfit.compiling import inner_kernel
-from relfit.lanes import count, load, prefetch_for_later, spread, store, transpose
+from relfit.kernels.jit import inline_kernel
+from relfit.kernels.simd import lane_count, load, prefetch_l2, splat, store, transpose
 from relfit.tensor.signature import Array
 
 _DEPTH, _COLUMNS, _STRIP = 512, 256, 48
@@ -41,10 +41,10 @@ class Product(NamedTuple):
     """Otherwise C is overwritten."""
 
 
-@inner_kernel
+@inline_kernel
 def multiply(product: Product, top: int, bottom: int, left: int, right: int, room: Array) -> None:
     """Compute rows `top` to `bottom` of C, in columns `left` to `right`."""
-    a, width = product.a, 4 * count(room)
+    a, width = product.a, 4 * lane_count(room)
     strip = room[_DEPTH * _COLUMNS :]
     edge = strip[_STRIP * _STRIDE :]
     most = _COLUMNS * 4 // room.itemsize
@@ -71,12 +71,12 @@ def multiply(product: Product, top: int, bottom: int, left: int, right: int, roo
                         _tile(product, *operands, corner, shape, adds, edge)
 
 
-@inner_kernel
+@inline_kernel
 def _pack(
     source: Matrix, top: int, rows: int, left: int, columns: int, target: Array, stride: int
 ) -> None:
     """Copy a part of a matrix, row after row."""
-    numbers, lanes = source.numbers, count(target)
+    numbers, lanes = source.numbers, lane_count(target)
     down, across = (1, source.stride) if source.flipped else (source.stride, 1)
     first, step = top * down + left * across, lanes if source.flipped else 1
     whole_rows, whole_columns = rows - rows % step, columns - columns % lanes
@@ -93,7 +93,7 @@ def _pack(
             target[np.uint64(i * stride + j)] = numbers[np.uint64(first + i * down + j * across)]
 
 
-@inner_kernel
+@inline_kernel
 def _tile(
     product: Product,
     a: Array,
@@ -104,10 +104,10 @@ def _tile(
     adds: bool,
     edge: Array,
 ) -> None:
-    (rows, depth, columns), lanes = shape, count(a)
+    (rows, depth, columns), lanes = shape, lane_count(a)
     for r in range(rows):
         for j in range(0, 4 * lanes, lanes):
-            prefetch_for_later(c, r * product.c.stride + j)
+            prefetch_l2(c, r * product.c.stride + j)
     # At the bottom edge the last row stands in for those that are missing.
     a1, a2, a3 = (
         a[min(1, rows - 1) * stride :],
@@ -115,7 +115,7 @@ def _tile(
         a[min(3, rows - 1) * stride :],
     )
     a4, a5 = a[min(4, rows - 1) * stride :], a[min(5, rows - 1) * stride :]
-    zero = spread(a.dtype.type(0))
+    zero = splat(a.dtype.type(0))
     s0 = s1 = s2 = s3 = s4 = s5 = zeros = zero, zero, zero, zero
     for k in range(depth):
         b = _load(panel, 4 * lanes * k)
@@ -135,14 +135,14 @@ def _tile(
             line[j] = line[j] + terms[j] if adds else terms[j]
 
 
-@inner_kernel
+@inline_kernel
 def _load(numbers: Array, at: int) -> Row:
-    lanes = count(numbers)
+    lanes = lane_count(numbers)
     first, second = load(numbers, at), load(numbers, at + lanes)
     return first, second, load(numbers, at + 2 * lanes), load(numbers, at + 3 * lanes)
 
 
-@inner_kernel
+@inline_kernel
 def _plus(sums: Row, number: Any, row: Row) -> Row:
-    x = spread(number)
+    x = splat(number)
     return sums[0] + x * row[0], sums[1] + x * row[1], sums[2] + x * row[2], sums[3] + x * row[3]

@@ -17,12 +17,12 @@ from relfit.tensor.column import Numbers, Operand, Store, Tensors, common_length
 from relfit.tensor.deferred import Gemm, Layout, as_matrix, count_of_pairs
 from relfit.tensor.rows import Groups, Rows
 from relfit.tensor.signature import Array, Role, Shape, TensorError
-from relfit.tensor.spread.workshop import Block, Workshop
+from relfit.tensor.spread.workshop import BlockRef, Workshop
 
 # A task costs about as much as a small block's arithmetic. So a column that is large only by having
 # many rows stays whole, for compiled loops to work on. Those loops suit vectors best.
-_MOST_BLOCKS_AT_THRESHOLD = {0: 1, 1: 8, 2: 64}
-_MOST_SMALL_TASKS = 4096
+_MAX_BLOCKS_AT_THRESHOLD = {0: 1, 1: 8, 2: 64}
+_MAX_SMALL_TASKS = 4096
 
 
 class _Extent(NamedTuple):
@@ -38,7 +38,7 @@ class Spread(Store):
 
     is_remote = True
 
-    def __init__(self, spreader: "Spreader", blocks: Sequence[Block]):
+    def __init__(self, spreader: "Spreader", blocks: Sequence[BlockRef]):
         self.spreader, self.blocks, self.owned = spreader, blocks, False
 
     def __len__(self) -> int:
@@ -48,7 +48,7 @@ class Spread(Store):
     def _data(self) -> list[Array]:  # type: ignore[override]
         return self.spreader.workshop.fetch(self.blocks)
 
-    def peek(self, row: int) -> Block:
+    def peek(self, row: int) -> BlockRef:
         return self.blocks[row]
 
     def joined(self, columns: Sequence[Tensors]) -> Tensors:
@@ -60,15 +60,15 @@ class Spreader:
 
     def __init__(self, workshop: Workshop, threshold: int):
         self.workshop, self.threshold = workshop, threshold
-        self.uploads: WeakKeyDictionary[Store, dict[int, Block]] = WeakKeyDictionary()
+        self.uploads: WeakKeyDictionary[Store, dict[int, BlockRef]] = WeakKeyDictionary()
 
     def wants(self, columns: Sequence[Any], result: _Extent | None = None) -> bool:
         """Whether to record an operation on these columns, rather than do it in the driver."""
         tensors = [column for column in columns if isinstance(column, Tensors)]
         extents = filter(None, (result, *map(_extent, tensors)))
-        large = [x for x in extents if x.each * _MOST_BLOCKS_AT_THRESHOLD[x.rank] >= self.threshold]
+        large = [x for x in extents if x.each * _MAX_BLOCKS_AT_THRESHOLD[x.rank] >= self.threshold]
         if any(isinstance(column.store, Spread) for column in tensors):
-            return bool(large) or max(map(len, tensors)) <= _MOST_SMALL_TASKS
+            return bool(large) or max(map(len, tensors)) <= _MAX_SMALL_TASKS
         return any(x.rows * x.each >= self.threshold for x in large)
 
     def call(self, call: Call, *columns: Operand) -> Operand | None:
@@ -123,14 +123,14 @@ class Spreader:
             sent[row] = self.workshop.upload(store.data[row], self._shard(row, len(store)))
         return list(map(sent.get, rows))
 
-    def column(self, blocks: Sequence[Block | None]) -> Tensors:
+    def column(self, blocks: Sequence[BlockRef | None]) -> Tensors:
         present = Rows.where(np.array([block is not None for block in blocks], bool))
         whole = Tensors(Spread(self, list(filter(None, blocks))))
         return whole if present.whole else whole.take(present.undone(len(blocks)))
 
     def _shard(self, row: int, count: int) -> int:
         """Adjacent rows lie together. A table in the order of its keys is thus cut by the first."""
-        return row * self.workshop.team.size // count
+        return row * self.workshop.group.size // count
 
     def _arguments(self, column: Any, role: Role, count: int) -> list[Any]:
         if role is Role.TENSOR:
@@ -141,10 +141,10 @@ class Spreader:
 
     def _record(
         self, function: Callable[..., Array], rows: list[Any], shapes: list[Shape], dtype: Any
-    ) -> list[Block]:
-        shared = {x.key for x in rows[0] if isinstance(x, Block)} if len(rows) > 1 else set()
+    ) -> list[BlockRef]:
+        shared = {x.key for x in rows[0] if isinstance(x, BlockRef)} if len(rows) > 1 else set()
         for row in rows[1:]:
-            shared &= {x.key for x in row if isinstance(x, Block)}
+            shared &= {x.key for x in row if isinstance(x, BlockRef)}
         record = partial(self.workshop.record, function, shared=shared)
         return [
             record(row, shape, dtype, self._shard(k, len(rows)))
@@ -153,7 +153,7 @@ class Spreader:
 
     def _reduced(self, name: str, column: Tensors, groups: Groups) -> Tensors:
         blocks = self.blocks(column)
-        if groups.count < self.workshop.team.size:
+        if groups.count < self.workshop.group.size:
             # Terms that could go anywhere would follow their sums to a few workers.
             for block in filter(None, blocks):
                 self.workshop.settle(block)
@@ -162,11 +162,11 @@ class Spreader:
             [self._total(name, own, self._shard(k, groups.count)) for k, own in enumerate(terms)]
         )
 
-    def _total(self, name: str, terms: Sequence[Block], fallback: int) -> Block | None:
+    def _total(self, name: str, terms: Sequence[BlockRef], fallback: int) -> BlockRef | None:
         """Each shard adds up its own blocks, and only those partial sums travel."""
         if not terms:
             return None
-        first, by_shard = terms[0], defaultdict[int | None, list[Block]](list)
+        first, by_shard = terms[0], defaultdict[int | None, list[BlockRef]](list)
         record = partial(
             self.workshop.record, shape=first.shape, dtype=first.dtype, fallback=fallback
         )
@@ -174,7 +174,7 @@ class Spreader:
             check_alike(name, first.shape, term.shape)
             by_shard[self.workshop.task(term).shard].append(term)
 
-        def combine(shard: int | None, a: Block, b: Block) -> Block:
+        def combine(shard: int | None, a: BlockRef, b: BlockRef) -> BlockRef:
             return record(AGGREGATES[name], (a, b), shard=shard, shared={a.key, b.key})
 
         parts = [reduce(partial(combine, shard), own) for shard, own in by_shard.items()]
@@ -203,7 +203,7 @@ def _shape(value: Any, role: Role) -> Shape:
     return tuple(value.shape) if role is Role.TENSOR else (int(value),) if role is Role.SIZE else ()
 
 
-def _read_shape(block: Block, layout: Layout) -> Shape:
+def _read_shape(block: BlockRef, layout: Layout) -> Shape:
     return block.shape[::-1] if layout == "transposed" else block.shape
 
 

@@ -8,21 +8,21 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from relfit.cluster.team import Job, Result, Team
 from relfit.errors import Error
+from relfit.runtime.group import Job, Result, WorkerGroup
 from relfit.tensor.signature import Array
 from relfit.tensor.spread.columns import Spreader
 from relfit.tensor.spread.tasks import Lineage
-from relfit.tensor.spread.workshop import Block, Workshop
+from relfit.tensor.spread.workshop import BlockRef, Workshop
 
 
 class _NeedsValuesError(Exception):
     pass
 
 
-class _Idle(Team):
-    def __init__(self, real: Team):
-        self.size, self.members = real.size, real.members
+class _Idle(WorkerGroup):
+    def __init__(self, real: WorkerGroup):
+        self.size, self.ranks = real.size, real.ranks
 
     def run(self, jobs: Mapping[int, Job[Result]]) -> dict[int, Result]:
         return {}
@@ -33,12 +33,12 @@ class _Idle(Team):
 
 class _Rehearsal(Workshop):
     def __init__(self, real: Workshop):
-        super().__init__(_Idle(real.team))
+        super().__init__(_Idle(real.group))
         self._keys = itertools.count(next(real._keys))
         self._lineage = Lineage({key: replace(task) for key, task in real._lineage.items()})
         self._live, self._holders = real._live.copy(), dict(real._holders)
 
-    def fetch(self, blocks: Sequence[Block]) -> list[Array]:
+    def fetch(self, blocks: Sequence[BlockRef]) -> list[Array]:
         """Numbers are made up. A tensor is not, since a table that lasts might keep it."""
         if any(block.shape for block in blocks):
             raise _NeedsValuesError

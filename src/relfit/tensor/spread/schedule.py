@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from relfit.cluster.team import Member
+from relfit.runtime.group import Rank
 from relfit.tensor.signature import Array
 from relfit.tensor.spread.tasks import Input, Lineage
 
@@ -90,22 +90,22 @@ def with_drops(own: Sequence[Instruction], held: Set[int], kept: Set[int]) -> li
     return [*map(Drop, held - seen), *reversed(backwards)]
 
 
-def carry_out(own: Sequence[Instruction], member: Member) -> dict[int, Array]:
+def carry_out(own: Sequence[Instruction], rank: Rank) -> dict[int, Array]:
     """Run on a worker. Gives the blocks that are fetched."""
     fetched = {}
     with np.errstate(all="ignore"):
         for instruction in own:
-            member.check()
+            rank.check()
             match instruction:
                 case Compute(key, function, arguments):
-                    given = (member.get(x.key) if type(x) is Input else x for x in arguments)
-                    member.vault.put(key, function(*given))
+                    given = (rank.get(x.key) if type(x) is Input else x for x in arguments)
+                    rank.blocks.put(key, function(*given))
                 case Send(key, to, as_key):
-                    member.send(to, as_key, member.get(key))
+                    rank.send(to, as_key, rank.get(key))
                 case Await(key):
-                    member.get(key)
+                    rank.get(key)
                 case Fetch(key):
-                    fetched[key] = member.get(key)
+                    fetched[key] = rank.get(key)
                 case Drop(key):
-                    member.vault.drop(key)
+                    rank.blocks.drop(key)
     return fetched

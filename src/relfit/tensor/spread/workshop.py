@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from relfit.cluster.team import Member, MemberLost, Team
 from relfit.errors import ClusterError
+from relfit.runtime.group import Rank, RankLost, WorkerGroup
 from relfit.tensor.signature import Array, Shape
 from relfit.tensor.spread import schedule
 from relfit.tensor.spread.schedule import Await, Fetch, Instruction, Send
@@ -21,15 +21,15 @@ from relfit.tensor.spread.tasks import Input, Lineage, Task
 
 WAYS = ("to workers", "between workers", "to the driver", "to checkpoints")
 CHECKPOINT_SECONDS = 5.0
-_MOST_TIME_SAVING = 0.1
+_MAX_TIME_SAVING = 0.1
 # The driver keeps the tasks since the last checkpoint, and the arrays that it sent for them.
-_MOST_TASKS = 100_000
-_MOST_UPLOADED_BYTES = 128 << 20
-_MOST_LOSSES_IN_A_ROW = 6
+_MAX_TASKS = 100_000
+_MAX_UPLOADED_BYTES = 128 << 20
+_MAX_LOSSES_IN_A_ROW = 6
 
 
 @dataclass(eq=False, frozen=True)
-class Block:
+class BlockRef:
     """A handle. The array lasts on its worker for as long as this does."""
 
     key: int
@@ -44,13 +44,13 @@ class Block:
 class Workshop:
     """`traffic` counts the bytes that have gone each of the `WAYS`."""
 
-    def __init__(self, team: Team):
-        self.team = team
+    def __init__(self, group: WorkerGroup):
+        self.group = group
         self.traffic: Counter[str] = Counter()
         self.recoveries = 0
         self._keys = itertools.count(1)
         self._lineage = Lineage()
-        self._live: weakref.WeakValueDictionary[int, Block] = weakref.WeakValueDictionary()
+        self._live: weakref.WeakValueDictionary[int, BlockRef] = weakref.WeakValueDictionary()
         self._fresh: set[int] = set()
         self._holders: dict[int, set[int]] = {}
         self._is_tidy = True
@@ -66,11 +66,11 @@ class Workshop:
         fallback: int,
         shard: int | None = None,
         shared: Set[int] = frozenset(),
-    ) -> Block:
+    ) -> BlockRef:
         """The block that `function` will make of blocks and plain values. It must be repeatable."""
-        block = Block(next(self._keys), shape, dtype)
-        given = tuple(Input(x.key) if isinstance(x, Block) else x for x in arguments)
-        self._lineage[block.key] = Task(function, given, block.nbytes, fallback % self.team.size)
+        block = BlockRef(next(self._keys), shape, dtype)
+        given = tuple(Input(x.key) if isinstance(x, BlockRef) else x for x in arguments)
+        self._lineage[block.key] = Task(function, given, block.nbytes, fallback % self.group.size)
         if shard is None:
             self._lineage.place(block.key, shared)
         else:
@@ -79,19 +79,19 @@ class Workshop:
         self._fresh.add(block.key)
         return block
 
-    def upload(self, array: Array, fallback: int) -> Block:
+    def upload(self, array: Array, fallback: int) -> BlockRef:
         """A block for an array of the driver's, which must not change afterwards."""
         self._uploaded += array.nbytes
         self.traffic["to workers"] += array.nbytes
         return self.record(np.asarray, [array], array.shape, array.dtype.type, fallback)
 
-    def settle(self, block: Block) -> None:
+    def settle(self, block: BlockRef) -> None:
         self._lineage.settle(block.key)
 
-    def task(self, block: Block) -> Task:
+    def task(self, block: BlockRef) -> Task:
         return self._lineage[block.key]
 
-    def fetch(self, blocks: Sequence[Block]) -> list[Array]:
+    def fetch(self, blocks: Sequence[BlockRef]) -> list[Array]:
         """Run all that has been recorded, and bring these blocks to the driver."""
         fetched = self._despite_losses({block.key for block in blocks})
         self.traffic["to the driver"] += sum(array.nbytes for array in fetched.values())
@@ -102,24 +102,24 @@ class Workshop:
         if not self._fresh and all(key in self._live for key in self._holders if key > 0):
             return
         self._despite_losses(set())
-        is_long = len(self._lineage) - len(self._live) > _MOST_TASKS
-        if is_long or self._uploaded > _MOST_UPLOADED_BYTES or monotonic() >= self._checkpoint_due:
+        is_long = len(self._lineage) - len(self._live) > _MAX_TASKS
+        if is_long or self._uploaded > _MAX_UPLOADED_BYTES or monotonic() >= self._checkpoint_due:
             start = monotonic()
             self._despite_losses(set(), saving=True)
-            pause = (monotonic() - start) / _MOST_TIME_SAVING
+            pause = (monotonic() - start) / _MAX_TIME_SAVING
             self._checkpoint_due = monotonic() + max(CHECKPOINT_SECONDS, pause)
 
     def _despite_losses(self, fetching: Set[int], saving: bool = False) -> dict[int, Array]:
         # After an error or Ctrl-C these are not tried again, unless something asks for them.
         live, fresh, self._fresh = set(self._live), self._fresh, set()
         wanted = live & (fresh | self._holders.keys()) | fetching
-        for _ in range(_MOST_LOSSES_IN_A_ROW):
+        for _ in range(_MAX_LOSSES_IN_A_ROW):
             try:
                 fetched = self._make(wanted, live, fetching)
                 if saving:
                     self._save(wanted, live)
                 return fetched
-            except MemberLost as error:
+            except RankLost as error:
                 loss, saving = error, True
                 self.recoveries += 1
                 self._regroup(restoring=True)
@@ -133,8 +133,9 @@ class Workshop:
         needed = lineage.behind(wanted, self._holders.__contains__)
         if any(key < 0 or lineage[key].function is None for key in needed):
             raise ClusterError(
-                f"blocks are lost with their workers. stragglers={self.team.spares} keeps a "
-                f"checkpoint on {self.team.spares + 1} of them: raise it, and run the script again."
+                f"blocks are lost with their workers. stragglers={self.group.spares} keeps a "
+                f"checkpoint on {self.group.spares + 1} of them: raise it, and run the script "
+                "again."
             )
         for key in sorted(needed, reverse=True):
             lineage.settle(key)
@@ -149,10 +150,10 @@ class Workshop:
     def _save(self, keys: Set[int], live: Set[int]) -> None:
         """Put spare copies of these blocks on disk, and forget how they were made."""
         after, lists = dict(self._holders), defaultdict[int, list[Instruction]](list)
-        for key in sorted(keys) if self.team.spares else ():
+        for key in sorted(keys) if self.group.spares else ():
             [owner] = after[key]
             earlier = after.get(-key, set())
-            after[-key] = earlier.union(self.team.keepers(owner))
+            after[-key] = earlier.union(self.group.replica_ranks(owner))
             for keeper in after[-key] - earlier:
                 lists[owner].append(Send(key, keeper, -key))
                 lists[keeper].append(Await(-key))
@@ -162,7 +163,7 @@ class Workshop:
 
         lineage = self._lineage
         for key in keys:
-            restore = (np.asarray, (Input(-key),)) if self.team.spares else (None, ())
+            restore = (np.asarray, (Input(-key),)) if self.group.spares else (None, ())
             lineage[key].function, lineage[key].arguments = restore
         kept = lineage.behind(live, lambda key: False)
         self._lineage = Lineage({key: lineage[key] for key in kept if key > 0})
@@ -170,14 +171,14 @@ class Workshop:
         self._run(
             {}, {key: held for key, held in self._holders.items() if key in kept}, "to checkpoints"
         )
-        if self.team.spares and len(self.team.members) < self.team.size:
+        if self.group.spares and len(self.group.ranks) < self.group.size:
             self._regroup(restoring=False)
 
     def _regroup(self, restoring: bool) -> None:
         """If the members have changed, so have the owners, and blocks come from the checkpoint."""
-        before = set(self.team.members)
-        survivors = self.team.regroup()
-        if survivors == before == set(self.team.members) and not restoring:
+        before = set(self.group.ranks)
+        survivors = self.group.regroup()
+        if survivors == before == set(self.group.ranks) and not restoring:
             return
         saved = {key: held & survivors for key, held in self._holders.items() if key < 0}
         self._fresh |= self._holders.keys() - saved.keys()
@@ -185,8 +186,8 @@ class Workshop:
         self._is_tidy = False
 
     def _owner(self, key: int) -> int:
-        shard, members = self._lineage.settle(key), self.team.members
-        return shard if shard in members else members[shard % len(members)]
+        shard, ranks = self._lineage.settle(key), self.group.ranks
+        return shard if shard in ranks else ranks[shard % len(ranks)]
 
     def _run(
         self,
@@ -195,18 +196,18 @@ class Workshop:
         purpose: str,
     ) -> dict[int, Array]:
         """One step, from `_holders` to `after`. Should it fail, what both have is still there."""
-        members, before = self.team.members, self._holders
+        ranks, before = self.group.ranks, self._holders
         held, kept = _by_worker(before), _by_worker(after)
         if not self._is_tidy:
-            self.team.run({worker: partial(_tidy, held[worker]) for worker in members})
+            self.group.run({worker: partial(_tidy, held[worker]) for worker in ranks})
         jobs = {
             worker: partial(schedule.carry_out, own)
-            for worker in members
+            for worker in ranks
             if (own := schedule.with_drops(lists.get(worker, ()), held[worker], kept[worker]))
         }
         self._holders = {key: before[key] for key in before.keys() & after.keys()}
         self._is_tidy = False
-        results = self.team.run(jobs) if jobs else {}
+        results = self.group.run(jobs) if jobs else {}
         self._holders, self._is_tidy = after, True
         self.traffic[purpose] += sum(
             self._lineage[abs(each.key)].size
@@ -225,5 +226,5 @@ def _by_worker(holders: schedule.Holders) -> defaultdict[int, set[int]]:
     return keys
 
 
-def _tidy(keys: Set[int], member: Member) -> None:
-    member.vault.keep_only(keys)
+def _tidy(keys: Set[int], rank: Rank) -> None:
+    rank.blocks.keep_only(keys)

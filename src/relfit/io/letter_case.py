@@ -1,0 +1,79 @@
+"""A header that was saved in another letter case, as databases and spreadsheets do."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from relfit.io.options import Options
+from relfit.io.source import Run, Source, Stretch
+
+
+def spellings(header: Sequence[str], wanted: Iterable[str]) -> dict[str, str]:
+    """The header's own name for each wanted column that it has only in another case.
+
+    That takes a header in capitals, or one with no wanted name as spelled. Beside names that do
+    match, another case is more likely a slip than a style. How an accent is typed never counts.
+
+    >>> spellings(["AGE", "BMI"], ["age", "BMI"]), spellings(["age", "bmi"], ["age", "BMI"])
+    ({'age': 'AGE'}, {})
+    """
+    names, present = set(wanted), set(header)
+    any_case = present.isdisjoint(names) or "".join(header).isupper()
+
+    def key(name: str) -> str:
+        return unicodedata.normalize("NFC", name.casefold() if any_case else name)
+
+    counts = Counter(map(key, [*header, *names]))
+    own = {key(name): name for name in header}
+    return {
+        name: own[key(name)]
+        for name in names - present
+        if key(name) in own and counts[key(name)] == 2
+    }
+
+
+def respelled(source: Source, wanted: Iterable[str]) -> Source:
+    """The source, with its columns spelled as wanted wherever `spellings` allows."""
+    own = spellings(source.names, wanted)
+    return _Renamed(source, own) if own else source
+
+
+class _Renamed(Source):
+    def __init__(self, source: Source, own: dict[str, str]):
+        self._source, self._own = source, own
+        new = {old: name for name, old in own.items()}
+        super().__init__(source.label, [new.get(name, name) for name in source.names], Options())
+
+    @property
+    def size_hint(self) -> int | None:
+        return self._source.size_hint
+
+    def _empty_rows(self) -> list[int]:
+        return self._source._empty_rows()
+
+    def levels(self, column: str) -> list[str] | None:
+        return self._source.levels(self._own.get(column, column))
+
+    def _schema(self, columns: list[str]) -> pa.Schema:
+        return self._source.schema([self._own.get(name, name) for name in columns])
+
+    def _settle(self, columns: list[str]) -> list[pa.DataType]:
+        return list(self._schema(columns).types)
+
+    def _stretches(self, schema: pa.Schema) -> list[Stretch]:
+        def renamed(stretch: Stretch) -> Stretch:
+            return Stretch(stretch.rows, lambda *rows: _Run(stretch.run(*rows), schema.names))
+
+        return list(map(renamed, self._source._stretches(self._schema(schema.names))))
+
+
+@dataclass(frozen=True)
+class _Run:
+    run: Run
+    names: list[str]
+
+    def __call__(self) -> Iterator[pa.RecordBatch]:
+        return (batch.rename_columns(self.names) if self.names else batch for batch in self.run())

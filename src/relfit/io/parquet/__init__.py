@@ -1,0 +1,1 @@
+"""Parquet files, read a row group at a time."""

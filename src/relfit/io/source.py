@@ -1,0 +1,184 @@
+"""What every kind of data looks like once opened: a `Source` that cuts into `Part`s."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from relfit.arrays import Indices
+from relfit.errors import DataError, suggest
+from relfit.io.arrow import batch_of, evened
+from relfit.io.options import Options
+
+Run = Callable[[], Iterator[pa.RecordBatch]]
+"""Reads some adjacent rows. It is picklable, and may be called again, from any thread."""
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Rows that are decoded together, such as a row group. `run(start, stop)` picks from them."""
+
+    rows: int
+    run: Callable[[int, int], Run]
+
+
+@dataclass(frozen=True)
+class Part:
+    """Adjacent rows of a source. It can be pickled, and read many times from any thread."""
+
+    runs: Sequence[Run]
+    rows: int
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        return evened(batch for run in self.runs for batch in run())
+
+
+class Source(ABC):
+    """A table that can be read any number of times, in batches. `relfit.read` makes one."""
+
+    def __init__(self, label: str, names: Sequence[str], options: Options):
+        self._label = label
+        self._options = options
+        self._counts = Counter(names)
+        self._names = list(names)
+        self._types: dict[str, pa.DataType] = {}
+        self._check([name for name in options.types if name not in self._counts])
+        if options.columns is not None:
+            self._check(options.columns)
+            self._names = list(options.columns)
+            self._counts = Counter(self._names)
+
+    def __repr__(self) -> str:
+        return f"<relfit source: {self._label}>"
+
+    @property
+    def names(self) -> list[str]:
+        """The columns' names, exactly as written."""
+        return list(self._names)
+
+    @property
+    @abstractmethod
+    def size_hint(self) -> int | None:
+        """The number of rows, if it is known without reading them."""
+
+    def schema(self, columns: Sequence[str] | None = None) -> pa.Schema:
+        """The types of these columns. For a text file, the first call reads all their values."""
+        columns = self._names if columns is None else columns
+        self._check(columns)
+        if new := [name for name in dict.fromkeys(columns) if name not in self._types]:
+            self._types.update(zip(new, self._settle(new), strict=True))
+        return pa.schema([(name, self._types[name]) for name in columns])
+
+    def levels(self, column: str) -> list[str] | None:
+        """The declared levels of a categorical column, in order. None for any other column."""
+        self._check([column])
+        return None
+
+    @property
+    def label(self) -> str:
+        """What messages call this source."""
+        return self._label
+
+    def _as_written(self, columns: Sequence[str], numbers: Sequence[str] = ()) -> "Source":
+        """This source, but a file's `columns` are text, and its `numbers` are surely no dates."""
+        return self
+
+    def _is_guessed(self, column: str) -> bool:
+        """Whether nothing but the spelling of its cells tells a column's type."""
+        return False
+
+    def _parts(self, columns: Sequence[str] | None, n: int) -> list[Part]:
+        """The rows in order, cut into at least one and at most `n` parts of near-equal size."""
+        schema = self.schema(columns)
+        distinct = list(dict.fromkeys(schema.names))
+        parts = _cut(self._stretches(self.schema(distinct)), n)
+        if len(distinct) == len(schema):
+            return parts
+        return [Part([_Repeated(part, schema.names)], part.rows) for part in parts]
+
+    def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
+        """All rows in order, of these columns or of all."""
+        return self._parts(columns, 1)[0].batches()
+
+    def _with_empty_rows(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """As `batches`, with nulls for each empty row, so that results line up with the file."""
+        batches = self.batches(columns)
+        empty, first = np.array(self._empty_rows(), np.intp), 0
+        for batch in batches:
+            low, high = np.searchsorted(empty, [first, first + len(batch)])
+            yield _with_null_rows(batch, empty[low:high] - first) if low < high else batch
+            first += len(batch)
+
+    def _empty_rows(self) -> list[int]:
+        """For each empty row that was passed over, the number of rows above it."""
+        return []
+
+    @abstractmethod
+    def _settle(self, columns: list[str]) -> list[pa.DataType]:
+        """Find the types of columns that have not been asked for before."""
+
+    @abstractmethod
+    def _stretches(self, schema: pa.Schema) -> list[Stretch]:
+        """All rows, in order. Their runs give batches of exactly this schema."""
+
+    def _check(self, columns: Sequence[str]) -> None:
+        for name in columns:
+            if name not in self._counts:
+                hint = suggest(str(name), self._names)
+                raise DataError(f"{self._label} has no column {name!r}. {hint}")
+            if self._counts[name] > 1:
+                raise DataError(
+                    f"{self._label} has {self._counts[name]} columns named {name!r}: "
+                    "rename all but one"
+                )
+
+
+def _with_null_rows(batch: pa.RecordBatch, before: Indices) -> pa.RecordBatch:
+    rows = np.insert(np.arange(len(batch)), before, -1)
+    taken = pa.array(rows, mask=rows < 0)
+    return batch_of([column.take(taken) for column in batch.columns], batch.schema.names, len(rows))
+
+
+def all_names(by_file: Sequence[list[str]]) -> list[str]:
+    """The first file's names, then those that only later files have."""
+    first = set(by_file[0])
+    later = dict.fromkeys(name for names in by_file[1:] for name in names if name not in first)
+    return [*by_file[0], *later]
+
+
+@dataclass(frozen=True)
+class _Repeated:
+    """A part's rows, with some columns given more than once."""
+
+    part: Part
+    names: list[str]
+
+    def __call__(self) -> Iterator[pa.RecordBatch]:
+        for batch in self.part.batches():
+            yield batch_of([batch[name] for name in self.names], self.names, batch.num_rows)
+
+
+def _cut(stretches: list[Stretch], n: int) -> list[Part]:
+    stretches = [stretch for stretch in stretches if stretch.rows]
+    edges = list(itertools.accumulate((stretch.rows for stretch in stretches), initial=0))
+    total = edges[-1]
+    n = max(1, min(n, total))
+
+    def cut_near(row: int) -> int:
+        # Both neighbours decode a stretch that is cut, so a slightly uneven cut is the cheaper.
+        edge = min(edges, key=lambda edge: abs(edge - row))
+        return edge if abs(edge - row) * 20 * n <= total else row
+
+    parts = []
+    for start, stop in itertools.pairwise(cut_near(total * i // n) for i in range(n + 1)):
+        runs = [
+            stretch.run(max(start - first, 0), min(stop - first, stretch.rows))
+            for stretch, first in zip(stretches, edges, strict=False)
+            if first < stop and start < first + stretch.rows
+        ]
+        parts.append(Part(runs, stop - start))
+    return parts

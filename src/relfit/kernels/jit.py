@@ -1,0 +1,94 @@
+"""How every kernel is compiled. Importing this loads Numba, so do it only where it pays."""
+
+import sys
+import zlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.core import event
+from numba.extending import intrinsic, register_jitable
+
+Function = TypeVar("Function", bound=Callable[..., object])
+
+NO_ALLOC = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+as_int64 = cast(Callable[[Any], int], np.int64)
+"""Any integer as one type, so that the kernel that takes it is compiled once."""
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use, keep the result on disk, and run without Python's lock."""
+    return _compiled(function, fastmath={"contract"})
+
+
+def reassociating_kernel(function: Function) -> Function:
+    """A kernel that may add in any order, so that its sums use the vector units."""
+    return _compiled(function, fastmath={"contract", "reassoc"})
+
+
+def no_alloc_kernel(function: Function) -> Function:
+    """A kernel that neither makes nor returns arrays, and so need not count references to them.
+
+    Counting them for each of a model's arrays, in each call, would take most of an event's time.
+    """
+    return _compiled(function, **NO_ALLOC)
+
+
+def _compiled(function: Function, **options: Any) -> Function:
+    # Numba's cache watches the kernel's own file alone, and files it under this name.
+    function.__qualname__ += f"_{checksum(function.__module__.split('.')[1]):08x}"
+    try:
+        return cast(Function, numba.njit(cache=True, nogil=True, **options)(function))
+    except RuntimeError:  # No folder can be written, as in a read-only container.
+        return cast(Function, numba.njit(nogil=True, **options)(function))
+
+
+def inline_kernel(function: Function) -> Function:
+    """A part of lean kernels in its own package. With no entry for Python, it compiles sooner."""
+    return cast(Function, register_jitable(forceinline=True, **NO_ALLOC)(function))
+
+
+def instruction(define: Callable[..., Any]) -> Callable[..., Any]:
+    """`define` maps the arguments' types to a signature, and a function that writes LLVM code."""
+    return cast(Callable[..., Any], intrinsic(define))
+
+
+def specialized(function: Any, *examples: Any) -> Callable[..., Any]:
+    """A kernel for arguments of exactly these types, which it then takes on trust.
+
+    Finding the types of a model's arrays again in each call would take longer than the call.
+    """
+    types = tuple(map(numba.typeof, examples))
+    return cast(Callable[..., Any], function.compile(types))
+
+
+@cache
+def checksum(package: str) -> int:
+    """Changes with any source that a package's kernels may have been compiled from."""
+    kernels = Path(__file__).parent
+    sources = [kernels / "simd.py", *sorted((kernels.parent / package).rglob("*.py"))]
+    return zlib.crc32(b"".join([repr(NO_ALLOC).encode(), *map(Path.read_bytes, sources)]))
+
+
+class _Notice(event.Listener):  # type: ignore[misc]
+    """Lean kernels take long enough to look like a hang, so whoever is watching is told, once."""
+
+    told = False
+
+    def on_start(self, started: Any) -> None:
+        lean = NO_ALLOC.items() <= started.data["dispatcher"].targetoptions.items()
+        watched = sys.stderr and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+        if lean and watched and not _Notice.told:
+            _Notice.told = True
+            notice = "relfit is compiling this model for its first use. That takes some seconds."
+            print(notice, file=sys.stderr, flush=True)
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())

@@ -1,0 +1,169 @@
+"""Rounds in which each worker sends one row of a gradient code.
+
+This is the paper's protocol: worker i replies with row i of B times the partitions' results, and
+the driver weighs the replies by the decoder's A(K). `relfit.coding` has B and A.
+
+Such a round gives up, with no total, on a failure or when the workers that are left cannot do.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence, Set
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from relfit.arrays import Mask
+from relfit.errors import Error
+from relfit.runtime.interface import Sums, combine
+from relfit.runtime.scheduling.layout import Layout
+from relfit.runtime.scheduling.rounds import Round
+from relfit.runtime.workers.messages import Failure, Task
+
+if TYPE_CHECKING:
+    from relfit.coding import Code
+
+
+class Encoding:
+    """A code laid out on workers. Partitions that a small table lacks count as zero."""
+
+    def __init__(self, code: "Code", nodes: Sequence[str], partitions: int):
+        self.code = code
+        self._rows = seat(code.matrix[:, :partitions] != 0, nodes)
+        matrix = code.matrix[self._rows, :partitions]
+        self.layout = follow(matrix != 0)
+        self.tasks = [
+            Task(tuple(np.flatnonzero(row).tolist()), tuple(row[row != 0].tolist()))
+            for row in matrix
+        ]
+
+    def weights(self, *, without: Set[int]) -> Any:
+        """A weight for each worker's reply, or None if the others' replies are not enough."""
+        try:
+            weights = self.code.decode(r for w, r in enumerate(self._rows) if w not in without)
+        except Error:
+            return None
+        if not self.code.exact:
+            # Give the partitions a mean weight of 1, so that the estimate has the sum's scale.
+            weights /= np.mean(weights @ self.code.matrix)
+        return weights[self._rows]
+
+
+class _Coded(Round):
+    def __init__(self, encoding: Encoding):
+        super().__init__(encoding.layout)
+        self.expected = {worker for worker, task in enumerate(encoding.tasks) if task.partitions}
+        # No one partition is needed, so none is to be recovered from its source.
+        self.missing = set()
+        self._encoding = encoding
+        self._pending = set(self.expected)
+        self._replies: dict[int, Sums] = {}
+        self._weights: Any = None
+        self._failed = False
+
+    def offers(self, idle: Set[int], now: float) -> Iterator[tuple[int, Task]]:
+        return ((worker, self._encoding.tasks[worker]) for worker in sorted(self._pending & idle))
+
+    def accept(self, worker: int, task: Task, result: Any, now: float) -> None:
+        self.answered[worker] = now
+        self._replies[worker] = result
+        self._pending.discard(worker)
+
+    def fail(self, worker: int, task: Task, failure: Failure, now: float) -> None:
+        self._failed = True
+
+    def total(self) -> Sums | None:
+        """The decoded sum, if there is one."""
+        if self._weights is None:
+            return None
+        return decoded((self._weights[w], self._replies[w]) for w in sorted(self._replies))
+
+
+class Exact(_Coded):
+    """Ends with the first reply that lets an exact code decode."""
+
+    def __init__(self, encoding: Encoding):
+        super().__init__(encoding)
+        self._uncovered = set(range(len(self.layout.holders)))
+        self._dispensable: Set[int] = frozenset()
+
+    def accept(self, worker: int, task: Task, result: Any, now: float) -> None:
+        super().accept(worker, task, result, now)
+        self._uncovered.difference_update(task.partitions)
+        if not self._uncovered:
+            self._weights = self._encoding.weights(without=self._pending)
+
+    def finished(self, absent: Set[int], now: float) -> bool:
+        if self._weights is not None or self._failed or self._pending <= absent:
+            return True
+        lost = self._pending & absent
+        if not lost <= self._dispensable and self._encoding.weights(without=lost) is None:
+            return True
+        self._dispensable = lost
+        return False
+
+
+class Estimate(_Coded):
+    """Ends soon after all but s workers have replied, so a healthy round leaves nothing out.
+
+    It does not linger for the `suspects`.
+    """
+
+    def __init__(self, encoding: Encoding, *, suspects: Set[int]):
+        super().__init__(encoding)
+        self._suspects = suspects
+
+    def finished(self, absent: Set[int], now: float) -> bool:
+        s = self._encoding.code.s
+        if self._failed or len(self._pending & absent) > s:
+            return True
+        if len(self._pending) > s or self._lingers(self._pending - absent - self._suspects, now):
+            return False
+        self._weights = self._encoding.weights(without=self._pending)
+        return True
+
+
+def decoded(terms: Iterable[tuple[complex, Sums]]) -> Sums:
+    """A code's replies added up, without the imaginary part that rounding leaves.
+
+    What is not finite becomes NaN, since negative weights lose the sign of an infinity.
+    """
+    total = combine(term for term in terms if term[0])
+    return {
+        name: np.where(np.isfinite(sum), np.real(sum), np.nan)[()] for name, sum in total.items()
+    }
+
+
+def seat(support: Mask, nodes: Sequence[str]) -> list[int]:
+    """The row of a code for each worker, such that rows which share partitions lie apart.
+
+    Rows change places for as long as that lowers the number of copies that share a node.
+    """
+    names, node = np.unique(np.array(list(nodes)), return_inverse=True)
+    rows = np.arange(len(nodes))
+    workers = rows.copy()
+    shared = support.astype(float) @ support.T
+    np.fill_diagonal(shared, 0)
+    clashes = shared @ np.eye(len(names))[node]
+    improved = len(names) > 1
+    while improved:
+        improved = False
+        for a in rows[clashes[rows, node] > 0]:
+            now = clashes[a, node[a]] + clashes[rows, node]
+            swapped = clashes[a, node] + clashes[:, node[a]] - 2 * shared[a]
+            gains = np.where(node == node[a], 0, now - swapped)
+            if gains[b := gains.argmax()] > 0:
+                clashes[:, node[a]] += shared[b] - shared[a]
+                clashes[:, node[b]] += shared[a] - shared[b]
+                node[[a, b]], workers[[a, b]] = node[[b, a]], workers[[b, a]]
+                improved = True
+    return [int(row) for row in np.argsort(workers)]
+
+
+def follow(support: Mask) -> Layout:
+    """Worker w holds the partitions in `support[w]`, and owns one of them where it can."""
+    from scipy.optimize import linear_sum_assignment
+
+    _, owners = linear_sum_assignment(support.T, maximize=True)
+    holders = [np.flatnonzero(column).tolist() for column in support.T]
+    for its_holders, owner in zip(holders, owners.tolist(), strict=True):
+        its_holders.sort(key=owner.__ne__)
+    return Layout(len(support), holders)

@@ -1,0 +1,154 @@
+"""A team of a cluster's workers, on the scheduler's rounds."""
+
+import itertools
+import secrets
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+from relfit.errors import Error, require
+from relfit.runtime.block_store import Array
+from relfit.runtime.group import Job, Rank, RankLost, Result, WorkerGroup
+from relfit.runtime.scheduling.layout import Layout
+from relfit.runtime.scheduling.rounds import Round
+from relfit.runtime.scheduling.scheduler import Scheduler
+from relfit.runtime.spill import SpillBuffer
+from relfit.runtime.workers.messages import Task
+from relfit.runtime.workers.post import Address, Post
+
+
+class OnWorkers(WorkerGroup):
+    def __init__(self, scheduler: Scheduler, spares: int, budget: float):
+        self._scheduler, self._steps = scheduler, itertools.count(1)
+        self.size, self.spares, self.ranks = len(scheduler.transport.workers), spares, ()
+        self._addresses: dict[int, Address] = {}
+        self._layout = Layout(self.size, [[worker] for worker in range(self.size)])
+        self._table = scheduler.open([partial(_Peer, budget)] * self.size, self._layout, 0)
+        self._secret = secrets.token_bytes(32)
+        self.regroup()
+
+    def run(self, jobs: Mapping[int, Job[Result]]) -> dict[int, Result]:
+        step = partial(_Peer.run, step=next(self._steps), addresses=self._addresses)
+        calls = {rank: partial(step, job=job, own=rank) for rank, job in jobs.items()}
+        results = self._round("step", _Together(self._layout, calls), calls)
+        if len(results) < len(jobs):
+            raise RankLost(f"lost {self._scheduler.describe(self._scheduler.absent & set(jobs))}")
+        return results
+
+    def regroup(self) -> set[int]:
+        before, workers = self._addresses, self._scheduler.transport.workers
+        calls = {
+            index: partial(_Peer.listen, host=worker.host, secret=self._secret)
+            for index, worker in enumerate(workers)
+        }
+        self._addresses = self._round("roll call", _RollCall(self._layout, calls), calls)
+        self.ranks = sorted(self._addresses)
+        return {rank for rank, address in before.items() if self._addresses.get(rank) == address}
+
+    def replica_ranks(self, rank: int) -> Sequence[int]:
+        workers = self._scheduler.transport.workers
+
+        def order(other: int) -> tuple[bool, int]:
+            return workers[other].node == workers[rank].node, (other - rank) % self.size
+
+        return (rank, *sorted(set(self.ranks) - {rank}, key=order)[: self.spares])
+
+    def close(self) -> None:
+        self._scheduler.close(self._table)
+
+    def _round(
+        self, name: str, round: "_Together", calls: Mapping[int, Callable[..., Any]]
+    ) -> dict[int, Any]:
+        # Unlike pickle, it can carry a function that a user has written in a notebook.
+        dumps = require("cloudpickle", "cluster").dumps
+        functions = {worker: dumps(call) for worker, call in calls.items()}
+        self._scheduler.run(name, self._table, round, functions)
+        return round.results
+
+
+class _Together(Round):
+    """Each worker does its own job. They wait for each other, so one loss or failure ends it."""
+
+    def __init__(self, layout: Layout, workers: Iterable[int]):
+        super().__init__(layout)
+        self.expected, self.missing = set(workers), set()
+        self.results: dict[int, Any] = {}
+        self._asked: set[int] = set()
+
+    def offers(self, idle: Set[int], now: float) -> Iterator[tuple[int, Task]]:
+        for worker in sorted((self.expected & idle) - self._asked):
+            self._asked.add(worker)
+            yield worker, Task((worker,))
+
+    def accept(self, worker: int, task: Task, result: Any, now: float) -> None:
+        super().accept(worker, task, result, now)
+        (self.results[worker],) = result
+
+    def finished(self, absent: Set[int], now: float) -> bool:
+        return bool(self.failure or self.expected & absent or self.expected == self.results.keys())
+
+
+class _RollCall(_Together):
+    """Goes on without the absent, as long as anyone answers."""
+
+    def lose(self, worker: int) -> None:
+        self._asked.discard(worker)
+
+    def finished(self, absent: Set[int], now: float) -> bool:
+        return bool(
+            self.failure or (self.results and self.expected - absent <= self.results.keys())
+        )
+
+
+class _Peer(Rank):
+    """A member as it lives in a worker's process."""
+
+    def __init__(self, budget: float, buffer: SpillBuffer[Any]):
+        super().__init__(budget)
+        self._buffer = buffer
+        self._post: Post | None = None
+        self._step, self._own = 0, 0
+        self._addresses: Mapping[int, Address] = {}
+        self._trouble: Error | None = None
+        # Ray's calls come on several threads, and malloc would keep a heap at the limit for each.
+        self._thread = ThreadPoolExecutor(1)
+        weakref.finalize(self, self.blocks.close)
+
+    def listen(self, host: str, secret: bytes) -> Address:
+        if self._post is None:
+            self._post = Post(host, secret, partial(_Peer._deliver, weakref.proxy(self)))
+            weakref.finalize(self, self._post.close)
+        return self._post.address
+
+    def run(
+        self, job: Job[Result], step: int, own: int, addresses: Mapping[int, Address]
+    ) -> Result:
+        if self._post is None:
+            raise RankLost(f"worker {own} has been replaced, and its arrays are gone")
+        self._step, self._own, self._addresses = step, own, addresses
+        return self._thread.submit(job, self).result()
+
+    def check(self) -> None:
+        self._buffer.check()
+        if trouble := self._trouble:
+            self._trouble = None
+            raise trouble
+
+    def send(self, to: int, key: int, array: Array) -> None:
+        if to == self._own or self._post is None:
+            super().send(to, key, array)
+            return
+        try:
+            self._post.send(self._addresses[to], self._step, key, array, self.check)
+        except OSError as error:
+            raise RankLost(f"worker {self._own} cannot reach worker {to}: {error}") from None
+
+    def _deliver(self, step: int, key: int, array: Array) -> None:
+        """A worker that thaws goes on with a step that was given up long ago."""
+        try:
+            if step >= self._step:
+                self.blocks.put(key, array)
+        except Error as error:
+            self._trouble = error

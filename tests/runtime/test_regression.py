@@ -1,0 +1,109 @@
+"""A fit on real workers, one of them at fault, against the same fit on threads."""
+
+import os
+import signal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+import pytest
+
+import relfit
+from tests.runtime import toys
+from tests.runtime.processes import frozen, wait_for_replacement
+
+FORMULA = "y ~ a * g + poly(b, 2) + scale(c)"
+SOLVERS = {
+    "irls": {"solver": "irls"},
+    "lbfgs": {"solver": "lbfgs"},
+    "elastic net": {"lambda_": 0.01, "alpha": 0.5},
+    "sgd": {"solver": "sgd", "steps": 125, "batch_size": 1500},
+}
+
+
+@pytest.fixture(scope="module")
+def table():
+    """Sorted by its factor, so that no worker sees every level."""
+    random = np.random.default_rng(0)
+    a, b, c = random.standard_normal((3, 3000))
+    g = np.sort(random.integers(3, size=3000))
+    y = random.random(3000) < 1 / (1 + np.exp(0.5 - a + 0.3 * b * b - 0.4 * g))
+    return pa.table({"y": y * 1.0, "a": a, "b": b, "c": 100 + c, "g": np.array(list("zxy"))[g]})
+
+
+@pytest.fixture(scope="module")
+def path(table, tmp_path_factory):
+    path = tmp_path_factory.mktemp("cluster") / "rows.parquet"
+    pyarrow.parquet.write_table(table, path, row_group_size=125)
+    return path
+
+
+def assert_same_fit(data, runtime, **options):
+    expected = relfit.glm(FORMULA, data, family="binomial", **options)
+    model = relfit.glm(FORMULA, data, family="binomial", cluster=runtime, **options)
+    assert list(model.coef) == list(expected.coef)
+    assert model.coef == pytest.approx(expected.coef, rel=1e-8, abs=1e-8)
+    assert (model.nobs, model.df_residual) == (expected.nobs, expected.df_residual)
+    assert model.deviance == pytest.approx(expected.deviance, rel=1e-9)
+    errors = [each.tidy()["std_error"].to_pylist() for each in (model, expected)]
+    assert errors[0] == pytest.approx(errors[1], rel=1e-8, nan_ok=True)
+
+
+@pytest.mark.filterwarnings("ignore:.*did not converge")
+@pytest.mark.parametrize(
+    ("scheme", "solver"),
+    [
+        (scheme, solver)
+        for scheme in toys.SCHEMES
+        for solver in SOLVERS
+        if solver != "sgd" or scheme not in ("expander", "ignore")
+    ],
+)
+def test_coefficients_with_a_frozen_worker_are_those_of_one_machine(
+    cluster, under, path, scheme, solver
+):
+    with frozen(cluster.workers[toys.SCHEMES.index(scheme) % 4]):
+        assert_same_fit(path, under(scheme), **SOLVERS[solver])
+
+
+def test_sgd_on_biased_estimates_says_that_it_missed_the_optimum(cluster, under, path):
+    """The rows are sorted, so an estimate that always lacks the same worker is biased."""
+    options = {"family": "binomial", "solver": "sgd", "steps": 125}
+    assert relfit.glm("y ~ a + b", path, **options).converged
+    with frozen(cluster.workers[0]), pytest.warns(relfit.FitWarning, match="did not converge"):
+        model = relfit.glm("y ~ a + b", path, cluster=under("expander"), **options)
+    assert "estimate" in cluster.rounds()["step"].to_pylist()
+    assert not model.converged
+
+
+@pytest.mark.parametrize("scheme", ["replicas", "bch"])
+def test_tables_in_memory_small_tables_and_text_files(under, scheme, table, tmp_path, monkeypatch):
+    assert_same_fit(table, under(scheme), memory_limit="20kB")
+    few = table.slice(0, 3)
+    expected = relfit.lm("b ~ a", few).coef
+    assert relfit.lm("b ~ a", few, cluster=under(scheme)).coef == pytest.approx(expected)
+    monkeypatch.chdir(tmp_path)
+    pyarrow.csv.write_csv(table, "rows.csv")
+    assert_same_fit("rows.csv", under(scheme))
+
+
+def test_a_cross_validated_path_survives_a_killed_worker(cluster, path):
+    options = {"family": "binomial", "folds": 3}
+    expected = relfit.glmnet("y ~ a + b + c", path, **options)
+    os.kill((victim := cluster.workers[2]).pid, signal.SIGKILL)
+    found = relfit.glmnet("y ~ a + b + c", path, cluster=cluster, **options)
+    assert found.lambda_min == pytest.approx(expected.lambda_min, rel=1e-8)
+    coefficients = expected.model(expected.lambda_min).coef
+    assert found.model(found.lambda_min).coef == pytest.approx(coefficients, abs=1e-8)
+    wait_for_replacement(cluster, victim)
+
+
+@pytest.mark.parametrize("scheme", ["replicas", "reed-solomon"])
+def test_an_error_in_the_data_reads_as_on_one_machine(under, scheme, path):
+    messages = []
+    for options in ({}, {"cluster": under(scheme)}):
+        with pytest.raises(relfit.Error) as caught:
+            relfit.glm("a ~ b", path, family="poisson", **options)
+        messages.append((caught.type, str(caught.value)))
+    assert messages[0] == messages[1]
