@@ -102,6 +102,8 @@ def test_gives_the_clean_result_gzipped_in_many_chunks(form, write, values, tiny
         ("a,b\n\nu,v\nw,x\n", {"a": ["u", "w"], "b": ["v", "x"]}),
         ("Title\na,b\nu,v\nw,x\n", {"a": ["u", "w"], "b": ["v", "x"]}),
         ("a,b\n", {"a": [], "b": []}),
+        ('"a" "b"\n"1" "u v" "w"\n"2" "x" "y"\n', {"a": ["u v", "x"], "b": ["w", "y"]}),
+        ("0,1\n0.5,1\n2,3\n", {"0": [0.5, 2], "1": [1, 3]}),
         ("a,A\n1,2\n", {"a": [1], "A": [2]}),
         ("a,,c\n1,2,3\n", {"a": [1], "V2": [2], "c": [3]}),
         ("a,b\nNA,NA\n1,2\n", {"a": [None, 1], "b": [None, 2]}),
@@ -132,6 +134,8 @@ def test_small_and_odd_tables(text, expected, write, values):
         ("x\n5O.1\n1\n2\n3\n4\n", "line 2 .* column 'x' has '5O.1'"),
         ("id,x\n\na,n/a\nb,1\nc,2\n", "line 3 .* column 'x' has 'n/a'"),
         (BODY, "no header.*columns="),
+        ("0,1\n1,1\n0,0\n", "no header.*columns="),
+        ("ann,0,1\nbob,3,4\ncy,5,6\n", "no header.*columns="),
         ((TEXT + "é,1,2\n").encode("cp1252"), "line 5 .*0xE9.*UTF-8.*encoding="),
         (TEXT.encode("utf-16"), "UTF-8.*encoding="),
         (TEXT.encode("utf-16-le"), "UTF-8.*encoding="),
@@ -361,3 +365,8 @@ def test_footer_leaves_out_the_last_lines(write, values, tiny_chunks):
 def test_a_name_matches_however_its_accent_is_typed(write):
     model = relfit.lm("y ~ größe", write("y,gro\u0308ße\n1,0\n3,1\n5.5,2\n"))
     assert model.coef["größe"] == pytest.approx(2.25)
+
+
+def test_a_note_past_the_header_does_not_shift_the_columns(write, values):
+    with pytest.raises(DataError, match=r"line 3 .* has 3 fields where 2"):
+        values(write("dose\tweight\n1.5\t10\t\n2.5\t20\tcheck\n4.1\t33\t\n"))

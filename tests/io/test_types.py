@@ -4,6 +4,7 @@ import json
 import math
 from datetime import UTC, date, datetime
 
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -108,6 +109,10 @@ def test_marks_in_a_file_with_semicolons(column, write, values):
     with pytest.raises(DataError, match="decimal="):
         column("1.234|2.345", ";")
     assert column("1.234|2.345", ";", decimal=",") == [1234, 2345]
+    assert column("1,234|987|12,505", ";") == [1.234, 987, 12.505]
+    for cells, sep in ("1,234|987|12,500", ";"), ("1.234|987|2.500", "\t"):
+        with pytest.raises(DataError, match="decimal="):
+            column(cells, sep)
     assert column("1.234|2.345", ";", decimal=".") == [1.234, 2.345]
 
 
@@ -323,6 +328,12 @@ def test_a_row_of_totals_is_refused(label, count, write, workbook, values):
         "a,1 b,2 Total,3 c,4 d,5 Total,9",
         "a,1 b,2 Subtotal,3 c,4 d,5 Subtotal,9 Total,12",
         "1,10 2,30 3,20 5,10 4,50 15,120",
+        "a,10 b,25 c,31 d,38 e,52 Razem,156",
+        "Razem,156 a,10 b,25 c,31 d,38 e,52",
+        "a,1 b,2 c,6 ,9 Source:ONS,",
+        "a,1 b,2 c,6 ,9 ,3",
+        "1,10 2,30 3,20 5,10 4,50 3,120",
+        "AA,0.4 UA,3.6 US,2.1 All,2.4",
     ],
 )
 def test_totals_in_other_forms_are_refused(rows, write, values):
@@ -338,6 +349,9 @@ def test_totals_in_other_forms_are_refused(rows, write, values):
         "Shell,4 BP,7 Total,8 Eni,2",
         "Total,5 Shell,4 BP,7",
         "Poor,1 Good,7 Average,2",
+        "Good,4 Poor,2 Average,3 Good,4 Poor,1",
+        "a,1 b,1 a,1 b,1 a,1 b,5",
+        "1,2 5,4 2,1 4,5 3,3 3,3",
         "a,1 b,2 ,3",
         "1,1 2,2 3,3",
         "a,0 b,0 c,0 Total,0",
@@ -418,3 +432,24 @@ def test_predictions_line_up_with_a_workbook_s_empty_rows(workbook):
     model = relfit.lm("y ~ x", {"y": [2.5, 2.5, 3.5, 5.5], "x": [1, 2, 3, 4]})
     predicted = model.predict(workbook(data=[["x", "z"], [1, 1], [], [3, 1]]))
     assert predicted == pytest.approx([2, math.nan, 4], nan_ok=True)
+
+
+def test_a_merged_cell_holds_for_all_its_rows(tmp_path, values):
+    index = pd.MultiIndex.from_product([["north", "south"], [1, 2, 3]], names=["region", "month"])
+    frame = pd.DataFrame({"y": [4, 1, 8, 3, 9, 2]}, index)
+    frame.to_excel(tmp_path / "book.xlsx", startrow=2, startcol=27)
+    assert values(tmp_path / "book.xlsx") == frame.reset_index().to_dict("list")
+
+
+def test_a_formula_that_was_never_computed_is_not_missing(workbook, values):
+    path = workbook(data=[["x", "y"], [1, 2], [2, "=A3*20"], [4, 7]])
+    assert values(path, ["x"]) == {"x": [1, 2, 4]}
+    with pytest.raises(DataError, match=r"row 3 .* 'y' has a formula"):
+        values(path)
+
+
+def test_a_json_key_in_two_letter_cases_is_refused(write, values):
+    path = write('{"n": 1, "price": 2, "t": 1, "T": 2}\n{"n": 2, "Price": 3}\n', "t.jsonl")
+    assert values(path, ["n", "T"]) == {"n": [1, 2], "T": [2, None]}
+    with pytest.raises(DataError, match="'price' in some lines, and 'Price' in others"):
+        values(path, ["price"])

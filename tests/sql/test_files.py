@@ -376,3 +376,18 @@ def test_a_materialised_version_notices_another_programs_change(change):
         other.sql(change)
     with relfit.connect("work.duckdb") as db:
         assert value(db, "FROM S[0]") == 2
+
+
+def test_brackets_in_a_name_are_no_pattern(db):
+    for name, y in ("sales[1].parquet", 1), ("sales1.parquet", 70):
+        parquet.write_table(pa.table({"y": [y]}), name)
+    assert value(db, "FROM 'sales[1].parquet'") == 1
+
+
+def test_a_registered_table_cannot_have_names_that_differ_only_in_case(db):
+    Path("heat.csv").write_text("t,T\n1,20\n2,30\n")
+    for source in "heat.csv", {"t": [1], "T": [20]}:
+        with pytest.raises(relfit.SqlError, match="'t' and 'T'"):
+            db.register("heat", source)
+    db.register("heat", relfit.read("heat.csv", columns=["T"]))
+    assert value(db, "SELECT avg(T) FROM heat") == 25

@@ -144,14 +144,20 @@ class FirstLines:
         """Whether the line cannot be a header, since it has values above the columns of values."""
         present = [i for i in self.value_columns if not self._is_missing(line, i)]
         numeric = bool(present) and all(i in line.values for i in present)
-        return numeric and not _are_names(line, self.value_columns)
+        return numeric and (not _are_names(line, self.value_columns) or self._may_be_a_row(line))
+
+    def _may_be_a_row(self, line: Line) -> bool:
+        """Whether its numbers are 0 and 1, above columns of whole numbers."""
+        is_pair = [line.cells[i] for i in line.values] == ["0", "1"] and 0 in line.filled
+        cells = (row.cells[i] for row in self.lines for i in row.values)
+        return is_pair and all(map(str.isdecimal, cells))
 
     def has_row_names(self) -> bool:
         """Whether each row has a label of its own, which the header leaves out."""
         header, *rows = self.lines[self.at :]
         longer = all(len(row.cells) == len(header.cells) + 1 for row in rows)
         distinct = len({row.cells[0] for row in rows}) == len(rows)
-        return longer and distinct and any(row.cells[-1] for row in rows)
+        return longer and distinct and all(row.cells[-1] for row in rows)
 
     def header(self, label: str, first_line: int, *, row_names: bool = False) -> Header:
         """The table's names. Line 0 of the sample has `first_line` lines above it in the file."""

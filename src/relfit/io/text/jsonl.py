@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -38,7 +38,9 @@ class JsonLines(Sheet):
         self._decimal = options.decimal or "."
         self.size = self._stream.size
         # Any line may bring a new key.
-        self.names = list(dict.fromkeys(key for c in self.chunks() for key in self._keys(c)))
+        rows = dict.fromkeys(keys for chunk in self.chunks() for keys in self._keys(chunk))
+        self.names = list(dict.fromkeys(key for keys in rows for key in keys))
+        self._respelled = _respelled(self.names, rows)
         if not self.names:
             raise DataError(f"{file.label} is empty")
         # Quotes mark text only in a file that writes some number without them.
@@ -55,6 +57,11 @@ class JsonLines(Sheet):
     def cells(self, chunk: Chunk, names: list[str], hints: Hints) -> pa.RecordBatch:
         if not names:
             return batch_of([], [], sum(b"{" in line for _, line in _lines(chunk)))
+        if name := next(filter(self._respelled.get, names), None):
+            raise DataError(
+                f"{self.label} has the key {name!r} in some lines, and {self._respelled[name]!r} "
+                "in others. Spell them alike"
+            )
         found = _values(chunk, names)
         columns = [self._column(chunk, name, found[name], hints.types.get(name)) for name in names]
         return batch_of(columns, names, len(columns[0]))
@@ -71,8 +78,8 @@ class JsonLines(Sheet):
     def _place(self, chunk: Chunk, row: int) -> str:
         return self._stream.place([at for at, line in _lines(chunk) if b"{" in line][row])
 
-    def _keys(self, chunk: Chunk) -> list[str]:
-        """The keys in the order in which they first occur. Refuses a line that is no object."""
+    def _keys(self, chunk: Chunk) -> list[tuple[str, ...]]:
+        """The lines' distinct lists of keys, in order. Refuses a line that is no object."""
         keys, numbers = (column.to_pylist() for column in _query(_KEYS, chunk))
         if None in keys:
             offset, line = list(_lines(chunk))[numbers[keys.index(None)] - 1]
@@ -80,7 +87,7 @@ class JsonLines(Sheet):
                 f"{self._stream.place(offset)} is not one whole JSON object, as each line must "
                 f"be: {line.decode().strip()[:80]!r}"
             )
-        return [key for own in keys for key in own]
+        return list(map(tuple, keys))
 
     def _column(
         self, chunk: Chunk, name: str, values: pa.Array, hint: pa.DataType | None
@@ -111,6 +118,16 @@ class JsonLines(Sheet):
             f"SELECT json_extract(line, $2)::DOUBLE[] FROM {_ROWS}", chunk, _path(name)
         )
         return lists.combine_chunks().cast(pa.list_(pa.float64()))
+
+
+def _respelled(names: list[str], rows: Iterable[tuple[str, ...]]) -> dict[str, str]:
+    """For a key, another that differs only in letter case and shares no line with it."""
+    firsts: dict[str, str] = {}
+    pairs = [
+        (first, name) for name in names if (first := firsts.setdefault(name.lower(), name)) != name
+    ]
+    apart = [(a, b) for a, b in pairs if not any(a in keys and b in keys for keys in rows)]
+    return dict(apart) | {b: a for a, b in apart}
 
 
 def _values(chunk: Chunk, names: list[str]) -> dict[str, pa.Array]:

@@ -1,5 +1,6 @@
 """The type that a column's cells add up to, or the reason why they add up to none."""
 
+import json
 import re
 import unicodedata
 from dataclasses import dataclass, replace
@@ -193,7 +194,10 @@ class TypeInference:
         [seen] = tally.among(dots | commas)
         own, other = (".", ",") if shapes & dots else (",", ".")
         is_decimal = seen.sheet.point_is_decimal if own == "." else seen.sheet.comma_is_decimal
-        if is_decimal is None:
+        # No format for decimals writes both 12,500 and 987, but one for thousands does.
+        wholes = {cell for each in tally.among({"whole"}) for cell in each.distinct} - {"0"}
+        padded = wholes and any(cell.endswith("0") for cell in seen.distinct)
+        if is_decimal is None or (is_decimal and padded):
             raise self._error(seen, f"where {own!r} could mark decimals or thousands", advice)
         return own if is_decimal else other
 
@@ -237,13 +241,15 @@ class TypeInference:
         if count > 1:
             problem += f" ({count:,} such cells in all)"
         mend = "Remove the symbols and units" if "decorated" in self._shapes else "Mend it"
-        markers = ", ".join(f'"{marker}"' for marker in (*stray.sheet.na, stray.first[:80]))
+        markers = json.dumps([*stray.sheet.na, stray.first[:80]], ensure_ascii=False)
         advice = (
-            f"{mend}, or give na=[{markers}] if it means missing, "
+            f"{mend}, or give na={markers} if it means missing, "
             f"or {self._types('text')} to make the column text on purpose"
         )
         if not re.search(r"\d", stray.first) and stray.chunk.start < 1000 and count == 1:
             advice += ". If it is the column's real name, give the lines above it with skip="
+        if " " in stray.first:
+            advice += ". For notes under the table, give their number of lines with footer="
         raise self._error(stray, problem, advice)
 
     def _types(self, kind: str) -> str:

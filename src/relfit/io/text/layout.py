@@ -112,10 +112,13 @@ class _Split:
         return all(field.startswith(b'"') for field in fields if field)
 
     @property
+    def _quotes_names(self) -> bool:
+        return self.header_is_quoted and len(self.lines[self.sample.at].cells) > 1
+
+    @property
     def has_row_names(self) -> bool:
         """As R's `write.table` leaves them. Elsewhere, a short header is a fault of the file."""
-        several_quoted = self.header_is_quoted and len(self.lines[self.sample.at].cells) > 1
-        return (self.sep in " \t" or several_quoted) and self.sample.has_row_names()
+        return (self.sep in " \t" or self._quotes_names) and self.sample.has_row_names()
 
     @property
     def splits_half(self) -> bool:
@@ -137,9 +140,9 @@ class _Split:
             return bool(self.sample.value_columns)
         if not self.splits_half and any(len(line.cells) == 1 for line in self.lines[-2:]):
             return False
-        # Spaces also stand between words, so they need a column of values to show for it.
+        # Spaces also stand between words, so they need a column of values, or quoted names.
         named = self.sample.value_columns.keys() - ({0} if self.has_row_names else set())
-        return self.sep != _SPACES or (self.fits_header and bool(named))
+        return self.sep != _SPACES or (self.fits_header and (bool(named) or self._quotes_names))
 
     @property
     def merit(self) -> tuple[int, ...]:

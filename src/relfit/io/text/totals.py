@@ -10,14 +10,16 @@ from relfit.io.text.shapes import NUMBERS, shape_of
 Row = Sequence[str]
 
 _SUM = (
-    r"(?:sub-?|grand |overall )?totals?|sum|all|(?:zwischen)?summe|ergebnis|(?:ins)?gesamt"
+    r"(?:sub-?|grand |overall )?totals?|sum|all|overall|(?:zwischen)?summe|ergebnis|(?:ins)?gesamt"
     r"|gesamt(?:summe|ergebnis)|tota(?:al|le|lt|l général)|summ?a|somme|итого|всего|合计|合計"
 )
 _MEAN = r"mean|average|avg|mittelwert|durchschnitt|moyenne"
 _HAS_LABEL = re.compile(rf"\b(?:{_SUM}|{_MEAN})\b", re.IGNORECASE)
 _IS_SUM = re.compile(rf"\W*(?:{_SUM})\W*", re.IGNORECASE)
 _IS_MEAN = re.compile(rf"\W*(?:{_MEAN})\W*", re.IGNORECASE)
+_IS_MARGIN = re.compile("all|overall", re.IGNORECASE)
 _EXAMINED_COLUMNS = 200
+_EXAMINED_LAST_ROWS = 3
 # Fewer numbers than these add up to the next one by chance too often.
 _MIN_ROWS_WITHOUT_LABEL = 3
 _MIN_ROWS_WITHOUT_EMPTY_CELL = 5
@@ -33,7 +35,11 @@ def refuse_totals(rows: Sequence[Row], place: Callable[[int], str], *, whole: bo
 def refuse_leading_total(rows: Sequence[Row], place: Callable[[int], str]) -> None:
     """`rows` are a table's first. Statistical offices put the total on top."""
     upturned = [row[:_EXAMINED_COLUMNS] for row in reversed(rows)]
-    if _is_lone_sum(upturned) and _exceeds(upturned[-1], upturned[:-1]):
+    if len(rows) < 3:
+        return
+    *others, first = upturned
+    labelled = _is_lone_sum(upturned) and _exceeds(first, others)
+    if labelled or _is_column_sums(first, others, whole=True):
         raise _error(rows[0], place(0), "")
 
 
@@ -53,12 +59,15 @@ def _totals(rows: Sequence[Row], whole: bool) -> Iterator[int]:
         near_end = i == len(rows) - 1 or 2 * i >= len(rows)
         if near_end and _is_lone_sum(rows[: i + 1]):
             last_of_many = not whole and i == len(rows) - 1
-            if last_of_many or _exceeds(rows[i], rows[:i]):
+            # pandas' margin is a mean of the rows behind the table, which no sum here can check.
+            is_margin = i == len(rows) - 1 and _IS_MARGIN.fullmatch(rows[i][0])
+            if last_of_many or is_margin or _exceeds(rows[i], rows[:i]):
                 yield i
     if labelled and _are_subtotals(rows, labelled, whole):
         yield labelled[0]
-    if len(rows) > _MIN_ROWS_WITHOUT_LABEL and _is_unlabelled_sum(rows[-1], rows[:-1], whole):
-        yield len(rows) - 1
+    for i in range(max(len(rows) - _EXAMINED_LAST_ROWS, _MIN_ROWS_WITHOUT_LABEL), len(rows)):
+        if _is_column_sums(rows[i], rows[:i], whole):
+            yield i
 
 
 def _is_lone_sum(rows: Sequence[Row]) -> bool:
@@ -85,15 +94,15 @@ def _are_subtotals(rows: Sequence[Row], labelled: list[int], whole: bool) -> boo
     """Whether, in some column, each labelled row sums or averages the rows since the last one."""
     runs = [(a + 1, b) for a, b in zip([-1, *labelled], labelled, strict=False) if b > a + 1]
     runs = runs[1:] if not whole and labelled[0] else runs
+    # Average is also a rating. As a row of means, it has no more data below it.
+    if any(map(_IS_MEAN.fullmatch, rows[labelled[-1]])) and any(
+        map(_number_columns, rows[labelled[-1] + 1 :])
+    ):
+        return False
 
     def adds_up(start: int, stop: int, i: int) -> bool:
-        is_mean = any(map(_IS_MEAN.fullmatch, rows[stop]))
-        return any(
-            _is_sum(value * len(column), step * len(column), column)
-            if is_mean
-            else _is_sum(value, step, column)
-            for value, step, column in _readings(rows[stop], rows[start:stop], i, fewest=1)
-        )
+        matches = _is_mean if any(map(_IS_MEAN.fullmatch, rows[stop])) else _is_sum
+        return any(matches(*x) for x in _readings(rows[stop], rows[start:stop], i, fewest=1))
 
     return any(
         all(adds_up(*run, i) for run in runs)
@@ -102,20 +111,31 @@ def _are_subtotals(rows: Sequence[Row], labelled: list[int], whole: bool) -> boo
     )
 
 
-def _is_unlabelled_sum(row: Row, above: Sequence[Row], whole: bool) -> bool:
-    """Whether each cell of the row is empty or the sum of its column, as AutoSum leaves it."""
-    filled = [i for i, cell in enumerate(row) if cell]
-    has_gap = any(not cell and all(other[i] for other in above) for i, cell in enumerate(row))
+def _is_column_sums(row: Row, others: Sequence[Row], whole: bool) -> bool:
+    """Whether each number in the row is its column's sum, or else its mean, whatever the label."""
+    numbers = _number_columns(row)
+    labels = [i for i, cell in enumerate(row) if cell and i not in numbers]
+    has_gap = any(not cell and all(other[i] for other in others) for i, cell in enumerate(row))
     fewest = _MIN_ROWS_WITHOUT_LABEL if has_gap else _MIN_ROWS_WITHOUT_EMPTY_CELL
-
-    def adds_up(i: int) -> bool:
+    if not (has_gap or len(numbers) > 1 or (labels and whole)):
+        return False
+    sums = 0
+    for i in numbers:
+        readings = list(_readings(row, others, i, fewest))
         # Of a long table only the last rows are at hand, and its total is more than theirs.
-        return any(
-            _is_sum(value, step, column) if whole else min(column) >= 0 and value >= sum(column)
-            for value, step, column in _readings(row, above, i, fewest)
-        )
+        if any(_is_sum(x, s, c) if whole else min(c) >= 0 and x >= sum(c) for x, s, c in readings):
+            sums += 1
+        elif not (whole and any(_is_mean(*reading) for reading in readings)):
+            return False
+    return sums > 0 and not any(row[i] == other[i] for i in labels for other in others)
 
-    return (has_gap or len(filled) > 1) and all(map(adds_up, filled))
+
+def _number_columns(row: Row) -> list[int]:
+    return [i for i, cell in enumerate(row) if any(_number(cell, m) is not None for m in ".,")]
+
+
+def _is_mean(value: float, step: float, column: list[float]) -> bool:
+    return _is_sum(value * len(column), step * len(column), column)
 
 
 def _is_sum(value: float, step: float, column: list[float]) -> bool:

@@ -22,9 +22,11 @@ from relfit.io.text.header import FirstLines, Line, empty_error
 from relfit.io.text.shapes import PATTERNS
 from relfit.io.text.sheet import SAMPLE_ROWS, Chunk, Hints, Sheet
 from relfit.io.text.totals import refuse_leading_total, refuse_totals
+from relfit.io.text.workbook_xml import merged_rows, sheet_xml, uncomputed_cells
 
 _loading = threading.Lock()
 _ERRORS = {"Div0": "#DIV/0!", "NA": "#N/A", "Name": "#NAME?"}
+_UNCOMPUTED = "#UNCOMPUTED!"
 
 
 class Workbook(Sheet):
@@ -81,6 +83,12 @@ class Workbook(Sheet):
         filled = _filled(chunk.content)
         chunk.empty_rows = np.cumsum(filled)[~filled].tolist()
         columns = [chunk.content[self._positions[name]].filter(filled) for name in names]
+        for name, column in zip(names, columns, strict=True):
+            if pc.starts_with(column, _UNCOMPUTED).true_count:
+                raise DataError(
+                    f"{self.locate(chunk, name, _UNCOMPUTED)}: column {name!r} has a formula whose "
+                    "value was never computed. Open the workbook in a spreadsheet, and save it"
+                )
         return batch_of([c.dictionary_encode() for c in columns], names, int(filled.sum()))
 
     def locate(self, chunk: Chunk, name: str, value: str) -> str:
@@ -110,7 +118,7 @@ def _load(file: File, sheet: str | int | None, decimal: str) -> tuple[pa.RecordB
         book = fastexcel.read_excel(content)
         name = _choose(file.label, book, sheet)
         load = partial(book.load_sheet, name, header_row=None, skip_rows=0, schema_sample_rows=None)
-        texts, failed = load(dtypes="string").to_arrow_with_errors()
+        texts, failed = (as_text := load(dtypes="string")).to_arrow_with_errors()
         numbers = load(dtypes="float").to_arrow()
         # Text can be coerced to a float but not to a logical, which tells the two apart.
         logicals = load(dtypes="boolean").to_arrow()
@@ -123,7 +131,12 @@ def _load(file: File, sheet: str | int | None, decimal: str) -> tuple[pa.RecordB
         pattern = f"^{PATTERNS['point or thousands']}$"
         doubtful |= pc.match_substring_regex(typed, pattern).true_count > 0
         columns.append(_spelled(text, number, logical, decimal))
-    columns = _with_errors(columns, failed.errors if failed else [])
+    xml = sheet_xml(content, name)
+    places = {column.absolute_index: i for i, column in enumerate(as_text.selected_columns)}
+    faults = {(places[i], row): _UNCOMPUTED for i, row in uncomputed_cells(xml) if i in places}
+    columns = _with_faults(columns, faults | _error_cells(failed.errors if failed else []))
+    merged = [(places[i], top, low) for i, top, low in merged_rows(xml) if i in places]
+    columns = _filled_down(columns, merged)
     return batch_of(columns, texts.schema.names, texts.num_rows), doubtful
 
 
@@ -160,15 +173,34 @@ def _spelled(texts: pa.Array, numbers: pa.Array, logicals: pa.Array, decimal: st
     return pc.replace_substring_regex(texts, r"^(\d{4}-\d\d-\d\d) 00:00:00$", r"\1")
 
 
-def _with_errors(columns: list[pa.Array], errors: list[Any]) -> list[pa.Array]:
-    """Cells such as #DIV/0! as they are shown, lest they pass for missing values."""
-    shown: dict[int, dict[int, str]] = {}
-    for error in errors:
-        if code := re.search(r"Error\((\w+)\)", error.detail):
-            row, i = error.offset_position
-            shown.setdefault(i, {})[row] = _ERRORS.get(code[1], f"#{code[1].upper()}!")
+def _error_cells(errors: list[Any]) -> dict[tuple[int, int], str]:
+    """Cells such as #DIV/0! as they are shown, by column and row."""
+    return {
+        error.offset_position[::-1]: _ERRORS.get(code[1], f"#{code[1].upper()}!")
+        for error in errors
+        if (code := re.search(r"Error\((\w+)\)", error.detail))
+    }
+
+
+def _with_faults(columns: list[pa.Array], faults: dict[tuple[int, int], str]) -> list[pa.Array]:
+    """Write these cells in, lest they pass for missing values."""
     patched = list(columns)
-    for i, cells in shown.items():
-        texts = strings(cells.get(row, "") for row in range(len(columns[i])))
+    for i in {i for i, _ in faults}:
+        texts = strings(faults.get((i, row), "") for row in range(len(columns[i])))
         patched[i] = pc.if_else(pc.starts_with(texts, "#"), texts, columns[i])
     return patched
+
+
+def _filled_down(columns: list[pa.Array], merged: list[tuple[int, int, int]]) -> list[pa.Array]:
+    """Give a merged cell's value to each of its rows that has other cells."""
+    if not merged:
+        return columns
+    rows = np.arange(len(columns[0]))
+    filled = _filled(batch_of(columns, [""] * len(columns), len(rows)))
+    sources = {i: rows.copy() for i in {i for i, _, _ in merged}}
+    for i, top, low in merged:
+        sources[i][top : low + 1] = top
+    return [
+        column.take(np.where(filled, sources[i], rows)) if i in sources else column
+        for i, column in enumerate(columns)
+    ]

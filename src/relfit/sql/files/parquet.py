@@ -24,7 +24,8 @@ def direct_scan(duck: Duck, path: str, source: Source) -> str | None:
     """A call of `read_parquet` with the source's rows, if DuckDB has one."""
     scan = f"read_parquet({literal(path)}, hive_partitioning = false)"
     names = {name.lower() for name in source.names if name}
-    if "://" in path or len(names) < len(source.names):  # DuckDB would rename some.
+    # DuckDB would rename some columns, or take a name such as `sales[1].parquet` for a pattern.
+    if "://" in path or len(names) < len(source.names) or "[" in path:
         return None
     if not glob.has_magic(path):
         return scan if Path(path).expanduser().is_file() else None

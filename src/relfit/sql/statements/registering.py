@@ -23,16 +23,29 @@ _DRAFT = f"{syntax.PRIVATE}_draft"
 def register_table(engine: Engine, name: str, source: io.Data) -> None:
     if (table := _in_memory(source)) is None:
         rows = io.read(source)
+        _refuse_twin_names(name, rows.names)
         _load(engine, name, *_with_tensors(rows) or (rows.schema(), rows.batches()))
     else:
         if not table.num_columns:
             raise SqlError(f"the table for {name} has no columns")
+        _refuse_twin_names(name, table.column_names)
         table = imported(table)
         unregister(engine, name)
         engine.duck.register(name, table)
         schema = engine.duck.describe(f"FROM {types.quoted(name)}")
         engine.registered[name.lower()] = Table.of(schema, table) if _is_plain(table) else None
     invalidation.changed(engine, {name.lower()})
+
+
+def _refuse_twin_names(table: str, columns: list[str]) -> None:
+    """DuckDB would rename the second of `t` and `T`, and a query for it would get the first."""
+    firsts: dict[str, str] = {}
+    for column in columns:
+        if (first := firsts.setdefault(column.lower(), column)) != column:
+            raise SqlError(
+                f"{table} has the columns {first!r} and {column!r}, which are one name in SQL: "
+                "rename one, or leave it out"
+            )
 
 
 def _in_memory(source: Any) -> pa.Table | None:
