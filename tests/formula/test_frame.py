@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from relfit.errors import DataError, FormulaError
-from relfit.formula import learn, model_matrix, place, sample
+from relfit.formula import column_statistics as sample
+from relfit.formula import learn, model_matrix, place
 from relfit.io import read
 from relfit.runtime import Placed, Threads
 from tests.formula.formula_table import NEW, TRAINING, dense, train

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from relfit.errors import FormulaError, suggest
+from relfit.formula.column_statistics import ColumnStatistics
 from relfit.formula.columns import Column
 from relfit.formula.deparse import deparse
-from relfit.formula.expressions import Compare, Constant, Expression, Unfit
+from relfit.formula.expressions import BindError, Compare, Constant, Expression
 from relfit.formula.functions import ADVICE, FUNCTIONS, PACKAGES, Arguments
 from relfit.formula.functions.arithmetic import CONSTANTS
 from relfit.formula.operators import apply, binary, constant
-from relfit.formula.sample import Sample
 from relfit.formula.syntax import (
     MAX_DEPTH,
     Formula,
@@ -28,7 +28,7 @@ from relfit.formula.syntax import (
 )
 
 _MAX_STEPS = 50_000
-_MAX_BULK = 10_000_000
+_MAX_SIZE = 10_000_000
 
 Learned = dict[str, dict[str, list[Any]]]
 """By the text of a call, the named lists of numbers or texts that training found for it."""
@@ -65,20 +65,20 @@ def columns_to_learn_from(node: Node, columns: Mapping[str, Column]) -> list[Col
 
 
 class Binder:
-    """Binds trees to columns. With a `sample` it adds to `learned`; without, it only recalls."""
+    """Binds trees to columns. Training, with `statistics`, fills `learned` for prediction."""
 
     def __init__(
         self,
         formula: Formula,
         columns: Mapping[str, Column],
         learned: Learned,
-        sample: Sample | None,
+        statistics: ColumnStatistics | None,
     ):
         self._formula = formula
         self._columns = columns
         self._learned = learned
-        self._sample = sample
-        self._bulk = 0
+        self._statistics = statistics
+        self._size = 0
 
     def bind(self, node: Node) -> Expression:
         inputs = [self.bind(child) for child in children(node)]
@@ -96,11 +96,11 @@ class Binder:
             with np.errstate(all="ignore"):
                 expression = build(*arguments)
             if expression.depth > 2 * MAX_DEPTH or expression.steps > _MAX_STEPS:
-                raise Unfit("this expression nests too deeply, or has too many parts")
-            self._bulk += expression.bulk
-            if self._bulk > _MAX_BULK:
-                raise Unfit("the formula is too large: make some of it columns of the table")
-        except Unfit as error:
+                raise BindError("this expression nests too deeply, or has too many parts")
+            self._size += expression.size
+            if self._size > _MAX_SIZE:
+                raise BindError("the formula is too large: make some of it columns of the table")
+        except BindError as error:
             raise FormulaError(str(error), self._formula.text, node.position) from None
         return expression
 
@@ -109,7 +109,9 @@ class Binder:
             case Name(name):
                 x = self._columns.get(name) or CONSTANTS[name]
                 if x.kind == "other":
-                    raise Unfit(f"column {name!r} holds neither numbers, logicals, dates nor text")
+                    raise BindError(
+                        f"column {name!r} holds neither numbers, logicals, dates nor text"
+                    )
                 return x
             case Literal("null"):
                 return Constant("null", (), ())
@@ -130,11 +132,11 @@ class Binder:
         return function.bind(Arguments(node, function, inputs, partial(self._learn, node)))
 
     def _learn(
-        self, call: FunctionCall, name: str, find: Callable[[Sample], list[Any]]
+        self, call: FunctionCall, name: str, find: Callable[[ColumnStatistics], list[Any]]
     ) -> list[Any]:
         label = deparse(call)
         if name not in self._learned.get(label, {}):
-            if self._sample is None:
-                raise Unfit(f"nothing is recorded as the {name} of {label}")
-            self._learned.setdefault(label, {})[name] = find(self._sample)
+            if self._statistics is None:
+                raise BindError(f"nothing is recorded as the {name} of {label}")
+            self._learned.setdefault(label, {})[name] = find(self._statistics)
         return self._learned[label][name]

@@ -38,7 +38,7 @@ class Block:
 
 @dataclass(frozen=True)
 class Slot:
-    """Columns of which each row fills one at most.
+    """The indicator columns of a term with factors: each row has a value in one at most.
 
     Row i holds `block.values[value, i]` in column `columns[block.codes[code, i]]`. A cell that
     has no column, such as a reference level, has -1 there.

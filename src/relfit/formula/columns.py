@@ -76,7 +76,7 @@ class Column(Expression):
         if self.kind in TEXTS and not self.legacy and large_integers(self.name, array) is not None:
             return Coded.of_integers(array)
         if found == "text" and self.kind in ("date", "timestamp"):
-            return self._moments(array)
+            return self._temporal(array)
         if found == "matrix" == self.kind:
             return self._matrix(array)
         if found in NUMBERS:
@@ -106,9 +106,9 @@ class Column(Expression):
             return Coded(np.full(rows, -1, np.int32), arrow.from_strings([]))
         return np.full((self.width, rows) if self.kind == "matrix" else rows, np.nan)
 
-    def _moments(self, array: pa.Array) -> Floats:
+    def _temporal(self, array: pa.Array) -> Floats:
         try:
-            return read_moments(array, self.kind)
+            return parse_temporal(array, self.kind)
         except pa.ArrowInvalid:
             raise self._mismatch("other text") from None
 
@@ -146,7 +146,7 @@ def column(name: str, kind: str, *, width: int = 1, levels: tuple[str, ...] = ()
     return Column(kind, (), name, suffixes=("",) * width, levels=levels)
 
 
-def read_moments(text: pa.Array, kind: str) -> Floats:
+def parse_temporal(text: pa.Array, kind: str) -> Floats:
     """ISO dates as days, or ISO timestamps as seconds, since 1970."""
     return _numbers(
         text.cast(pa.string()).cast(pa.date32() if kind == "date" else pa.timestamp("us"))

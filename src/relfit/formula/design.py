@@ -16,7 +16,7 @@ from relfit.formula.blocks import Block, BlockLayout
 from relfit.formula.coding import Coding, Levels, Term
 from relfit.formula.columns import Column
 from relfit.formula.expressions import TEXTS, unseen
-from relfit.formula.labels import Coded, composed, spread
+from relfit.formula.labels import Coded, composed, lookup
 from relfit.formula.variables import EvaluatedRows, Variables
 from relfit.io import Data, Source, read
 from relfit.io.letter_case import respelled, spellings
@@ -140,7 +140,7 @@ class Design:
         if self.variables.legacy and codes.min(initial=0) < 0:
             # Its levels were not composed, and two of them may be spellings of one text.
             alike = pc.index_in(composed(coded.labels), value_set=composed(self.labels[label]))
-            codes = np.where(codes < 0, spread(arrow.to_codes(alike), coded.codes, -1), codes)
+            codes = np.where(codes < 0, lookup(arrow.to_codes(alike), coded.codes, -1), codes)
         if codes.min(initial=0) < 0:
             level = coded.label(int(np.argmin(codes)))
             raise unseen(self.variables.expressions[label], level, self.levels[label])

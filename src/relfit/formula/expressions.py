@@ -1,4 +1,4 @@
-"""Typed expressions: what a formula's functions come down to once training has settled them.
+"""Typed expressions: a formula's functions, with the knots and levels that training found.
 
 Each evaluates on a batch here, and has a translation in `sql/`. Numbers and logicals evaluate
 to floats (n,) with NaN for missing, a matrix to floats (width, n), and text to `Coded`.
@@ -15,7 +15,7 @@ from relfit.arrays import Floats
 from relfit.collation import collated
 from relfit.errors import DataError, some_of
 from relfit.formula import arrow, integers
-from relfit.formula.labels import Coded, distinct, parse_number, spread
+from relfit.formula.labels import Coded, distinct, lookup, parse_number
 from relfit.formula.operations import OPERATIONS
 from relfit.formula.spellings import lookalike
 
@@ -29,8 +29,8 @@ _COARSE_DIVISOR = 1e9
 _MAX_LOOKUP = 2**31
 
 
-class Unfit(Exception):
-    """An expression makes no sense. Whoever knows its place in the formula reports it."""
+class BindError(Exception):
+    """The binder catches this, and reports it with the position in the formula."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ class Expression:
         object.__setattr__(self, "steps", 1 + sum(x.steps for x in self.inputs))
 
     @property
-    def bulk(self) -> int:
+    def size(self) -> int:
         """Roughly how many values this node holds by itself."""
         return len(self.inputs) + self.width
 
@@ -91,7 +91,7 @@ class Constant(Expression):
     values: tuple[Any, ...]
 
     @property
-    def bulk(self) -> int:
+    def size(self) -> int:
         return len(self.values)
 
     def evaluate(self, batch: pa.RecordBatch) -> Any:
@@ -180,7 +180,7 @@ class Piecewise(Expression):
     """(width, degree + 1, pieces): of the powers 0, 1, ... of x less the piece's origin."""
 
     @property
-    def bulk(self) -> int:
+    def size(self) -> int:
         return self.coefficients.size // 4
 
     def compute(self, *values: Floats) -> Floats:
@@ -237,7 +237,7 @@ class Bin(Expression):
     include_lowest: bool
 
     @property
-    def bulk(self) -> int:
+    def size(self) -> int:
         return len(self.breaks)
 
     def compute(self, *values: Floats) -> Floats:
@@ -304,7 +304,7 @@ class Lookup(Expression):
     labels: tuple[str, ...]
 
     @property
-    def bulk(self) -> int:
+    def size(self) -> int:
         return len(self.labels)
 
     @cached_property
@@ -313,7 +313,7 @@ class Lookup(Expression):
 
     def compute(self, *values: Floats) -> Coded:
         index = np.where(np.isnan(values[0]), -1, values[0]).astype(np.int32)
-        return Coded(spread(self._labels.codes, index, -1), self._labels.labels)
+        return Coded(lookup(self._labels.codes, index, -1), self._labels.labels)
 
 
 @dataclass(frozen=True, eq=False)
@@ -322,7 +322,7 @@ class Parse(Expression):
 
     def compute(self, *values: Coded) -> Floats:
         numbers = np.array([parse_number(label) for label in values[0].labels.to_pylist()], float)
-        return spread(numbers, values[0].codes, np.nan)
+        return lookup(numbers, values[0].codes, np.nan)
 
 
 @dataclass(frozen=True, eq=False)

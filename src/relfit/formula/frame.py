@@ -16,6 +16,7 @@ from relfit.errors import DataError, FormulaError
 from relfit.formula import arrow
 from relfit.formula.binding import check_names, columns_to_learn_from
 from relfit.formula.blocks import Block
+from relfit.formula.column_statistics import ColumnStatistics, RowProgress
 from relfit.formula.columns import KINDS, Column, describe
 from relfit.formula.design import Design, require_columns
 from relfit.formula.expressions import NUMBERS, TEXTS, unseen
@@ -23,8 +24,13 @@ from relfit.formula.functions.arithmetic import CONSTANTS
 from relfit.formula.labels import MAX_COLUMNS, distinct, sort_levels
 from relfit.formula.level_counts import check_continuous_factors, check_level_count
 from relfit.formula.operators import as_factor
-from relfit.formula.partition import PartitionSummary, PlacedBlocks, Reader, Recoder, tally_of
-from relfit.formula.sample import Meter, Sample
+from relfit.formula.partition import (
+    BlockEncoder,
+    PartitionSummary,
+    PlacedBlocks,
+    Recoder,
+    summary_of,
+)
 from relfit.formula.spellings import warn_of_lookalikes, warn_of_numbers
 from relfit.formula.syntax import names_in, parse
 from relfit.formula.terms import expand, uses_dot
@@ -91,8 +97,10 @@ def learn(
     named = {name.name for node in terms.variables.values() for name in names_in(node)}
     columns = describe(source, [name for name in known if name in named])
     raw = [x for node in terms.variables.values() for x in columns_to_learn_from(node, columns)]
-    with closing(Sample(source, list(dict.fromkeys(raw)), runtime, memory_limit)) as sample:
-        variables = Variables(parsed, terms, columns, {}, sample)
+    with closing(
+        ColumnStatistics(source, list(dict.fromkeys(raw)), runtime, memory_limit)
+    ) as statistics:
+        variables = Variables(parsed, terms, columns, {}, statistics)
     check_continuous_factors(variables, source, max_levels)
     train = partial(_train, variables)
     return _place(variables, train, source, runtime, memory_limit, weights, groups, max_levels)
@@ -132,19 +140,19 @@ def _place(
     parts = source._parts(names, runtime.partitions)
     with ExitStack() as on_failure:
         with progress.task("Reading", source.size_hint) as advance:
-            reader = Reader(variables, weight, grouping, Meter(advance), max_levels)
+            reader = BlockEncoder(variables, weight, grouping, RowProgress(advance), max_levels)
             loaders = [partial(reader.load, index, part) for index, part in enumerate(parts)]
             placed = on_failure.enter_context(runtime.place(loaders, memory_limit=memory_limit))
-        tallies = placed.gather(tally_of)
-        *starts, rows = itertools.accumulate((tally.rows for tally in tallies), initial=0)
+        summaries = placed.gather(summary_of)
+        *starts, rows = itertools.accumulate((summary.rows for summary in summaries), initial=0)
         if not rows:
-            raise _no_rows(tallies)
-        filled = [tally for tally in tallies if tally.rows]
+            raise _no_rows(summaries)
+        filled = [summary for summary in summaries if summary.rows]
         levels = {x: distinct(t.factors[x].labels for t in filled) for x in filled[0].factors}
         for label, labels in levels.items():
             check_level_count(label, len(labels), max_levels)
         design = design_for({label: labels.to_pylist() for label, labels in levels.items()})
-        found = distinct(tally.groups.labels for tally in filled).to_pylist()
+        found = distinct(summary.groups.labels for summary in filled).to_pylist()
         group_levels = sort_levels(found, grouping.levels, grouping.by_number) if grouping else []
         y = design.response
         placed.update(
@@ -158,8 +166,8 @@ def _place(
             )
         )
         on_failure.pop_all()
-    dropped = sum(tally.dropped for tally in tallies)
-    magnitudes = np.max([tally.magnitudes for tally in filled], axis=0)
+    dropped = sum(summary.dropped for summary in summaries)
+    magnitudes = np.max([summary.magnitudes for summary in filled], axis=0)
     return ModelFrame(design, PlacedBlocks(placed), rows, dropped, group_levels, magnitudes)
 
 
@@ -199,9 +207,9 @@ def _expect(
     return None if name is None else columns[name]
 
 
-def _no_rows(tallies: list[PartitionSummary]) -> DataError:
-    if not (dropped := sum(tally.dropped for tally in tallies)):
+def _no_rows(summaries: list[PartitionSummary]) -> DataError:
+    if not (dropped := sum(summary.dropped for summary in summaries)):
         return DataError("the table has no rows")
-    missing = sum((tally.missing for tally in tallies), Counter[str]())
+    missing = sum((summary.missing for summary in summaries), Counter[str]())
     worst = "; ".join(f"{label} is missing in {count:,}" for label, count in missing.most_common(3))
     return DataError(f"none of the {dropped:,} rows is complete: {worst}")

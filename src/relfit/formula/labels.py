@@ -44,7 +44,7 @@ class Coded:
         """From labels that may repeat, or be null."""
         distinct = cls.of_text(labels)
         if len(distinct.labels) < len(labels):
-            codes = spread(distinct.codes, codes, -1)
+            codes = lookup(distinct.codes, codes, -1)
         return cls(codes, distinct.labels)
 
     @classmethod
@@ -73,7 +73,7 @@ class Coded:
 
     def among(self, levels: pa.Array) -> Codes:
         """Each row's position among `levels`; -1 if it is missing, or is none of them."""
-        return spread(arrow.positions(self.labels, levels), self.codes, -1)
+        return lookup(arrow.positions(self.labels, levels), self.codes, -1)
 
     def label(self, row: int) -> str:
         return str(self.labels[int(self.codes[row])].as_py())
@@ -94,7 +94,7 @@ class Vocabulary:
             new = np.flatnonzero(used[:-1] & (numbers < 0))
             numbers[new] = len(self.labels) + np.arange(len(new))
             self.labels = pa.concat_arrays([self.labels, coded.labels.take(arrow.from_numpy(new))])
-        return spread(numbers, coded.codes, -1)
+        return lookup(numbers, coded.codes, -1)
 
 
 def composed(texts: pa.Array) -> pa.Array:
@@ -146,7 +146,7 @@ def parse_number(text: str) -> float:
         return math.nan
 
 
-def spread(table: NDArray[Any], codes: Codes, missing: float) -> NDArray[Any]:
+def lookup(table: NDArray[Any], codes: Codes, missing: float) -> NDArray[Any]:
     """`table[codes]`, with `missing` for the code -1."""
     return np.append(table, table.dtype.type(missing)).take(codes)
 

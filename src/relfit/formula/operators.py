@@ -8,12 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from relfit.formula import arrow
-from relfit.formula.columns import read_moments
+from relfit.formula.columns import parse_temporal
 from relfit.formula.expressions import (
     COMPARISONS,
     NUMBERS,
     TEXTS,
     Apply,
+    BindError,
     Compare,
     Constant,
     Expression,
@@ -21,13 +22,12 @@ from relfit.formula.expressions import (
     Pick,
     Stack,
     Text,
-    Unfit,
 )
 from relfit.formula.labels import Coded
 from relfit.formula.operations import OPERATIONS
 
 MAX_VECTOR = 100_000
-_MOMENTS = ("date", "timestamp")
+_TEMPORAL = ("date", "timestamp")
 
 
 def constant(values: Any, kind: str = "numeric") -> Constant:
@@ -45,7 +45,7 @@ def binary(operator: str, left: Expression, right: Expression) -> Expression:
     if operator == "-":
         return apply("+", left, apply("negate", right))
     if operator not in OPERATIONS:
-        raise Unfit(f"unknown operator {operator}. The choices are %%, %/% and %in%.")
+        raise BindError(f"unknown operator {operator}. The choices are %%, %/% and %in%.")
     return apply(operator, left, right)
 
 
@@ -63,7 +63,7 @@ def apply(name: str, *inputs: Expression, kind: str | None = None) -> Expression
         require_scalars(*inputs)
     if matrices := [x for x in inputs if x.kind == "matrix"]:
         if len({x.width for x in matrices}) > 1:
-            raise Unfit("these matrices differ in width")
+            raise BindError("these matrices differ in width")
         return Apply("matrix", inputs, name, suffixes=matrices[0].suffixes)
     first = inputs[0]
     if operation.folds and isinstance(first, Apply) and first.operation == name:
@@ -81,7 +81,7 @@ def as_text(x: Expression) -> Expression:
 def as_factor(x: Expression) -> Expression:
     """R's `as.factor`."""
     if isinstance(x, Constant):
-        raise Unfit("a factor must be made from a column")
+        raise BindError("a factor must be made from a column")
     if x.kind == "factor":
         return x
     return Text("factor", (vector(x),), by_number=x.kind in ("numeric", "integer", "matrix"))
@@ -102,7 +102,7 @@ def texts(x: Constant) -> list[str | None]:
 def vector(x: Expression) -> Expression:
     """`x` itself, or the only column of a matrix such as `scale(x)`."""
     if x.width > 1:
-        raise Unfit(f"expected one value a row, not a matrix of {x.width} columns")
+        raise BindError(f"expected one value a row, not a matrix of {x.width} columns")
     return split(x)[0]
 
 
@@ -123,26 +123,28 @@ def require_numbers(*inputs: Expression) -> None:
     for x in inputs:
         if x.kind in TEXTS:
             origin = f"column {x.columns()[0]!r} gives" if x.columns() else "this is"
-            raise Unfit(f"numbers are needed here, but {origin} text")
+            raise BindError(f"numbers are needed here, but {origin} text")
 
 
 def require_scalars(*inputs: Expression) -> None:
     for x in inputs:
         if isinstance(x, Constant) and len(x.values) != 1:
-            raise Unfit(
+            raise BindError(
                 f"a vector of {len(x.values)} values cannot be paired with a column's rows. "
                 "To test for any of them, write x %in% c(...)."
             )
 
 
-def moments(x: Expression, kind: str) -> Expression:
+def as_temporal(x: Expression, kind: str) -> Expression:
     """Constant text as dates or timestamps."""
     if not isinstance(x, Constant) or x.kind != "text":
         return x
     try:
-        return constant(read_moments(arrow.from_strings([v or "" for v in x.values]), kind), kind)
+        return constant(parse_temporal(arrow.from_strings([v or "" for v in x.values]), kind), kind)
     except pa.ArrowInvalid:
-        raise Unfit("write a date as '2024-01-31', and a time as '2024-01-31 18:30:00'") from None
+        raise BindError(
+            "write a date as '2024-01-31', and a time as '2024-01-31 18:30:00'"
+        ) from None
 
 
 def _fold(node: Apply, constants: list[tuple[Any, ...]]) -> Constant:
@@ -152,27 +154,27 @@ def _fold(node: Apply, constants: list[tuple[Any, ...]]) -> Constant:
 
 
 def _compare(operator: str, left: Expression, right: Expression) -> Expression:
-    if left.kind in _MOMENTS:
-        right = moments(right, left.kind)
-    if right.kind in _MOMENTS:
-        left = moments(left, right.kind)
-    if {left.kind, right.kind} == set(_MOMENTS):
-        raise Unfit("a date cannot be compared with a timestamp; convert one with as.Date()")
+    if left.kind in _TEMPORAL:
+        right = as_temporal(right, left.kind)
+    if right.kind in _TEMPORAL:
+        left = as_temporal(left, right.kind)
+    if {left.kind, right.kind} == set(_TEMPORAL):
+        raise BindError("a date cannot be compared with a timestamp; convert one with as.Date()")
     if left.kind not in TEXTS and right.kind not in TEXTS:
         return apply(operator, left, right)
     if operator not in ("==", "!=") and "factor" in (left.kind, right.kind):
-        raise Unfit(f"{operator} has no meaning for a factor; use %in%, or as.numeric()")
+        raise BindError(f"{operator} has no meaning for a factor; use %in%, or as.numeric()")
     if operator not in ("==", "!=") and left.kind != right.kind:
-        raise Unfit(f"{operator} cannot compare text with numbers; use as.numeric()")
+        raise BindError(f"{operator} cannot compare text with numbers; use as.numeric()")
     require_scalars(left, right)
     return Compare("logical", (as_text(left), as_text(right)), operator)
 
 
 def _among(x: Expression, table: Expression) -> Expression:
     if not isinstance(table, Constant) or isinstance(x, Constant):
-        raise Unfit("%in% takes a column on its left and constants on its right")
-    if x.kind in _MOMENTS:
-        table = moments(table, x.kind)
+        raise BindError("%in% takes a column on its left and constants on its right")
+    if x.kind in _TEMPORAL:
+        table = as_temporal(table, x.kind)
     assert isinstance(table, Constant)
     if x.kind in TEXTS or table.kind in TEXTS:
         x = as_text(x)
@@ -184,10 +186,10 @@ def _among(x: Expression, table: Expression) -> Expression:
 def _range(start: Expression, stop: Expression) -> Expression:
     ends = [x.values for x in (start, stop) if isinstance(x, Constant) and x.kind in NUMBERS]
     if [len(end) for end in ends] != [1, 1]:
-        raise Unfit("inside a call, : makes a range such as 1:5. Multiply columns with *.")
+        raise BindError("inside a call, : makes a range such as 1:5. Multiply columns with *.")
     (first,), (last,) = ends
     if not abs(last - first) < MAX_VECTOR:
-        raise Unfit(f"a range holds at most {MAX_VECTOR:,} numbers")
+        raise BindError(f"a range holds at most {MAX_VECTOR:,} numbers")
     steps = np.arange(math.floor(abs(last - first) + 1e-10) + 1)
     kind = "integer" if float(first).is_integer() else "numeric"
     return constant(first + math.copysign(1, last - first) * steps, kind)

@@ -1,4 +1,4 @@
-"""The work on one partition: its batches to blocks, and its own factor codes to the table's."""
+"""The work on one partition: encode its batches as blocks, then renumber its factors' codes."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -13,11 +13,11 @@ from relfit.errors import DataError
 from relfit.formula import arrow
 from relfit.formula.blocks import Block
 from relfit.formula.coding import Cells
+from relfit.formula.column_statistics import RowProgress
 from relfit.formula.columns import Column
 from relfit.formula.expressions import Expression
 from relfit.formula.labels import Coded, Vocabulary
 from relfit.formula.level_counts import check_level_count
-from relfit.formula.sample import Meter
 from relfit.formula.variables import EvaluatedRows, Variables
 from relfit.io import Part
 from relfit.runtime import Placed, SpillBuffer, Sums
@@ -48,60 +48,62 @@ class PartitionSummary:
 class Partition:
     index: int
     buffer: SpillBuffer[Block]
-    tally: PartitionSummary
+    summary: PartitionSummary
 
 
 @dataclass(frozen=True)
-class Reader:
+class BlockEncoder:
     """Writes blocks whose `codes` hold one row a factor, numbered by the partition itself."""
 
     variables: Variables
     weights: Column | None
     groups: Expression | None
-    meter: Meter
+    row_progress: RowProgress
     max_levels: int
 
     def load(self, index: int, part: Part, buffer: SpillBuffer[Block]) -> Partition:
-        tally = PartitionSummary()
+        summary = PartitionSummary()
         for batch in self._batches(part):
             rows = self.variables.evaluate(batch, True, self.weights)
             count = rows.values.shape[1]
             if count:
-                block = self._block(batch, rows, tally)
-                tally.magnitudes = np.maximum(tally.magnitudes, block.magnitudes())
+                block = self._block(batch, rows, summary)
+                summary.magnitudes = np.maximum(summary.magnitudes, block.magnitudes())
                 buffer.append(block)
-            tally.rows += count
-            tally.dropped += len(batch) - count
-            tally.missing.update(rows.missing)
+            summary.rows += count
+            summary.dropped += len(batch) - count
+            summary.missing.update(rows.missing)
         pa.default_memory_pool().release_unused()  # Or it would keep the decoder's buffers.
-        return Partition(index, buffer, tally)
+        return Partition(index, buffer, summary)
 
     def _batches(self, part: Part) -> Iterator[pa.RecordBatch]:
         size = max(1, _BLOCK_NUMBERS // (self.variables.height + len(self.variables.factors)))
-        for batch in self.meter.batches(part):
+        for batch in self.row_progress.batches(part):
             for start in range(0, len(batch), size):
                 yield batch.slice(start, size)
 
-    def _block(self, batch: pa.RecordBatch, rows: EvaluatedRows, tally: PartitionSummary) -> Block:
+    def _block(
+        self, batch: pa.RecordBatch, rows: EvaluatedRows, summary: PartitionSummary
+    ) -> Block:
         codes = np.empty((len(rows.factors), rows.values.shape[1]), np.int32)
         for row, label, coded in zip(codes, self.variables.factors, rows.factors, strict=True):
-            row[:] = tally.number(label, coded, self.max_levels)
+            row[:] = summary.number(label, coded, self.max_levels)
         response = rows.response
         if isinstance(response, Coded):
             label = str(self.variables.terms.response)
-            response = tally.number(label, response, self.max_levels)[None].astype(float)
+            response = summary.number(label, response, self.max_levels)[None].astype(float)
         groups = None
         if self.groups:
-            groups = tally.groups.add(self.groups.evaluate(batch)[rows.complete])
+            groups = summary.groups.add(self.groups.evaluate(batch)[rows.complete])
             if groups.min() < 0:
                 name = self.groups.columns()[0]
                 raise DataError(f"column {name!r} gives the groups, but is missing in some rows")
-        return Block(rows.values, codes, response, rows.offset, rows.weights, groups, tally.rows)
+        return Block(rows.values, codes, response, rows.offset, rows.weights, groups, summary.rows)
 
 
 @dataclass(frozen=True)
 class Recoder:
-    """Changes each partition's numbers into those of the whole table."""
+    """Replaces each partition's own factor codes by those of the whole table."""
 
     levels: dict[str, pa.Array]
     factors: list[str]
@@ -112,14 +114,14 @@ class Recoder:
     starts: Sequence[int]
 
     def __call__(self, partition: Partition) -> None:
-        tally = partition.tally
-        if tally.rows:
+        summary = partition.summary
+        if summary.rows:
             tables = {
-                k: arrow.positions(v.labels, self.levels[k]) for k, v in tally.factors.items()
+                k: arrow.positions(v.labels, self.levels[k]) for k, v in summary.factors.items()
             }
             factors = [tables[label] for label in self.factors]
             response = tables[self.response].astype(float) if self.response else None
-            groups = arrow.positions(tally.groups.labels, self.groups)
+            groups = arrow.positions(summary.groups.labels, self.groups)
             start = self.starts[partition.index]
             partition.buffer.map(partial(_recode, self.cells, factors, response, groups, start))
 
@@ -142,12 +144,12 @@ def _recode(
     )
 
 
-def tally_of(partition: Partition) -> PartitionSummary:
-    return partition.tally
+def summary_of(partition: Partition) -> PartitionSummary:
+    return partition.summary
 
 
 class PlacedBlocks(Placed[SpillBuffer[Block]]):
-    """Placed partitions, of which a function sees only the shelf."""
+    """Placed partitions, of which a function sees only the blocks."""
 
     def __init__(self, partitions: Placed[Partition]):
         self._partitions = partitions

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from relfit.arrays import Floats
-from relfit.formula.expressions import Expression, Piecewise, Unfit, numbered
+from relfit.formula.expressions import BindError, Expression, Piecewise, numbered
 from relfit.formula.operators import apply, constant
 
 _MAX_BITS = 200
@@ -27,7 +27,7 @@ def b_spline(
 def natural_spline(x: Expression, knots: Floats, boundary: Floats, intercept: bool) -> Expression:
     """R's `ns`: the cubic splines that are straight at the boundary, and beyond it."""
     if (knots >= boundary[1]).any():
-        raise Unfit(
+        raise BindError(
             f"ns() has a knot at or above its upper boundary, {boundary[1]:g}. "
             "Lower df, or choose the knots."
         )

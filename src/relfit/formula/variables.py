@@ -12,10 +12,10 @@ from relfit.arrays import Floats, Mask
 from relfit.errors import DataError, FormulaError
 from relfit.formula import arrow
 from relfit.formula.binding import Binder, Learned
+from relfit.formula.column_statistics import ColumnStatistics
 from relfit.formula.columns import Column
 from relfit.formula.expressions import Expression
 from relfit.formula.labels import MAX_COLUMNS, Coded
-from relfit.formula.sample import Sample
 from relfit.formula.syntax import Formula, Name
 from relfit.formula.terms import Terms
 
@@ -45,7 +45,7 @@ class Variables:
         terms: Terms,
         columns: Mapping[str, Column],
         learned: Learned,
-        sample: Sample | None = None,
+        statistics: ColumnStatistics | None = None,
     ):
         self.formula = formula.text
         self.legacy = formula.legacy
@@ -55,7 +55,7 @@ class Variables:
         # R codes the other terms as if the response's own term were there, and then drops it.
         self.fitted = [term for term in terms.terms if term != (terms.response,)]
         self.predictors = list(dict.fromkeys(label for term in self.fitted for label in term))
-        self.expressions = self._bind(Binder(formula, columns, learned, sample))
+        self.expressions = self._bind(Binder(formula, columns, learned, statistics))
         self.factors = [label for label in self.predictors if self.is_factor(label)]
         self.products: dict[tuple[str, ...], range] = {(): range(1)}
         """The rows of `Block.values` that hold each product of numeric variables."""
@@ -91,7 +91,7 @@ class Variables:
             places = {
                 k[0]: values[x.start : x.stop] for k, x in self.products.items() if len(k) == 1
             }
-            frame = _Frame(expressions, batch, places, scoring=not response)
+            frame = _CompleteRows(expressions, batch, places, scoring=not response)
             return EvaluatedRows(
                 complete=frame.complete,
                 missing=frame.missing,
@@ -124,7 +124,7 @@ class Variables:
             if self.height > MAX_COLUMNS:
                 raise too_wide(":".join(term), count)
 
-    def _values(self, frame: "_Frame", values: Floats) -> Floats:
+    def _values(self, frame: "_CompleteRows", values: Floats) -> Floats:
         """`values` holds the single variables already, but of every row."""
         if frame.missing:
             values = np.empty((self.height, frame.count))
@@ -141,7 +141,7 @@ class Variables:
             values[rows.start : rows.stop] = product
         return values
 
-    def _response(self, frame: "_Frame", label: str | None) -> Floats | Coded:
+    def _response(self, frame: "_CompleteRows", label: str | None) -> Floats | Coded:
         if label is None:
             return np.empty((0, frame.count))
         if self.expressions[label].kind in ("text", "factor"):
@@ -156,7 +156,7 @@ def too_wide(label: str, count: int) -> FormulaError:
     )
 
 
-class _Frame:
+class _CompleteRows:
     """Variables on the rows where none is missing. In `scoring`, infinity counts as missing.
 
     A variable that has a place is copied there first, and so is in the cache when it is checked.

@@ -63,7 +63,7 @@ def between(batches: Iterable[pa.RecordBatch], start: int, stop: int) -> Iterato
             return
 
 
-def evened(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def rebatched(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """The same rows, with large batches cut and runs of small ones joined."""
     held: list[pa.RecordBatch] = []
     fill = 0.0

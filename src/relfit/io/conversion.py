@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from relfit.errors import DataError
 from relfit.io.arrow import TEXT, batch_of, constant, is_number, is_text, optional_strings
 from relfit.io.identifiers import Inexact, refuse_rounded
-from relfit.io.source import Run
+from relfit.io.source import RowReader
 
 _ASKED = {
     "text": TEXT,
@@ -92,7 +92,7 @@ def common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType | None:
 class Conformed:
     """A run whose batches are brought to `schema`."""
 
-    run: Run
+    run: RowReader
     schema: pa.Schema
     label: str
 
@@ -101,7 +101,7 @@ class Conformed:
 
 
 def conformed(batch: pa.RecordBatch, schema: pa.Schema, label: str) -> pa.RecordBatch:
-    needs_a_look = any(kind == TEXT or _is_moment(kind) for kind in schema.types)
+    needs_a_look = any(kind == TEXT or _is_temporal(kind) for kind in schema.types)
     if not needs_a_look and batch.schema.equals(schema, check_metadata=True):
         return batch
     columns = []
@@ -127,7 +127,7 @@ def converted(column: pa.Array, target: pa.DataType) -> pa.Array:
         column = column.storage
     elif pa.types.is_run_end_encoded(column.type):
         column = pc.run_end_decode(column)
-    if _is_moment(column.type):
+    if _is_temporal(column.type):
         column = _finite(column)
     if target in (TEXT, pa.int64()):
         refuse_rounded(column)
@@ -145,7 +145,7 @@ def converted(column: pa.Array, target: pa.DataType) -> pa.Array:
     return column.cast(target, safe=target != pa.float64())
 
 
-def _is_moment(kind: pa.DataType) -> bool:
+def _is_temporal(kind: pa.DataType) -> bool:
     return bool(pa.types.is_date32(kind) or pa.types.is_timestamp(kind))
 
 

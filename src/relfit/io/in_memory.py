@@ -13,7 +13,7 @@ from relfit.io.conversion import conformed, label_of, output_type, printed
 from relfit.io.identifiers import exact_type
 from relfit.io.levels import declared_levels
 from relfit.io.options import Options
-from relfit.io.source import Run, Source, Stretch
+from relfit.io.source import RowReader, Segment, Source
 
 _LABEL = "the table"
 
@@ -43,7 +43,7 @@ class InMemory(Source):
             return None
         return declared_levels(table.field(0), (chunk.dictionary for chunk in table[0].chunks))
 
-    def _settle(self, columns: list[str]) -> list[pa.DataType]:
+    def _infer_types(self, columns: list[str]) -> list[pa.DataType]:
         return list(map(self._type, columns))
 
     def _type(self, name: str) -> pa.DataType:
@@ -51,13 +51,13 @@ class InMemory(Source):
         kind = output_type(_LABEL, name, column.type, asked)
         return kind if asked else exact_type(kind, [column.type], column.chunks)
 
-    def _stretches(self, schema: pa.Schema) -> list[Stretch]:
+    def _segments(self, schema: pa.Schema) -> list[Segment]:
         columns = [self._column(name)[0] for name in schema.names]
         if columns:
             table = pa.Table.from_arrays(columns, names=schema.names)
         else:
             table = pa.Table.from_batches([batch_of([], [], self._rows)])
-        return [Stretch(self._rows, lambda a, b: _Slice(table.slice(a, b - a), schema))]
+        return [Segment(self._rows, lambda a, b: _Slice(table.slice(a, b - a), schema))]
 
 
 @dataclass(frozen=True)
@@ -69,10 +69,10 @@ class _Slice:
         return (conformed(b, self.schema, _LABEL) for b in self.table.to_batches(MAX_ROWS))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return shipped(self)
+        return pickled_with_rows(self)
 
 
-def shipped(run: Run) -> tuple[Any, ...]:
+def pickled_with_rows(run: RowReader) -> tuple[Any, ...]:
     """What `__reduce__` returns for a run whose rows no other process can reach."""
     return partial, (map, from_bytes, [to_bytes(batch) for batch in run()])
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from relfit.io.options import Options
-from relfit.io.source import Run, Source, Stretch
+from relfit.io.source import RowReader, Segment, Source
 
 
 def spellings(header: Sequence[str], wanted: Iterable[str]) -> dict[str, str]:
@@ -60,19 +60,21 @@ class _Renamed(Source):
     def _schema(self, columns: list[str]) -> pa.Schema:
         return self._source.schema([self._own.get(name, name) for name in columns])
 
-    def _settle(self, columns: list[str]) -> list[pa.DataType]:
+    def _infer_types(self, columns: list[str]) -> list[pa.DataType]:
         return list(self._schema(columns).types)
 
-    def _stretches(self, schema: pa.Schema) -> list[Stretch]:
-        def renamed(stretch: Stretch) -> Stretch:
-            return Stretch(stretch.rows, lambda *rows: _Run(stretch.run(*rows), schema.names))
+    def _segments(self, schema: pa.Schema) -> list[Segment]:
+        def renamed(segment: Segment) -> Segment:
+            return Segment(
+                segment.rows, lambda *rows: _RenamedRows(segment.run(*rows), schema.names)
+            )
 
-        return list(map(renamed, self._source._stretches(self._schema(schema.names))))
+        return list(map(renamed, self._source._segments(self._schema(schema.names))))
 
 
 @dataclass(frozen=True)
-class _Run:
-    run: Run
+class _RenamedRows:
+    run: RowReader
     names: list[str]
 
     def __call__(self) -> Iterator[pa.RecordBatch]:

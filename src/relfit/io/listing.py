@@ -131,7 +131,7 @@ def _matching(store: FileStore, pattern: str) -> list[File]:
             for name in (*file.folders, file.name)
             if _is_hidden(name) and not any(fnmatchcase(name, each) for each in spelled)
         ]
-        if not _is_litter(file, hidden):
+        if not _is_writer_artifact(file, hidden):
             files.append(file)
             doubtful += [file] if hidden else []
     if not files:
@@ -153,7 +153,7 @@ def _in_table_folder(file: File, pattern: list[str]) -> bool:
     return any("=" in name or Path(name).suffix.lower() in (*FORMATS, ".csv") for name in named)
 
 
-def _is_litter(file: File, hidden: list[str]) -> bool:
+def _is_writer_artifact(file: File, hidden: list[str]) -> bool:
     """Whether a writer left the file as a marker or a checksum, or from an unfinished job."""
     if any(name.startswith((".", *_SCRATCH)) for name in hidden):
         return True

@@ -36,7 +36,7 @@ def input_lines() -> Iterator[list[bytes]]:
             return
 
 
-class Mark(NamedTuple):
+class PartitionOffset(NamedTuple):
     """A partition's next offset, and the checksum of the message before it, if that is known."""
 
     offset: int
@@ -98,9 +98,9 @@ class Topic:
         self._warned = False
         self._ends: dict[int, int] = {}
         self._ended: set[int] = set()
-        self._marks: dict[int, Mark] = {}
+        self._marks: dict[int, PartitionOffset] = {}
 
-    def start(self, marks: dict[int, Mark], *, bounded: bool = False) -> list[int]:
+    def start(self, marks: dict[int, PartitionOffset], *, bounded: bool = False) -> list[int]:
         """Go on from these marks, or else from each partition's oldest. Gives the partitions.
 
         If `bounded`, each partition ends where it ends now, whatever is written to it later.
@@ -108,7 +108,7 @@ class Topic:
         ends = {partition: self._end_of(partition) for partition in self._partitions}
         for partition, mark in marks.items():
             if mark.offset > ends.get(partition, 0):
-                raise self._remade(partition)
+                raise self._recreated(partition)
         self._marks, self._ends = dict(marks), ends if bounded else {}
         self._assign()
         return self._partitions
@@ -168,9 +168,9 @@ class Topic:
         last = self._marks.get(partition)
         if last and message.offset < last.offset:
             if message.checksum != last.checksum:
-                raise self._remade(partition)
+                raise self._recreated(partition)
         elif message.offset < end:
-            self._marks[partition] = Mark(message.offset + 1, message.checksum)
+            self._marks[partition] = PartitionOffset(message.offset + 1, message.checksum)
             yield message
         if message.offset + 1 >= end:
             self.hold(partition, True)
@@ -185,7 +185,7 @@ class Topic:
                 f"partition {partition} of topic {self.name!r} no longer has the next event "
                 "that this model needs. Keep messages for longer, and learn a new model."
             )
-        self._marks[partition], self._must_assign = Mark(mark.offset), True
+        self._marks[partition], self._must_assign = PartitionOffset(mark.offset), True
 
     def _end_of(self, partition: int) -> int:
         try:
@@ -196,7 +196,7 @@ class Topic:
             raise self._error("it has stopped answering")
         return int(found[1])
 
-    def _remade(self, partition: int) -> DataError:
+    def _recreated(self, partition: int) -> DataError:
         return DataError(
             f"partition {partition} of topic {self.name!r} no longer has the next event that this "
             "model needs: the topic was deleted and made again, or lost its latest messages. "

@@ -160,8 +160,8 @@ def _from_table(table: LoggedTable, options: Options) -> Source:
 
 
 def _from_text(label: str, files: list[File], form: str, options: Options) -> Source:
-    from relfit.io.partitions import Keys, Partitioned
-    from relfit.io.text.source import Sheets
+    from relfit.io.partitions import Partitioned, PartitionKeys
+    from relfit.io.text.source import TextSource
 
     reader: Callable[[File, Options], Sheet]
     if form == "jsonl":
@@ -172,12 +172,12 @@ def _from_text(label: str, files: list[File], form: str, options: Options) -> So
         from relfit.io.text.delimited import Delimited as reader
 
     # A file is not asked for the columns that its folders give.
-    in_folders = Keys(files, [()] * len(files), options).names
+    in_folders = PartitionKeys(files, [()] * len(files), options).names
     stored = tuple(name for name in options.columns or () if name not in in_folders)
     sheets = [reader(file, replace(options, columns=stored or None)) for file in files]
-    keys = Keys(files, [sheet.names for sheet in sheets], options)
+    keys = PartitionKeys(files, [sheet.names for sheet in sheets], options)
     if not keys.names:
-        return Sheets(label, sheets, options)
+        return TextSource(label, sheets, options)
     types = {name: kind for name, kind in options.types.items() if name not in keys.names}
-    source = Sheets(label, sheets, replace(options, columns=None, types=types))
+    source = TextSource(label, sheets, replace(options, columns=None, types=types))
     return Partitioned(source, keys, options)

@@ -13,7 +13,7 @@ from relfit.errors import DataError
 from relfit.io.arrow import TEXT, batch_of, is_text, optional_strings
 from relfit.io.conversion import common_type, converted
 from relfit.io.options import Options
-from relfit.io.source import Run, Source, Stretch
+from relfit.io.source import RowReader, Segment, Source
 from relfit.io.storage.files import File
 
 KEY_OPTIONS = ("na", "decimal")
@@ -21,7 +21,7 @@ _HIVE_MISSING = "__HIVE_DEFAULT_PARTITION__"
 _MISSING = ("", "NA", "NULL")
 
 
-class Keys:
+class PartitionKeys:
     """The partition keys of some files. A column that a file stores itself is no key of that file.
 
     `declared(name)` gives the types that the writers noted for a key. With none, or where `types=`
@@ -60,7 +60,7 @@ class Keys:
             return False
         return not any(map(is_text, self._declared(name)))
 
-    def as_written(self, names: Sequence[str]) -> "Keys":
+    def as_written(self, names: Sequence[str]) -> "PartitionKeys":
         """These keys, but with those of the names as text whose type would be guessed."""
         if not (guessed := frozenset(filter(self.is_guessed, names))):
             return self
@@ -121,9 +121,9 @@ def _keys_of(file: File, stored: Sequence[str]) -> dict[str, str]:
 
 
 class Partitioned(Source):
-    """Text files with their keys. `source` has one stretch for each file."""
+    """Text files with their keys. `source` has one segment for each file."""
 
-    def __init__(self, source: Source, keys: Keys, options: Options):
+    def __init__(self, source: Source, keys: PartitionKeys, options: Options):
         self._source, self._keys = source, keys
         names = [*source.names, *(name for name in keys.names if name not in source.names)]
         super().__init__(source.label, names, options)
@@ -144,7 +144,7 @@ class Partitioned(Source):
             return self._keys.is_guessed(column)
         return self._source._is_guessed(column)
 
-    def _settle(self, columns: list[str]) -> list[pa.DataType]:
+    def _infer_types(self, columns: list[str]) -> list[pa.DataType]:
         for name in (name for name in columns if name in self._keys.names):
             for label, keys in zip(self._keys.labels, self._keys.by_file, strict=True):
                 if name not in keys:
@@ -155,15 +155,13 @@ class Partitioned(Source):
             for name in columns
         ]
 
-    def _stretches(self, schema: pa.Schema) -> list[Stretch]:
-        def keyed(index: int, stretch: Stretch) -> Stretch:
+    def _segments(self, schema: pa.Schema) -> list[Segment]:
+        def keyed(index: int, segment: Segment) -> Segment:
             keys = {n: self._keys.value(index, n) for n in schema.names if n in self._keys.names}
-            return Stretch(stretch.rows, lambda *rows: _Keyed(stretch.run(*rows), keys, schema))
+            return Segment(segment.rows, lambda *rows: _Keyed(segment.run(*rows), keys, schema))
 
-        stretches = self._source._stretches(self._source.schema(self._stored(schema.names)))
-        return [
-            keyed(*each) for each in zip(range(len(self._keys.by_file)), stretches, strict=True)
-        ]
+        segments = self._source._segments(self._source.schema(self._stored(schema.names)))
+        return [keyed(*each) for each in zip(range(len(self._keys.by_file)), segments, strict=True)]
 
     def _stored(self, columns: Sequence[str]) -> list[str]:
         return [name for name in columns if name not in self._keys.names]
@@ -171,7 +169,7 @@ class Partitioned(Source):
 
 @dataclass(frozen=True)
 class _Keyed:
-    run: Run
+    run: RowReader
     keys: dict[str, pa.Array]
     schema: pa.Schema
 

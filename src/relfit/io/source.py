@@ -1,4 +1,4 @@
-"""What every kind of data looks like once opened: a `Source` that cuts into `Part`s."""
+"""`Source`, the interface of every opened table, and the `Part`s that workers read."""
 
 import itertools
 from abc import ABC, abstractmethod
@@ -11,30 +11,30 @@ import pyarrow as pa
 
 from relfit.arrays import Indices
 from relfit.errors import DataError, suggest
-from relfit.io.arrow import batch_of, evened
+from relfit.io.arrow import batch_of, rebatched
 from relfit.io.options import Options
 
-Run = Callable[[], Iterator[pa.RecordBatch]]
+RowReader = Callable[[], Iterator[pa.RecordBatch]]
 """Reads some adjacent rows. It is picklable, and may be called again, from any thread."""
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Segment:
     """Rows that are decoded together, such as a row group. `run(start, stop)` picks from them."""
 
     rows: int
-    run: Callable[[int, int], Run]
+    run: Callable[[int, int], RowReader]
 
 
 @dataclass(frozen=True)
 class Part:
     """Adjacent rows of a source. It can be pickled, and read many times from any thread."""
 
-    runs: Sequence[Run]
+    runs: Sequence[RowReader]
     rows: int
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        return evened(batch for run in self.runs for batch in run())
+        return rebatched(batch for run in self.runs for batch in run())
 
 
 class Source(ABC):
@@ -70,7 +70,7 @@ class Source(ABC):
         columns = self._names if columns is None else columns
         self._check(columns)
         if new := [name for name in dict.fromkeys(columns) if name not in self._types]:
-            self._types.update(zip(new, self._settle(new), strict=True))
+            self._types.update(zip(new, self._infer_types(new), strict=True))
         return pa.schema([(name, self._types[name]) for name in columns])
 
     def levels(self, column: str) -> list[str] | None:
@@ -95,7 +95,7 @@ class Source(ABC):
         """The rows in order, cut into at least one and at most `n` parts of near-equal size."""
         schema = self.schema(columns)
         distinct = list(dict.fromkeys(schema.names))
-        parts = _cut(self._stretches(self.schema(distinct)), n)
+        parts = _cut(self._segments(self.schema(distinct)), n)
         if len(distinct) == len(schema):
             return parts
         return [Part([_Repeated(part, schema.names)], part.rows) for part in parts]
@@ -118,11 +118,11 @@ class Source(ABC):
         return []
 
     @abstractmethod
-    def _settle(self, columns: list[str]) -> list[pa.DataType]:
+    def _infer_types(self, columns: list[str]) -> list[pa.DataType]:
         """Find the types of columns that have not been asked for before."""
 
     @abstractmethod
-    def _stretches(self, schema: pa.Schema) -> list[Stretch]:
+    def _segments(self, schema: pa.Schema) -> list[Segment]:
         """All rows, in order. Their runs give batches of exactly this schema."""
 
     def _check(self, columns: Sequence[str]) -> None:
@@ -162,23 +162,23 @@ class _Repeated:
             yield batch_of([batch[name] for name in self.names], self.names, batch.num_rows)
 
 
-def _cut(stretches: list[Stretch], n: int) -> list[Part]:
-    stretches = [stretch for stretch in stretches if stretch.rows]
-    edges = list(itertools.accumulate((stretch.rows for stretch in stretches), initial=0))
+def _cut(segments: list[Segment], n: int) -> list[Part]:
+    segments = [segment for segment in segments if segment.rows]
+    edges = list(itertools.accumulate((segment.rows for segment in segments), initial=0))
     total = edges[-1]
     n = max(1, min(n, total))
 
     def cut_near(row: int) -> int:
-        # Both neighbours decode a stretch that is cut, so a slightly uneven cut is the cheaper.
+        # Both neighbours decode a segment that is cut, so a slightly uneven cut is the cheaper.
         edge = min(edges, key=lambda edge: abs(edge - row))
         return edge if abs(edge - row) * 20 * n <= total else row
 
     parts = []
     for start, stop in itertools.pairwise(cut_near(total * i // n) for i in range(n + 1)):
         runs = [
-            stretch.run(max(start - first, 0), min(stop - first, stretch.rows))
-            for stretch, first in zip(stretches, edges, strict=False)
-            if first < stop and start < first + stretch.rows
+            segment.run(max(start - first, 0), min(stop - first, segment.rows))
+            for segment, first in zip(segments, edges, strict=False)
+            if first < stop and start < first + segment.rows
         ]
         parts.append(Part(runs, stop - start))
     return parts

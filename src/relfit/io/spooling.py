@@ -11,13 +11,13 @@ from typing import Any
 import pyarrow as pa
 
 from relfit.errors import DataError
-from relfit.io.arrow import MAX_BYTES, MAX_ROWS, evened, from_bytes, to_bytes
+from relfit.io.arrow import MAX_BYTES, MAX_ROWS, from_bytes, rebatched, to_bytes
 from relfit.io.conversion import conformed, output_type
 from relfit.io.identifiers import exact_type
-from relfit.io.in_memory import exportable, shipped
+from relfit.io.in_memory import exportable, pickled_with_rows
 from relfit.io.levels import declared_levels
 from relfit.io.options import Options
-from relfit.io.source import Source, Stretch
+from relfit.io.source import Segment, Source
 
 Stream = Callable[[list[int]], pa.RecordBatchReader]
 """Starts a stream that has at least the columns at these positions, under their names."""
@@ -69,7 +69,7 @@ class Streamed(Source):
             return None
         return declared_levels(field, (values.dictionary for values in spool.column(column)))
 
-    def _settle(self, columns: list[str]) -> list[pa.DataType]:
+    def _infer_types(self, columns: list[str]) -> list[pa.DataType]:
         spool = self._spooled(columns)
         return [self._type(spool, name) for name in columns]
 
@@ -78,10 +78,10 @@ class Streamed(Source):
         kind = output_type(self._label, name, stored, asked)
         return kind if asked else exact_type(kind, [stored], spool.column(name))
 
-    def _stretches(self, schema: pa.Schema) -> list[Stretch]:
+    def _segments(self, schema: pa.Schema) -> list[Segment]:
         spool = self._spooled(schema.names)
         return [
-            Stretch(rows, partial(_Spooled, spool, index, schema, self._label))
+            Segment(rows, partial(_Spooled, spool, index, schema, self._label))
             for index, rows in enumerate(spool.rows)
         ]
 
@@ -109,8 +109,8 @@ def _compacted(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
     batches = reader if schema == reader.schema else (batch.cast(schema) for batch in reader)
     if any(pa.types.is_dictionary(kind) for kind in schema.types):
         # Arrow cannot join every kind of dictionary.
-        return (piece for batch in batches for piece in evened([batch]))
-    return evened(batches)
+        return (piece for batch in batches for piece in rebatched([batch]))
+    return rebatched(batches)
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class _Spooled:
         yield conformed(batch, self.schema, self.label)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return shipped(self)
+        return pickled_with_rows(self)
 
 
 def from_reader(label: str, reader: pa.RecordBatchReader, options: Options) -> Source:

@@ -21,12 +21,12 @@ as_int64 = cast(Callable[[Any], int], np.int64)
 
 
 def kernel(function: Function) -> Function:
-    """Compile on first use, keep the result on disk, and run without Python's lock."""
+    """Compile on first use, keep the result on disk, and release the GIL."""
     return _compiled(function, fastmath={"contract"})
 
 
 def reassociating_kernel(function: Function) -> Function:
-    """A kernel that may add in any order, so that its sums use the vector units."""
+    """A kernel that may add in any order, so that its sums are vectorised."""
     return _compiled(function, fastmath={"contract", "reassoc"})
 
 
@@ -48,17 +48,17 @@ def _compiled(function: Function, **options: Any) -> Function:
 
 
 def inline_kernel(function: Function) -> Function:
-    """A part of lean kernels in its own package. With no entry for Python, it compiles sooner."""
+    """A helper that is inlined into kernels. Python cannot call it, so it compiles sooner."""
     return cast(Function, register_jitable(forceinline=True, **NO_ALLOC)(function))
 
 
-def instruction(define: Callable[..., Any]) -> Callable[..., Any]:
+def llvm_intrinsic(define: Callable[..., Any]) -> Callable[..., Any]:
     """`define` maps the arguments' types to a signature, and a function that writes LLVM code."""
     return cast(Callable[..., Any], intrinsic(define))
 
 
 def specialized(function: Any, *examples: Any) -> Callable[..., Any]:
-    """A kernel for arguments of exactly these types, which it then takes on trust.
+    """A kernel compiled for the types of `examples`. It does not check its arguments' types.
 
     Finding the types of a model's arrays again in each call would take longer than the call.
     """
@@ -75,14 +75,14 @@ def checksum(package: str) -> int:
 
 
 class _Notice(event.Listener):  # type: ignore[misc]
-    """Lean kernels take long enough to look like a hang, so whoever is watching is told, once."""
+    """Says once, on a terminal, that compiling has begun: it takes long enough to look hung."""
 
     told = False
 
     def on_start(self, started: Any) -> None:
-        lean = NO_ALLOC.items() <= started.data["dispatcher"].targetoptions.items()
+        is_slow = NO_ALLOC.items() <= started.data["dispatcher"].targetoptions.items()
         watched = sys.stderr and (sys.stderr.isatty() or "ipykernel" in sys.modules)
-        if lean and watched and not _Notice.told:
+        if is_slow and watched and not _Notice.told:
             _Notice.told = True
             notice = "relfit is compiling this model for its first use. That takes some seconds."
             print(notice, file=sys.stderr, flush=True)

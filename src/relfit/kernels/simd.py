@@ -1,9 +1,9 @@
-"""The processor's vector registers, as values in kernels. Importing this loads Numba.
+"""SIMD intrinsics for Numba kernels. Importing this loads Numba.
 
 The compiler finds vector instructions by itself in a long, plain loop. These are for the rest:
 sums held in registers, rows a few numbers long, and searches that stop early.
 
-Places count the elements of a C-contiguous array from its start, and none is checked.
+Offsets count the elements of a C-contiguous array from its start, and none is checked.
 """
 
 import math
@@ -18,7 +18,7 @@ from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import models, overload, register_model
 
-from relfit.kernels.jit import instruction
+from relfit.kernels.jit import llvm_intrinsic
 
 _CHOSEN = numba.config.CPU_FEATURES
 _BYTES = 64 if "+avx512f" in (_CHOSEN if _CHOSEN is not None else get_host_cpu_features()) else 32
@@ -33,21 +33,21 @@ class Vector(types.Type):  # type: ignore[misc]
 
     def __init__(self, dtype: Any):
         self.dtype, self.count = dtype, 8 * _BYTES // dtype.bitwidth
-        super().__init__(f"Lanes({dtype})")
+        super().__init__(f"Vector({dtype})")
 
 
 @register_model(Vector)
 class _Model(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, lanes: Vector):
-        element = manager.lookup(lanes.dtype).get_value_type()
-        super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
+    def __init__(self, manager: Any, vec: Vector):
+        element = manager.lookup(vec.dtype).get_value_type()
+        super().__init__(manager, vec, ir.VectorType(element, vec.count))
 
 
 def _pointer(context: Any, builder: Any, kind: Any, arguments: Any, to: Any) -> Any:
-    """The address of a place, where `arguments` start with the array and that place."""
-    array, place, *_ = arguments
+    """The address of an offset, where `arguments` start with the array and that offset."""
+    array, offset, *_ = arguments
     data = context.make_array(kind)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [place]), to.as_pointer())
+    return builder.bitcast(builder.gep(data, [offset]), to.as_pointer())
 
 
 def _llvm(builder: Any, name: str, result: Any, arguments: list[Any], **options: Any) -> Any:
@@ -61,11 +61,11 @@ def _broadcast(builder: Any, value: Any, count: int) -> Any:
     return builder.shuffle_vector(first, first, ir.VectorType(_INT, count)(None))
 
 
-def _suffix(lanes: Vector) -> str:
-    return f"v{lanes.count}f{lanes.dtype.bitwidth}"
+def _suffix(vec: Vector) -> str:
+    return f"v{vec.count}f{vec.dtype.bitwidth}"
 
 
-@instruction
+@llvm_intrinsic
 def lane_count(_: Any, array: Any) -> Any:
     """How many of this array's numbers fill a register."""
 
@@ -75,9 +75,9 @@ def lane_count(_: Any, array: Any) -> Any:
     return types.intp(array), write
 
 
-@instruction
-def load(_: Any, array: Any, place: Any) -> Any:
-    """The numbers from `place` on."""
+@llvm_intrinsic
+def load(_: Any, array: Any, offset: Any) -> Any:
+    """The numbers from `offset` on."""
 
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = context.get_value_type(signature.return_type)
@@ -86,9 +86,9 @@ def load(_: Any, array: Any, place: Any) -> Any:
     return Vector(array.dtype)(array, types.intp), write
 
 
-@instruction
-def masked_load(_: Any, array: Any, place: Any, wanted: Any) -> Any:
-    """As `load`, but lanes past the first `wanted` are NaN, and their places are not read."""
+@llvm_intrinsic
+def masked_load(_: Any, array: Any, offset: Any, wanted: Any) -> Any:
+    """As `load`, but lanes past the first `wanted` are NaN, and their offsets are not read."""
 
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = context.get_value_type(signature.return_type)
@@ -102,9 +102,9 @@ def masked_load(_: Any, array: Any, place: Any, wanted: Any) -> Any:
     return Vector(array.dtype)(array, types.intp, types.intp), write
 
 
-@instruction
-def store(_: Any, array: Any, place: Any, lanes: Any) -> Any:
-    """Write the lanes from `place` on."""
+@llvm_intrinsic
+def store(_: Any, array: Any, offset: Any, vec: Any) -> Any:
+    """Write the lanes from `offset` on."""
 
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         pointer = _pointer(context, builder, array, arguments, arguments[2].type)
@@ -113,19 +113,21 @@ def store(_: Any, array: Any, place: Any, lanes: Any) -> Any:
     return types.void(array, types.intp, Vector(array.dtype)), write
 
 
-@instruction
+@llvm_intrinsic
 def transpose(
-    _: Any, source: Any, place: Any, stride: Any, target: Any, new_place: Any, new_stride: Any
+    _: Any, source: Any, offset: Any, stride: Any, target: Any, new_offset: Any, new_stride: Any
 ) -> Any:
-    """Copy a square a register wide, whose rows lie `stride` apart, and turn it on its side."""
+    """Copy a square a register wide, whose rows lie `stride` apart, and transpose it."""
 
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         vector = context.get_value_type(Vector(source.dtype))
         count = vector.count
 
-        def rows(kind: Any, array: Any, place: Any, stride: Any) -> list[Any]:
-            places = (builder.add(place, builder.mul(stride, stride.type(k))) for k in range(count))
-            return [_pointer(context, builder, kind, (array, each), vector) for each in places]
+        def rows(kind: Any, array: Any, offset: Any, stride: Any) -> list[Any]:
+            offsets = (
+                builder.add(offset, builder.mul(stride, stride.type(k))) for k in range(count)
+            )
+            return [_pointer(context, builder, kind, (array, each), vector) for each in offsets]
 
         square = [builder.load(row, align=1) for row in rows(source, *arguments[:3])]
         for bit in range(count.bit_length() - 1):
@@ -144,8 +146,8 @@ def transpose(
 
 
 def _prefetcher(locality: int) -> Callable[..., Any]:
-    @instruction
-    def prefetch(_: Any, array: Any, place: Any) -> Any:
+    @llvm_intrinsic
+    def prefetch(_: Any, array: Any, offset: Any) -> Any:
         def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
             pointer = _pointer(context, builder, array, arguments, ir.IntType(8))
             for_reading, data = _INT(0), _INT(1)
@@ -159,12 +161,12 @@ def _prefetcher(locality: int) -> Callable[..., Any]:
 
 
 prefetch = _prefetcher(3)
-"""Start to fetch the cache line of a place, which may lie outside the array."""
+"""Start to fetch the cache line of an offset, which may lie outside the array."""
 prefetch_l2 = _prefetcher(2)
 """The same, but only as far as the second cache, so that the first keeps what is in use."""
 
 
-@instruction
+@llvm_intrinsic
 def splat(_: Any, number: Any) -> Any:
     """One float in every lane."""
 
@@ -174,18 +176,18 @@ def splat(_: Any, number: Any) -> Any:
     return Vector(number)(number), write
 
 
-@instruction
-def reduce_add(_: Any, lanes: Any) -> Any:
+@llvm_intrinsic
+def reduce_add(_: Any, vec: Any) -> Any:
     """The sum of the lanes."""
 
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        element, name = arguments[0].type.element, f"vector.reduce.fadd.{_suffix(lanes)}"
+        element, name = arguments[0].type.element, f"vector.reduce.fadd.{_suffix(vec)}"
         return _llvm(builder, name, element, [element(-0.0), *arguments], fastmath=["reassoc"])
 
-    return lanes.dtype(lanes), write
+    return vec.dtype(vec), write
 
 
-@instruction
+@llvm_intrinsic
 def minimum(_: Any, left: Any, right: Any) -> Any:
     """The lower number of each lane. Where one is NaN, that of `left`."""
 
@@ -196,21 +198,21 @@ def minimum(_: Any, left: Any, right: Any) -> Any:
     return left(left, left), write
 
 
-@instruction
-def abs_at_most(_: Any, lanes: Any, bound: Any) -> Any:
-    """A bit for each lane, from the lowest, which is set if its size is at most the bound."""
+@llvm_intrinsic
+def abs_at_most(_: Any, vec: Any, bound: Any) -> Any:
+    """A bit mask, in which bit i is set if |lane i| <= bound."""
 
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        sizes = _llvm(builder, f"fabs.{_suffix(lanes)}", arguments[0].type, [arguments[0]])
-        found = builder.fcmp_ordered("<=", sizes, _broadcast(builder, arguments[1], lanes.count))
-        return builder.zext(builder.bitcast(found, ir.IntType(lanes.count)), ir.IntType(64))
+        sizes = _llvm(builder, f"fabs.{_suffix(vec)}", arguments[0].type, [arguments[0]])
+        found = builder.fcmp_ordered("<=", sizes, _broadcast(builder, arguments[1], vec.count))
+        return builder.zext(builder.bitcast(found, ir.IntType(vec.count)), ir.IntType(64))
 
-    return types.int64(lanes, lanes.dtype), write
+    return types.int64(vec, vec.dtype), write
 
 
-@instruction
+@llvm_intrinsic
 def trailing_zeros(_: Any, bits: Any) -> Any:
-    """The place of the lowest bit that is set."""
+    """The index of the lowest bit that is set."""
 
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.cttz(arguments[0], cgutils.false_bit)
@@ -218,18 +220,18 @@ def trailing_zeros(_: Any, bits: Any) -> Any:
     return types.int64(types.int64), write
 
 
-@instruction
-def extract(_: Any, lanes: Any, place: Any) -> Any:
+@llvm_intrinsic
+def extract(_: Any, vec: Any, offset: Any) -> Any:
     """The number in one lane."""
 
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.extract_element(*arguments)
 
-    return lanes.dtype(lanes, types.intp), write
+    return vec.dtype(vec, types.intp), write
 
 
 def _define_arithmetic(operation: Callable[[Any, Any], Any], name: str) -> None:
-    @instruction
+    @llvm_intrinsic
     def apply(_: Any, left: Any, right: Any) -> Any:
         def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             return getattr(builder, name)(*arguments, flags=["contract"])

@@ -9,12 +9,12 @@ import numpy as np
 
 from relfit.arrays import Floats
 from relfit.errors import suggest
-from relfit.formula.expressions import NUMBERS, Constant, Expression, Text, Unfit
+from relfit.formula.column_statistics import ColumnStatistics
+from relfit.formula.expressions import NUMBERS, BindError, Constant, Expression, Text
 from relfit.formula.operators import require_numbers, texts, vector
-from relfit.formula.sample import Sample
 from relfit.formula.syntax import FunctionCall, Name
 
-Learn = Callable[[str, Callable[[Sample], Any]], list[Any]]
+Learn = Callable[[str, Callable[[ColumnStatistics], Any]], list[Any]]
 """Gives the named list of numbers or texts: found now in training, and recalled ever after."""
 
 
@@ -52,7 +52,7 @@ class Arguments:
         for keyword, node, value in zip(keywords, call.arguments, values, strict=True):
             keyword = keyword or (free.pop(0) if free else None)
             if keyword in self._given:
-                raise Unfit(f"{self.function}() is given {keyword} twice")
+                raise BindError(f"{self.function}() is given {keyword} twice")
             if keyword in names and keyword != "...":
                 self._given[str(keyword)] = value
             elif "..." in names and (keyword is None or function.named_rest):
@@ -60,18 +60,18 @@ class Arguments:
                 self.rest_names.append(keyword or (node.name if isinstance(node, Name) else ""))
             elif keyword:
                 known = [name for name in names if name != "..."]
-                raise Unfit(
+                raise BindError(
                     f"{self.function}() has no argument {keyword}. {suggest(keyword, known)}"
                 )
             else:
-                raise Unfit(f"too many arguments for {self.function}({', '.join(names)})")
+                raise BindError(f"too many arguments for {self.function}({', '.join(names)})")
 
     def __contains__(self, name: str) -> bool:
         return name in self._given and self._given[name].kind != "null"
 
     def __getitem__(self, name: str) -> Expression:
         if name not in self:
-            raise Unfit(f"{self.function}() needs its argument {name}")
+            raise BindError(f"{self.function}() needs its argument {name}")
         return self._given[name]
 
     def give(self, name: str, value: Expression) -> None:
@@ -80,14 +80,14 @@ class Arguments:
     def column(self, name: str = "x") -> Expression:
         """An argument that is one number a row."""
         if isinstance(self[name], Constant):
-            raise Unfit(f"{name} of {self.function}() must come from a column")
+            raise BindError(f"{name} of {self.function}() must come from a column")
         require_numbers(self[name])
         return vector(self[name])
 
     def constant(self, name: str) -> Constant:
         value = self[name]
         if not isinstance(value, Constant):
-            raise Unfit(f"{name} of {self.function}() must be a constant, not a column")
+            raise BindError(f"{name} of {self.function}() must be a constant, not a column")
         return value
 
     def numbers(self, name: str, *, count: int | None = None, finite: bool = True) -> Floats:
@@ -96,7 +96,7 @@ class Arguments:
         usable = np.isfinite(numbers) if finite else ~np.isnan(numbers)
         if not usable.all() or count not in (None, len(numbers)):
             amount = {None: "numbers", 1: "one number"}.get(count, f"{count} numbers")
-            raise Unfit(f"{name} of {self.function}() must be {amount}")
+            raise BindError(f"{name} of {self.function}() must be {amount}")
         return numbers
 
     def number(self, name: str, default: float | None = None) -> float:
@@ -107,7 +107,7 @@ class Arguments:
     def whole(self, name: str, low: int, high: int, default: int | None = None) -> int:
         number = self.number(name, default)
         if not low <= number <= high or number % 1:
-            raise Unfit(
+            raise BindError(
                 f"{name} of {self.function}() must be a whole number from {low} to {high:,}"
             )
         return int(number)
@@ -119,20 +119,24 @@ class Arguments:
         """A constant's elements as text, less any NA."""
         return [text for text in texts(self.constant(name)) if text is not None]
 
-    def learn_numbers(self, name: str, find: Callable[[Sample], Any], count: int) -> Floats:
-        numbers = np.array(self.learn(name, lambda sample: np.ravel(find(sample)).tolist()), float)
+    def learn_numbers(
+        self, name: str, find: Callable[[ColumnStatistics], Any], count: int
+    ) -> Floats:
+        numbers = np.array(
+            self.learn(name, lambda statistics: np.ravel(find(statistics)).tolist()), float
+        )
         if numbers.shape != (count,) or not np.isfinite(numbers).all():
-            raise Unfit(f"{self.function}() finds no finite {name}")
+            raise BindError(f"{self.function}() finds no finite {name}")
         return numbers
 
     def levels(self, x: Expression, name: str = "levels") -> tuple[str, ...]:
         """All the levels of a factor, before incomplete rows are dropped."""
         if x.levels and not (isinstance(x, Text) and x.drops_unused):
             return x.levels
-        return tuple(map(str, self.learn(name, lambda sample: sample.levels(x))))
+        return tuple(map(str, self.learn(name, lambda statistics: statistics.levels(x))))
 
     def _complete(self, start: str | None, names: list[str], call: FunctionCall) -> str | None:
         matches = [n for n in names if start and n.startswith(start) and n not in call.keywords]
         if len(matches) > 1:
-            raise Unfit(f"{start} could be {' or '.join(matches)} of {self.function}()")
+            raise BindError(f"{start} could be {' or '.join(matches)} of {self.function}()")
         return matches[0] if matches else start

@@ -3,7 +3,7 @@
 import math
 from functools import partial, reduce
 
-from relfit.formula.expressions import TEXTS, Choose, Constant, Expression, IsIn, Unfit
+from relfit.formula.expressions import TEXTS, BindError, Choose, Constant, Expression, IsIn
 from relfit.formula.functions.arguments import Arguments, FormulaFunction
 from relfit.formula.operations import MATHEMATICS
 from relfit.formula.operators import (
@@ -39,10 +39,10 @@ def _round(call: Arguments) -> Expression:
 
 def _parallel(call: Arguments) -> Expression:
     if not call.rest:
-        raise Unfit(f"{call.function}() needs something to compare")
+        raise BindError(f"{call.function}() needs something to compare")
     operation = call.function.replace("p", "f") if call.flag("na.rm", False) else call.function
     if len(call.rest) > _MAX_COMPARED:
-        raise Unfit(f"{call.function}() compares at most {_MAX_COMPARED:,} values")
+        raise BindError(f"{call.function}() compares at most {_MAX_COMPARED:,} values")
     return reduce(partial(apply, operation), call.rest)
 
 

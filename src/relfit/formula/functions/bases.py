@@ -8,18 +8,18 @@ import numpy as np
 
 from relfit.arrays import Floats
 from relfit.formula import splines
+from relfit.formula.column_statistics import ColumnStatistics
 from relfit.formula.expressions import (
+    BindError,
     Constant,
     Expression,
     Orthogonal,
-    Unfit,
     numbered,
     orthonormal,
 )
 from relfit.formula.functions.arguments import Arguments, FormulaFunction
 from relfit.formula.functions.vectors import evenly
 from relfit.formula.operators import apply, constant, require_numbers, split, stack
-from relfit.formula.sample import Sample
 
 MAX_DEGREE = 25
 MAX_BASIS = 500
@@ -33,9 +33,9 @@ def _poly(call: Arguments) -> Expression:
     require_numbers(call["x"], *rest)
     variables = [column for x in (call["x"], *rest) for column in split(x)]
     if any(isinstance(x, Constant) for x in variables):
-        raise Unfit("poly() takes columns, and then the degree")
+        raise BindError("poly() takes columns, and then the degree")
     if math.comb(len(variables) + degree, degree) > MAX_BASIS:
-        raise Unfit(f"poly() would make more than {MAX_BASIS} columns")
+        raise BindError(f"poly() would make more than {MAX_BASIS} columns")
     bases = [_powers(call, x, degree, number) for number, x in enumerate(variables, 1)]
     if len(bases) == 1:
         return bases[0]
@@ -63,22 +63,22 @@ def _powers(call: Arguments, x: Expression, degree: int, number: int) -> Express
     found = call.learn_numbers(f"alpha and norms {number}", find, 2 * degree + 1).tolist()
     alpha, norms = tuple(found[:degree]), tuple(found[degree:])
     if min(norms) <= 0:
-        raise Unfit("poly() cannot tell these values apart; rescale them, or lower the degree")
+        raise BindError("poly() cannot tell these values apart; rescale them, or lower the degree")
     return Orthogonal("matrix", (x,), alpha, norms, suffixes=numbered(degree))
 
 
-def _recurrence(x: Expression, degree: int, sample: Sample) -> list[float]:
+def _recurrence(x: Expression, degree: int, statistics: ColumnStatistics) -> list[float]:
     """Stieltjes' procedure: each pass gives the next polynomial's norm and centre."""
-    moments = sample.moments(x)
+    moments = statistics.moments(x)
     fewest = partial(_fewest, degree + 1)
-    if (points := len(sample.reduce(x, fewest, fewest))) <= degree:
-        raise Unfit(f"degree of poly() must be below the number of distinct values, {points}")
+    if (points := len(statistics.reduce(x, fewest, fewest))) <= degree:
+        raise BindError(f"degree of poly() must be below the number of distinct values, {points}")
     alpha, norms = [moments.mean.item()], [math.sqrt(moments.known.item())]
     for _ in range(degree):
         # With the last norm repeated, the new polynomial comes out over that norm.
-        square, moment = sample.reduce(x, partial(_sums, tuple(alpha), (*norms, norms[-1])))
+        square, moment = statistics.reduce(x, partial(_sums, tuple(alpha), (*norms, norms[-1])))
         if not 0 < square < math.inf:
-            raise Unfit("poly() overflows on these values; rescale them")
+            raise BindError("poly() overflows on these values; rescale them")
         norms.append(norms[-1] * math.sqrt(square))
         alpha.append(alpha[0] + moment / square)
     return alpha[:-1] + norms
@@ -114,12 +114,12 @@ def _knots(call: Arguments, df_without_knots: int) -> tuple[Floats, Floats]:
         low, high = apply(">=", x, constant(boundary[0])), apply("<=", x, constant(boundary[1]))
         x = apply("ifelse", apply("&", low, high), x, constant(math.nan))
     else:
-        boundary = call.learn_numbers("boundary", lambda sample: sample.moments(x).range, 2)
+        boundary = call.learn_numbers("boundary", lambda statistics: statistics.moments(x).range, 2)
     if not boundary[0] < boundary[1]:
-        raise Unfit(f"{call.function}() needs a range of values, but has only {boundary[0]:g}")
+        raise BindError(f"{call.function}() needs a range of values, but has only {boundary[0]:g}")
     if "knots" in call:
         if len(knots := call.numbers("knots")) > MAX_BASIS:
-            raise Unfit(f"{call.function}() takes at most {MAX_BASIS} knots")
+            raise BindError(f"{call.function}() takes at most {MAX_BASIS} knots")
         return knots, boundary
     count = call.whole("df", 1, MAX_BASIS, 1) - df_without_knots
     if count <= 0:

@@ -11,6 +11,7 @@ from relfit.errors import suggest
 from relfit.formula.expressions import (
     TEXTS,
     Bin,
+    BindError,
     Choose,
     Constant,
     Expression,
@@ -19,7 +20,6 @@ from relfit.formula.expressions import (
     Parse,
     Position,
     Text,
-    Unfit,
 )
 from relfit.formula.functions.arguments import Arguments, FormulaFunction
 from relfit.formula.functions.vectors import evenly
@@ -28,9 +28,9 @@ from relfit.formula.operators import (
     MAX_VECTOR,
     apply,
     as_factor,
+    as_temporal,
     as_text,
     constant,
-    moments,
     vector,
 )
 
@@ -43,7 +43,7 @@ def _labelled(position: Expression, labels: Sequence[str]) -> Expression:
 
 def _check_labels(count: int, longest: int) -> None:
     if count > MAX_COLUMNS or count * longest > MAX_CHARACTERS:
-        raise Unfit(
+        raise BindError(
             f"this factor is too large: it would have {count:,} levels, "
             f"of up to {longest:,} characters each"
         )
@@ -56,20 +56,20 @@ def _factor(call: Arguments) -> Expression:
         return x
     levels = tuple(call.texts("levels")) if "levels" in call else call.levels(x)
     if len(set(levels)) < len(levels) or not levels:
-        raise Unfit("levels of factor() must be one or more distinct values")
+        raise BindError("levels of factor() must be one or more distinct values")
     labels = call.texts("labels") if "labels" in call else list(levels)
     if len(labels) == 1 < len(levels):
         _check_labels(len(levels), len(labels[0]))
         labels = [f"{labels[0]}{number}" for number in range(1, len(levels) + 1)]
     if len(labels) != len(levels):
-        raise Unfit(f"factor() has {len(levels)} levels, but is given {len(labels)} labels")
+        raise BindError(f"factor() has {len(levels)} levels, but is given {len(labels)} labels")
     return _labelled(Position("integer", (x,), levels, closed="levels" not in call), labels)
 
 
 def _add_na(call: Arguments) -> Expression:
     x = as_factor(call["x"])
     if "NA" in (levels := call.levels(x)):
-        raise Unfit("addNA() would merge the missing values with the level 'NA'; rename that")
+        raise BindError("addNA() would merge the missing values with the level 'NA'; rename that")
     missing = IsIn("logical", (x,), (), or_missing=True)
     filled = Choose("text", (missing, Constant("text", (), ("NA",)), x))
     return Text("factor", (filled,), levels=(*levels, "NA"))
@@ -77,22 +77,22 @@ def _add_na(call: Arguments) -> Expression:
 
 def _relevel(call: Arguments) -> Expression:
     if call["x"].kind not in TEXTS:
-        raise Unfit("relevel() needs a factor: write relevel(factor(x), ref = ...)")
+        raise BindError("relevel() needs a factor: write relevel(factor(x), ref = ...)")
     x = as_factor(call["x"])
     levels = call.levels(x)
     if call["ref"].kind != "text":
         reference = levels[call.whole("ref", 1, len(levels)) - 1]
     elif len(given := call.texts("ref")) != 1:
-        raise Unfit("ref of relevel() must be one level")
+        raise BindError("ref of relevel() must be one level")
     elif (reference := given[0]) not in levels:
-        raise Unfit(f"{reference!r} is not a level. {suggest(reference, levels[:10_000])}")
+        raise BindError(f"{reference!r} is not a level. {suggest(reference, levels[:10_000])}")
     return Text("factor", (x,), levels=tuple(dict.fromkeys([reference, *levels])))
 
 
 def _interaction(call: Arguments) -> Expression:
     factors = [as_factor(x) for x in call.rest]
     if not factors:
-        raise Unfit("interaction() needs factors")
+        raise BindError("interaction() needs factors")
     levels = [call.levels(x, f"levels {number}") for number, x in enumerate(factors, 1)]
     separator = "".join(call.texts("sep")) if "sep" in call else "."
     longest = sum(max(map(len, among), default=0) + len(separator) for among in levels)
@@ -109,13 +109,13 @@ def _interaction(call: Arguments) -> Expression:
 def _cut(call: Arguments) -> Expression:
     x = call.column()
     if x.kind in ("date", "timestamp"):
-        raise Unfit("cut() takes numbers; write cut(as.numeric(x), ...) for days or seconds")
+        raise BindError("cut() takes numbers; write cut(as.numeric(x), ...) for days or seconds")
     breaks = np.sort(call.numbers("breaks", finite=False))
     if len(breaks) < 2:
         count = call.whole("breaks", 2, MAX_VECTOR)
         breaks = _even_breaks(call.learn_numbers("range", lambda s: s.moments(x).range, 2), count)
     if (breaks[1:] == breaks[:-1]).any():
-        raise Unfit("breaks of cut() must be distinct; wrap them in unique()")
+        raise BindError("breaks of cut() must be distinct; wrap them in unique()")
     right, lowest = call.flag("right", True), call.flag("include.lowest", False)
     position = Bin("integer", (x,), tuple(breaks.tolist()), right, lowest)
     if "labels" not in call:
@@ -125,16 +125,18 @@ def _cut(call: Arguments) -> Expression:
     if call["labels"].kind == "logical" and call.texts("labels") == ["FALSE"]:
         return apply("+", position, constant(1, "integer"))
     if len(labels := call.texts("labels")) != len(breaks) - 1:
-        raise Unfit(f"cut() makes {len(breaks) - 1} intervals, but is given {len(labels)} labels")
+        raise BindError(
+            f"cut() makes {len(breaks) - 1} intervals, but is given {len(labels)} labels"
+        )
     return _labelled(position, labels)
 
 
 def _find_interval(call: Arguments) -> Expression:
     if call.rest:
-        raise Unfit("findInterval() takes x, vec, and left.open by name")
+        raise BindError("findInterval() takes x, vec, and left.open by name")
     x, ends = call.column(), call.numbers("vec")
     if (np.diff(ends) < 0).any():
-        raise Unfit("vec of findInterval() must be in increasing order")
+        raise BindError("vec of findInterval() must be in increasing order")
     breaks = (-math.inf, *ends.tolist(), math.inf)
     return Bin("integer", (x,), breaks, call.flag("left.open", False), include_lowest=True)
 
@@ -179,7 +181,7 @@ def _as_numeric(call: Arguments) -> Expression:
     # be either there, so its values decide.
     is_column = x.kind == "text" and not x.inputs
     if is_column and any(spelled) and not all(spelled):
-        raise Unfit(
+        raise BindError(
             f"column {x.columns()[0]!r} mixes numbers with text such as "
             f"{levels[spelled.index(False)]!r}. Write as.numeric(as.character(x)) for the "
             "numbers, or as.numeric(factor(x)) for the codes of the levels."
@@ -197,11 +199,11 @@ def _as_logical(call: Arguments) -> Expression:
 
 
 def _as_date(call: Arguments) -> Expression:
-    x = moments(call["x"], "date")
+    x = as_temporal(call["x"], "date")
     if x.kind == "timestamp":
         return apply("floor", apply("/", x, constant(86400)), kind="date")
     if x.kind != "date":
-        raise Unfit("as.Date() takes a date, a timestamp, or a constant such as '2024-01-31'")
+        raise BindError("as.Date() takes a date, a timestamp, or a constant such as '2024-01-31'")
     return x
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from relfit.arrays import Floats
-from relfit.formula.expressions import Constant, Expression, Unfit
+from relfit.formula.expressions import BindError, Constant, Expression
 from relfit.formula.functions.arguments import Arguments, FormulaFunction
 from relfit.formula.operators import (
     MAX_VECTOR,
@@ -29,9 +29,9 @@ def evenly(first: float, last: float, count: int) -> Floats:
 def _c(call: Arguments) -> Expression:
     parts = [x for x in call.rest if isinstance(x, Constant)]
     if len(parts) < len(call.rest):
-        raise Unfit("c() joins constants. To set columns side by side, use cbind().")
+        raise BindError("c() joins constants. To set columns side by side, use cbind().")
     if sum(len(x.values) for x in parts) > MAX_VECTOR:
-        raise Unfit(f"a vector holds at most {MAX_VECTOR:,} values")
+        raise BindError(f"a vector holds at most {MAX_VECTOR:,} values")
     kinds = {x.kind for x in parts}
     if "text" in kinds:
         return Constant("text", (), tuple(text for x in parts for text in texts(x)))
@@ -45,7 +45,7 @@ def _seq(call: Arguments) -> Expression:
         if "from" in call and "to" in call and "by" not in call:
             return constant(evenly(call.number("from"), call.number("to"), count))
         if "from" in call and "to" in call:
-            raise Unfit("seq() takes at most three of from, to, by and length.out")
+            raise BindError("seq() takes at most three of from, to, by and length.out")
         step = call.number("by", 1)
         first = call.number("to") - (count - 1) * step if "to" in call else call.number("from", 1)
         return constant(first + np.arange(count) * step)
@@ -56,7 +56,7 @@ def _seq(call: Arguments) -> Expression:
         return binary(":", constant(first), constant(last))
     step = call.number("by")
     if not step or not 0 <= (last - first) / step < MAX_VECTOR:
-        raise Unfit(
+        raise BindError(
             f"by of seq() must lead from {first:g} to {last:g} in under {MAX_VECTOR:,} steps"
         )
     numbers = first + np.arange(math.floor((last - first) / step + 1e-10) + 1) * step
@@ -67,7 +67,7 @@ def _cbind(call: Arguments) -> Expression:
     require_numbers(*call.rest)
     require_scalars(*call.rest)
     if all(isinstance(x, Constant) for x in call.rest):
-        raise Unfit("cbind() needs a column")
+        raise BindError("cbind() needs a column")
     names = [
         suffix
         for x, name in zip(call.rest, call.rest_names, strict=True)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import cache, lru_cache
 
 from relfit.formula.arrow import from_strings
-from relfit.formula.columns import read_moments
+from relfit.formula.columns import parse_temporal
 from relfit.formula.deparse import value_label
 from relfit.formula.labels import parse_number
 
@@ -60,7 +60,7 @@ def labelled_value(kind: str, label: str) -> float:
         return {"FALSE": 0.0, "TRUE": 1.0}.get(label, math.nan)
     if kind in ("date", "timestamp"):
         try:
-            return float(read_moments(from_strings([label]), kind)[0])
+            return float(parse_temporal(from_strings([label]), kind)[0])
         except ValueError:
             return math.nan
     value = parse_number(label)

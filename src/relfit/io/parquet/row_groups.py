@@ -17,7 +17,7 @@ from relfit.errors import DataError
 from relfit.io.arrow import batch_of, between, is_text, rows_per_batch
 from relfit.io.conversion import Conformed
 from relfit.io.parquet.julian import from_julian, julian_columns
-from relfit.io.source import Run
+from relfit.io.source import RowReader
 from relfit.io.storage.files import Disk, File
 
 Origin: TypeAlias = "str | pa.Array"
@@ -115,7 +115,7 @@ class RowGroup:
     def rows(self) -> int:
         return self.stored_rows if self.live is None else int(self.live.true_count)
 
-    def run(self, schema: pa.Schema, start: int, stop: int) -> Run:
+    def run(self, schema: pa.Schema, start: int, stop: int) -> RowReader:
         return Conformed(partial(self.read, start, stop), schema, self.file.label)
 
     def read(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:

@@ -16,8 +16,8 @@ from relfit.io.levels import declared_levels
 from relfit.io.options import Options
 from relfit.io.parquet.key_types import key_types
 from relfit.io.parquet.row_groups import Footer, Origin, RowGroup
-from relfit.io.partitions import KEY_OPTIONS, Keys
-from relfit.io.source import Source, Stretch, all_names
+from relfit.io.partitions import KEY_OPTIONS, PartitionKeys
+from relfit.io.source import Segment, Source, all_names
 from relfit.io.storage.files import File
 
 
@@ -43,9 +43,9 @@ class ParquetFiles(Source):
         counts = ((self._live(i), footer.metadata) for i, footer in enumerate(self._footers))
         return sum(stored.num_rows if live is None else live.true_count for live, stored in counts)
 
-    def _stretches(self, schema: pa.Schema) -> list[Stretch]:
+    def _segments(self, schema: pa.Schema) -> list[Segment]:
         groups = (g for i in range(len(self._footers)) for g in self._groups(i, schema.names))
-        return [Stretch(group.rows, partial(group.run, schema)) for group in groups]
+        return [Segment(group.rows, partial(group.run, schema)) for group in groups]
 
     def _groups(self, index: int, names: list[str]) -> Iterator[RowGroup]:
         origins = {name: self._origin(index, name) for name in names}
@@ -61,7 +61,9 @@ class ParquetFiles(Source):
 class Parquet(ParquetFiles):
     """Plain files: each names its own columns, and its `key=value` folders add more."""
 
-    def __init__(self, label: str, footers: Sequence[Footer], keys: Keys, options: Options):
+    def __init__(
+        self, label: str, footers: Sequence[Footer], keys: PartitionKeys, options: Options
+    ):
         options.allow("Parquet", *(KEY_OPTIONS if keys.names else ()))
         self._keys = keys
         self._levels: dict[str, list[str] | None] = {}
@@ -89,7 +91,7 @@ class Parquet(ParquetFiles):
     def _origin(self, index: int, name: str) -> Origin:
         return self._keys.value(index, name) if name in self._keys.by_file[index] else name
 
-    def _settle(self, columns: list[str]) -> list[pa.DataType]:
+    def _infer_types(self, columns: list[str]) -> list[pa.DataType]:
         for footer, keys in zip(self._footers, self._keys.by_file, strict=True):
             present = {*footer.schema.names, *keys}
             if missing := [name for name in columns if name not in present]:
@@ -170,5 +172,5 @@ def _is_number(text: str) -> bool:
 def from_files(label: str, files: list[File], options: Options) -> Source:
     footers = [Footer(file) for file in files]
     stored = [footer.schema.names for footer in footers]
-    keys = Keys(files, stored, options, partial(key_types, footers))
+    keys = PartitionKeys(files, stored, options, partial(key_types, footers))
     return Parquet(label, footers, keys, options)

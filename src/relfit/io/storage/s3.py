@@ -127,7 +127,7 @@ class S3:
             return self._names.get(folder, [])
         try:
             return [info.base_name for info in self._listed(folder, recursive=False)]
-        except DataError:  # Keys are often good for one prefix only.
+        except DataError:  # Credentials are often good for one prefix only.
             return []
 
     def walk(self, folder: str) -> list[File]:

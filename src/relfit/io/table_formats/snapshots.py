@@ -42,7 +42,7 @@ class Snapshot(ParquetFiles):
     def _live(self, index: int) -> pa.Array | None:
         return self._files[index].live
 
-    def _settle(self, columns: list[str]) -> list[pa.DataType]:
+    def _infer_types(self, columns: list[str]) -> list[pa.DataType]:
         return list(map(self._type, columns))
 
     def _type(self, name: str) -> pa.DataType:

@@ -8,8 +8,8 @@ from relfit.io.arrow import batch_of, strings
 from relfit.io.options import Options
 from relfit.io.text.convert import converted
 from relfit.io.text.kinds import TypeInference
-from relfit.io.text.sheet import Chunk, Hints, Sheet
-from relfit.io.text.tally import tally_of
+from relfit.io.text.profile import profile_of
+from relfit.io.text.sheet import Chunk, ParseHints, Sheet
 
 
 def typed_cells(
@@ -22,10 +22,10 @@ def typed_cells(
     """
     sheet = _Listed(["" if cell is None else cell for cell in cells], places, options)
     [chunk] = sheet.chunks()
-    column = sheet.cells(chunk, [name], Hints())[name]
-    tally = tally_of(column, sheet, chunk, ".")
-    tally.flags.add("bare")
-    [kind] = TypeInference(name, [tally], options).kinds()
+    column = sheet.cells(chunk, [name], ParseHints())[name]
+    profile = profile_of(column, sheet, chunk, ".")
+    profile.flags.add("bare")
+    [kind] = TypeInference(name, [profile], options).kinds()
     return converted(name, column, kind, sheet, chunk)
 
 
@@ -37,10 +37,10 @@ class _Listed(Sheet):
     def chunks(self) -> Iterator[Chunk]:
         yield Chunk(0, len(self._cells))
 
-    def refilled(self, chunks: Sequence[Chunk]) -> Iterator[Chunk]:
+    def reread(self, chunks: Sequence[Chunk]) -> Iterator[Chunk]:
         return iter(chunks)
 
-    def cells(self, chunk: Chunk, names: list[str], hints: Hints) -> pa.RecordBatch:
+    def cells(self, chunk: Chunk, names: list[str], hints: ParseHints) -> pa.RecordBatch:
         return batch_of([strings(self._cells).dictionary_encode()], names, len(self._cells))
 
     def locate(self, chunk: Chunk, name: str, value: str) -> str:

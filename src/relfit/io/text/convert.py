@@ -6,13 +6,15 @@ import pyarrow.compute as pc
 from relfit.errors import DataError
 from relfit.io.arrow import TEXT, strings
 from relfit.io.text.dates import from_serials, to_dates
-from relfit.io.text.kinds import Kind
+from relfit.io.text.kinds import ColumnFormat
+from relfit.io.text.profile import blanks
 from relfit.io.text.shapes import GAP
 from relfit.io.text.sheet import Chunk, Sheet
-from relfit.io.text.tally import blanks
 
 
-def converted(name: str, column: pa.Array, kind: Kind, sheet: Sheet, chunk: Chunk) -> pa.Array:
+def converted(
+    name: str, column: pa.Array, kind: ColumnFormat, sheet: Sheet, chunk: Chunk
+) -> pa.Array:
     if kind.type == pa.null() or column.null_count == len(column):
         return pa.nulls(len(column), kind.type)
     if not pa.types.is_dictionary(column.type):
@@ -36,12 +38,12 @@ def converted(name: str, column: pa.Array, kind: Kind, sheet: Sheet, chunk: Chun
         ) from None
 
 
-def _parsed(texts: pa.Array, kind: Kind) -> pa.Array:
+def _parsed(texts: pa.Array, kind: ColumnFormat) -> pa.Array:
     if kind.type == pa.bool_():
         true = pc.is_in(texts, value_set=strings(["TRUE", "True", "true", "T", "1"]))
         return pc.if_else(texts.is_valid(), true, pa.nulls(len(texts)))
     if kind.serial:
-        return from_serials(_parsed(texts, Kind(pa.float64(), kind.decimal)), kind.type)
+        return from_serials(_parsed(texts, ColumnFormat(pa.float64(), kind.decimal)), kind.type)
     if pa.types.is_temporal(kind.type):
         return to_dates(texts, kind.type, month_first=kind.month_first, first_year=kind.first_year)
     grouping = "," if kind.decimal == "." else r"\."
@@ -53,7 +55,7 @@ def _parsed(texts: pa.Array, kind: Kind) -> pa.Array:
     return texts.cast(kind.type)
 
 
-def _first_invalid(texts: pa.Array, kind: Kind) -> str:
+def _first_invalid(texts: pa.Array, kind: ColumnFormat) -> str:
     while len(texts) > 1:
         half = len(texts) // 2
         try:

@@ -15,9 +15,9 @@ from relfit.io.arrow import TEXT, batch_of
 from relfit.io.options import Options
 from relfit.io.storage.files import File
 from relfit.io.text.layout import find_layout
-from relfit.io.text.records import Grammar, is_blank, unquoted
+from relfit.io.text.records import CsvGrammar, is_blank, unquoted
 from relfit.io.text.shapes import value_kind
-from relfit.io.text.sheet import SAMPLE_ROWS, Chunk, Hints, Sheet
+from relfit.io.text.sheet import SAMPLE_ROWS, Chunk, ParseHints, Sheet
 from relfit.io.text.stream import FILLED, TextStream, last_lines
 from relfit.io.text.totals import refuse_totals
 
@@ -44,7 +44,7 @@ class Delimited(Sheet):
         self._stream = TextStream(file, options)
         self.size = self._stream.size
         self._layout = layout = find_layout(file.label, self._stream, options)
-        self._grammar = Grammar(layout.sep, options.quote)
+        self._grammar = CsvGrammar(layout.sep, options.quote)
         self._options = options
         self._sep = self._grammar.sep if len(self._grammar.sep) == 1 else _STAND_IN
         self._positions = dict(layout.positions)
@@ -84,21 +84,21 @@ class Delimited(Sheet):
         whole = len(lines) <= SAMPLE_ROWS and self._layout.start in dict(lines)
         refuse_totals(list(rows.values()), lambda i: self._stream.place(list(rows)[i]), whole=whole)
 
-    def refilled(self, chunks: Sequence[Chunk]) -> Iterator[Chunk]:
-        return self._stream.refilled(chunks)
+    def reread(self, chunks: Sequence[Chunk]) -> Iterator[Chunk]:
+        return self._stream.reread(chunks)
 
-    def cells(self, chunk: Chunk, names: list[str], hints: Hints) -> pa.RecordBatch:
-        if chunk.messy is None:
-            chunk.messy = self._looks_messy(chunk.content)
+    def cells(self, chunk: Chunk, names: list[str], hints: ParseHints) -> pa.RecordBatch:
+        if chunk.irregular is None:
+            chunk.irregular = self._looks_irregular(chunk.content)
         text = self._regular(chunk)
-        for attempt in (hints, Hints()) if hints.types else (hints,):
+        for attempt in (hints, ParseHints()) if hints.types else (hints,):
             try:
                 return self._parse(text, names, attempt)
             except pa.ArrowInvalid as error:
                 failure = error
-        if chunk.messy:
+        if chunk.irregular:
             raise DataError(f"cannot read on from {self._stream.place(chunk.start)}: {failure}")
-        chunk.messy = True
+        chunk.irregular = True
         return self.cells(chunk, names, hints)
 
     def check(self, chunk: Chunk) -> None:
@@ -129,19 +129,19 @@ class Delimited(Sheet):
         if b'"' not in chunk.content:
             return set(names)
         # Tripling each quote leaves the fields as they are, but keeps a quote at their ends.
-        cells = self._parse(self._regular(chunk).replace(b'"', b'"""'), names, Hints())
+        cells = self._parse(self._regular(chunk).replace(b'"', b'"""'), names, ParseHints())
         values = {n: self.cleaned(cells[n], verbatim=False)[0].drop_null() for n in names}
         return {name for name in names if pc.starts_with(values[name], '"').false_count}
 
     def locate(self, chunk: Chunk, name: str, value: str) -> str:
-        [chunk] = self.refilled([chunk])
+        [chunk] = self.reread([chunk])
         at = self._positions[name]
         records = self._grammar.records(chunk.content)
         value = value.strip()
         starts = (s for s, _, row in records if at < len(row) and unquoted(row[at]) == value)
         return self._stream.place(chunk.start + next(starts, 0))
 
-    def _parse(self, text: bytes, names: list[str], hints: Hints) -> pa.RecordBatch:
+    def _parse(self, text: bytes, names: list[str], hints: ParseHints) -> pa.RecordBatch:
         types = {str(self._positions[name]): hints.types.get(name, TEXT) for name in names}
         wanted = list(types)
         trailing = [str(i) for i in range(self._layout.needed, self._layout.width)]
@@ -169,7 +169,7 @@ class Delimited(Sheet):
         whole = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in columns]
         return batch_of(whole, names, table.num_rows)
 
-    def _looks_messy(self, text: bytes) -> bool:
+    def _looks_irregular(self, text: bytes) -> bool:
         """Whether Arrow might accept the text and still misread it."""
         sep = self._grammar.sep
         if self._grammar.spaces and any(gap in b"\n%b\n" % text for gap in _WIDE_GAPS):
@@ -191,7 +191,7 @@ class Delimited(Sheet):
 
     def _regular(self, chunk: Chunk) -> bytes:
         """The chunk with a one-byte separator, rows of one width, and no blank rows."""
-        if not chunk.messy:
+        if not chunk.irregular:
             sep = self._grammar.sep
             return bytes(
                 chunk.content if sep == self._sep else chunk.content.replace(sep, self._sep)

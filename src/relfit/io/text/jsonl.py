@@ -13,7 +13,7 @@ from relfit.errors import DataError
 from relfit.io.arrow import batch_of, strings
 from relfit.io.options import Options
 from relfit.io.storage.files import File
-from relfit.io.text.sheet import Chunk, Hints, Sheet
+from relfit.io.text.sheet import Chunk, ParseHints, Sheet
 from relfit.io.text.stream import TextStream, after_last_line
 
 _LINES = "(SELECT unnest(string_split($1, chr(10))) AS line)"
@@ -51,10 +51,10 @@ class JsonLines(Sheet):
     def chunks(self) -> Iterator[Chunk]:
         return self._stream.chunks(self._stream.start, lambda text: (after_last_line(text), False))
 
-    def refilled(self, chunks: Sequence[Chunk]) -> Iterator[Chunk]:
-        return self._stream.refilled(chunks)
+    def reread(self, chunks: Sequence[Chunk]) -> Iterator[Chunk]:
+        return self._stream.reread(chunks)
 
-    def cells(self, chunk: Chunk, names: list[str], hints: Hints) -> pa.RecordBatch:
+    def cells(self, chunk: Chunk, names: list[str], hints: ParseHints) -> pa.RecordBatch:
         if not names:
             return batch_of([], [], sum(b"{" in line for _, line in _lines(chunk)))
         if name := next(filter(self._respelled.get, names), None):
@@ -71,8 +71,8 @@ class JsonLines(Sheet):
         return {name for name in names if _starting(found[name], '"').false_count}
 
     def locate(self, chunk: Chunk, name: str, value: str) -> str:
-        [chunk] = self.refilled([chunk])
-        cells = enumerate(self.cells(chunk, [name], Hints())[0].to_pylist())
+        [chunk] = self.reread([chunk])
+        cells = enumerate(self.cells(chunk, [name], ParseHints())[0].to_pylist())
         return self._place(chunk, next((i for i, c in cells if str(c).strip() == value.strip()), 0))
 
     def _place(self, chunk: Chunk, row: int) -> str:

@@ -12,12 +12,12 @@ from relfit.io.arrow import TEXT, is_number
 from relfit.io.options import Options
 from relfit.io.text.dates import FIRST_YEAR, doubtful_year, look_like_serials
 from relfit.io.text.labels import Label
+from relfit.io.text.profile import FEW, ColumnProfile, ShapeCount
 from relfit.io.text.shapes import COMMA, DATES, LOGICALS, NUMBERS, POINT, WHOLE
-from relfit.io.text.tally import FEW, Seen, Tally
 
 
 @dataclass(frozen=True)
-class Kind:
+class ColumnFormat:
     """A column's type, and how to read its cells."""
 
     type: pa.DataType
@@ -32,70 +32,76 @@ class Kind:
 
 
 class TypeInference:
-    """Judges one column, from a tally for each of its files.
+    """Infers one column's type, from a profile for each of its files.
 
     With `no_dates`, numbers are known not to be Excel's day numbers, whatever the column's name.
     """
 
-    def __init__(self, name: str, tallies: list[Tally], options: Options, no_dates: bool = False):
+    def __init__(
+        self, name: str, profiles: list[ColumnProfile], options: Options, no_dates: bool = False
+    ):
         self._no_dates = no_dates
         self._name = name
-        self._by_file = tallies
-        self._tally = Tally()
-        for tally in tallies:
-            self._tally.add(tally)
-        self._shapes = set(self._tally.shapes)
+        self._by_file = profiles
+        self._profile = ColumnProfile()
+        for profile in profiles:
+            self._profile.add(profile)
+        self._shapes = set(self._profile.shapes)
         self._options = options
-        self._quoted = "bare" not in self._tally.flags
+        self._quoted = "bare" not in self._profile.flags
 
-    def kinds(self) -> list[Kind]:
+    def kinds(self) -> list[ColumnFormat]:
         """One for each file. They share a type, but each has its own decimal mark."""
         kind = self._kind()
         if not is_number(kind.type) and not kind.serial:
             return [kind] * len(self._by_file)
-        return [replace(kind, decimal=self._decimal(tally)) for tally in self._by_file]
+        return [replace(kind, decimal=self._decimal(profile)) for profile in self._by_file]
 
-    def _kind(self) -> Kind:
+    def _kind(self) -> ColumnFormat:
         shapes = self._shapes
         if "list" in shapes:
             self._refuse_all_but({"list"}, "lists")
-            return Kind(pa.list_(pa.float64()))
+            return ColumnFormat(pa.list_(pa.float64()))
         if asked := self._options.types.get(self._name):
             return self._asked(asked)
         if not shapes:
-            return Kind(TEXT if "blank" in self._tally.flags and self._quoted else pa.null())
+            return ColumnFormat(
+                TEXT if "blank" in self._profile.flags and self._quoted else pa.null()
+            )
         if self._quoted:
             return self._text()
         # A column of F alone is more likely to tell a sex than a falsehood.
-        if shapes <= LOGICALS and ("logical" in shapes or self._tally.distinct(shapes) > 1):
-            return Kind(pa.bool_())
-        if 2 * self._tally.count(DATES) > self._tally.count(shapes):
+        if shapes <= LOGICALS and ("logical" in shapes or self._profile.distinct(shapes) > 1):
+            return ColumnFormat(pa.bool_())
+        if 2 * self._profile.count(DATES) > self._profile.count(shapes):
             return self._dates(None)
         if self._is_text():
             return self._text()
         return self._codes() or self._numbers()
 
-    def _asked(self, asked: str) -> Kind:
+    def _asked(self, asked: str) -> ColumnFormat:
         if asked == "text":
-            return Kind(TEXT, verbatim=self._quoted)
+            return ColumnFormat(TEXT, verbatim=self._quoted)
         if asked == "logical":
             digits = {"whole"} if self._distinct("whole") <= {"0", "1"} else set()
             self._refuse_all_but(LOGICALS | digits, "logicals")
-            return Kind(pa.bool_())
+            return ColumnFormat(pa.bool_())
         if asked in ("number", "integer"):
             self._refuse_all_but(NUMBERS, "numbers")
-            return Kind(pa.float64() if asked == "number" else pa.int64())
+            return ColumnFormat(pa.float64() if asked == "number" else pa.int64())
         if asked == "excel-date":
             self._refuse_all_but(NUMBERS - {"special"}, "Excel's day numbers")
-            return Kind(pa.date32() if self._shapes <= WHOLE else pa.timestamp("us"), serial=True)
+            return ColumnFormat(
+                pa.date32() if self._shapes <= WHOLE else pa.timestamp("us"), serial=True
+            )
         if self._shapes and self._shapes <= NUMBERS:
             advice = f"If the column counts days as Excel does, give {self._types('excel-date')}"
-            raise self._error(self._tally.among(NUMBERS)[0], "in place of dates", advice)
+            raise self._error(self._profile.among(NUMBERS)[0], "in place of dates", advice)
         return self._dates(None if asked == "date" else asked)
 
-    def _text(self) -> Kind:
+    def _text(self) -> ColumnFormat:
         composed = False
-        for first, label in self._tally.labels.lookalikes():
+        for first, label in self._profile.labels.lookalikes():
             if unicodedata.normalize("NFC", first) != unicodedata.normalize("NFC", label.text):
                 raise self._error_at(
                     label,
@@ -104,27 +110,27 @@ class TypeInference:
                     f"Spell them alike, or give {self._types('text')} if they are two values",
                 )
             composed = True
-        return Kind(TEXT, verbatim=self._quoted, composed=composed)
+        return ColumnFormat(TEXT, verbatim=self._quoted, composed=composed)
 
     def _distinct(self, shape: str) -> set[str]:
-        return self._tally.shapes[shape].distinct if shape in self._shapes else set()
+        return self._profile.shapes[shape].distinct if shape in self._shapes else set()
 
     def _is_text(self) -> bool:
         """Whether the cells that are no numbers belong in the column, or are strays."""
-        tally, shapes = self._tally, self._shapes
+        profile, shapes = self._profile, self._shapes
         if shapes <= NUMBERS:
             return False
         numeric = NUMBERS - {"special"}
         worded = shapes - NUMBERS - {"marker", "decorated"}
-        numbers, words = tally.count(numeric), tally.count(worded)
+        numbers, words = profile.count(numeric), profile.count(worded)
         if not numbers:
             # Prices and shares are numbers in disguise, unless they are a few repeated labels.
-            decorated, distinct = tally.count({"decorated"}), tally.distinct({"decorated"})
+            decorated, distinct = profile.count({"decorated"}), profile.distinct({"decorated"})
             return decorated <= words or (distinct <= 12 and decorated >= 2 * distinct)
-        few_numbers, many_words = tally.distinct(numeric) <= FEW, tally.distinct(worded) > FEW
+        few_numbers, many_words = profile.distinct(numeric) <= FEW, profile.distinct(worded) > FEW
         whole = shapes & numeric <= WHOLE | {"power"}
         if words > numbers and (few_numbers or many_words):
-            return many_words or whole or tally.distinct(worded) >= tally.distinct(numeric)
+            return many_words or whole or profile.distinct(worded) >= profile.distinct(numeric)
         if not whole:
             return False
         if many_words:
@@ -135,22 +141,22 @@ class TypeInference:
         recurs = words > letters and 50 * words >= numbers
         return few_numbers and shapes - WHOLE == {"band"} and (not letters or recurs)
 
-    def _codes(self) -> Kind | None:
+    def _codes(self) -> ColumnFormat | None:
         """Whole numbers that would lose their identity as numbers."""
-        tally = self._tally
+        profile = self._profile
         if not self._shapes <= WHOLE:
             return None
-        if "overflow" in tally.flags:
+        if "overflow" in profile.flags:
             raise self._error(
-                tally.shapes["long"],
+                profile.shapes["long"],
                 "among whole numbers too long to keep exactly",
                 f'Give {self._types("text")} for codes, or "number" to round them',
             )
-        if (padded := tally.shapes.get("padded")) is None:
+        if (padded := profile.shapes.get("padded")) is None:
             return None
         if padded.sheet.padding_is_text:
-            return Kind(TEXT)
-        if tally.longest_padded > tally.shortest_whole:
+            return ColumnFormat(TEXT)
+        if profile.longest_padded > profile.shortest_whole:
             raise self._error(
                 padded,
                 "with leading zeros, beside shorter numbers",
@@ -158,25 +164,25 @@ class TypeInference:
             )
         return None
 
-    def _numbers(self) -> Kind:
+    def _numbers(self) -> ColumnFormat:
         self._refuse_all_but(NUMBERS, "numbers")
-        tally = self._tally
-        cells = [cell for seen in tally.shapes.values() for cell in seen.distinct]
-        five_digits = tally.shortest_whole >= 5 >= tally.longest_whole
+        profile = self._profile
+        cells = [cell for seen in profile.shapes.values() for cell in seen.distinct]
+        five_digits = profile.shortest_whole >= 5 >= profile.longest_whole
         if not self._no_dates and five_digits and look_like_serials(self._name, cells):
             raise self._error(
-                tally.among(NUMBERS)[0],
+                profile.among(NUMBERS)[0],
                 "and only such numbers, which is how Excel counts days",
                 f'Give {self._types("excel-date")} for dates, or "number" if they are not',
             )
         grouping = {".": "comma or thousands", ",": "point or thousands"}
         whole = all(t.shapes.keys() <= WHOLE | {grouping[self._decimal(t)]} for t in self._by_file)
-        return Kind(pa.int64() if whole else pa.float64())
+        return ColumnFormat(pa.int64() if whole else pa.float64())
 
-    def _decimal(self, tally: Tally) -> str:
-        shapes = set(tally.shapes)
+    def _decimal(self, profile: ColumnProfile) -> str:
+        shapes = set(profile.shapes)
         if given := self._options.decimal:
-            if wrong := tally.among(COMMA if given == "." else POINT):
+            if wrong := profile.among(COMMA if given == "." else POINT):
                 raise self._error(wrong[0], f'which is no number with decimal="{given}"', "Mend it")
             return given
         dots, commas = POINT | {"point or thousands"}, COMMA | {"comma or thousands"}
@@ -186,54 +192,54 @@ class TypeInference:
             return ","
         advice = 'Give the decimal mark with decimal="." or decimal=","'
         if shapes & dots and shapes & commas:
-            rare, usual = sorted((dots, commas), key=tally.count)
-            beside = f"among numbers such as {tally.among(usual)[0].first!r}"
-            raise self._error(tally.among(rare)[0], beside, f"{advice}, or mend the cell")
+            rare, usual = sorted((dots, commas), key=profile.count)
+            beside = f"among numbers such as {profile.among(usual)[0].first!r}"
+            raise self._error(profile.among(rare)[0], beside, f"{advice}, or mend the cell")
         if shapes & (POINT | COMMA) or not shapes & (dots | commas):
             return "," if shapes & COMMA else "."
-        [seen] = tally.among(dots | commas)
+        [seen] = profile.among(dots | commas)
         own, other = (".", ",") if shapes & dots else (",", ".")
         is_decimal = seen.sheet.point_is_decimal if own == "." else seen.sheet.comma_is_decimal
         # No format for decimals writes both 12,500 and 987, but one for thousands does.
-        wholes = {cell for each in tally.among({"whole"}) for cell in each.distinct} - {"0"}
+        wholes = {cell for each in profile.among({"whole"}) for cell in each.distinct} - {"0"}
         padded = wholes and any(cell.endswith("0") for cell in seen.distinct)
         if is_decimal is None or (is_decimal and padded):
             raise self._error(seen, f"where {own!r} could mark decimals or thousands", advice)
         return own if is_decimal else other
 
-    def _dates(self, order: str | None) -> Kind:
-        tally, shapes = self._tally, self._shapes
+    def _dates(self, order: str | None) -> ColumnFormat:
+        profile, shapes = self._profile, self._shapes
         self._refuse_all_but(DATES, "dates")
         if order is None and {"dmy", "mdy"} <= shapes:
-            first, second = tally.among({"dmy", "mdy"})
+            first, second = profile.among({"dmy", "mdy"})
             raise self._error(second, f"but also {first.first!r}", "Spell the dates in one way")
         if order is None and "dmy or mdy" in shapes and not shapes & {"dmy", "mdy"}:
             raise self._error(
-                tally.shapes["dmy or mdy"],
+                profile.shapes["dmy or mdy"],
                 "which could start with the day or the month",
                 f'Give {self._types("dmy")}, "mdy" or "text"',
             )
         first_year = self._options.first_year
-        if first_year is None and (year := doubtful_year(tally.short_years)) is not None:
+        if first_year is None and (year := doubtful_year(profile.short_years)) is not None:
             raise self._error_at(
-                tally.short_years[year],
+                profile.short_years[year],
                 f"which could be in 19{year:02} or 20{year:02}",
                 "Write the years in full, or give the earliest that two digits can stand for, as "
                 "in first_year=1930",
             )
-        if {"zone", "no zone"} <= tally.flags:
+        if {"zone", "no zone"} <= profile.flags:
             raise self._error(
-                tally.among(DATES)[0],
+                profile.among(DATES)[0],
                 "among times of which only some name their zone",
                 "Give every time a zone, or none",
             )
-        zone = "UTC" if "zone" in tally.flags else None
-        kind = pa.timestamp("us", zone) if "clock" in tally.flags else pa.date32()
+        zone = "UTC" if "zone" in profile.flags else None
+        kind = pa.timestamp("us", zone) if "clock" in profile.flags else pa.date32()
         month_first = order == "mdy" if order else "mdy" in shapes
-        return Kind(kind, month_first=month_first, first_year=first_year or FIRST_YEAR)
+        return ColumnFormat(kind, month_first=month_first, first_year=first_year or FIRST_YEAR)
 
     def _refuse_all_but(self, allowed: frozenset[str] | set[str], what: str) -> None:
-        strays = self._tally.among(self._shapes - allowed)
+        strays = self._profile.among(self._shapes - allowed)
         if not strays:
             return
         stray, count = strays[0], sum(seen.count for seen in strays)
@@ -255,7 +261,7 @@ class TypeInference:
     def _types(self, kind: str) -> str:
         return f'types={{"{self._name}": "{kind}"}}'
 
-    def _error(self, seen: Seen, problem: str, advice: str) -> DataError:
+    def _error(self, seen: ShapeCount, problem: str, advice: str) -> DataError:
         return self._error_at(Label(seen.first, seen.sheet, seen.chunk), problem, advice)
 
     def _error_at(self, cell: Label, problem: str, advice: str) -> DataError:

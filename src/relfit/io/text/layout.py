@@ -8,7 +8,7 @@ from functools import cached_property
 
 from relfit.io.options import Options
 from relfit.io.text.header import MAX_TITLES, FirstLines, Line, empty_error
-from relfit.io.text.records import CsvRecord, Grammar, is_blank, unquoted
+from relfit.io.text.records import CsvGrammar, CsvRecord, is_blank, unquoted
 from relfit.io.text.shapes import COMMA, POINT, shape_of, value_kind
 from relfit.io.text.sheet import SAMPLE_ROWS
 from relfit.io.text.stream import LINE, TextStream, count_lines
@@ -92,7 +92,7 @@ class _Split:
         self.records: list[CsvRecord] = []
         self.lines: list[Line] = []
         cells, wide_rows = 0, 0
-        for number, record in enumerate(Grammar(sep, options.quote).records(text, start)):
+        for number, record in enumerate(CsvGrammar(sep, options.quote).records(text, start)):
             self.records.append(record)
             if any(texts := list(map(unquoted, record.fields))):
                 spaced = text.count(f"{sep} ".encode(), record.start, record.end)

@@ -24,7 +24,7 @@ class CsvRecord(NamedTuple):
     fields: list[bytes]
 
 
-class Grammar:
+class CsvGrammar:
     """A separator of one space means any run of spaces and tabs. `quote=""` turns quoting off."""
 
     def __init__(self, sep: str, quote: str | None):

@@ -21,18 +21,18 @@ class Chunk:
     start: int
     size: int
     content: Any = field(default=None, repr=False)
-    messy: bool | None = None
+    irregular: bool | None = None
     """Whether the rows need tidying before Arrow can parse them. None until that is known."""
     rows: int = 0
     empty_rows: Sequence[int] = ()
     """For each empty row that was passed over, the number of the chunk's rows above it."""
 
-    def emptied(self) -> "Chunk":
+    def without_content(self) -> "Chunk":
         return replace(self, content=None)
 
 
 @dataclass(frozen=True)
-class Hints:
+class ParseHints:
     """Columns that may be parsed straight to a type, which is faster than a dictionary."""
 
     types: Mapping[str, pa.DataType] = field(default_factory=dict)
@@ -63,11 +63,11 @@ class Sheet(ABC):
         """All the rows, with their content."""
 
     @abstractmethod
-    def refilled(self, chunks: Sequence[Chunk]) -> Iterator[Chunk]:
+    def reread(self, chunks: Sequence[Chunk]) -> Iterator[Chunk]:
         """Adjacent chunks that were seen before, with their content again."""
 
     @abstractmethod
-    def cells(self, chunk: Chunk, names: list[str], hints: Hints) -> pa.RecordBatch:
+    def cells(self, chunk: Chunk, names: list[str], hints: ParseHints) -> pa.RecordBatch:
         """These columns as dictionaries of text or, where hinted, perhaps of that type."""
 
     @abstractmethod

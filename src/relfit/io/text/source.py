@@ -1,4 +1,4 @@
-"""Sheets as a source: one pass over the cells settles the types, and later ones convert."""
+"""Text files as a source: one pass over the cells infers the types, and later ones convert."""
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,21 +13,21 @@ from relfit import progress
 from relfit.errors import DataError
 from relfit.io.arrow import batch_of, between
 from relfit.io.options import Options
-from relfit.io.source import Run, Source, Stretch, all_names
+from relfit.io.source import RowReader, Segment, Source, all_names
 from relfit.io.text.convert import converted
-from relfit.io.text.kinds import Kind, TypeInference
+from relfit.io.text.kinds import ColumnFormat, TypeInference
+from relfit.io.text.profile import FEW, ColumnProfile, profile_of
 from relfit.io.text.shapes import COMMA, NUMBERS, POINT, WHOLE, shape_of
-from relfit.io.text.sheet import Chunk, Hints, Sheet
-from relfit.io.text.tally import FEW, Tally, tally_of
+from relfit.io.text.sheet import Chunk, ParseHints, Sheet
 
 Result = TypeVar("Result")
 _MAX_THREADS = 8
 
 
-class Sheets(Source):
+class TextSource(Source):
     def __init__(self, label: str, sheets: Sequence[Sheet], options: Options):
         self._sheets = sheets
-        self._kinds: dict[str, list[Kind]] = {}
+        self._kinds: dict[str, list[ColumnFormat]] = {}
         self._chunks: list[list[Chunk]] | None = None
         self._guessed: frozenset[str] = frozenset()
         self._numbers: frozenset[str] = frozenset()
@@ -57,7 +57,7 @@ class Sheets(Source):
         if not columns and self._kinds.keys() >= set(numbers):
             return self
         types = dict.fromkeys(columns, "text") | dict(self._options.types)
-        twin = Sheets(self._label, self._sheets, replace(self._options, types=types))
+        twin = TextSource(self._label, self._sheets, replace(self._options, types=types))
         twin._guessed = self._guessed | (frozenset(columns) - self._options.types.keys())
         twin._numbers = self._numbers.union(numbers)
         return twin
@@ -67,7 +67,7 @@ class Sheets(Source):
         untyped = column in self._guessed or column not in self._options.types
         return untyped and not self._kinds[column][0].verbatim
 
-    def _settle(self, columns: list[str]) -> list[pa.DataType]:
+    def _infer_types(self, columns: list[str]) -> list[pa.DataType]:
         for sheet in self._sheets:
             counts = Counter(sheet.names)
             if odd := [name for name in columns if counts[name] != 1]:
@@ -77,34 +77,34 @@ class Sheets(Source):
                 )
         scanned = self._scan(columns)
         for name in columns:
-            tallies = [own[name] for own in scanned]
+            profiles = [own[name] for own in scanned]
             self._kinds[name] = TypeInference(
-                name, tallies, self._options, name in self._numbers
+                name, profiles, self._options, name in self._numbers
             ).kinds()
         return [self._kinds[name][0].type for name in columns]
 
-    def _scan(self, columns: list[str]) -> list[dict[str, Tally]]:
-        """Tally the columns of each sheet, and note its chunks."""
-        tallies = [{name: Tally() for name in columns} for _ in self._sheets]
+    def _scan(self, columns: list[str]) -> list[dict[str, ColumnProfile]]:
+        """Profile the columns of each sheet, and note its chunks."""
+        profiles = [{name: ColumnProfile() for name in columns} for _ in self._sheets]
         found: list[list[Chunk]] = [[] for _ in self._sheets]
         sizes = [sheet.size for sheet in self._sheets]
         total = None if None in sizes else sum(filter(None, sizes))
         with progress.task("Checking types", total) as advance:
-            for sheet, own, chunks in zip(self._sheets, tallies, found, strict=True):
+            for sheet, own, chunks in zip(self._sheets, profiles, found, strict=True):
                 # A generator, so that each job gets the hints that the chunks before it gave.
                 jobs = (
-                    partial(_survey, sheet, chunk, columns, self._scan_hints(sheet, own))
+                    partial(_scan_chunk, sheet, chunk, columns, self._scan_hints(sheet, own))
                     for chunk in sheet.chunks()
                 )
                 for chunk, more in _in_order(jobs):
                     chunks.append(chunk)
-                    for name, tally in more.items():
-                        own[name].add(tally)
+                    for name, profile in more.items():
+                        own[name].add(profile)
                     advance(chunk.size)
         self._chunks = found
-        return tallies
+        return profiles
 
-    def _scan_hints(self, sheet: Sheet, tallies: dict[str, Tally]) -> Hints:
+    def _scan_hints(self, sheet: Sheet, profiles: dict[str, ColumnProfile]) -> ParseHints:
         """Shortcuts for the columns that have so far held fractions, or many whole numbers."""
         decimal = self._options.decimal or ("," if sheet.comma_is_decimal else ".")
         own, other = (POINT, COMMA) if decimal == "." else (COMMA, POINT)
@@ -112,56 +112,59 @@ class Sheets(Source):
             own |= {"point or thousands"}
         floats = {
             name: pa.float64()
-            for name, tally in tallies.items()
+            for name, profile in profiles.items()
             if self._may_hint
-            and "bare" in tally.flags
-            and own & tally.shapes.keys()
-            and tally.shapes.keys() <= NUMBERS - other - {"grouped by commas", "grouped by points"}
+            and "bare" in profile.flags
+            and own & profile.shapes.keys()
+            and profile.shapes.keys()
+            <= NUMBERS - other - {"grouped by commas", "grouped by points"}
         }
         # Hashing such a column into a dictionary would cost more than it saves.
         wholes = {
             name: pa.string()
-            for name, tally in tallies.items()
-            if self._may_hint and set(tally.shapes) == {"whole"} and tally.distinct(WHOLE) > FEW
+            for name, profile in profiles.items()
+            if self._may_hint and set(profile.shapes) == {"whole"} and profile.distinct(WHOLE) > FEW
         }
-        return Hints(floats | wholes, decimal)
+        return ParseHints(floats | wholes, decimal)
 
-    def _stretches(self, schema: pa.Schema) -> list[Stretch]:
+    def _segments(self, schema: pa.Schema) -> list[Segment]:
         if self._chunks is None:
             self._scan([])
         assert self._chunks is not None
-        stretches = []
+        segments = []
         for i, (sheet, chunks) in enumerate(zip(self._sheets, self._chunks, strict=True)):
             kinds = {name: self._kinds[name][i] for name in schema.names}
-            rows = _Rows(sheet, chunks, kinds, _read_hints(kinds) if self._may_hint else Hints())
-            stretches.append(Stretch(sum(chunk.rows for chunk in chunks), rows.narrowed))
-        return stretches
+            rows = _Rows(
+                sheet, chunks, kinds, _read_hints(kinds) if self._may_hint else ParseHints()
+            )
+            segments.append(Segment(sum(chunk.rows for chunk in chunks), rows.narrowed))
+        return segments
 
 
-def _read_hints(kinds: dict[str, Kind]) -> Hints:
+def _read_hints(kinds: dict[str, ColumnFormat]) -> ParseHints:
     decimal = "," if any(kind.decimal == "," for kind in kinds.values()) else "."
     types = {
         name: kind.type
         for name, kind in kinds.items()
         if kind.type == pa.int64() or (kind.type == pa.float64() and kind.decimal == decimal)
     }
-    return Hints(types, decimal)
+    return ParseHints(types, decimal)
 
 
-def _survey(
-    sheet: Sheet, chunk: Chunk, columns: list[str], hints: Hints
-) -> tuple[Chunk, dict[str, Tally]]:
+def _scan_chunk(
+    sheet: Sheet, chunk: Chunk, columns: list[str], hints: ParseHints
+) -> tuple[Chunk, dict[str, ColumnProfile]]:
     cells = sheet.cells(chunk, columns, hints)
     chunk.rows = cells.num_rows
     sheet.check(chunk)
-    tallies = {name: tally_of(cells[name], sheet, chunk, hints.decimal) for name in columns}
-    filled = {name: set(tally.shapes) for name, tally in tallies.items() if tally.shapes}
+    profiles = {name: profile_of(cells[name], sheet, chunk, hints.decimal) for name in columns}
+    filled = {name: set(profile.shapes) for name, profile in profiles.items() if profile.shapes}
     # Words are text with or without quotes, so they are not worth a second look.
     doubtful = [name for name in filled if name in sheet.quoted and filled[name] - {"word", "band"}]
     bare = filled.keys() - sheet.quoted
     for name in bare | (sheet.unquoted(chunk, doubtful) if doubtful else set()):
-        tallies[name].flags.add("bare")
-    return chunk.emptied(), tallies
+        profiles[name].flags.add("bare")
+    return chunk.without_content(), profiles
 
 
 def _in_order(jobs: Iterable[Callable[[], Result]]) -> Iterator[Result]:
@@ -185,12 +188,12 @@ class _Rows:
 
     sheet: Sheet
     chunks: list[Chunk]
-    kinds: dict[str, Kind]
-    hints: Hints
+    kinds: dict[str, ColumnFormat]
+    hints: ParseHints
     start: int = 0
     stop: int = 0
 
-    def narrowed(self, start: int, stop: int) -> Run:
+    def narrowed(self, start: int, stop: int) -> RowReader:
         chunks, first, dropped = [], 0, 0
         for chunk in self.chunks:
             if first + chunk.rows <= start:
@@ -201,7 +204,7 @@ class _Rows:
         return replace(self, chunks=chunks, start=start - dropped, stop=stop - dropped)
 
     def __call__(self) -> Iterator[pa.RecordBatch]:
-        return between(map(self._batch, self.sheet.refilled(self.chunks)), self.start, self.stop)
+        return between(map(self._batch, self.sheet.reread(self.chunks)), self.start, self.stop)
 
     def _batch(self, chunk: Chunk) -> pa.RecordBatch:
         names = list(self.kinds)

@@ -70,7 +70,7 @@ class TextStream:
     def chunks(
         self, start: int, cut: Callable[[bytes], tuple[int, bool]], width: int = 1
     ) -> Iterator[Chunk]:
-        """`cut` gives the end of the last whole record in some bytes, and whether it is messy."""
+        """`cut` gives the end of the last whole record, and whether the text is irregular."""
         # Each column costs a little in each chunk, so many columns call for larger chunks.
         usual = CHUNK_BYTES * min(1 + width // 500, 4)
         with self._opened(start) as stream:
@@ -81,19 +81,19 @@ class TextStream:
                 text, size = rest + more, usual
                 if not text:
                     return
-                end, messy = cut(text if more else text + b"\n")
+                end, irregular = cut(text if more else text + b"\n")
                 content, rest = text[:end], text[end:]
                 if content:
                     if not content.isascii():
                         self._decoded(content, start)
-                    yield Chunk(start, len(content), content, messy or None)
+                    yield Chunk(start, len(content), content, irregular or None)
                     start += len(content)
                 if rest and (not more or len(rest) > LONGEST_RECORD):
                     if b'"' in rest:
                         raise self.open_quote_error(start)
                     raise DataError(f"{self.place(start)} is over 64 MB")
 
-    def refilled(self, chunks: Sequence[Chunk]) -> Iterator[Chunk]:
+    def reread(self, chunks: Sequence[Chunk]) -> Iterator[Chunk]:
         with self._opened(chunks[0].start) as stream:
             for chunk in chunks:
                 yield replace(chunk, content=stream.read(chunk.size))

@@ -20,7 +20,7 @@ from relfit.io.storage.compression import SUFFIXES, decompressed
 from relfit.io.storage.files import File
 from relfit.io.text.header import FirstLines, Line, empty_error
 from relfit.io.text.shapes import PATTERNS
-from relfit.io.text.sheet import SAMPLE_ROWS, Chunk, Hints, Sheet
+from relfit.io.text.sheet import SAMPLE_ROWS, Chunk, ParseHints, Sheet
 from relfit.io.text.totals import refuse_leading_total, refuse_totals
 from relfit.io.text.workbook_xml import merged_rows, sheet_xml, uncomputed_cells
 
@@ -74,12 +74,12 @@ class Workbook(Sheet):
 
     def chunks(self) -> Iterator[Chunk]:
         starts = range(self._first, self._stop, MAX_ROWS)
-        return self.refilled([Chunk(start, min(MAX_ROWS, self._stop - start)) for start in starts])
+        return self.reread([Chunk(start, min(MAX_ROWS, self._stop - start)) for start in starts])
 
-    def refilled(self, chunks: Sequence[Chunk]) -> Iterator[Chunk]:
+    def reread(self, chunks: Sequence[Chunk]) -> Iterator[Chunk]:
         return (replace(c, content=self._grid.slice(c.start, c.size)) for c in chunks)
 
-    def cells(self, chunk: Chunk, names: list[str], hints: Hints) -> pa.RecordBatch:
+    def cells(self, chunk: Chunk, names: list[str], hints: ParseHints) -> pa.RecordBatch:
         filled = _filled(chunk.content)
         chunk.empty_rows = np.cumsum(filled)[~filled].tolist()
         columns = [chunk.content[self._positions[name]].filter(filled) for name in names]

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from relfit.errors import DataError, StoreError, warn
-from relfit.io.live import LONGEST_LINE, Mark, Message, Topic, input_lines
+from relfit.io.live import LONGEST_LINE, Message, PartitionOffset, Topic, input_lines
 from relfit.recommend.events.batch import (
     Batch,
     Event,
@@ -146,7 +146,7 @@ def _from_kafka(address: str, sieve: _Sieve, start: Positions, follow: bool) -> 
         name = f"kafka {topic.identity}"
         position = dict(start.get(name, {}))
         marks = {
-            int(key): Mark(offset, position.get(key + _CHECKSUM))
+            int(key): PartitionOffset(offset, position.get(key + _CHECKSUM))
             for key, offset in position.items()
             if key.isdecimal()
         }

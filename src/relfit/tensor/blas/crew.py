@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 
 from relfit.arrays import Indices
-from relfit.kernels.jit import inline_kernel, instruction, no_alloc_kernel, specialized
+from relfit.kernels.jit import inline_kernel, llvm_intrinsic, no_alloc_kernel, specialized
 from relfit.tensor.blas.panels import PANEL, ROOM, Matrix, Product, multiply
 from relfit.tensor.signature import Array
 
@@ -135,7 +135,7 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.gep(data, [arguments[1]])
 
 
-@instruction
+@llvm_intrinsic
 def _atomic_add(_: Any, board: Any, place: Any, amount: Any) -> Any:
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address = _address(context, builder, signature, arguments)
@@ -144,7 +144,7 @@ def _atomic_add(_: Any, board: Any, place: Any, amount: Any) -> Any:
     return types.void(board, types.intp, types.int64), write
 
 
-@instruction
+@llvm_intrinsic
 def _atomic_read(_: Any, board: Any, place: Any) -> Any:
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load_atomic(_address(context, builder, signature, arguments), "seq_cst", 8)
@@ -152,7 +152,7 @@ def _atomic_read(_: Any, board: Any, place: Any) -> Any:
     return types.int64(board, types.intp), write
 
 
-@instruction
+@llvm_intrinsic
 def _replace(_: Any, board: Any, place: Any, old: Any, new: Any) -> Any:
     """Write `new` if the place still holds `old`, and tell whether it did."""
 
@@ -163,7 +163,7 @@ def _replace(_: Any, board: Any, place: Any, old: Any, new: Any) -> Any:
     return types.boolean(board, types.intp, types.int64, types.int64), write
 
 
-@instruction
+@llvm_intrinsic
 def _pause(_: Any) -> Any:
     """Leave the core to its other thread for a moment."""
 
@@ -176,7 +176,7 @@ def _pause(_: Any) -> Any:
     return types.void(), write
 
 
-@instruction
+@llvm_intrinsic
 def _array_at(_: Any, address: Any, size: Any, like: Any) -> Any:
     """Memory that another thread owns, as an array of the same type as `like`."""
 

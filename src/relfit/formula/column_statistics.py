@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from relfit import progress
 from relfit.arrays import Floats, Indices
 from relfit.formula.columns import Column
-from relfit.formula.expressions import NUMBERS, Expression, Unfit
+from relfit.formula.expressions import NUMBERS, BindError, Expression
 from relfit.formula.labels import MAX_COLUMNS, Vocabulary, distinct, sort_levels
 from relfit.formula.moments import Moments
 from relfit.io import Part, Source
@@ -25,7 +25,7 @@ _SORTED_AT_ONCE = 1 << 20
 _Keys = NDArray[np.uint64]
 
 
-class Sample:
+class ColumnStatistics:
     """The columns that a formula's functions learn from. They are read when first needed."""
 
     def __init__(self, source: Source, columns: list[Column], runtime: Runtime, memory_limit: int):
@@ -60,9 +60,11 @@ class Sample:
             self._moments |= zip(wanted, totals, strict=True)
         moments = self._moments[x]
         if not moments.known.all():
-            raise Unfit("there is nothing to learn from: every value is missing or out of range")
+            raise BindError(
+                "there is nothing to learn from: every value is missing or out of range"
+            )
         if np.isinf(moments.range).any():
-            raise Unfit("cannot learn from infinite values, such as log(0)")
+            raise BindError("cannot learn from infinite values, such as log(0)")
         return moments
 
     def quantiles(self, x: Expression, probabilities: Floats) -> Floats:
@@ -78,7 +80,7 @@ class Sample:
         """The labels that occur, in order."""
         labels = distinct(self._gather(partial(_labels, x)))
         if len(labels) > MAX_COLUMNS:
-            raise Unfit(f"this factor has more than {MAX_COLUMNS:,} levels")
+            raise BindError(f"this factor has more than {MAX_COLUMNS:,} levels")
         return sort_levels(labels.to_pylist(), x.levels, x.by_number)
 
     def _order_statistics(self, x: Expression, ranks: Indices, candidates: int) -> Floats:
@@ -105,19 +107,19 @@ class Sample:
         if self._placed is None:
             parts = self._source._parts([x.name for x in self._columns], self._runtime.partitions)
             with progress.task("Learning from the columns", self._source.size_hint) as advance:
-                loaders = [partial(_store, part, Meter(advance)) for part in parts]
+                loaders = [partial(_store, part, RowProgress(advance)) for part in parts]
                 self._placed = self._runtime.place(loaders, memory_limit=self._memory_limit)
         return self._placed.gather(function)
 
 
 @dataclass(frozen=True)
-class Meter:
+class RowProgress:
     """Reports rows read. A copy that is sent to another process is silent."""
 
     advance: progress.Advance | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Meter, ()
+        return RowProgress, ()
 
     def batches(self, part: Part) -> Iterator[pa.RecordBatch]:
         for batch in part.batches():
@@ -128,15 +130,15 @@ class Meter:
 
 @dataclass(frozen=True)
 class _StoredBatch:
-    """A batch in Arrow's stream format, which a shelf can spill."""
+    """A batch in Arrow's stream format, which a `SpillBuffer` can spill."""
 
     stream: NDArray[np.uint8]
 
 
 def _store(
-    part: Part, meter: Meter, buffer: SpillBuffer[_StoredBatch]
+    part: Part, row_progress: RowProgress, buffer: SpillBuffer[_StoredBatch]
 ) -> SpillBuffer[_StoredBatch]:
-    for batch in meter.batches(part):
+    for batch in row_progress.batches(part):
         buffer.append(_StoredBatch(np.frombuffer(to_bytes(batch), np.uint8).copy()))
     return buffer
 

@@ -17,7 +17,7 @@ FEW = 30
 
 
 @dataclass
-class Seen:
+class ShapeCount:
     """The cells of one shape: how many, the first and where it is, and a few more."""
 
     count: int
@@ -28,8 +28,8 @@ class Seen:
 
 
 @dataclass
-class Tally:
-    shapes: dict[str, Seen] = field(default_factory=dict)
+class ColumnProfile:
+    shapes: dict[str, ShapeCount] = field(default_factory=dict)
     """In the order of the chunks in which they first occur."""
     flags: set[str] = field(default_factory=set)
     shortest_whole: int = 99
@@ -39,7 +39,7 @@ class Tally:
     """A date for each year that is written with two digits."""
     labels: Labels = field(default_factory=Labels)
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "ColumnProfile") -> None:
         for shape, seen in other.shapes.items():
             if own := self.shapes.get(shape):
                 own.count += seen.count
@@ -54,7 +54,7 @@ class Tally:
         self.labels.add(other.labels)
         self.longest_padded = max(self.longest_padded, other.longest_padded)
 
-    def among(self, shapes: Iterable[str]) -> list[Seen]:
+    def among(self, shapes: Iterable[str]) -> list[ShapeCount]:
         wanted = set(shapes)
         return [seen for shape, seen in self.shapes.items() if shape in wanted]
 
@@ -71,25 +71,27 @@ def blanks(sheet: Sheet) -> pa.Array:
     return strings(["", "NA"] if "NA" in sheet.na else [""])
 
 
-def tally_of(column: pa.Array, sheet: Sheet, chunk: Chunk, decimal: str) -> Tally:
+def profile_of(column: pa.Array, sheet: Sheet, chunk: Chunk, decimal: str) -> ColumnProfile:
     """`decimal` is the mark with which the column was parsed, if it came as numbers."""
-    tally, chunk = Tally(), chunk.emptied()
+    profile, chunk = ColumnProfile(), chunk.without_content()
     if column.null_count == len(column):
-        return tally
+        return profile
     if column.type == pa.string() and not _plainly_whole(column):
         column = column.dictionary_encode()
     if not pa.types.is_dictionary(column.type):
         fraction = "point" if decimal == "." else "comma"
         shape = {pa.string(): "whole", pa.float64(): fraction}.get(column.type, "list")
-        _note_details(tally, shape, column)
+        _note_details(profile, shape, column)
         first = str(next(value for value in column if value.is_valid).as_py())
-        tally.shapes[shape] = Seen(len(column) - column.null_count, first, sheet, chunk, {first})
-        return tally
+        profile.shapes[shape] = ShapeCount(
+            len(column) - column.null_count, first, sheet, chunk, {first}
+        )
+        return profile
 
     texts, indices = sheet.cleaned(column, verbatim=False)
     blank = pc.is_in(texts, value_set=blanks(sheet))
     if blank.true_count:
-        tally.flags.add("blank")
+        profile.flags.add("blank")
     cells = texts.filter(pc.invert(blank)).drop_null()
     for shape, values in by_shape(cells):
         if len(values) == len(texts):
@@ -97,14 +99,14 @@ def tally_of(column: pa.Array, sheet: Sheet, chunk: Chunk, decimal: str) -> Tall
         else:
             count = pc.is_in(texts, value_set=values).take(indices).true_count
         some = values.slice(0, FEW + 1).to_pylist()
-        tally.shapes[shape] = Seen(count, some[0], sheet, chunk, set(some))
-        _note_details(tally, shape, values)
+        profile.shapes[shape] = ShapeCount(count, some[0], sheet, chunk, set(some))
+        _note_details(profile, shape, values)
         if shape in DATES:
             for year, date in short_years(values).items():
-                tally.short_years.setdefault(year, Label(date, sheet, chunk))
-    if tally.shapes.keys() - NUMBERS - DATES - {"logical"}:
-        tally.labels = Labels([(cells, sheet, chunk)], len(cells))
-    return tally
+                profile.short_years.setdefault(year, Label(date, sheet, chunk))
+    if profile.shapes.keys() - NUMBERS - DATES - {"logical"}:
+        profile.labels = Labels([(cells, sheet, chunk)], len(cells))
+    return profile
 
 
 def _plainly_whole(texts: pa.Array) -> bool:
@@ -114,20 +116,20 @@ def _plainly_whole(texts: pa.Array) -> bool:
         return False
 
 
-def _note_details(tally: Tally, shape: str, values: pa.Array) -> None:
+def _note_details(profile: ColumnProfile, shape: str, values: pa.Array) -> None:
     if shape in ("whole", "padded"):
         lengths = pc.min_max(pc.binary_length(values)).as_py()
-        tally.shortest_whole = min(tally.shortest_whole, lengths["min"])
-        tally.longest_whole = max(tally.longest_whole, lengths["max"])
+        profile.shortest_whole = min(profile.shortest_whole, lengths["min"])
+        profile.longest_whole = max(profile.longest_whole, lengths["max"])
         if shape == "padded":
-            tally.longest_padded = lengths["max"]
+            profile.longest_padded = lengths["max"]
     elif shape == "long":
         try:
             pc.utf8_ltrim(values, "+").cast(pa.int64())
         except pa.ArrowInvalid:
-            tally.flags.add("overflow")
+            profile.flags.add("overflow")
     elif shape in DATES:
         clocks = pc.match_substring(values, ":").true_count
         zones = pc.match_substring_regex(values, ZONED_TIME).true_count
         counts = {"clock": clocks, "zone": zones, "no zone": clocks - zones}
-        tally.flags.update(flag for flag, count in counts.items() if count)
+        profile.flags.update(flag for flag, count in counts.items() if count)
