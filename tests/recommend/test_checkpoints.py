@@ -47,6 +47,18 @@ def test_every_format_opens(model, version):
     assert items(rec.recommend("bob")) == ["cake"]
 
 
+@pytest.mark.parametrize("model", MODELS)
+def test_the_stored_keys_are_those_of_the_samples(model, tmp_path):
+    """Whatever the fields are called in the source, each array goes back under its own key."""
+    path = SAMPLES / f"{model}-{store.FORMAT}.relfit"
+    relfit.load(path).save(tmp_path / "model")
+    sample, saved = store.load(path), store.load(tmp_path / "model")
+    assert saved.fields == sample.fields
+    assert saved.arrays.keys() == sample.arrays.keys()
+    for key, array in sample.arrays.items():
+        np.testing.assert_array_equal(saved.arrays[key], array, key, strict=True)
+
+
 @pytest.mark.parametrize(
     ("name", "change"),
     [

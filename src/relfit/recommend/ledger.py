@@ -1,6 +1,6 @@
 """What a row of the grid keeps under any model: who has seen what, and where each item lies."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,12 +19,12 @@ class Ledger(NamedTuple):
     """A model keeps its items in one table, or in one for each column. A slot is a place in it."""
 
     pairs: Counts  # a hash set of the (user, item) seen, at most three quarters full
-    visits: Counts  # by user: the number of events
-    hidden: Mask  # by item
-    homes: Codes  # by item: its column and its slot, or -1 until this row meets it
-    items: Codes  # by table and slot
-    sizes: Counts  # by table: the slots in use
-    load: Counts  # by column: the number of events
+    visits: Annotated[Counts, "ledger.visits"]  # by user: the number of events
+    hidden: Annotated[Mask, "ledger.hidden"]  # by item
+    homes: Annotated[Codes, "ledger.homes"]  # by item: its column and its slot, or -1
+    items: Annotated[Codes, "ledger.items"]  # by table and slot
+    sizes: Annotated[Counts, "ledger.sizes"]  # by table: the slots in use
+    load: Annotated[Counts, "ledger.load"]  # by column: the number of events
     filled: Counts  # one number: the entries of `pairs` that are not free
 
 

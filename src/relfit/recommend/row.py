@@ -149,12 +149,11 @@ class Row:
 
     def _lasting(self) -> Arrays:
         """The arrays that are copied as they are when the row grows or is saved."""
-        parts = {"model": self._model._asdict(), "ledger": self._ledger._asdict()}
         return {
-            f"{part}.{name}": own
-            for part, fields in parts.items()
-            for name, own in fields.items()
-            if isinstance(own, np.ndarray) and not name.startswith(("scratch", "pairs", "filled"))
+            hint.__metadata__[0]: getattr(state, field)
+            for state in (self._model, self._ledger)
+            for field, hint in type(state).__annotations__.items()
+            if hasattr(hint, "__metadata__")
         }
 
     def _expect(self, events: Codes) -> None:

@@ -1,6 +1,6 @@
 """The blend's arrays. Each is a fixed size for a user or for an item."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,16 +47,18 @@ WEIGHTS = SHARPNESS + 1
 class Model(NamedTuple):
     """Items go by their slots here, and -1 is none. A candidate is a place in `scratch_slots`."""
 
-    history: Codes  # by user and age
-    last_visit: Counts  # by user
-    counts: Floats  # by slot and half-life, in units that grow as the past fades
-    clocks: Floats  # UNIT, TOTAL, ALARM and FIT
-    leaders: Codes  # the most popular items, in no order
-    leading: Mask  # by slot
-    neighbours: Codes  # by slot
-    links: Singles  # by slot, count and neighbour
-    weights: Floats
-    squares: Floats  # by weight: its recent squared gradients
+    history: Annotated[Codes, "model.history"]  # by user and age
+    last_visit: Annotated[Counts, "model.last_visit"]  # by user
+    counts: Annotated[
+        Floats, "model.counts"
+    ]  # by slot and half-life, in units that grow as the past fades
+    clocks: Annotated[Floats, "model.clocks"]  # UNIT, TOTAL, ALARM and FIT
+    leaders: Annotated[Codes, "model.leaders"]  # the most popular items, in no order
+    leading: Annotated[Mask, "model.leading"]  # by slot
+    neighbours: Annotated[Codes, "model.neighbours"]  # by slot
+    links: Annotated[Singles, "model.links"]  # by slot, count and neighbour
+    weights: Annotated[Floats, "model.weights"]
+    squares: Annotated[Floats, "model.squares"]  # by weight: its recent squared gradients
     scratch_slots: Codes
     scratch_follows: Floats  # by slot: all zero between calls
     scratch_shares: Singles  # by half-life and candidate

@@ -1,6 +1,6 @@
 """DISGD's arrays, for the workers of one row."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,11 +18,15 @@ FIRST_LOOK = 256
 class Model(NamedTuple):
     """A column is one worker: nothing here is read or written by two of them."""
 
-    users: Vectors  # by user, column and factor
-    items: Vectors  # by column, factor and slot, so that one instruction scores several
-    lengths: NDArray[np.int8]  # by column and slot, falling: see `search`
-    known: Mask  # by user and column
-    seeds: Counts  # by column
+    users: Annotated[Vectors, "model.users"]  # by user, column and factor
+    items: Annotated[
+        Vectors, "model.items"
+    ]  # by column, factor and slot, so that one instruction scores several
+    lengths: Annotated[
+        NDArray[np.int8], "model.lengths"
+    ]  # by column and slot, falling: see `search`
+    known: Annotated[Mask, "model.known"]  # by user and column
+    seeds: Annotated[Counts, "model.seeds"]  # by column
     scratch_errors: Vectors
     scratch_queue: Codes
     learning_rate: float
