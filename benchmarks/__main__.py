@@ -1,8 +1,8 @@
 """Run benchmarks beside their peers, and write their tables and plots into the docs.
 
-A benchmark is a function that yields a header and then rows, and fails if the answers disagree.
-Its table replaces the one that follows `<!-- NAME -->` in the docs. With no names, all run, which
-takes over an hour on two cores, 25 GB of disk and 12 GB of memory.
+A benchmark is a function that yields a header and then rows. Its table replaces the one that
+follows `<!-- NAME -->` in the docs. With no names, all run, which takes over an hour on two cores,
+25 GB of disk and 12 GB of memory.
 """
 
 import argparse
@@ -44,7 +44,7 @@ BENCHMARKS = {
     "starts": "starts:first_and_second",
     "scale": "scale:ten_times",
     "bounds": "summary:bounds",
-    "summary": "summary:leads",
+    "summary": "summary:speeds",
 }
 
 

@@ -38,9 +38,9 @@ from relfit.tensor.functions import by_name
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 PINNED = Path(__file__).parent / "samples" / "surface.txt"
 INTRODUCTION = """\
-# Reference
+# API reference
 
-Every public name, generated from the code by `python tests/surface.py`. A change to one comes with
+Every public name, generated from the code by `python -m tests.surface`. A change to one comes with
 an upgrade step in the [changelog](../CHANGELOG.md). Any other name or module is private, with or
 without an underscore.
 """
@@ -210,7 +210,7 @@ def _sql():
     for name, entries in by_name().items():
         forms = [signature.text for entry in entries for signature in entry.signatures]
         counts = sorted({len(x.signatures[0].parameters) for x in entries})
-        by_element = f"by element, on {' or '.join(map(str, counts))}"
+        by_element = f"elementwise; arguments: {' or '.join(map(str, counts))}"
         rows.append((f"`{name}`", by_element if entries[0].spreads else _listed(forms)))
         promises += [f"SQL {name}: {form}" for form in forms]
     yield Entry(_table(["tensor function", "shapes"], rows), promises)
@@ -227,7 +227,7 @@ def _commands(name, command):
             default = "" if each.default in (None, False) or each.required else f"`{each.default}`"
             rows.append((_listed(spelled), default, " ".join((each.help or "").split())))
             promises += [f"$ {name} {x}" + f" is argument {place}" * (not is_flag) for x in spelled]
-        table = _table(["", "default", ""], rows)
+        table = _table(["argument", "default", "meaning"], rows)
         yield Entry(f"### {name}\n\n{_prose(command.help)}\n\n{table}", promises)
 
 

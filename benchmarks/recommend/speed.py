@@ -1,4 +1,7 @@
-"""Time ISGD beside Alpenglow and River, and `blend`, each on one thread."""
+"""Time `blend` and ISGD beside Alpenglow and River, each on one thread.
+
+The libraries rank items differently, so recall is reported, and not compared between them.
+"""
 
 import tempfile
 import time
@@ -10,11 +13,12 @@ from river import optim, reco
 
 import relfit
 from benchmarks import data
-from benchmarks.common import outside, record, timed
+from benchmarks.common import outside, record
 from tests.recommend import streams
 
 REPEATS = 3
 RIVER_SAMPLES = 50
+MODELS = {"disgd": "relfit ISGD", "blend": "relfit `blend`"}
 
 
 def pairs(stream):
@@ -79,26 +83,21 @@ def river(stream):
 
 
 def named_streams():
-    for model in ("disgd", "blend"):
+    for model in MODELS:
         small = streams.generate(streams.still, 100)
         calls(small, model), evaluated(small, model)  # Loads the kernels.
     generated = streams.generate(streams.tastes, 100_000, items=2500)
     return {"2,500 items": generated, "MovieLens": data.ratings()}
 
 
-def learning_alone(stream):
-    learners = (relfit.Recommender(model="disgd", threads=1) for _ in range(REPEATS))
-    return min(timed(learner.learn, stream)[0] for learner in learners)
-
-
 def rates():
-    yield "stream", "work", "learner", "events a second", "× Alpenglow", "recall@10"
+    yield "stream", "task", "learner", "events a second", "× Alpenglow", "recall@10"
     for name, stream in named_streams().items():
         events = len(stream["user"])
         hits = {"Alpenglow": min(alpenglow(stream, "hits") for _ in range(REPEATS))}
         lists = {"Alpenglow": alpenglow(stream, "lists")}
         assert lists["Alpenglow"][1] == hits["Alpenglow"][1]
-        for model, who in ("disgd", "relfit ISGD"), ("blend", "relfit `blend`"):
+        for model, who in MODELS.items():
             hits[who] = min(evaluated(stream, model) for _ in range(REPEATS))
             lists[who] = calls(stream, model), served(stream, model)[0]
             assert lists[who][1] == hits[who][1]
@@ -107,19 +106,14 @@ def rates():
             for who, (seconds, recall) in runs.items():
                 speed = f"{events / seconds:,.0f}", f"{runs['Alpenglow'][0] / seconds:.3g}"
                 yield name, work, who, *speed, "" if recall is None else f"{recall:.4f}"
-        record(
-            f"isgd {name}",
-            ours=hits["relfit ISGD"][0] / events,
-            peer="Alpenglow",
-            theirs=hits["Alpenglow"][0] / events,
-            bound="mapping ids and learning, with no test",
-            floor=learning_alone(stream) / events,
-        )
+        peer = {"peer": "Alpenglow", "theirs": hits["Alpenglow"][0] / events}
+        for model, who in MODELS.items():
+            record(f"{model} {name}", ours=hits[who][0] / events, **peer)
 
 
 def latencies():
     yield "stream", "model", "`recommend`, median µs", "99%", "`learn_one`, median µs", "99%"
     for name, stream in named_streams().items():
-        for model in ("disgd", "blend"):
+        for model in MODELS:
             micros = np.percentile(served(stream, model)[1], [50, 99], axis=0).T.ravel() * 1e6
             yield name, f"`{model}`", *(f"{value:.1f}" for value in micros)

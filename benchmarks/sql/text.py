@@ -105,20 +105,15 @@ def _figures(own, peer, own_quality, peer_quality, *, tolerance):
 
 
 def _header(first, peer, quality):
-    return first, "relfit, s", f"{peer}, s", "ratio", quality, f"{peer}'s", "worse by"
+    return first, "relfit, s", f"{peer}, s", "time ratio", quality, f"{peer}'s", "worse by"
 
 
 def word_vectors():
     yield _header("dimensions (epochs)", "gensim", "held-out loss")
-    own, peer, *losses = compare_word2vec(100, 2)
-    yield "100 (2)", *_figures(own, peer, *losses, tolerance=0.03)
-    yield "1,000 (1)", *_figures(*compare_word2vec(1000, 1), tolerance=0.03)
-    with relfit.connect() as db:
-        corpus.load(db, data.speeches())
-        db.sql(HELD_OUT)
-        floor, _ = train_vectors(db, 4, 2)
-    bound = "joins and dispatch: the same program at 4 dimensions"
-    record("word2vec", ours=own, peer="gensim", theirs=peer, bound=bound, floor=floor)
+    for dimensions, epochs in (100, 2), (1000, 1):
+        own, peer, *losses = compare_word2vec(dimensions, epochs)
+        yield f"{dimensions:,} ({epochs})", *_figures(own, peer, *losses, tolerance=0.03)
+        record(f"word2vec {dimensions}", ours=own, peer="gensim", theirs=peer)
 
 
 def topics():
@@ -126,11 +121,14 @@ def topics():
     for count, sweeps in (20, 100), (100, 50), (1000, 20):
         own, peer, *likelihoods = compare_lda(count, sweeps)
         yield f"{count:,} ({sweeps})", *_figures(own, peer, *likelihoods, tolerance=0.01)
-    bound = "memory bandwidth: reading each token's counts by word"
-    record("lda", ours=own, peer="tomotopy", theirs=peer, bound=bound, floor=20 * reading_counts())
+        bound = {}
+        if count == 1000:  # With fewer topics, joins take most of the time.
+            part = "memory bandwidth: reading each token's counts by word"
+            bound = {"bound": part, "floor": sweeps * reading_counts(count)}
+        record(f"lda {count}", ours=own, peer="tomotopy", theirs=peer, **bound)
 
 
-def reading_counts(topics=1000):
+def reading_counts(topics):
     """Seconds for all threads to add up the row of each token's word, and to do nothing else."""
     import numba
 
