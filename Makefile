@@ -4,7 +4,7 @@ BIN := .venv/bin
 PYTEST := pytest --numprocesses 2 --dist loadfile
 export BENCHMARK_FOLDER ?= build/benchmarks
 
-.PHONY: demo test test-oldest test-newest lint bench
+.PHONY: demo test test-oldest test-newest lint docs bench
 
 demo: .venv/with-demo
 	@$(BIN)/python examples/flights.py
@@ -24,6 +24,9 @@ lint: .venv/with-test
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+docs: .venv/with-docs
+	$(BIN)/mkdocs build
 
 bench: .venv/with-bench $(BENCHMARK_FOLDER)/peers $(BENCHMARK_FOLDER)/alpenglow
 	tests/on-loopback $(BIN)/python -m benchmarks $(NAMES)

@@ -1,4 +1,4 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's examples run and its lists are complete. `make docs` checks its links."""
 
 import re
 import runpy
@@ -6,6 +6,7 @@ from pathlib import Path
 
 import matplotlib
 import pytest
+import yaml
 from matplotlib import pyplot
 
 ROOT = Path(__file__).parent.parent
@@ -26,14 +27,14 @@ def test_examples_run(page, tmp_path, monkeypatch):
     pyplot.close("all")
 
 
-def test_links_lead_somewhere():
-    links = [
-        page.parent / target
-        for page in PAGES
-        for target in re.findall(r"\]\((?!https?:)([\w./-]+)(?:#[\w-]*)?\)", page.read_text())
-    ]
-    assert links
-    assert [link for link in links if not link.exists()] == []
+def test_the_readme_groups_the_pages_as_the_site_does():
+    # BaseLoader leaves MkDocs's own tags alone.
+    navigation = yaml.load((ROOT / "mkdocs.yml").read_text(), yaml.BaseLoader)["nav"]
+    site = {group: pages for entry in navigation for group, pages in entry.items()}
+    table = re.findall(r"^\| \*\*(\w+).*\n((?:\| \[.*\n)+)", (ROOT / "README.md").read_text(), re.M)
+    readme = {group: re.findall(r"\((docs/[\w-]+\.md)\)", rows) for group, rows in table}
+    groups = "Tutorials", "Guides", "Concepts", "Reference"
+    assert readme == {group: site[group] for group in groups}
 
 
 def test_every_benchmark_has_filled_its_table():
