@@ -27,8 +27,8 @@ from relfit.recommend import Evaluation
 from relfit.regression.families import _FAMILIES
 from relfit.runtime.workers.messages import Worker
 from relfit.serve import predicting, recommending
-from relfit.serve.app import described_app
-from relfit.serve.durable import opened
+from relfit.serve.app import fastapi_app
+from relfit.serve.journaled import open_journaled
 from relfit.sql import Connection
 from relfit.sql.language import models
 from relfit.sql.settings import Settings
@@ -233,14 +233,14 @@ def _commands(name, command):
 
 def _routes():
     rows, promises = [], []
-    with tempfile.TemporaryDirectory() as folder, opened(Path(folder, "model")) as durable:
+    with tempfile.TemporaryDirectory() as folder, open_journaled(Path(folder, "model")) as durable:
         model = relfit.load(PINNED.with_name("glm-1.relfit"))
         routers = {
             "recommender": recommending.routes(durable),
             "regression": predicting.routes(model),
         }
         for kind, router in routers.items():
-            for path, methods in described_app(router).openapi()["paths"].items():
+            for path, methods in fastapi_app(router).openapi()["paths"].items():
                 for method, operation in methods.items():
                     route, taken = f"{method.upper()} {path}", operation.get("parameters", [])
                     names = [each["name"] for each in taken]

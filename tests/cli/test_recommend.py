@@ -8,7 +8,7 @@ import pytest
 
 import relfit
 from relfit.kernels import jit
-from relfit.serve.durable import Submission, opened
+from relfit.serve.journaled import WriteRequest, open_journaled
 from tests.cli.test_regression import run  # noqa: F401
 from tests.recommend import streams
 
@@ -53,8 +53,8 @@ def test_a_column_by_another_name_leads_to_its_flag(recommend):
 
 
 def test_top_has_the_events_of_a_servers_journal(recommend, tmp_path):
-    with opened(tmp_path / "m") as kept:
-        kept.commit([Submission([("ann", "tea")], None)])
+    with open_journaled(tmp_path / "m") as kept:
+        kept.commit([WriteRequest([("ann", "tea")], None)])
         out, err = recommend("top", "m", "bob")
     assert ("tea" in out, err) == (True, "")
 

@@ -5,8 +5,9 @@ from pathlib import Path
 import pyarrow as pa
 
 import relfit
+from relfit.recommend.rankers import RANKERS
 
-MODELS = ["blend", "disgd"]
+MODELS = list(RANKERS)
 
 
 def pairs(stream):

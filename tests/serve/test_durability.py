@@ -14,9 +14,9 @@ import pytest
 import relfit
 from relfit.errors import FitWarning, StoreError
 from relfit.loading import load_checkpoint
-from relfit.serve import durable, intake, recommending
+from relfit.serve import group_commit, journaled, recommending
 from relfit.serve.app import make_app
-from relfit.serve.durable import Submission, opened
+from relfit.serve.journaled import WriteRequest, open_journaled
 from relfit.store.journal import Journal
 from tests.serve.serving import rows, served, survive_kills
 
@@ -26,9 +26,9 @@ SAMPLES = Path(__file__).parent.parent / "samples"
 @pytest.fixture
 def path(tmp_path):
     """A model whose journal has three batches that it has not been saved with."""
-    with opened(tmp_path / "shop") as kept:
+    with open_journaled(tmp_path / "shop") as kept:
         for user in range(3):
-            kept.commit([Submission([(user, "tea"), (user, f"cake {user}")], f"key {user}")])
+            kept.commit([WriteRequest([(user, "tea"), (user, f"cake {user}")], f"key {user}")])
     return tmp_path / "shop"
 
 
@@ -37,7 +37,7 @@ def journal_of(path):
 
 
 def events(path):
-    with opened(path) as kept:
+    with open_journaled(path) as kept:
         return kept.model.stats()["events"]
 
 
@@ -52,8 +52,8 @@ def test_a_last_entry_torn_at_any_byte_is_dropped(path):
     for end in range(last, len(whole)):
         journal_of(path).write_bytes(whole[:end] + b"\0" * (end % 3))
         assert len(Journal(journal_of(path)).read()) == 3
-    with opened(path) as kept:
-        assert kept.commit([Submission([(9, "jam")], "key 2")]) == ["learned"]
+    with open_journaled(path) as kept:
+        assert kept.commit([WriteRequest([(9, "jam")], "key 2")]) == ["learned"]
     assert events(path) == 5
 
 
@@ -65,13 +65,13 @@ def test_damage_before_the_end_is_not_passed_over(path):
 
 def test_a_crash_between_saving_and_emptying_the_journal(path):
     full = journal_of(path).read_bytes()
-    with opened(path) as kept:
+    with open_journaled(path) as kept:
         kept.checkpoint()
     assert journal_of(path).read_bytes().count(b"\n") == 1
     for journal in journal_of(path).read_bytes(), full:
         journal_of(path).write_bytes(journal)
-        with opened(path) as kept:
-            assert kept.commit([Submission([(1, "tea"), (1, "cake 1")], "key 1")]) == ["repeat"]
+        with open_journaled(path) as kept:
+            assert kept.commit([WriteRequest([(1, "tea"), (1, "cake 1")], "key 1")]) == ["repeat"]
             assert kept.model.stats()["events"] == 6
 
 
@@ -83,7 +83,7 @@ def test_another_model_does_not_inherit_the_journal(path):
     with pytest.raises(StoreError, match="holds events for another model"):
         events(path)
     path.write_bytes(own)
-    with opened(path) as kept:
+    with open_journaled(path) as kept:
         kept.checkpoint()
     relfit.Recommender().save(path)
     assert events(path) == 0
@@ -93,7 +93,7 @@ def test_a_failed_checkpoint_loses_nothing(path, monkeypatch):
     def fail(*arguments):
         raise StoreError("no space")
 
-    with opened(path) as kept:
+    with open_journaled(path) as kept:
         monkeypatch.setattr(kept.model, "_save_served", fail)
         with pytest.warns(FitWarning, match="The events are safe"):
             kept.checkpoint()
@@ -116,32 +116,32 @@ def test_a_full_disk_refuses_the_request(path):
 
 
 def test_waiting_batches_share_a_write_up_to_a_limit(path, monkeypatch):
-    monkeypatch.setattr(intake, "MAX_WAITING", 5)
+    monkeypatch.setattr(group_commit, "MAX_WAITING", 5)
 
     async def flood(kept):
-        queue = intake.Intake(kept)
+        queue = group_commit.GroupCommitter(kept)
         async with queue.running(None):
-            sent = (queue.submit(Submission([(i % 4, "jam")], str(i % 4))) for i in range(6))
+            sent = (queue.submit(WriteRequest([(i % 4, "jam")], str(i % 4))) for i in range(6))
             outcomes = await asyncio.gather(*sent, return_exceptions=True)
             return outcomes, len(Journal(journal_of(path)).read())
 
-    with opened(path) as kept:
+    with open_journaled(path) as kept:
         (*outcomes, refusal), entries = asyncio.run(flood(kept))
     assert outcomes == ["learned"] * 4 + ["repeat"]
     assert (refusal.response().status_code, entries, events(path)) == (429, 5, 10)
 
 
 def test_checkpoints_keep_the_journal_short(path, monkeypatch):
-    monkeypatch.setattr(durable, "CHECKPOINT_BYTES", 1000)
+    monkeypatch.setattr(journaled, "CHECKPOINT_BYTES", 1000)
 
     async def send(kept):
-        queue = intake.Intake(kept)
+        queue = group_commit.GroupCommitter(kept)
         async with queue.running(None):
-            await queue.submit(Submission([(i, "jam") for i in range(200)], None))
-            await queue.submit(Submission([(0, "tea")], None))
+            await queue.submit(WriteRequest([(i, "jam") for i in range(200)], None))
+            await queue.submit(WriteRequest([(0, "tea")], None))
             return journal_of(path).stat().st_size, load_checkpoint(path).stats()["events"]
 
-    with opened(path) as kept:
+    with open_journaled(path) as kept:
         size, saved = asyncio.run(send(kept))
     assert size < 1000
     assert saved == 206
@@ -159,7 +159,7 @@ def test_other_routes_answer_while_a_large_batch_is_learned(path, monkeypatch):
         router = recommending.routes(kept)
         transport = httpx.ASGITransport(make_app(router, None))
         client = httpx.AsyncClient(transport=transport, base_url="http://localhost")
-        monkeypatch.setattr(durable.Durable, "_learn", learn_slowly)
+        monkeypatch.setattr(journaled.JournaledRecommender, "_learn", learn_slowly)
         async with router.lifespan_context(None), client:
             write = asyncio.create_task(client.post("/events", json=rows([(1, 1)] * 2000)))
             await asyncio.to_thread(begun.wait)
@@ -169,14 +169,14 @@ def test_other_routes_answer_while_a_large_batch_is_learned(path, monkeypatch):
             checked.set()
             return [answer.status_code for answer in (health, await write, await read)]
 
-    with opened(path) as kept:
+    with open_journaled(path) as kept:
         assert asyncio.run(ask(kept)) == [200] * 3
 
 
 def test_the_command_line_does_not_learn_into_a_served_model(path):
     learn = [sys.executable, "-m", "relfit", "recommend", "learn", "-", "--save", path]
     options = {"input": '{"user": 1, "item": 2}', "capture_output": True, "text": True}
-    with opened(path):
+    with open_journaled(path):
         assert "a server is serving" in subprocess.run(learn, **options).stderr
     assert "learned 1 event" in subprocess.run(learn, **options).stdout
 

@@ -7,8 +7,8 @@ import pytest
 
 import relfit
 from relfit import store
-from relfit.recommend.grid import Grid
-from relfit.serve.durable import Submission, opened
+from relfit.recommend.grid import WorkerGrid
+from relfit.serve.journaled import WriteRequest, open_journaled
 from tests.cli.test_regression import run  # noqa: F401
 from tests.serve.serving import rows, served
 
@@ -38,25 +38,25 @@ def _in_a_folder(tmp_path, monkeypatch):
 
 
 def post(kept):
-    kept.commit([Submission([("ann", "tea"), ("bob", "tea")], "key")])
+    kept.commit([WriteRequest([("ann", "tea"), ("bob", "tea")], "key")])
 
 
 @pytest.fixture
 def killed():
     """A server that leaves without a checkpoint, as a killed one does."""
-    with opened(Path("shop")) as kept:
+    with open_journaled(Path("shop")) as kept:
         post(kept)
 
 
 def counts():
-    with opened(Path("shop")) as kept:
+    with open_journaled(Path("shop")) as kept:
         return [kept.model.stats()[name] for name in ("events", "users")]
 
 
 @pytest.mark.parametrize("writer", WRITERS)
 def test_every_writer_of_a_served_path_is_refused(writer, tmp_path):
     Path("link").symlink_to("shop")
-    with opened(Path("shop")) as kept:
+    with open_journaled(Path("shop")) as kept:
         post(kept)
         kept.checkpoint()
         for path in ("link", f"../{tmp_path.name}/shop", "shop.journal"):
@@ -100,7 +100,7 @@ def test_no_server_starts_while_a_writer_is_at_work(monkeypatch):
     tried = []
     with store.replacing("shop"):
         serve()
-    monkeypatch.setattr(Grid, "learn", serve)
+    monkeypatch.setattr(WorkerGrid, "learn", serve)
     relfit.Recommender().learn(LOG, checkpoint="shop")
     assert (len(tried), counts()) == (2, [0, 0])
 
@@ -117,7 +117,7 @@ def test_a_user_who_is_erased_after_a_crash_stays_erased(killed):
     model.forget("ann")
     model.learn(LOG, checkpoint="shop")
     assert b"ann" not in Path("shop.journal").read_bytes()
-    with opened(Path("shop")) as kept:
+    with open_journaled(Path("shop")) as kept:
         post(kept)  # Its key is remembered.
         assert set(kept.model.recommend_many(seen=True)["user"].to_pylist()) == {"bob", "cy"}
     assert counts() == [3, 2]
@@ -125,8 +125,8 @@ def test_a_user_who_is_erased_after_a_crash_stays_erased(killed):
 
 def test_a_copy_that_lacks_later_events_is_refused(killed):
     copy = relfit.load("shop")
-    with opened(Path("shop")) as kept:
-        kept.commit([Submission([("cy", "jam")], None)])
+    with open_journaled(Path("shop")) as kept:
+        kept.commit([WriteRequest([("cy", "jam")], None)])
     with pytest.raises(relfit.StoreError, match="would be lost"):
         copy.save("shop")
     shutil.move("shop.journal", "given up")

@@ -9,7 +9,7 @@ import typer
 
 from relfit import progress
 from relfit.cli import recommend, regression, serve, sql
-from relfit.cli.terminal import ProgressBars, in_flags
+from relfit.cli.terminal import ProgressBars, with_flag_hints
 from relfit.errors import Error
 
 app = typer.Typer(
@@ -46,7 +46,7 @@ def _options(
 
 
 def _show_warning(message: Warning | str, *origin: Any, **more: Any) -> None:
-    print(f"warning: {in_flags(str(message))}", file=sys.stderr)
+    print(f"warning: {with_flag_hints(str(message))}", file=sys.stderr)
 
 
 def main() -> None:
@@ -62,7 +62,7 @@ def main() -> None:
         finally:
             output.flush()
     except Error as error:
-        sys.exit(f"error: {in_flags(str(error))}")
+        sys.exit(f"error: {with_flag_hints(str(error))}")
     except OSError as error:
         # Otherwise Python tries to write the rest again as it exits, and reports that too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), output.fileno())

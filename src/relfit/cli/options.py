@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from relfit.io import Source
 
 
-def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the fields of each dataclass that it takes, as flags."""
     own = inspect.signature(command).parameters
     groups = {
@@ -79,7 +79,7 @@ class ReadFlags:
 
 
 @dataclass(frozen=True)
-class Workers:
+class WorkerFlags:
     threads: Annotated[int | None, Option(help="By default, one for each core.")] = None
     workers: Annotated[int | None, Option(help="Run on this many Ray workers.")] = None
     address: Annotated[str | None, Option(help="Join the Ray cluster at this address.")] = None
@@ -87,7 +87,7 @@ class Workers:
 
     @contextmanager
     def started(self) -> Iterator[dict[str, Any]]:
-        """The arguments that say where the work runs."""
+        """Start a cluster if the flags ask for one, and give `threads`, `cluster` and the like."""
         here = {k: v for k, v in vars(self).items() if k in ("memory_limit", "threads")}
         asked = {k: v for k, v in vars(self).items() if k not in here and v is not None}
         if not asked:
@@ -100,13 +100,13 @@ class Workers:
 
 
 @dataclass(frozen=True)
-class Running(Workers):
+class FitWorkerFlags(WorkerFlags):
     scheme: Annotated[str | None, Option(help="replicas, or a gradient code.")] = None
     memory_limit: Annotated[str, Option(help="Rows beyond this spill to disk.")] = "1GB"
 
 
 def check_output(output: Path | None, *inputs: str | Path) -> None:
-    """Refuse before the work, which may be long."""
+    """Refuse an output that is served, has no folder or is an input, before any long work."""
     from relfit import store
 
     if output is None:

@@ -43,7 +43,7 @@ def _write_csv(
 ) -> None:
     # Readers skip an empty line, which would shift every later row: so a missing value is NA.
     options = csv.WriteOptions(include_header=False, null_string="NA", delimiter=sep)
-    header = (sep.join(map(_quoted_if_need_be, schema.names)) + "\n").encode()
+    header = (sep.join(map(_quote, schema.names)) + "\n").encode()
     for batch in batches:
         # The header waits for the first batch, so that data which is refused prints nothing.
         file.write(header)
@@ -57,7 +57,6 @@ def _write_csv(
     file.write(header)
 
 
-def _quoted_if_need_be(name: str) -> str:
-    return (
-        name if name and set(name).isdisjoint(',"\t\r\n') else '"' + name.replace('"', '""') + '"'
-    )
+def _quote(name: str) -> str:
+    is_plain = name and set(name).isdisjoint(',"\t\r\n')
+    return name if is_plain else '"' + name.replace('"', '""') + '"'

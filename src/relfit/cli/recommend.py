@@ -12,7 +12,7 @@ import typer
 from typer import Argument, Option
 
 import relfit
-from relfit.cli.options import ReadFlags, Workers, check_output, with_groups
+from relfit.cli.options import ReadFlags, WorkerFlags, check_output, with_flag_groups
 from relfit.errors import require
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Learn from a stream of events, and recommend.", no_args_is_help=True)
 
-Events = Annotated[
+EventsArgument = Annotated[
     str,
     Argument(
         metavar="DATA",
@@ -34,7 +34,7 @@ _SAVE = Option(metavar="MODEL", help="The checkpoint. If it exists, learning goe
 
 
 @dataclass(frozen=True)
-class Making:
+class ModelFlags:
     model: Annotated[str | None, Option(help="blend (the default) or disgd.")] = None
     splits: Annotated[int | None, Option(help="The grid's columns. By default 1.")] = None
     extra: Annotated[int | None, Option(help="Its rows beyond that. By default 0.")] = None
@@ -46,10 +46,12 @@ class Making:
 
     def open(self, checkpoint: Path | None) -> "Recommender":
         """A new model, or the one in the checkpoint if the flags agree with it."""
+        from relfit.loading import load_recommender
+
         given = {name: value for name, value in vars(self).items() if value is not None}
         if checkpoint is None or not checkpoint.expanduser().exists():
             return relfit.Recommender(**given)
-        saved = _load(checkpoint)
+        saved = load_recommender(checkpoint)
         if not given.items() <= saved._grid.settings.arguments().items():
             raise relfit.Error(
                 f"{checkpoint} holds {saved!r}, which other options cannot change. "
@@ -59,7 +61,7 @@ class Making:
 
 
 @dataclass(frozen=True)
-class Learning:
+class EventFlags:
     user: Annotated[str, Option(metavar="COLUMN", help="Who acted.")] = "user"
     item: Annotated[str, Option(metavar="COLUMN", help="On what.")] = "item"
     time: Annotated[str, Option(metavar="COLUMN", help="When; '' for the order given.")] = "time"
@@ -79,47 +81,50 @@ class Learning:
 
 
 @app.command()
-@with_groups
+@with_flag_groups
 def learn(
-    data: Events,
+    data: EventsArgument,
     *,
     save: Annotated[Path, _SAVE],
-    making: Making,
-    learning: Learning,
+    model_flags: ModelFlags,
+    event_flags: EventFlags,
     as_json: AsJson = False,
     reading: ReadFlags,
-    workers: Workers,
+    workers: WorkerFlags,
 ) -> None:
     """Learn events into a saved model. Ctrl-C saves it too."""
-    with _prepared(data, save, making, learning, reading, workers) as (rec, source):
+    with _open_model_and_events(data, save, model_flags, event_flags, reading, workers) as (
+        rec,
+        source,
+    ):
         before, stopped = rec.stats(), True
         with suppress(KeyboardInterrupt):
-            rec.learn(source, **learning.options(save))
+            rec.learn(source, **event_flags.options(save))
             stopped = False
         after = rec.stats()
     learned, rejected = (after[name] - before[name] for name in ("events", "rejected"))
-    held = [_counted(after[f"{noun}s"], noun) for noun in ("event", "user", "item")]
+    held = [_plural(after[f"{noun}s"], noun) for noun in ("event", "user", "item")]
     aside = f", and set aside {rejected:,}" if rejected else ""
-    summary = f"learned {_counted(learned, 'event')}{aside}\n{save} has {', '.join(held)}"
+    summary = f"learned {_plural(learned, 'event')}{aside}\n{save} has {', '.join(held)}"
     print(json.dumps({"learned": learned} | after) if as_json else summary)
     if stopped:
         raise typer.Exit(128 + signal.SIGINT)
 
 
 @app.command()
-@with_groups
+@with_flag_groups
 def evaluate(
-    data: Events,
+    data: EventsArgument,
     *,
     n: Length = 10,
     protocol: Annotated[str, Option(help="merged, or the paper's: owner.")] = "merged",
     plot: Annotated[Path | None, Option(metavar="FILE", help="Draw a PNG, SVG or PDF.")] = None,
     save: Annotated[Path | None, _SAVE] = None,
-    making: Making,
-    learning: Learning,
+    model_flags: ModelFlags,
+    event_flags: EventFlags,
     as_json: AsJson = False,
     reading: ReadFlags,
-    workers: Workers,
+    workers: WorkerFlags,
 ) -> None:
     """Test each event and then learn it, and print the recall beside popularity's."""
     from relfit import store
@@ -129,8 +134,11 @@ def evaluate(
         require("matplotlib", "plot").use("Agg")
         if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
             raise relfit.Error(f"cannot draw {plot}: name a .png, .svg or .pdf file")
-    with _prepared(data, save, making, learning, reading, workers) as (rec, source):
-        result = rec.evaluate(source, n=n, protocol=protocol, **learning.options(save))
+    with _open_model_and_events(data, save, model_flags, event_flags, reading, workers) as (
+        rec,
+        source,
+    ):
+        result = rec.evaluate(source, n=n, protocol=protocol, **event_flags.options(save))
     names = "model", "protocol", "n", "events", "tested", "recall", "popularity"
     described = {name: getattr(result, name) for name in names} | {"load": result.load.to_pylist()}
     print(json.dumps(described) if as_json else result.summary())
@@ -140,7 +148,7 @@ def evaluate(
 
 
 @app.command()
-@with_groups
+@with_flag_groups
 def top(
     model: Annotated[Path, Argument(metavar="MODEL", help="A file that learn wrote.")],
     users: Annotated[
@@ -155,28 +163,29 @@ def top(
 ) -> None:
     """Write the best items for some users, as CSV with user, rank, item and score."""
     from relfit.cli.output import write_table
+    from relfit.loading import load_recommender
 
     check_output(output, model)
-    rec = _load(model)
+    rec = load_recommender(model)
     write_table(rec.recommend_many(users or None, n=n, seen=seen), output)
 
 
 @contextmanager
-def _prepared(
+def _open_model_and_events(
     data: str,
     save: Path | None,
-    making: Making,
-    learning: Learning,
+    model_flags: ModelFlags,
+    event_flags: EventFlags,
     reading: ReadFlags,
-    workers: Workers,
+    workers: WorkerFlags,
 ) -> Iterator[tuple["Recommender", Any]]:
-    from relfit.recommend.events import is_live
+    from relfit.recommend.events.streams import is_live
 
     check_output(save, data)
     if is_live(data) and reading != ReadFlags():
         raise relfit.Error("a live stream is JSON Lines in UTF-8, and takes no options for files")
     source = data if is_live(data) else reading.open(data)
-    rec = making.open(save)
+    rec = model_flags.open(save)
     # A service manager's request to stop is treated as Ctrl-C is.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -186,11 +195,5 @@ def _prepared(
         signal.signal(signal.SIGTERM, previous)
 
 
-def _load(path: Path) -> "Recommender":
-    from relfit.loading import load_recommender
-
-    return load_recommender(path)
-
-
-def _counted(count: int, noun: str) -> str:
+def _plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"

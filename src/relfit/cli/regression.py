@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import relfit
-from relfit.cli.options import ReadFlags, Running, check_output, with_groups
+from relfit.cli.options import FitWorkerFlags, ReadFlags, check_output, with_flag_groups
 from relfit.cli.terminal import show
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class Fitting:
     seed: Annotated[int, Option(help="For folds and for sgd.")] = 0
 
 
-@with_groups
+@with_flag_groups
 def glm(
     formula: Formula,
     data: Data,
@@ -48,7 +48,7 @@ def glm(
     save: Save = None,
     as_json: AsJson = False,
     reading: ReadFlags,
-    running: Running,
+    running: FitWorkerFlags,
 ) -> None:
     """Fit a generalised linear model, and print its summary."""
     source = reading.open(data)
@@ -62,7 +62,7 @@ def glm(
         model.save(save)
 
 
-@with_groups
+@with_flag_groups
 def glmnet(
     formula: Formula,
     data: Data,
@@ -76,7 +76,7 @@ def glmnet(
     save: Save = None,
     as_json: AsJson = False,
     reading: ReadFlags,
-    running: Running,
+    running: FitWorkerFlags,
 ) -> None:
     """Fit the elastic net along a path, and choose lambda by cross-validation."""
     source = reading.open(data)
@@ -95,7 +95,7 @@ def glmnet(
         path.save(save)
 
 
-@with_groups
+@with_flag_groups
 def predict(
     model: Annotated[Path, Argument(metavar="MODEL", help="A file that --save wrote.")],
     data: Data,

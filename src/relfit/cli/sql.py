@@ -7,10 +7,10 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 import relfit
-from relfit.cli.options import ReadFlags, Workers, check_output, with_groups
+from relfit.cli.options import ReadFlags, WorkerFlags, check_output, with_flag_groups
 
 
-@with_groups
+@with_flag_groups
 def sql(
     script: Annotated[Path | None, Argument(help="With none, give a prompt.")] = None,
     *,
@@ -26,19 +26,19 @@ def sql(
     ] = None,
     seed: Annotated[int, Option(help="Selects the random draws.")] = 0,
     memory_limit: Annotated[str | None, Option(help="Blocks beyond this spill to disk.")] = None,
-    workers: Workers,
+    workers: WorkerFlags,
     reading: ReadFlags,
 ) -> None:
     """Run a script of recursive SQL, or give a prompt."""
     from relfit.cli import sql_output, sql_prompt
 
-    tables = _pairs(table, "--table", "NAME=DATA, such as trips=trips.csv")
-    given = _pairs(param, "--param", "NAME=VALUE, such as rate=0.1")
-    params = {name: _value(text) for name, text in given.items()}
+    tables = _parse_pairs(table, "--table", "NAME=DATA, such as trips=trips.csv")
+    given = _parse_pairs(param, "--param", "NAME=VALUE, such as rate=0.1")
+    params = {name: _parse_value(text) for name, text in given.items()}
     if output and not script:
         raise relfit.Error("--output needs a script. At the prompt, write COPY (...) TO 'file'")
     check_output(output, *tables.values(), *filter(None, (script, db)))
-    text = _read(script) if script else None
+    text = _read_script(script) if script else None
     with (
         workers.started() as where,
         relfit.connect(db, seed=seed, memory_limit=memory_limit, **where) as connection,
@@ -46,7 +46,7 @@ def sql(
         for name, data in tables.items():
             connection.register(name, reading.open(data))
         if text is None:
-            raise Exit(sql_prompt.converse(connection, params))
+            raise Exit(sql_prompt.repl(connection, params))
         results = filter(sql_output.has_rows, connection.results(text, params))
         if output:
             sql_output.save_last(results, output)
@@ -54,7 +54,7 @@ def sql(
             sql_output.show_all(results)
 
 
-def _pairs(given: list[str] | None, flag: str, form: str) -> dict[str, str]:
+def _parse_pairs(given: list[str] | None, flag: str, form: str) -> dict[str, str]:
     pairs: dict[str, str] = {}
     for pair in given or ():
         name, equals, value = pair.partition("=")
@@ -66,10 +66,10 @@ def _pairs(given: list[str] | None, flag: str, form: str) -> dict[str, str]:
     return pairs
 
 
-def _value(text: str) -> object:
+def _parse_value(text: str) -> object:
     """A number if it is spelled as one, and otherwise text.
 
-    >>> [_value(text) for text in ("12", "1e-3", "007", "'12'", "true")]
+    >>> [_parse_value(text) for text in ("12", "1e-3", "007", "'12'", "true")]
     [12, 0.001, '007', '12', True]
     """
     if re.fullmatch(r"-?(0|[1-9][0-9]{0,37})", text):
@@ -81,7 +81,7 @@ def _value(text: str) -> object:
     return {"true": True, "false": False}.get(text, text)
 
 
-def _read(script: Path) -> str:
+def _read_script(script: Path) -> str:
     try:
         return script.expanduser().read_text("utf-8-sig")
     except OSError as error:

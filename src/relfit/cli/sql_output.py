@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from relfit.cli.output import write_table
 from relfit.errors import Error
+from relfit.io.arrow import is_number
 from relfit.sql.execution.explain import PLAN
 from relfit.sql.statements.plain import COUNT
 
@@ -35,17 +36,17 @@ def show(table: pa.Table) -> None:
     elif sys.stdout.isatty():
         _draw(table)
     else:
-        write_table(_flat(table), None)
+        write_table(_nested_as_json(table), None)
     sys.stdout.flush()
 
 
 def save_last(results: Iterable[pa.Table], path: Path) -> None:
     if not (last := deque(results, maxlen=1)):
         raise Error(f"the script gave no rows to write to {path}: end it with a SELECT")
-    write_table(last[0] if path.suffix.lower() == ".parquet" else _flat(last[0]), path)
+    write_table(last[0] if path.suffix.lower() == ".parquet" else _nested_as_json(last[0]), path)
 
 
-def _flat(table: pa.Table) -> pa.Table:
+def _nested_as_json(table: pa.Table) -> pa.Table:
     """CSV has no lists, so they are written as JSON."""
     for k, field in enumerate(table.schema):
         kind = field.type
@@ -66,32 +67,27 @@ def _draw(table: pa.Table) -> None:
 
     drawn = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for field in table.schema:
-        is_number = any(
-            test(field.type)
-            for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
-        )
-        drawn.add_column(
-            Text(_brief(field.name)), justify="right" if is_number else "left", overflow="fold"
-        )
+        numeric = is_number(field.type) or pa.types.is_decimal(field.type)
+        header = Text(_abbreviate(field.name))
+        drawn.add_column(header, justify="right" if numeric else "left", overflow="fold")
     shown = [column.to_pylist() for column in table.slice(0, _ROWS_SHOWN).columns]
     for row in zip(*shown, strict=True):
-        drawn.add_row(*(Text(_brief(cell)) for cell in row))
+        drawn.add_row(*(Text(_abbreviate(cell)) for cell in row))
     Console().print(drawn)
     if table.num_rows > _ROWS_SHOWN or not table.num_rows:
-        print(
-            f"{table.num_rows:,} rows"
-            + f", of which {_ROWS_SHOWN} are shown" * bool(table.num_rows)
-        )
+        cut = f", of which {_ROWS_SHOWN} are shown" if table.num_rows else ""
+        print(f"{table.num_rows:,} rows{cut}")
 
 
-def _brief(cell: Any, is_item: bool = False) -> str:
-    """
-    >>> print(_brief([[0.5, 1 / 3], [None, 2.0]]), _brief(list(range(9))))
+def _abbreviate(cell: Any, is_item: bool = False) -> str:
+    """A cell as one printable line.
+
+    >>> print(_abbreviate([[0.5, 1 / 3], [None, 2.0]]), _abbreviate(list(range(9))))
     [[0.5, 0.3333], [NULL, 2]] [0, 1, 2, 3, 4, 5, ... 9 in all]
     """
     if isinstance(cell, list):
         rest = [f"... {len(cell):,} in all"] * (len(cell) > _ITEMS_SHOWN)
-        return f"[{', '.join([*(_brief(item, True) for item in cell[:_ITEMS_SHOWN]), *rest])}]"
+        return f"[{', '.join([*(_abbreviate(item, True) for item in cell[:_ITEMS_SHOWN]), *rest])}]"
     if isinstance(cell, float) and is_item:
         return f"{cell:.4g}"
     text = "NULL" if cell is None else str(cell)

@@ -11,39 +11,39 @@ from relfit.errors import Error
 from relfit.sql import Connection
 from relfit.sql.language.tokens import is_finished
 
-_LEAVING = {".quit", ".exit", "\\q", "quit", "exit", "quit;", "exit;"}
+_QUIT_COMMANDS = {".quit", ".exit", "\\q", "quit", "exit", "quit;", "exit;"}
 
 
-def converse(connection: Connection, params: Mapping[str, object]) -> int:
+def repl(connection: Connection, params: Mapping[str, object]) -> int:
     """Run statements until the input ends. The status is 1 if one that was piped in failed."""
-    is_typed, status = sys.stdin.isatty(), 0
-    if is_typed:
+    interactive, status = sys.stdin.isatty(), 0
+    if interactive:
         print("End a statement with ';'. Ctrl-C stops it, and Ctrl-D leaves.", file=sys.stderr)
-    with _history() if is_typed else nullcontext():
+    with _history() if interactive else nullcontext():
         while True:
             try:
-                if (script := _statement(is_typed)) is None:
+                if (script := _read_statement(interactive)) is None:
                     return status
                 for rows in filter(has_rows, connection.results(script, params)):
                     show(rows)
             except (Error, UnicodeError) as error:
                 print(f"error: {error}", file=sys.stderr)
-                status = int(not is_typed)
+                status = int(not interactive)
             except KeyboardInterrupt:
-                if not is_typed:
+                if not interactive:
                     raise
                 print("\ninterrupted", file=sys.stderr)
 
 
-def _statement(is_typed: bool) -> str | None:
+def _read_statement(interactive: bool) -> str | None:
     lines: list[str] = []
     while True:
         try:
-            line = input(("   ...> " if lines else "relfit> ") if is_typed else "")
+            line = input(("   ...> " if lines else "relfit> ") if interactive else "")
         except EOFError:
-            print(end="\n" * is_typed)
-            return "\n".join(lines) if lines and not is_typed else None
-        if not lines and line.strip().lower() in _LEAVING:
+            print(end="\n" * interactive)
+            return "\n".join(lines) if lines and not interactive else None
+        if not lines and line.strip().lower() in _QUIT_COMMANDS:
             return None
         lines.append(line)
         if (";" in line or len(lines) == 1) and is_finished(script := "\n".join(lines)):

@@ -1,4 +1,4 @@
-"""What the commands write for a person to read."""
+"""Messages, results and progress bars on the terminal."""
 
 import re
 import sys
@@ -13,7 +13,7 @@ from relfit.progress import Advance
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-_QUIET_SECONDS = 0.5
+_DELAY_SECONDS = 0.5
 _OPTION = re.compile(
     r"\b(?:sep|decimal|encoding|columns|types|na|query|skip|footer|quote|first_year|sheet)(?==)"
     r"|\b(?:solver|family|power|theta)(?==)"
@@ -21,10 +21,10 @@ _OPTION = re.compile(
 )
 
 
-def in_flags(message: str) -> str:
+def with_flag_hints(message: str) -> str:
     """Add the flag for each Python option that a message names.
 
-    >>> print(in_flags("cannot tell the separator: give sep=';'"))
+    >>> print(with_flag_hints("cannot tell the separator: give sep=';'"))
     cannot tell the separator: give sep=';'
     On the command line, that is --sep.
     """
@@ -41,7 +41,7 @@ def show(text: str) -> None:
 
 
 class ProgressBars:
-    """Bars on a terminal, for tasks that last long enough to be wondered about."""
+    """Bars on a terminal, for tasks that last longer than `_DELAY_SECONDS`."""
 
     @cached_property
     def _bars(self) -> "Progress":
@@ -65,7 +65,7 @@ class ProgressBars:
             return
         bars = self._bars
         task = bars.add_task(description, total=total)
-        timer = threading.Timer(_QUIET_SECONDS, bars.start)
+        timer = threading.Timer(_DELAY_SECONDS, bars.start)
         timer.start()
         try:
             yield lambda amount: bars.advance(task, amount)

@@ -1,4 +1,4 @@
-"""The recommender as users see it."""
+"""The public recommender: it checks arguments, and serialises the calls to its grid."""
 
 import copy
 import threading
@@ -13,12 +13,13 @@ from relfit import store
 from relfit.arguments import choice, whole
 from relfit.errors import DataError, FitError
 from relfit.io import Data
-from relfit.recommend import events, settings, tables
-from relfit.recommend.evaluation import Evaluation
-from relfit.recommend.events import Batch, Fields, Intake
-from relfit.recommend.grid import Grid
-from relfit.recommend.ids import Id
-from relfit.recommend.ledger import Counts
+from relfit.recommend.evaluation.result import Evaluation
+from relfit.recommend.events.batch import Batch, EventFields, batch_of_pairs, checked_time
+from relfit.recommend.events.ingest import IngestOptions
+from relfit.recommend.grid import WorkerGrid
+from relfit.recommend.rankers import checked_settings
+from relfit.recommend.rankers.dispatch import COLUMN, ROW
+from relfit.recommend.state.ids import Id
 from relfit.runtime import Runtime, Threads
 from relfit.store import FilePath, journal
 
@@ -59,14 +60,14 @@ class Recommender:
         cluster: Runtime | None = None,
     ):
         rates = {"learning_rate": learning_rate, "regularization": regularization}
-        chosen = settings.checked(model, splits, extra, seed, factors=factors, init=init, **rates)
-        self._grid = Grid(chosen, _runtime(threads, cluster))
+        settings = checked_settings(model, splits, extra, seed, factors=factors, init=init, **rates)
+        self._grid = WorkerGrid(settings, _runtime(threads, cluster))
         self._lock = threading.Lock()
 
     def learn_one(self, user: Id, item: Id, time: Any = None) -> None:
         """Learn one event. Events count in the order of the calls, whatever their `time`."""
         if time is not None and type(time) is not int:
-            events.checked_time(time)
+            checked_time(time)
         with self._lock:
             self._grid.learn_one(user, item)
 
@@ -76,11 +77,11 @@ class Recommender:
         One bad pair refuses them all. Each is tested first, for the rolling recall in `stats`.
         `position` is the caller's own mark, such as a place in a journal, and is saved with them.
         """
-        batch = events.batch_of_pairs(_listed(pairs, "pairs must be a list of (user, item)"))
+        batch = batch_of_pairs(_listed(pairs, "pairs must be a list of (user, item)"))
         if position is not None:
             batch.positions[_CALLER] = {"mark": whole("position", position, 0, 2**63 - 1)}
         with self._lock:
-            self._grid.observe(batch)
+            self._grid.evaluate_rolling(batch)
 
     def learn(
         self,
@@ -108,9 +109,9 @@ class Recommender:
         Unless `follow` is false, Kafka is read for ever. A live stream's bad rows are counted, and
         appended to the file `rejects`.
         """
-        fields = Fields(user, item, time, rating, min_rating)
-        intake = Intake(checkpoint, checkpoint_seconds, follow, rejects)
-        self._consume(data, fields, intake, self._grid.learn)
+        fields = EventFields(user, item, time, rating, min_rating)
+        ingest = IngestOptions(checkpoint, checkpoint_seconds, follow, rejects)
+        self._consume(data, fields, ingest, self._grid.learn)
         return self
 
     def evaluate(
@@ -140,22 +141,25 @@ class Recommender:
         """
         n = whole("n", n, 1)
         merged = choice("protocol", protocol, ("merged", "owner")) == "merged"
-        fields = Fields(user, item, time, rating, min_rating)
-        intake = Intake(checkpoint, checkpoint_seconds, follow, rejects)
-        outcomes = bytearray()
+        fields = EventFields(user, item, time, rating, min_rating)
+        ingest = IngestOptions(checkpoint, checkpoint_seconds, follow, rejects)
+        settings, outcomes = self._grid.settings, bytearray()
+        load = np.zeros((settings.rows, settings.splits), np.int64)
 
         def step(batch: Batch) -> None:
-            outcomes.extend(self._grid.evaluate(batch, n, merged).tobytes())
+            events, own = self._grid.evaluate(batch, n, merged)
+            outcomes.extend(own.tobytes())
+            np.add.at(load.ravel(), events[:, ROW] * settings.splits + events[:, COLUMN], 1)
 
-        before = self._load()
         try:
-            self._consume(data, fields, intake, step)
+            self._consume(data, fields, ingest, step)
         except KeyboardInterrupt:
-            if not intake.is_endless(data):
+            if not ingest.is_endless(data):
                 raise
-        load = tables.of_load(self._load() - before)
+        rows, columns = np.indices(load.shape).reshape(2, -1)
+        table = pa.table({"row": rows, "column": columns, "events": load.ravel()})
         hits = np.frombuffer(outcomes, np.int8).reshape(-1, 2)
-        return Evaluation(self._grid.settings.model, protocol, n, load, hits)
+        return Evaluation(settings.model, protocol, n, table, hits)
 
     def recommend(
         self, user: Id, n: int = 10, seen: bool = False, *, exclude: Iterable[Id] | None = None
@@ -171,12 +175,12 @@ class Recommender:
             seen = _checked_seen(seen)
         if exclude is None:
             with self._lock:
-                return self._grid.best(user, n, seen)
+                return self._grid.recommend(user, n, seen)
         excluded = _listed(exclude, "exclude must be a list of ids")
         with self._lock:
             items = self._grid.items
-            unwanted = {items.names[code] for code in map(items.find, excluded) if code is not None}
-            listed = self._grid.best(user, n + len(unwanted), seen)
+            unwanted = {items.ids[code] for code in map(items.find, excluded) if code is not None}
+            listed = self._grid.recommend(user, n + len(unwanted), seen)
         return [(item, score) for item, score in listed if item not in unwanted][:n]
 
     def recommend_many(
@@ -186,10 +190,9 @@ class Recommender:
         n, seen = whole("n", n, 0), _checked_seen(seen)
         chosen = None if users is None else _listed(users, "users must be a list of ids")
         with self._lock:
-            grid = self._grid
             if chosen is None:
-                chosen = [name for name in grid.users.names if name is not None]
-            return tables.of_lists(chosen, *grid.best_for_each(chosen, n, seen), grid.items)
+                chosen = [id_ for id_ in self._grid.users.ids if id_ is not None]
+            return self._grid.recommend_many(chosen, n, seen)
 
     def similar(self, item: Id, n: int = 10) -> list[tuple[Id, float]]:
         """Up to `n` items that go with this one, with their scores. An unknown item has none."""
@@ -199,12 +202,12 @@ class Recommender:
     def hide(self, item: Id) -> None:
         """Keep an item out of every list, even if it is yet to appear. Its events still count."""
         with self._lock:
-            self._grid.hide(item, True)
+            self._grid.set_hidden(item, True)
 
     def unhide(self, item: Id) -> None:
         """Let a hidden item be listed again."""
         with self._lock:
-            self._grid.hide(item, False)
+            self._grid.set_hidden(item, False)
 
     def forget(self, user: Id) -> None:
         """Erase a user's id, history and vectors. What their events taught about items stays."""
@@ -224,7 +227,7 @@ class Recommender:
             recall, popularity = (grid.recent.sum(axis=0) / max(len(grid.recent), 1)).tolist()
             return counts | {
                 "items": len(grid.items),
-                "load": grid.load().tolist(),
+                "load": grid.load(),
                 "position": self._position,
                 "tested": len(grid.recent),
                 "recall": recall,
@@ -247,7 +250,7 @@ class Recommender:
             trim_journal()
 
     def _save_served(self, path: FilePath) -> None:
-        """For the server, which has the path to itself and keeps the journal."""
+        """`save` for the server, which already holds the path's lock and manages the journal."""
         with self._lock:
             store.save(path, self._grid.to_record(), is_claimed=True)
 
@@ -258,7 +261,7 @@ class Recommender:
     @classmethod
     def _from_record(cls, record: store.Record) -> Self:
         loaded = cls()
-        loaded._grid = Grid.from_record(record, Threads())
+        loaded._grid = WorkerGrid.from_record(record, Threads())
         return loaded
 
     def __repr__(self) -> str:
@@ -270,21 +273,17 @@ class Recommender:
             return self._from_record, (copy.deepcopy(self._grid.to_record()),)
 
     def _consume(
-        self, data: Data, fields: Fields, intake: Intake, step: Callable[[Batch], None]
+        self, data: Data, fields: EventFields, ingest: IngestOptions, step: Callable[[Batch], None]
     ) -> None:
-        def whole_step(batch: Batch) -> None:
+        def locked_step(batch: Batch) -> None:
             with self._lock:
                 step(batch)
 
         with self._lock:
             positions = dict(self._grid.positions)
-        path = intake.checkpoint
+        path = ingest.checkpoint
         with nullcontext() if path is None else journal.claimed(path, self._position):
-            intake.run(intake.open(data, fields, positions), whole_step, self.save)
-
-    def _load(self) -> Counts:
-        with self._lock:
-            return self._grid.load()
+            ingest.run(ingest.open(data, fields, positions), locked_step, self.save)
 
 
 def _runtime(threads: int | None, cluster: Runtime | None) -> Runtime:

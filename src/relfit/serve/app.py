@@ -1,4 +1,4 @@
-"""What every server has, round the routes of its model: pages, health, metrics and guards."""
+"""The routes and middleware that every model shares: pages, health, metrics and access."""
 
 from importlib.metadata import version
 from importlib.resources import files
@@ -7,9 +7,9 @@ from fastapi import APIRouter, FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.types import ASGIApp
 
-from relfit.serve.guard import Guard
-from relfit.serve.messages import Refusal, reply
-from relfit.serve.metrics import REGISTRY, Timed
+from relfit.serve.auth import AuthMiddleware
+from relfit.serve.messages import RequestError, json_response
+from relfit.serve.metrics import REGISTRY, TimingMiddleware
 
 # FastAPI's own page of docs would load its scripts from another site.
 _PAGES = {
@@ -24,14 +24,14 @@ _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
 }
-_WITHOUT_DATA = frozenset([*_PAGES, "/health", "/openapi.json"])
+_PUBLIC_PATHS = frozenset([*_PAGES, "/health", "/openapi.json"])
 
 
 def make_app(routes: APIRouter, token: str | None) -> ASGIApp:
-    return Timed(Guard(described_app(routes), token, _WITHOUT_DATA))
+    return TimingMiddleware(AuthMiddleware(fastapi_app(routes), token, _PUBLIC_PATHS))
 
 
-def described_app(routes: APIRouter) -> FastAPI:
+def fastapi_app(routes: APIRouter) -> FastAPI:
     app = FastAPI(
         title="relfit",
         version=version("relfit"),
@@ -64,13 +64,13 @@ def described_app(routes: APIRouter) -> FastAPI:
     for path in _PAGES:
         app.add_route(path, page, include_in_schema=False)
 
-    @app.exception_handler(Refusal)
-    async def refused(request: Request, refusal: Refusal) -> Response:
-        return refusal.response()
+    @app.exception_handler(RequestError)
+    async def refused(request: Request, error: RequestError) -> Response:
+        return error.response()
 
     @app.exception_handler(404)
     async def unknown(request: Request, error: Exception) -> Response:
         paths = ", ".join(app.openapi()["paths"])
-        return reply({"detail": f"there is no such route. This model has {paths}"}, 404)
+        return json_response({"detail": f"there is no such route. This model has {paths}"}, 404)
 
     return app

@@ -11,21 +11,21 @@ MAX_BYTES = 16_000_000
 MAX_ROWS = 100_000
 
 Row = dict[str, Any]
-Fields = TypeVar("Fields", bound=BaseModel)
+Params = TypeVar("Params", bound=BaseModel)
 
 
-class Problem(BaseModel):
+class ErrorBody(BaseModel):
     detail: str
     index: int | None = Field(None, description="The bad row's place in the list, from 0.")
 
 
-REFUSALS: dict[int | str, dict[str, Any]] = {
-    "4XX": {"model": Problem, "description": "Refused. Nothing has changed."}
+ERROR_RESPONSES: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": ErrorBody, "description": "Refused. Nothing has changed."}
 }
 
 
-class Refusal(Exception):
-    """A request that is turned down whole."""
+class RequestError(Exception):
+    """An error response to a request that has changed nothing."""
 
     def __init__(
         self,
@@ -41,16 +41,16 @@ class Refusal(Exception):
             self._body = {"detail": f"row {index + 1:,}: {detail}", "index": index}
 
     def response(self) -> Response:
-        return reply(self._body, self._status, self._headers)
+        return json_response(self._body, self._status, self._headers)
 
 
-def reply(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+def json_response(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
     """Faster than FastAPI's encoder, and its escapes carry any text that an id can be."""
     return Response(json.dumps(value, allow_nan=False), status, headers, "application/json")
 
 
-def takes_query(fields: type[BaseModel]) -> dict[str, Any]:
-    """The OpenAPI text for a query string that `query_of` reads."""
+def query_schema(fields: type[BaseModel]) -> dict[str, Any]:
+    """The OpenAPI text for a query string that `read_query` reads."""
     schema = fields.model_json_schema()
     parameters = [
         {"name": name, "in": "query", "required": name in schema["required"], "schema": own}
@@ -60,36 +60,36 @@ def takes_query(fields: type[BaseModel]) -> dict[str, Any]:
     return {"parameters": parameters}
 
 
-def query_of(request: Request, fields: type[Fields]) -> Fields:
-    """All at once: FastAPI checks each parameter apart, which takes longer than recommending."""
+def read_query(request: Request, fields: type[Params]) -> Params:
+    """Validate a query string in one call. FastAPI's way takes longer than recommending."""
     try:
         return fields.model_validate(dict(request.query_params))
     except ValidationError as error:
         first = error.errors()[0]
-        raise Refusal(422, f"{first['loc'][-1]}: {first['msg']}") from None
+        raise RequestError(422, f"{first['loc'][-1]}: {first['msg']}") from None
 
 
-def takes_rows(row: Any, example: Row) -> dict[str, Any]:
-    """The OpenAPI text for a body that `rows_of` reads."""
+def rows_schema(row: Any, example: Row) -> dict[str, Any]:
+    """The OpenAPI text for a body that `read_rows` reads."""
     schema = {"type": "array", "items": TypeAdapter(row).json_schema(), "maxItems": MAX_ROWS}
     content = {"application/json": {"schema": schema, "example": [example]}}
     return {"requestBody": {"required": True, "content": content}}
 
 
-async def rows_of(request: Request) -> list[Row]:
+async def read_rows(request: Request) -> list[Row]:
     """The objects in a body's JSON list, whatever content type it claims."""
     body = await _body(request)
     try:
         rows = json.loads(body)
     except (ValueError, RecursionError) as error:
-        raise Refusal(400, f"the body is not JSON: {error}") from None
+        raise RequestError(400, f"the body is not JSON: {error}") from None
     if not isinstance(rows, list):
-        raise Refusal(422, "the body must be a list of objects, even for one row: [{...}]")
+        raise RequestError(422, "the body must be a list of objects, even for one row: [{...}]")
     if len(rows) > MAX_ROWS:
-        raise Refusal(413, f"a batch may have {MAX_ROWS:,} rows, not {len(rows):,}. Split it.")
+        raise RequestError(413, f"a batch may have {MAX_ROWS:,} rows, not {len(rows):,}. Split it.")
     for index, row in enumerate(rows):
         if not isinstance(row, dict):
-            raise Refusal(422, "it must be an object", index=index)
+            raise RequestError(422, "it must be an object", index=index)
     return rows
 
 
@@ -104,5 +104,5 @@ async def _body(request: Request) -> bytearray:
             else:
                 return body
         except ClientDisconnect:
-            raise Refusal(400, "the body was cut short") from None
-    raise Refusal(413, f"a body may have {MAX_BYTES:,} bytes. Split the batch.")
+            raise RequestError(400, "the body was cut short") from None
+    raise RequestError(413, f"a body may have {MAX_BYTES:,} bytes. Split the batch.")

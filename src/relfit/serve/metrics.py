@@ -1,4 +1,4 @@
-"""What Prometheus is told. A process serves one model, so there is one registry."""
+"""Prometheus metrics. A process serves one model, so there is one registry."""
 
 from functools import cache
 from time import perf_counter
@@ -21,7 +21,7 @@ _SECONDS = Histogram(
 _seconds_of = cache(_SECONDS.labels)
 
 
-class Timed:
+class TimingMiddleware:
     """Times each request, by its route. A path that is no route never becomes a label."""
 
     def __init__(self, app: ASGIApp):
@@ -30,10 +30,10 @@ class Timed:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         start = perf_counter()
 
-        async def sending(message: Message) -> None:
+        async def timed_send(message: Message) -> None:
             if message["type"] == "http.response.start":
                 route = scope["path"] if "endpoint" in scope else "other"
                 _seconds_of(route, message["status"]).observe(perf_counter() - start)
             await send(message)
 
-        await self._app(scope, receive, sending)
+        await self._app(scope, receive, timed_send)

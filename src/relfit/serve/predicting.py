@@ -14,7 +14,7 @@ from relfit.formula.design import require_columns
 from relfit.formula.expressions import TEXTS
 from relfit.regression import Model
 from relfit.serve import metrics
-from relfit.serve.messages import REFUSALS, Refusal, Row, rows_of, takes_rows
+from relfit.serve.messages import ERROR_RESPONSES, RequestError, Row, read_rows, rows_schema
 
 _MAX_SHOWN = 1_000
 # Pydantic writes a number that is not finite as null, here and for any route that returns a value.
@@ -22,19 +22,19 @@ _NUMBERS = TypeAdapter(list[float])
 
 
 def routes(model: Model) -> APIRouter:
-    router, design = APIRouter(responses=REFUSALS), model._design
+    router, design = APIRouter(responses=ERROR_RESPONSES), model._design
     columns = [design.variables.columns[name] for name in design.columns()]
     levels = {x.name: design.levels.get(x.name, ())[:_MAX_SHOWN] for x in columns}
     example = {name: known[0] if known else 1 for name, known in levels.items()}
     scored = 0
 
     @router.post(
-        "/predict", response_model=list[float | None], openapi_extra=takes_rows(Row, example)
+        "/predict", response_model=list[float | None], openapi_extra=rows_schema(Row, example)
     )
     async def predict(request: Request) -> Response:
         """A prediction for each row, on the response scale; null where an input is missing."""
         nonlocal scored
-        values = await run_in_threadpool(_predictions, model, columns, await rows_of(request))
+        values = await run_in_threadpool(_predictions, model, columns, await read_rows(request))
         scored += len(values)
         metrics.PREDICTIONS.inc(len(values))
         return Response(_NUMBERS.dump_json(values), media_type="application/json")
@@ -74,12 +74,12 @@ def _predictions(model: Model, columns: list[Column], rows: list[Row]) -> list[f
         # A key that some rows lack is a missing value. One that all lack is more likely a slip.
         require_columns([x.name for x in columns], list({key: 0 for row in rows for key in row}))
     except DataError as error:
-        raise Refusal(422, str(error), index=0) from None
+        raise RequestError(422, str(error), index=0) from None
     if isinstance(values := attempt(len(rows)), list):
         return values
     # Rows are scored together, so halving finds the first that is to blame.
     index = bisect.bisect(range(len(rows)), False, key=lambda i: isinstance(attempt(i + 1), Error))
-    raise Refusal(422, str(attempt(index + 1)), index=index)
+    raise RequestError(422, str(attempt(index + 1)), index=index)
 
 
 def _array(column: Column, rows: list[Row]) -> pa.Array:

@@ -8,26 +8,26 @@ from pydantic import BaseModel, Field
 
 from relfit.errors import DataError
 from relfit.recommend import Recommender
-from relfit.recommend.events import Fields, event_of
-from relfit.recommend.ids import LONGEST, Id
+from relfit.recommend.events.batch import EventFields, event_from_json
+from relfit.recommend.state.ids import MAX_ID_LENGTH, Id
 from relfit.serve import metrics
-from relfit.serve.durable import Durable, Submission
-from relfit.serve.intake import Intake
+from relfit.serve.group_commit import GroupCommitter
+from relfit.serve.journaled import JournaledRecommender, WriteRequest
 from relfit.serve.messages import (
-    REFUSALS,
-    Refusal,
+    ERROR_RESPONSES,
+    RequestError,
     Row,
-    query_of,
-    reply,
-    rows_of,
-    takes_query,
-    takes_rows,
+    json_response,
+    query_schema,
+    read_query,
+    read_rows,
+    rows_schema,
 )
 
 MAX_ITEMS = 1_000
-_FIELDS = Fields("user", "item", "time", "rating", min_rating=None)
+_FIELDS = EventFields("user", "item", "time", "rating", min_rating=None)
 _GAUGES = ("events", "users", "items", "recall", "popularity")
-_KEY = {
+_IDEMPOTENCY_HEADER = {
     "name": "Idempotency-Key",
     "in": "header",
     "description": "Any text. A batch that is sent again with its key counts once.",
@@ -35,19 +35,19 @@ _KEY = {
 }
 
 
-class Event(BaseModel):
+class EventBody(BaseModel):
     user: Id
     item: Id
     time: float | str | None = Field(None, description="Events count in the order received.")
 
 
-class Receipt(BaseModel):
+class EventsReply(BaseModel):
     accepted: int
     repeat: bool = Field(description="Whether this batch had been learned already.")
 
 
-class Question(BaseModel):
-    user: str = Field(max_length=LONGEST, description="Known or not.")
+class RecommendationQuery(BaseModel):
+    user: str = Field(max_length=MAX_ID_LENGTH, description="Known or not.")
     n: int = Field(10, ge=1, le=MAX_ITEMS)
     seen: bool = Field(False, description="Allow the user's own items.")
 
@@ -57,34 +57,40 @@ class Recommendation(BaseModel):
     score: float
 
 
-def routes(durable: Durable) -> APIRouter:
-    model, intake = durable.model, Intake(durable)
-    router = APIRouter(lifespan=intake.running, responses=REFUSALS)
+def routes(journaled: JournaledRecommender) -> APIRouter:
+    model, committer = journaled.model, GroupCommitter(journaled)
+    router = APIRouter(lifespan=committer.running, responses=ERROR_RESPONSES)
     _compile_kernels(model)
     for name in _GAUGES:
         metrics.STATS.labels(name).set_function(partial(lambda name: model.stats()[name], name))
 
-    asks = takes_query(Question)
+    query = query_schema(RecommendationQuery)
 
-    @router.get("/recommendations", response_model=list[Recommendation], openapi_extra=asks)
+    @router.get("/recommendations", response_model=list[Recommendation], openapi_extra=query)
     async def recommendations(request: Request) -> Response:
         """A user's best items, the best first. An unknown user gets popular ones."""
-        asked = query_of(request, Question)
-        await intake.model_is_free.wait()
-        listed = model.recommend(asked.user, asked.n, asked.seen)
-        return reply([{"item": item, "score": score} for item, score in listed])
+        params = read_query(request, RecommendationQuery)
+        await committer.model_is_free.wait()
+        listed = model.recommend(params.user, params.n, params.seen)
+        return json_response([{"item": item, "score": score} for item, score in listed])
 
-    body = takes_rows(Event, {"user": "ann", "item": "tea"})
+    body = rows_schema(EventBody, {"user": "ann", "item": "tea"})
 
-    @router.post("/events", response_model=Receipt, openapi_extra=body | {"parameters": [_KEY]})
+    @router.post(
+        "/events",
+        response_model=EventsReply,
+        openapi_extra=body | {"parameters": [_IDEMPOTENCY_HEADER]},
+    )
     async def events(request: Request) -> Response:
         """Learn a batch of events, in order. It answers once they are safe on disk."""
-        pairs = [_pair(row, index) for index, row in enumerate(await rows_of(request))]
+        pairs = [_pair(row, index) for index, row in enumerate(await read_rows(request))]
         key = request.headers.get("idempotency-key") or None
-        outcome = await intake.submit(Submission(pairs, key))
+        outcome = await committer.submit(WriteRequest(pairs, key))
         if outcome == "conflict":
-            raise Refusal(409, "this Idempotency-Key came with other events before. Use a new key.")
-        return reply({"accepted": len(pairs), "repeat": outcome == "repeat"})
+            raise RequestError(
+                409, "this Idempotency-Key came with other events before. Use a new key."
+            )
+        return json_response({"accepted": len(pairs), "repeat": outcome == "repeat"})
 
     @router.get("/stats")
     def stats() -> dict[str, Any]:
@@ -101,13 +107,13 @@ def routes(durable: Durable) -> APIRouter:
 
 def _pair(row: Row, index: int) -> tuple[Id, Id]:
     try:
-        return event_of(row, _FIELDS)[:2]
+        return event_from_json(row, _FIELDS)[:2]
     except DataError as error:
-        raise Refusal(422, str(error), index=index) from None
+        raise RequestError(422, str(error), index=index) from None
 
 
 def _compile_kernels(model: Recommender) -> None:
-    """On a model of the same kind, so that no request waits for the compiler."""
+    """Run a scratch model with the same ranker, so that no request waits for the compiler."""
     scratch = Recommender(model=model._grid.settings.model)
     scratch.learn_many([(1, 1), (1, 2), (2, 1)])
     scratch.recommend(2)

@@ -13,9 +13,9 @@ from relfit.errors import Error
 from relfit.loading import kind_of, load_regression
 from relfit.serve import predicting, recommending
 from relfit.serve.app import make_app
-from relfit.serve.durable import opened
+from relfit.serve.journaled import open_journaled
 
-_SHORTEST_TOKEN = 16
+_MIN_TOKEN_LENGTH = 16
 _SHUTDOWN_SECONDS = 10
 
 
@@ -30,17 +30,17 @@ def serve(
     announce: Callable[[str], None],
 ) -> None:
     """Serve until a signal comes. `announce` is given the URL once the model is ready."""
-    if token is not None and (len(token) < _SHORTEST_TOKEN or not token.isascii()):
-        raise Error(f"RELFIT_TOKEN must have at least {_SHORTEST_TOKEN} characters, all ASCII")
+    if token is not None and (len(token) < _MIN_TOKEN_LENGTH or not token.isascii()):
+        raise Error(f"RELFIT_TOKEN must have at least {_MIN_TOKEN_LENGTH} characters, all ASCII")
     with ExitStack() as stack:
-        listener = stack.enter_context(_bound(host, port, anywhere=token is not None))
+        listener = stack.enter_context(_bind(host, port, allow_remote=token is not None))
         absent = not path.expanduser().exists()
         if absent and not new:
             raise Error(f"cannot open {path}: no such file. For an empty recommender, add --new.")
         if absent or kind_of(path).task == "recommender":
             if lambda_ is not None:
                 raise Error(f"--lambda is for a glmnet path, and {path} is a recommender")
-            routes = recommending.routes(stack.enter_context(opened(path)))
+            routes = recommending.routes(stack.enter_context(open_journaled(path)))
         else:
             routes = predicting.routes(load_regression(path, lambda_))
         config = uvicorn.Config(
@@ -58,12 +58,12 @@ def serve(
         uvicorn.Server(config).run([listener])
 
 
-def _bound(host: str, port: int, anywhere: bool) -> socket.socket:
-    """Bound before the model is opened, so that a port in use is reported at once."""
+def _bind(host: str, port: int, allow_remote: bool) -> socket.socket:
+    """Bind before the model is opened, so that a port in use is reported at once."""
     try:
         addresses = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         family, kind, protocol, _, address = addresses[0]
-        if not anywhere and not ipaddress.ip_address(address[0]).is_loopback:
+        if not allow_remote and not ipaddress.ip_address(address[0]).is_loopback:
             raise Error(
                 f"other machines can reach {host}, so the server needs a token. Set the variable "
                 "RELFIT_TOKEN to a long random text, and send it as 'Authorization: Bearer TOKEN'."

@@ -1,4 +1,4 @@
-"""What every source of events gives."""
+"""Events, batches of them, and the checks on their fields."""
 
 import datetime
 import math
@@ -15,12 +15,12 @@ import pyarrow as pa
 
 from relfit.arguments import number
 from relfit.errors import DataError
-from relfit.recommend.ids import Id, checked_id
+from relfit.recommend.state.ids import Id, checked_id
 
 _NUMERAL = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 
 Positions = dict[str, dict[str, int]]
-"""How far a model has come in each of the sources that it has learned with a checkpoint."""
+"""For each source, how far a model has read it. Saved files hold these keys."""
 
 
 class MissingKeyError(DataError):
@@ -28,7 +28,7 @@ class MissingKeyError(DataError):
 
 
 @dataclass(frozen=True)
-class Fields:
+class EventFields:
     """The names of an event's columns or keys, and the lowest rating that counts."""
 
     user: str
@@ -71,9 +71,9 @@ class Batch(NamedTuple):
     rejected: int = 0
 
 
-class Feed(NamedTuple):
+class BatchStream(NamedTuple):
     batches: Generator[Batch]
-    events: int | None
+    events: int | None  # how many there are, if that is known
 
 
 def batch_of_pairs(pairs: list[Any]) -> Batch:
@@ -89,11 +89,11 @@ def batch_of_pairs(pairs: list[Any]) -> Batch:
     return batch
 
 
-def event_of(row: dict[str, Any], fields: Fields) -> Event:
+def event_from_json(row: dict[str, Any], fields: EventFields) -> Event:
     """The event in a JSON object."""
-    for what, key in (("user", fields.user), ("item", fields.item)):
+    for role, key in (("user", fields.user), ("item", fields.item)):
         if key not in row:
-            raise MissingKeyError(f"the {what} is missing: {key!r} is not among {list(row)!r:.80}")
+            raise MissingKeyError(f"the {role} is missing: {key!r} is not among {list(row)!r:.80}")
     time = None if fields.time is None else row.get(fields.time)
     user, item = checked_id(row[fields.user], "user"), checked_id(row[fields.item], "item")
     return Event(user, item, None if time is None else checked_time(time))

@@ -1,4 +1,4 @@
-"""Which columns of a table hold the events, and ids in memory in a form that the reader keeps."""
+"""Finding the columns of a table that hold the user, item, time and rating."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -12,8 +12,8 @@ import pyarrow as pa
 from relfit.errors import DataError, suggest
 from relfit.io import Source
 from relfit.io.letter_case import spellings
-from relfit.recommend.events.batch import Fields
-from relfit.recommend.ids import fits_64_bits
+from relfit.recommend.events.batch import EventFields
+from relfit.recommend.state.ids import fits_64_bits
 
 # Both match names as `_words` spells them.
 _UNIT = r"( ?(s|ms|us|ns|secs?|seconds|millis|utc|unix|epoch))?"
@@ -25,7 +25,7 @@ _MAYBE_A_TIME = re.compile(
 )
 
 
-def as_headed(fields: Fields, source: Source) -> Fields:
+def resolve_fields(fields: EventFields, source: Source) -> EventFields:
     """The fields as the header spells them, and with no time if the default column is absent.
 
     A default name matches in any letter case, since a missed `Time` would go unnoticed.
@@ -36,7 +36,7 @@ def as_headed(fields: Fields, source: Source) -> Fields:
     for option in wanted:
         if own[option] != option or option in source.names:
             continue
-        others = [n for n in source.names if _folded(n) == option and n not in own.values()]
+        others = [n for n in source.names if _normalized(n) == option and n not in own.values()]
         if len(others) > 1:
             raise DataError(
                 f"{source.label} has the columns {others[0]!r} and {others[1]!r}. "
@@ -52,7 +52,7 @@ def as_headed(fields: Fields, source: Source) -> Fields:
     return replace(fields, **own)
 
 
-def possible_times(source: Source, fields: Fields) -> list[str]:
+def time_candidates(source: Source, fields: EventFields) -> list[str]:
     """In a table with no column `time`, those that may hold the events' times.
 
     A name such as `timestamp` comes before one such as `release_date`, or a column of dates.
@@ -68,7 +68,7 @@ def possible_times(source: Source, fields: Fields) -> list[str]:
 
 
 def is_event_time(name: str) -> bool:
-    """Whether a column's name can mean nothing else.
+    """Whether a column's name can only mean the time of the event.
 
     >>> [is_event_time(name) for name in ("Timestamp", "eventTime", "ts_ms", "watch_time")]
     [True, True, True, False]
@@ -86,25 +86,28 @@ def _holds_dates(source: Source, name: str) -> bool:
     return False
 
 
-def with_plain_ids(data: Any, fields: Fields) -> Any:
-    """The reader takes categorical integers for text, and refuses integers beside text."""
-    ids = {_folded(fields.user), _folded(fields.item)}
+def with_plain_ids(data: Any, fields: EventFields) -> Any:
+    """Data in memory, with id columns that `read` keeps as they are.
+
+    It would turn categorical integers into text, and refuse integers mixed with text.
+    """
+    ids = {_normalized(fields.user), _normalized(fields.item)}
 
     def among(names: Iterable[Any]) -> list[str]:
-        return [name for name in names if isinstance(name, str) and _folded(name) in ids]
+        return [name for name in names if isinstance(name, str) and _normalized(name) in ids]
 
     if isinstance(data, pa.Table):
         for at, field in enumerate(data.schema):
             if among([field.name]) and pa.types.is_dictionary(field.type):
                 data = data.set_column(at, field.name, data[at].cast(field.type.value_type))
     elif isinstance(data, Mapping):
-        return {**data, **{name: _plain(data[name]) for name in among(data)}}
+        return {**data, **{name: _decode_ids(data[name]) for name in among(data)}}
     elif hasattr(data, "assign") and hasattr(data, "iloc") and data.columns.is_unique:
-        return data.assign(**{name: _plain(data[name]) for name in among(data.columns)})
+        return data.assign(**{name: _decode_ids(data[name]) for name in among(data.columns)})
     return data
 
 
-def _plain(column: Any) -> Any:
+def _decode_ids(column: Any) -> Any:
     """Integers become text, which names the same ids, where one column cannot hold them all."""
     if hasattr(column, "iloc") and hasattr(column, "cat"):
         column = column.to_numpy()
@@ -117,5 +120,5 @@ def _plain(column: Any) -> Any:
     return [str(x) if type(x) in whole else x for x in column]
 
 
-def _folded(name: str) -> str:
+def _normalized(name: str) -> str:
     return name.strip().casefold()

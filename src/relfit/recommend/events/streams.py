@@ -1,4 +1,4 @@
-"""Events as JSON objects on a live stream, where a bad one is set aside and the rest go on."""
+"""JSON events from standard input or Kafka. A bad one is rejected, and the stream goes on."""
 
 import heapq
 import json
@@ -12,17 +12,17 @@ from relfit.errors import DataError, StoreError, warn
 from relfit.io.live import LONGEST_LINE, Message, PartitionOffset, Topic, input_lines
 from relfit.recommend.events.batch import (
     Batch,
+    BatchStream,
     Event,
-    Feed,
-    Fields,
+    EventFields,
     MissingKeyError,
     Positions,
-    event_of,
+    event_from_json,
 )
 from relfit.store import FilePath, refuse_served
 
 _MAX_WARNINGS = 5
-_MAX_MISFITS = 100
+_MAX_MISSING_KEYS = 100
 _CHECKSUM = " checksum"
 _MAX_QUEUED_BYTES = 8 << 20
 _BYTES_PER_MESSAGE = 200
@@ -32,20 +32,20 @@ def is_live(data: object) -> bool:
     return isinstance(data, str) and (data == "-" or data.startswith("kafka://"))
 
 
-def live_feed(
-    address: str, fields: Fields, positions: Positions, follow: bool, rejects: FilePath | None
-) -> Feed:
+def open_stream(
+    address: str, fields: EventFields, positions: Positions, follow: bool, rejects: FilePath | None
+) -> BatchStream:
     """The events on standard input, or those of a Kafka topic after `positions`."""
-    sieve = _Sieve(fields, rejects)
+    event_filter = _EventFilter(fields, rejects)
     if address == "-":
-        return Feed(_from_input(sieve), None)
-    return Feed(_from_kafka(address, sieve, positions, follow), None)
+        return BatchStream(_from_stdin(event_filter), None)
+    return BatchStream(_from_kafka(address, event_filter, positions, follow), None)
 
 
-def parse(text: bytes, fields: Fields) -> Event | None:
+def parse(text: bytes, fields: EventFields) -> Event | None:
     """The event in a JSON object, or None if it is rated too low.
 
-    A blank is no event and no fault either. That is how a Kafka tombstone comes.
+    Blank text, such as a Kafka tombstone, also gives None.
     """
     if len(text) > LONGEST_LINE:
         raise DataError(f"it is longer than {LONGEST_LINE:,} bytes")
@@ -57,7 +57,7 @@ def parse(text: bytes, fields: Fields) -> Event | None:
         row = None
     if not isinstance(row, dict):
         raise DataError("it is not one whole JSON object")
-    event = event_of(row, fields)
+    event = event_from_json(row, fields)
     if fields.min_rating is None:
         return event
     rating: Any = row.get(fields.rating)
@@ -66,82 +66,85 @@ def parse(text: bytes, fields: Fields) -> Event | None:
     return event if rating >= fields.min_rating else None
 
 
-class _Sieve:
+class _EventFilter:
     """Gathers good events into a batch, and counts and keeps the bad ones.
 
     If a stream starts with objects that all lack a key, the fault is more likely in the options.
     """
 
-    def __init__(self, fields: Fields, rejects: FilePath | None):
+    def __init__(self, fields: EventFields, rejects: FilePath | None):
         self._fields, self._rejects = fields, rejects
         self._events: list[Event] = []
-        self._bad: list[bytes] = []
+        self._rejected: list[bytes] = []
         self._warnings = 0
-        self._misfits: list[str] = []
-        self.is_trusted = False
-        """Whether the stream is known to have the keys."""
-        self._set_aside()
+        self._missing_keys: list[str] = []
+        self.has_keys = False
+        self._write_rejects()  # A path that cannot be written is refused at once.
 
-    def judge(self, text: bytes) -> Event | DataError | None:
+    def try_parse(self, text: bytes) -> Event | DataError | None:
         try:
             return parse(text, self._fields)
         except DataError as error:
             return error.with_traceback(None)
 
-    def take(self, verdict: Event | DataError | None, text: bytes, place: str) -> None:
-        if isinstance(verdict, MissingKeyError) and not self.is_trusted:
-            self._misfits.append(f"in {place}, {verdict}")
-            if len(self._misfits) >= _MAX_MISFITS:
-                self.end()
-        if isinstance(verdict, DataError):
-            self._bad.append(text.replace(b"\n", b" ") + b"\n")
+    def add(self, parsed: Event | DataError | None, text: bytes, place: str) -> None:
+        if isinstance(parsed, MissingKeyError) and not self.has_keys:
+            self._missing_keys.append(f"in {place}, {parsed}")
+            if len(self._missing_keys) >= _MAX_MISSING_KEYS:
+                self.check_keys()
+        if isinstance(parsed, DataError):
+            self._rejected.append(text.replace(b"\n", b" ") + b"\n")
             self._warnings += 1
             if self._warnings <= _MAX_WARNINGS:
                 last = ". No more will be named" * (self._warnings == _MAX_WARNINGS)
-                warn(f"{place} is set aside: {verdict}{last}")
+                warn(f"{place} is set aside: {parsed}{last}")
             return
-        if verdict:
-            self._events.append(verdict)
+        if parsed:
+            self._events.append(parsed)
         if text.strip():
-            self.is_trusted, self._misfits = True, []
+            self.has_keys, self._missing_keys = True, []
 
-    def end(self) -> None:
-        if self._misfits:
+    def check_keys(self) -> None:
+        if self._missing_keys:
             raise DataError(
-                f"no row so far is an event: {self._misfits[0]}. Name the keys with user= and "
+                f"no row so far is an event: {self._missing_keys[0]}. Name the keys with user= and "
                 "item=, or --user and --item."
             )
 
     def batch(self, positions: Positions) -> Batch:
-        if self._misfits:  # No checkpoint may pass these rows while the options are in doubt.
+        if self._missing_keys:  # The options may be wrong, so no checkpoint may pass these rows.
             return Batch([], [], {})
-        if self._bad:
-            self._set_aside()
-        events, rejected, self._events, self._bad = self._events, len(self._bad), [], []
+        if self._rejected:
+            self._write_rejects()
+        events, rejected, self._events, self._rejected = self._events, len(self._rejected), [], []
         return Batch([e.user for e in events], [e.item for e in events], positions, rejected)
 
-    def _set_aside(self) -> None:
+    def _write_rejects(self) -> None:
         if self._rejects is None:
             return
         refuse_served(self._rejects)
         try:
             with Path(self._rejects).expanduser().open("ab") as file:
-                file.writelines(self._bad)
+                file.writelines(self._rejected)
         except OSError as error:
             raise StoreError(f"cannot write {self._rejects}: {error.strerror}") from error
 
 
-def _from_input(sieve: _Sieve) -> Generator[Batch]:
+def _from_stdin(event_filter: _EventFilter) -> Generator[Batch]:
     number = 0
     for lines in input_lines():
         for line in lines:
             number += 1
-            sieve.take(sieve.judge(line), line, f"line {number:,} of standard input")
-        yield sieve.batch({})
-    sieve.end()
+            event_filter.add(
+                event_filter.try_parse(line), line, f"line {number:,} of standard input"
+            )
+        yield event_filter.batch({})
+    event_filter.check_keys()
 
 
-def _from_kafka(address: str, sieve: _Sieve, start: Positions, follow: bool) -> Generator[Batch]:
+def _from_kafka(
+    address: str, event_filter: _EventFilter, start: Positions, follow: bool
+) -> Generator[Batch]:
     with closing(Topic(address)) as topic:
         name = f"kafka {topic.identity}"
         position = dict(start.get(name, {}))
@@ -150,63 +153,67 @@ def _from_kafka(address: str, sieve: _Sieve, start: Positions, follow: bool) -> 
             for key, offset in position.items()
             if key.isdecimal()
         }
-        sieve.is_trusted = bool(marks)
-        lanes = {partition: _Lane() for partition in topic.start(marks, bounded=not follow)}
+        event_filter.has_keys = bool(marks)
+        queues = {
+            partition: _PartitionQueue() for partition in topic.start(marks, bounded=not follow)
+        }
         while True:
             for message in topic.poll(patient=follow):
-                lanes[message.partition].add(message, sieve)
+                queues[message.partition].add(message, event_filter)
             moved = {}
-            for message, verdict in _merged(list(lanes.values())):
+            for message, parsed in _merge_by_time(list(queues.values())):
                 place = f"offset {message.offset} of partition {message.partition}"
-                sieve.take(verdict, message.value or b"", place)
+                event_filter.add(parsed, message.value or b"", place)
                 moved[str(message.partition)] = message
             for key, message in moved.items():
                 position[key], position[key + _CHECKSUM] = message.offset + 1, message.checksum
-            for partition, lane in lanes.items():
-                if lane.size == 0 if lane.held else lane.size > _MAX_QUEUED_BYTES:
-                    lane.held = not lane.held
-                    topic.hold(partition, lane.held)
-            yield sieve.batch({name: dict(sorted(position.items()))} if moved else {})
-            if not follow and all(lane.at_end for lane in lanes.values()):
-                sieve.end()
+            for partition, queue in queues.items():
+                if queue.size == 0 if queue.paused else queue.size > _MAX_QUEUED_BYTES:
+                    queue.paused = not queue.paused
+                    topic.hold(partition, queue.paused)
+            yield event_filter.batch({name: dict(sorted(position.items()))} if moved else {})
+            if not follow and all(queue.at_end for queue in queues.values()):
+                event_filter.check_keys()
                 return
 
 
-class _Lane:
-    """The messages of one partition that wait for their turn."""
+class _PartitionQueue:
+    """The messages of one Kafka partition that have yet to be merged, and their size in bytes."""
 
     def __init__(self) -> None:
         self.waiting: deque[tuple[float, Message, Event | DataError | None]] = deque()
         self.size = 0
-        self.at_end = self.held = False
+        self.at_end = self.paused = False
 
-    def add(self, message: Message, sieve: _Sieve) -> None:
+    def add(self, message: Message, event_filter: _EventFilter) -> None:
         self.at_end = message.value is None
         if message.value is not None:
-            verdict = sieve.judge(message.value)
-            time = verdict.time if isinstance(verdict, Event) else float("-inf")
+            parsed = event_filter.try_parse(message.value)
+            time = parsed.time if isinstance(parsed, Event) else float("-inf")
             self.waiting.append(
-                (message.milliseconds / 1000 if time is None else time, message, verdict)
+                (message.milliseconds / 1000 if time is None else time, message, parsed)
             )
             self.size += len(message.value) + _BYTES_PER_MESSAGE
 
 
-def _merged(lanes: list[_Lane]) -> Iterator[tuple[Message, Event | DataError | None]]:
-    """The earliest of the partitions' next messages, for as long as all of those are known.
+def _merge_by_time(
+    queues: list[_PartitionQueue],
+) -> Iterator[tuple[Message, Event | DataError | None]]:
+    """A k-way merge by time, which stops when a partition's next message has yet to arrive.
 
-    So the order follows from the messages alone, and a restart repeats it.
+    So the order depends on the messages alone, and a restart repeats it.
     """
-    if not all(lane.waiting or lane.at_end for lane in lanes):
+    if not all(queue.waiting or queue.at_end for queue in queues):
         return
-    heads = [(lane.waiting[0][0], number) for number, lane in enumerate(lanes) if lane.waiting]
+    heads = [(queue.waiting[0][0], number) for number, queue in enumerate(queues) if queue.waiting]
     heapq.heapify(heads)
     while heads:
         number = heapq.heappop(heads)[1]
-        lane = lanes[number]
-        _, message, verdict = lane.waiting.popleft()
-        lane.size -= len(message.value or b"") + _BYTES_PER_MESSAGE
-        yield message, verdict
-        if lane.waiting:
-            heapq.heappush(heads, (lane.waiting[0][0], number))
-        elif not lane.at_end:
+        queue = queues[number]
+        _, message, parsed = queue.waiting.popleft()
+        queue.size -= len(message.value or b"") + _BYTES_PER_MESSAGE
+        yield message, parsed
+        if queue.waiting:
+            heapq.heappush(heads, (queue.waiting[0][0], number))
+        elif not queue.at_end:
             return

@@ -1,4 +1,4 @@
-"""Events from any source of the one reader. All rows are checked before the first is learned."""
+"""Events from a table or a file. All rows are checked before the first is learned."""
 
 import zlib
 from collections.abc import Generator, Iterable, Iterator
@@ -15,27 +15,32 @@ from relfit.errors import DataError
 from relfit.io import Data, Source, read
 from relfit.io.arrow import batch_of, constant, is_number, is_text
 from relfit.io.ordering import in_order
-from relfit.recommend.events.batch import Batch, Feed, Fields, Positions, checked_time
-from relfit.recommend.events.columns import as_headed, is_event_time, possible_times, with_plain_ids
-from relfit.recommend.ids import EXACT_BELOW, LONGEST, checked_id
+from relfit.recommend.events.batch import Batch, BatchStream, EventFields, Positions, checked_time
+from relfit.recommend.events.columns import (
+    is_event_time,
+    resolve_fields,
+    time_candidates,
+    with_plain_ids,
+)
+from relfit.recommend.state.ids import EXACT_BELOW, MAX_ID_LENGTH, checked_id
 
 _WHOLE = r"^(0|-?[1-9][0-9]{0,18})$"
 # pandas writes 7 as 7.0 once a column has had a gap.
 _WHOLE_FLOAT = r"^(0|-?[1-9][0-9]{0,14})\.0$"
 
 
-def table_feed(data: Data, fields: Fields, positions: Positions, resumes: bool) -> Feed:
+def open_table(data: Data, fields: EventFields, positions: Positions, resumes: bool) -> BatchStream:
     """A table's events in time order. If it `resumes`, only those after `positions`."""
     source = read(with_plain_ids(data, fields))
-    headed = as_headed(fields, source)
-    if fields.time is not None and headed.time is None:
-        table = _without_a_named_time(source, headed, positions if resumes else {})
+    resolved = resolve_fields(fields, source)
+    if fields.time is not None and resolved.time is None:
+        table = _infer_time_order(source, resolved, positions if resumes else {})
     else:
-        table = _Table(source, headed)
+        table = _EventTable(source, resolved)
     unfinished = {name: own for name, own in positions.items() if own.get("left")}
     if not resumes:
         given_up = {name: own | {"left": 0} for name, own in unfinished.items()}
-        return Feed((Batch(x[0], x[1], given_up) for x in table.batches()), table.events)
+        return BatchStream((Batch(x[0], x[1], given_up) for x in table.batches()), table.events)
     key = table.key_in(positions)
     if unfinished and key not in positions:
         raise DataError(
@@ -46,17 +51,20 @@ def table_feed(data: Data, fields: Fields, positions: Positions, resumes: bool) 
         )
     position = positions.get(key, {"events": 0, "digest": 0})
     done = position["events"]
-    return Feed(_resumed(table, key, done, position["digest"]), max(table.events - done, 0))
+    return BatchStream(_resumed(table, key, done, position["digest"]), max(table.events - done, 0))
 
 
-def _without_a_named_time(source: Source, fields: Fields, positions: Positions) -> "_Table":
-    """The table by its evident time, or in the order given if no possible time is against that."""
-    names = possible_times(source, fields)
+def _infer_time_order(source: Source, fields: EventFields, positions: Positions) -> "_EventTable":
+    """Without a column `time`: sort by one such as `timestamp`, or else keep the order given.
+
+    That order is refused if a column that may be the time contradicts it.
+    """
+    names = time_candidates(source, fields)
     if len(names) == 1 and is_event_time(names[0]):
-        table = _Table(source, replace(fields, time=names[0]))
+        table = _EventTable(source, replace(fields, time=names[0]))
         if not positions or table.key_in(positions) in positions:
             return table
-        if (as_given := _Table(source, fields)).key_in(positions) not in positions:
+        if (as_given := _EventTable(source, fields)).key_in(positions) not in positions:
             return table
         if table.is_sorted:
             return as_given
@@ -66,27 +74,27 @@ def _without_a_named_time(source: Source, fields: Fields, positions: Positions) 
         )
     for name in names:
         with suppress(DataError):
-            if _Table(source, replace(fields, time=name)).is_sorted:
+            if _EventTable(source, replace(fields, time=name)).is_sorted:
                 continue
-        _Table(source, fields)  # A fault in the ids comes first.
+        _EventTable(source, fields)  # A fault in the ids comes first.
         raise DataError(
             f"{source.label} has no column 'time', and its rows are not in the order of {name!r}. "
             "Say which is the time, with time= or --time. To keep the order given, write "
             "time=None or --time ''."
         )
-    return _Table(source, fields)
+    return _EventTable(source, fields)
 
 
-def _resumed(table: "_Table", key: str, done: int, expected: int) -> Generator[Batch]:
-    count = digest = 0
+def _resumed(table: "_EventTable", key: str, done: int, expected: int) -> Generator[Batch]:
+    count = checksum = 0
     for batch in table.batches():
         old = batch.slice(0, max(done - count, 0))
-        count, digest = count + len(old), _digest(old, digest)
-        if count == done and digest != expected:
+        count, checksum = count + len(old), _checksum(old, checksum)
+        if count == done and checksum != expected:
             break
         if len(new := batch.slice(len(old))):
-            count, digest = count + len(new), _digest(new, digest)
-            position = {"events": count, "digest": digest, "left": table.events - count}
+            count, checksum = count + len(new), _checksum(new, checksum)
+            position = {"events": count, "digest": checksum, "left": table.events - count}
             yield Batch(new[0], new[1], {key: position | {"earliest": table.earliest}})
     else:
         if count >= done:
@@ -98,7 +106,7 @@ def _resumed(table: "_Table", key: str, done: int, expected: int) -> Generator[B
     )
 
 
-def _digest(batch: pa.RecordBatch, so_far: int) -> int:
+def _checksum(batch: pa.RecordBatch, so_far: int) -> int:
     """A checksum of the rows so far, which does not depend on how they are cut into batches."""
     if not len(batch):
         return so_far
@@ -107,18 +115,19 @@ def _digest(batch: pa.RecordBatch, so_far: int) -> int:
     return zlib.crc32(rows.buffers()[2][: pc.sum(pc.binary_length(rows)).as_py()], so_far)
 
 
-class _Table:
+class _EventTable:
     """One pass finds bad rows, the ids' types, and whether the rows are in order already.
 
-    A source goes by its first row (`key`) or its `earliest`, so a file may be moved, and may grow.
+    A source is recognised by the checksum of its first row (`key`) or of its `earliest` event, so
+    a file may be moved, and may grow.
     """
 
-    def __init__(self, source: Source, fields: Fields):
+    def __init__(self, source: Source, fields: EventFields):
         self._source = source = source._as_written([fields.user, fields.item])
         self._fields, self._time, self.label = fields, fields.time, source.label
         self._columns = list(fields.in_use().values())
         source.schema(self._columns)
-        self._ids = [_Ids(source, fields.user, "user"), _Ids(source, fields.item, "item")]
+        self._ids = [_IdColumn(source, fields.user, "user"), _IdColumn(source, fields.item, "item")]
         self.events, self.key, self.earliest, self.is_sorted = 0, "", 0, True
         with progress.task("Checking events", source.size_hint) as advance:
             first, least, latest = 0, None, None
@@ -126,21 +135,22 @@ class _Table:
                 for ids, column in zip(self._ids, batch.columns, strict=False):
                     ids.check(column, first)
                 if not first:
-                    self.earliest = _digest(self._plain(batch[:1], 0), 0)
+                    self.earliest = _checksum(self._decoded_events(batch[:1], 0), 0)
                     self.key = f"table {self.earliest:08x}"
                 if self._time is not None:
                     times = self._times(batch, first).to_numpy(zero_copy_only=False)
-                    rising = (latest is None or latest <= times[0]) and _all_rising(times)
-                    self.is_sorted, latest = self.is_sorted and rising, times[-1]
+                    rising = latest is None or latest <= times[0]
+                    self.is_sorted &= bool(rising and (times[1:] >= times[:-1]).all())
+                    latest = times[-1]
                     if least is None or times.min() < least:
                         least, row = times.min(), batch.slice(times.argmin(), 1)
-                        self.earliest = _digest(self._plain(row, 0), 0)
-                self.events += len(self._kept(batch, first))
+                        self.earliest = _checksum(self._decoded_events(row, 0), 0)
+                self.events += len(self._filter_ratings(batch, first))
                 first += len(batch)
                 advance(len(batch))
 
     def key_in(self, positions: Positions) -> str:
-        """The name of its position. Rows may be added at the top, as with the newest first."""
+        """Its key in `positions`. `earliest` finds a file that has grown at the top."""
         alike = (key for key, own in positions.items() if own.get("earliest") == self.earliest)
         return self.key if self.key in positions else next(alike, self.key)
 
@@ -157,10 +167,10 @@ class _Table:
     def _in_source_order(self) -> Iterator[pa.RecordBatch]:
         first = 0
         for batch in self._source.batches(self._columns):
-            yield self._plain(self._kept(batch, first), first)
+            yield self._decoded_events(self._filter_ratings(batch, first), first)
             first += len(batch)
 
-    def _plain(self, batch: pa.RecordBatch, first: int) -> pa.RecordBatch:
+    def _decoded_events(self, batch: pa.RecordBatch, first: int) -> pa.RecordBatch:
         columns = {"user": _decoded(batch[0]), "item": _decoded(batch[1])}
         if self._time is not None:
             columns["time"] = self._times(batch, first)
@@ -179,10 +189,10 @@ class _Table:
             try:
                 seconds.append(checked_time(time))
             except DataError as error:
-                raise _at(self._source, self._columns[2], row, error) from None
+                raise _row_error(self._source, self._columns[2], row, error) from None
         return pa.array(seconds, pa.float64())
 
-    def _kept(self, batch: pa.RecordBatch, first: int) -> pa.RecordBatch:
+    def _filter_ratings(self, batch: pa.RecordBatch, first: int) -> pa.RecordBatch:
         if self._fields.min_rating is None or not len(batch):
             return batch
         ratings, name = batch[len(self._columns) - 1], self._fields.rating
@@ -193,23 +203,19 @@ class _Table:
         return batch.filter(ratings.to_numpy() >= float(self._fields.min_rating))
 
 
-def _all_rising(times: Any) -> bool:
-    return bool((times[1:] >= times[:-1]).all())
-
-
-class _Ids:
+class _IdColumn:
     """A column of ids. A text file's are integers if every one is written as a plain integer."""
 
-    def __init__(self, source: Source, name: str, what: str):
-        self._source, self._name, self._what = source, name, what
+    def __init__(self, source: Source, name: str, role: str):
+        self._source, self._name, self._role = source, name, role
         self._patterns = [_WHOLE, _WHOLE_FLOAT] if source._is_guessed(name) else []
 
     def check(self, column: pa.Array, first: int) -> None:
-        _refuse_missing(self._source, self._name, column, first, self._what)
+        _refuse_missing(self._source, self._name, column, first, self._role)
         if is_text(column.type):
             texts = column.dictionary if pa.types.is_dictionary(column.type) else column
             self._patterns = [own for own in self._patterns if _all_match(texts, own)]
-            if (pc.max(pc.utf8_length(texts)).as_py() or 0) <= LONGEST:
+            if (pc.max(pc.utf8_length(texts)).as_py() or 0) <= MAX_ID_LENGTH:
                 return
             values: Iterable[Any] = column.to_pylist()
         elif pa.types.is_integer(column.type):
@@ -223,9 +229,9 @@ class _Ids:
             values = column.to_pylist()
         for row, value in enumerate(values, first):
             try:
-                checked_id(value, self._what)
+                checked_id(value, self._role)
             except DataError as error:
-                raise _at(self._source, self._name, row, error) from None
+                raise _row_error(self._source, self._name, row, error) from None
 
     def converted(self, column: pa.Array) -> pa.Array:
         column = _decoded(column)
@@ -251,11 +257,11 @@ def _decoded(column: pa.Array) -> pa.Array:
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 
-def _refuse_missing(source: Source, name: str, column: pa.Array, first: int, what: str) -> None:
+def _refuse_missing(source: Source, name: str, column: pa.Array, first: int, role: str) -> None:
     if (missing := column.is_null(nan_is_null=True)).true_count:
         row = first + pc.indices_nonzero(missing)[0].as_py()
-        raise _at(source, name, row, f"the {what} is missing. Mend the row, or leave it out")
+        raise _row_error(source, name, row, f"the {role} is missing. Mend the row, or leave it out")
 
 
-def _at(source: Source, name: str, row: int, problem: object) -> DataError:
+def _row_error(source: Source, name: str, row: int, problem: object) -> DataError:
     return DataError(f"row {row + 1:,} of {source.label}, column {name!r}: {problem}")

@@ -1,0 +1,1 @@
+"""Prequential evaluation: each event is tested, and then learned."""

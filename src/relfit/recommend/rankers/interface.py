@@ -1,0 +1,51 @@
+"""What a ranking model provides. Filters, sharding, growth, saving and evaluation are shared."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from relfit.arrays import Codes, Floats
+from relfit.kernels.jit import inline_kernel
+from relfit.recommend.rankers.candidates import ListRequest, TopN
+from relfit.recommend.state.interactions import InteractionIndex
+from relfit.recommend.state.settings import Capacity, RecommenderSettings
+
+State = TypeVar("State")
+
+
+@inline_kernel
+def _always(state: Any, column: int, user: int) -> bool:
+    return True
+
+
+@inline_kernel
+def _never(state: Any, index: InteractionIndex, request: ListRequest, item: int) -> bool:
+    return False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ranker(Generic[State]):
+    """Functions of one shard's state. The first four are `inline_kernel`s, and allocate nothing."""
+
+    learn: Callable[[State, InteractionIndex, TopN, int, int, int], None]
+    """Learn an event (column, user, item), and `assign_slot` to the item. The heap is scratch."""
+    score_candidates: Callable[[State, InteractionIndex, TopN, ListRequest], None]
+    """`push` the candidates for a list onto the heap, with their scores."""
+    knows_user: Callable[[State, int, int], bool] = _always
+    """Whether the worker of a column can score items for a user who has events in its row."""
+    is_outranked: Callable[[State, InteractionIndex, ListRequest, int], bool] = _never
+    """A shortcut for evaluation: true only if an item is sure to miss the list."""
+    state_type: type[State]
+    """A named tuple. Fields declared `Annotated[type, key]` are saved under that key."""
+    new_state: Callable[[RecommenderSettings, int, Capacity], State]
+    """The empty state of a row. To grow, saved arrays are copied to the start of each axis."""
+    similar: Callable[[State, InteractionIndex, int], tuple[Codes, Floats]]
+    """Items and their similarities to one that has a slot, in no order."""
+    forget: Callable[[State, int], None]
+    """Erase a user's own state."""
+    table_per_column: bool = False
+    """Whether each worker has its own table of items."""
+    slot_arrays: Callable[[State], list[Codes]] = lambda state: []
+    """The arrays that hold slots of the first table, or -1. Loading checks their range."""
+    options: Mapping[str, tuple[Any, Callable[[str, Any], Any]]] = field(default_factory=dict)
+    """The default of each option, and a function of its name and a value that checks the value."""

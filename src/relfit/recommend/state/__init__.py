@@ -1,0 +1,1 @@
+"""What a recommender keeps, whichever ranker it uses."""
