@@ -24,7 +24,7 @@ from relfit.formula import ModelMatrix
 from relfit.formula.functions import FUNCTIONS
 from relfit.io import Source
 from relfit.recommend import Evaluation
-from relfit.regression.families import _FAMILIES
+from relfit.regression.likelihoods.families import FAMILIES
 from relfit.runtime.workers.messages import Worker
 from relfit.serve import predicting, recommending
 from relfit.serve.app import fastapi_app
@@ -182,8 +182,8 @@ def _table(header, rows):
 
 
 def _regression():
-    rows = [(f"`{name}`", _listed(kind.links)) for name, kind in _FAMILIES.items()]
-    links = [f"family {name}, link {x}" for name, kind in _FAMILIES.items() for x in kind.links]
+    rows = [(f"`{name}`", _listed(kind.links)) for name, kind in FAMILIES.items()]
+    links = [f"family {name}, link {x}" for name, kind in FAMILIES.items() for x in kind.links]
     yield Entry(f"## Families\n\n{_table(['family', 'links, the default first'], rows)}", links)
     names = sorted(FUNCTIONS, key=str.lower)
     text = f"## Formula functions\n\nSee [formulas](formulas.md).\n\n{_listed(names)}"

@@ -21,6 +21,7 @@ from relfit.errors import DataError, FormulaError, require
 from relfit.formula import RFormula
 from relfit.io import read
 from relfit.regression import glm
+from relfit.regression.likelihoods.links import LINKS
 
 if not TYPE_CHECKING:
     require("sklearn", "sklearn")
@@ -165,7 +166,7 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
     def decision_function(self, X: Any) -> Floats:
         """Above 0 where the second class is the likelier; under the logit link, the log odds."""
         eta = self._score(X, "link")
-        return eta - self.model_._family.link.link(np.array(0.5))
+        return eta - LINKS[self.model_.link].link(np.array(0.5))
 
     def predict_proba(self, X: Any) -> Floats:
         """The chance of each of `classes_`, in two columns; NaN where an input is missing."""

@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.testing import assert_allclose
 
 import relfit
-from relfit.regression.links import LINKS
+from relfit.regression.likelihoods.links import LINKS
 from tests.formula.formula_table import train
 
 _TYPES = {"int64": "BIGINT", "string": "TEXT", "bool": "BOOLEAN", "date32[day]": "DATE"}
@@ -76,11 +76,16 @@ class Database:
 
 def model_of(formula, training, link="identity", seed=0):
     """A model with random coefficients, which any formula and any link can have."""
-    base = relfit.lm("y ~ 1", {"y": [1.0, 2.0]})
+    base = relfit.lm("y ~ 1", {"y": [1.0, 2.0]})._result
     design = train(formula, training)
     beta = np.random.default_rng(seed).normal(size=len(design.names))
-    family = replace(base._family, link=LINKS[link])
-    return replace(base, _design=design, _beta=beta, _family=family, _inputs=None)
+    family = replace(base.family, link=LINKS[link])
+    return relfit.Model(replace(base, design=design, beta=beta, family=family))
+
+
+def changed(model, **fields):
+    """The model with other values in these fields of its `FitResult`."""
+    return relfit.Model(replace(model._result, **fields))
 
 
 def predictions(model, table):

@@ -28,7 +28,7 @@ ZONES = {
 
 def seconds_model():
     model = model_of("~ 0 + t", {"t": TIMES})
-    model._beta[:] = 1
+    model._result.beta[:] = 1
     return model
 
 

@@ -53,7 +53,7 @@ def test_an_empty_cell_adds_one_short_test():
 
 def test_an_unseen_level_is_null_even_with_coefficients_of_zero(db):
     model = model_of("~ a + x", TRAINING)
-    model._beta[:] = [2, 0, np.nan, 0]
+    model._result.beta[:] = [2, 0, np.nan, 0]
     db.load({"a": ["lo", "unseen", "lo"], "x": [1.0, 1.0, None]})
     db.check(model, [2, np.nan, np.nan])
 

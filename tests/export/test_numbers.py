@@ -4,7 +4,6 @@ import itertools
 import math
 import os
 import random
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -14,8 +13,8 @@ import pytest
 import relfit
 from relfit.formula import operations
 from relfit.formula.sql import functions
-from relfit.regression.links import LINKS
-from tests.export.databases import model_of, predictions
+from relfit.regression.likelihoods.links import LINKS
+from tests.export.databases import changed, model_of, predictions
 from tests.formula.formula_table import ANSWERS, NEW, TRAINING
 
 FORMULAS = [a["formula"] for a in ANSWERS if "error" not in a and "a < b" not in a["formula"]]
@@ -59,7 +58,7 @@ def load(db, rows):
 @cache
 def random_model(formula):
     model = model_of(formula, TRAINING)
-    model._beta[2::5] = np.nan
+    model._result.beta[2::5] = np.nan
     return model
 
 
@@ -85,7 +84,7 @@ def test_every_formula_that_is_compared_with_r(db):
 def check_term(db, table, term):
     # The arctangent tells an infinity from NaN, and shows its sign.
     for whole in (term, f"atan({term})"):
-        model = replace(model_of(f"~ 0 + as.numeric({whole})", PLAIN), _beta=np.ones(1))
+        model = changed(model_of(f"~ 0 + as.numeric({whole})", PLAIN), beta=np.ones(1))
         db.check(model, predictions(model, table), whole)
 
 
@@ -131,12 +130,12 @@ def test_the_smallest_doubles_stop_no_query(db):
 def test_links_from_end_to_end(db, link):
     table = load(db, [{"x": x} for x in [*EXTREMES, *np.arange(-40, 40, 0.37), -745, 709, 710]])
     for slope in (1, 0.3, -7, 1e170, 1e-170):
-        model = replace(model_of("~ 0 + x", PLAIN, link), _beta=np.array([slope], float))
+        model = changed(model_of("~ 0 + x", PLAIN, link), beta=np.array([slope], float))
         db.check(model, predictions(model, table), str(slope), atol=1e-150)
 
 
 def test_coefficients_of_very_different_sizes(db):
-    model = replace(model_of("~ x + z", PLAIN), _beta=np.array([1, 2e170, 3e-170]))
+    model = changed(model_of("~ x + z", PLAIN), beta=np.array([1, 2e170, 3e-170]))
     db.load(new := {"x": [1e-170, 0.0, 1.0, 1e300], "z": [1e170, 1e-300, 1e308, 0.0]})
     db.check(model, model.predict(new))
 

@@ -1,7 +1,6 @@
 """Exported SQL matches text as `predict` does, whatever the column and the session."""
 
 import unicodedata
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,7 @@ import pytest
 
 import relfit
 from relfit.formula import Design
-from tests.export.databases import Database, model_of, predictions
+from tests.export.databases import Database, changed, model_of, predictions
 from tests.servers import psql
 
 LEVELS = ["a", "A", "é", "e", "b", "a ", "ß", "ss", ""]
@@ -123,8 +122,11 @@ def test_composed_and_decomposed_spellings_are_one_level(db):
 
 def test_a_model_with_both_spellings_as_levels_keeps_them_apart(db):
     model = model_of("~ g", {"g": ["1", "2", "3"]})
-    saved = model._design.to_json() | {"version": 1, "levels": {"g": ["ö", "o\u0308", "e\u0301"]}}
-    model = replace(model, _design=Design.from_json(saved))
+    saved = model._result.design.to_json() | {
+        "version": 1,
+        "levels": {"g": ["ö", "o\u0308", "e\u0301"]},
+    }
+    model = changed(model, design=Design.from_json(saved))
     db.load(table := {"g": ["ö", "o\u0308", "e\u0301", "é", "o"]})
     expected = predictions(model, table)
     assert len(set(expected[:4])) == 3

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from relfit.regression.matrix import products
+from relfit.regression.matrix import operator
 from tests.reference import runner
 
 CASES = runner.cases(Path(os.environ.get("RELFIT_REFERENCE", runner.OURS)))
@@ -24,7 +24,7 @@ def test_equals_r(case):
 @each("glm", "glmnet", "after")
 def test_equals_r_on_the_path_of_a_large_table(case, monkeypatch):
     """Compiled kernels, several partitions, and every block on disk."""
-    monkeypatch.setattr(products, "COMPILED_FROM_ROWS", 0)
+    monkeypatch.setattr(operator, "NUMBA_MIN_ROWS", 0)
     runner.check(case, threads=3, memory_limit=1)
 
 

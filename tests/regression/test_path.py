@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 
 import relfit
 from relfit.formula import Block
-from relfit.regression.cross_validation import _deal
+from relfit.regression.solvers.cross_validation import _assign_block
 
 FORMULA = "lapsed ~ x + z + age + region"
 
@@ -56,7 +56,7 @@ def test_folds_follow_the_seed_and_not_the_threads(policies):
 
 
 def test_folds_are_even_and_mixed():
-    folds = _deal(7, 0, Block(np.ones((1, 7003)), None, None)).groups
+    folds = _assign_block(7, 0, Block(np.ones((1, 7003)), None, None)).groups
     assert set(np.bincount(folds)) == {1000, 1001}
     assert len(set(folds[::7])) == 7
 

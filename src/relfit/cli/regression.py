@@ -115,9 +115,9 @@ def predict(
     """Write a prediction for each row, in order, and NA where an input is missing."""
     from relfit.cli.output import write_batches
     from relfit.loading import load_regression
-    from relfit.regression.scoring import labelled_predictions
+    from relfit.regression.prediction.scoring import labelled_predictions
 
-    fit = load_regression(model, lambda_)
+    fit = load_regression(model, lambda_)._result
     source = reading.open(data)
     check_output(output, data, model)
     write_batches(*labelled_predictions(fit, source, scale, keep or []), output)

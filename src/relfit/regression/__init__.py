@@ -1,8 +1,7 @@
 """Generalised linear models and the elastic net, with R's results."""
 
-from relfit.regression.comparison import anova
 from relfit.regression.fit import glm, lm
-from relfit.regression.model import Model
+from relfit.regression.model import Model, anova
 from relfit.regression.path import LambdaPath, glmnet
 
 __all__ = ["LambdaPath", "Model", "anova", "glm", "glmnet", "lm"]

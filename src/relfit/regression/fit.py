@@ -8,20 +8,25 @@ import numpy as np
 from relfit.arguments import choice
 from relfit.errors import some_of, warn
 from relfit.io import Data
-from relfit.regression.budget import make_room, refuse_ids
-from relfit.regression.families import NegativeBinomial, make_family
-from relfit.regression.inputs import Inputs
-from relfit.regression.measures import measure
-from relfit.regression.model import Model, Notes
-from relfit.regression.problem import Problem
-from relfit.regression.response import response_of
-from relfit.regression.solvers.choice import SOLVERS, Method, solve, solve_penalised
+from relfit.regression.inference.goodness_of_fit import goodness_of_fit
+from relfit.regression.likelihoods.families import NegativeBinomial, make_family
+from relfit.regression.likelihoods.response import response_of
+from relfit.regression.model import Model
+from relfit.regression.result import FitInfo, FitResult
+from relfit.regression.solvers.dispatch import SOLVERS, choose_solver, solve, solve_penalised
 from relfit.regression.solvers.irls import null_intercept
 from relfit.regression.solvers.negative_binomial import theta_std_error
-from relfit.regression.solvers.penalty import Net, PenaltyFactors, checked_lambda
-from relfit.regression.solvers.sgd import Schedule
-from relfit.regression.solvers.solution import Solution
+from relfit.regression.solvers.penalty import ElasticNet, PenaltyFactors, checked_lambda
+from relfit.regression.solvers.problem import FitProblem, Solution
+from relfit.regression.solvers.sgd import SgdOptions
+from relfit.regression.training_data import TrainingData
 from relfit.runtime import Runtime
+
+_CONVERGENCE_ADVICE = {
+    "irls": "The link may not suit the data, or the classes may be separated.",
+    "lbfgs": "Columns may be nearly collinear, or separated; a penalty (lambda_) helps.",
+    "sgd": "Raise steps or batch_size, or change step_size.",
+}
 
 
 def glm(
@@ -71,12 +76,12 @@ def glm(
     (['(Intercept)', 'dose'], 2)
     """
     distribution = make_family(family, link, power=power, theta=theta)
-    net, lambda_ = Net(alpha, standardize, penalty_factor), checked_lambda(lambda_)
-    schedule = Schedule(step_size, batch_size, steps, seed)
+    elastic_net, lambda_ = ElasticNet(alpha, standardize, penalty_factor), checked_lambda(lambda_)
+    sgd = SgdOptions(step_size, batch_size, steps, seed)
     choice("solver", solver, SOLVERS)
-    inputs = Inputs.of(formula, data, weights, memory_limit, threads, cluster)
-    with inputs.learning(formula, distribution) as problem:
-        return fitted(problem, inputs, solver, net, lambda_, schedule)
+    training = TrainingData.open(formula, data, weights, memory_limit, threads, cluster)
+    with training.load(formula, distribution) as problem:
+        return Model(fit_problem(problem, training, solver, elastic_net, lambda_, sgd), training)
 
 
 def lm(
@@ -94,75 +99,70 @@ def lm(
     >>> round(model.coef["x"], 6), round(model.r_squared, 4)
     (1.9, 0.9627)
     """
-    inputs = Inputs.of(formula, data, weights, memory_limit, threads, cluster)
-    with inputs.learning(formula, make_family("gaussian")) as problem:
-        return fitted(problem, inputs, "auto", Net(0, True, None), 0, linear=True)
+    training = TrainingData.open(formula, data, weights, memory_limit, threads, cluster)
+    with training.load(formula, make_family("gaussian")) as problem:
+        fit = fit_problem(problem, training, "auto", ElasticNet(0, True, None), 0, linear=True)
+    return Model(fit, training)
 
 
-def fitted(
-    problem: Problem,
-    inputs: Inputs,
-    solver: str,
-    net: Net,
+def fit_problem(
+    problem: FitProblem,
+    training: TrainingData,
+    solver_name: str,
+    elastic_net: ElasticNet,
     lambda_: float,
-    schedule: Schedule | None = None,
+    sgd: SgdOptions | None = None,
     linear: bool = False,
-) -> Model:
-    """The model of rows that are already placed."""
-    has_gram = make_room(problem, inputs, solver, penalised=lambda_ > 0)
-    refuse_ids(problem, penalised=lambda_ > 0)
-    method = Method.chosen(solver, has_gram, schedule)
-    solution = solve_penalised(problem, method, net, lambda_) if lambda_ else solve(problem, method)
-    _warn_of_trouble(solution, method)
-    notes = Notes(
-        method.name, solution.iterations, problem.frame.dropped, inputs.weights, linear=linear
-    )
+) -> FitResult:
+    """Fit rows that are already loaded."""
+    solver = choose_solver(problem, training.budget, solver_name, penalised=lambda_ > 0)
+    solver = replace(solver, sgd_options=sgd)
     if lambda_:
-        notes = replace(notes, lambda_=lambda_, alpha=float(net.alpha))
-    return _model(solution, notes, inputs)
+        solution = solve_penalised(problem, solver, elastic_net, lambda_)
+    else:
+        solution = solve(problem, solver)
+    _warn_about_solution(solution, solver.name)
+    info = FitInfo(solver.name, solution.iterations, problem.frame.dropped, training.weights)
+    alpha = float(elastic_net.alpha) if lambda_ else 0.0
+    return _to_result(solution, replace(info, lambda_=float(lambda_), alpha=alpha, linear=linear))
 
 
-def _model(solution: Solution, notes: Notes, inputs: Inputs) -> Model:
+def _to_result(solution: Solution, info: FitInfo) -> FitResult:
     problem, family = solution.problem, solution.problem.family
-    beta = problem.to_design_basis(solution.beta.copy())
-    rank = int(np.count_nonzero(beta if notes.lambda_ else ~solution.aliased))
-    measures = measure(problem, solution.beta, rank, null_intercept(problem))
+    beta, nobs = problem.to_design_basis(solution.beta.copy()), problem.response.nobs
+    rank = int(np.count_nonzero(beta if info.lambda_ else ~solution.aliased))
+    goodness = goodness_of_fit(problem, solution.beta, rank, null_intercept(problem))
     if isinstance(family, NegativeBinomial) and family.estimated:
-        notes = replace(notes, theta_std_error=theta_std_error(problem, solution.beta))
-    aic = math.nan if notes.lambda_ else measures.aic
-    if family.name == "gaussian" and problem.survey.nobs < problem.frame.rows and not notes.linear:
+        info = replace(info, theta_std_error=theta_std_error(problem, solution.beta))
+    aic = math.nan if info.lambda_ or solution.unknown_rank else goodness.aic
+    if family.name == "gaussian" and nobs < problem.frame.rows and not info.linear:
         aic += math.inf  # R's glm, unlike its lm, counts the log of each zero weight.
-    dispersion = measures.dispersion
-    if solution.unknown_rank:
-        notes = replace(notes, unknown_rank=True)
-        aic, dispersion = math.nan, dispersion if family.fixed_dispersion else math.nan
-    root = solution.root
-    if root is not None:
+    has_dispersion = family.fixed_dispersion or not solution.unknown_rank
+    if (root := solution.vcov_root) is not None:
         with np.errstate(all="ignore"):
-            root *= measures.scale
+            root *= goodness.scale
         root = problem.to_design_basis(root)
-    return Model(
-        deviance=measures.deviance,
-        null_deviance=measures.null_deviance,
-        aic=aic,
-        dispersion=dispersion,
-        df_residual=problem.survey.nobs - rank,
-        nobs=problem.survey.nobs,
+    return FitResult(
+        design=problem.design,
+        family=family,
+        info=replace(info, unknown_rank=solution.unknown_rank),
+        beta=np.where(solution.aliased, np.nan, beta),
+        null_deviance=goodness.null_deviance,
+        df_residual=nobs - rank,
+        nobs=nobs,
         converged=bool(solution.converged),
-        _design=problem.design,
-        _family=family,
-        _beta=np.where(solution.aliased, np.nan, beta),
-        _root=root,
-        _notes=notes,
-        _inputs=inputs,
-        _estimability=solution.estimability,
-        _signature=solution.signature,
+        deviance=goodness.deviance,
+        aic=aic,
+        dispersion=goodness.dispersion if has_dispersion else math.nan,
+        vcov_root=root,
+        estimability=solution.estimability,
+        fingerprint=solution.fingerprint,
     )
 
 
-def _warn_of_trouble(solution: Solution, method: Method) -> None:
+def _warn_about_solution(solution: Solution, solver: str) -> None:
     design, family = solution.problem.design, solution.problem.family
-    if solution.diverging is not None and solution.diverging.any():
+    if solution.diverging.any():
         names = [design.names[j] for j in np.flatnonzero(solution.diverging)]
         edge = "0 or 1" if family.mean_range[1] == 1 else "0"
         warn(
@@ -176,9 +176,5 @@ def _warn_of_trouble(solution: Solution, method: Method) -> None:
             f"do not hold. The {family.link.name} link allows that; the default link does not."
         )
     if not solution.converged:
-        advice = {
-            "irls": "The link may not suit the data, or the classes may be separated.",
-            "lbfgs": "Columns may be nearly collinear, or separated; a penalty (lambda_) helps.",
-            "sgd": "Raise steps or batch_size, or change step_size.",
-        }[method.name]
-        warn(f"{method.name} did not converge in {solution.iterations:,} iterations. {advice}")
+        advice = _CONVERGENCE_ADVICE[solver]
+        warn(f"{solver} did not converge in {solution.iterations:,} iterations. {advice}")

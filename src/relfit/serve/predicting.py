@@ -22,7 +22,7 @@ _NUMBERS = TypeAdapter(list[float])
 
 
 def routes(model: Model) -> APIRouter:
-    router, design = APIRouter(responses=ERROR_RESPONSES), model._design
+    router, design = APIRouter(responses=ERROR_RESPONSES), model._result.design
     columns = [design.variables.columns[name] for name in design.columns()]
     levels = {x.name: design.levels.get(x.name, ())[:_MAX_SHOWN] for x in columns}
     example = {name: known[0] if known else 1 for name, known in levels.items()}

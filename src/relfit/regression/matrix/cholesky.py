@@ -1,4 +1,4 @@
-"""Cholesky factorisation that keeps the columns' order and passes over dependent ones."""
+"""Cholesky factorisation that keeps the columns' order and skips linearly dependent ones."""
 
 from dataclasses import dataclass
 
@@ -7,62 +7,62 @@ from scipy.linalg import lapack, solve_triangular
 
 from relfit.arrays import Floats, Mask
 
-_PANEL = 256
+_PANEL_COLUMNS = 256
 
 
 @dataclass(frozen=True)
-class InverseRoot:
-    """For a Gram matrix X'WX, an upper triangular F whose kept columns make W^½ X F orthonormal.
+class InverseCholesky:
+    """F = R⁻¹, upper triangular, where X'WX = R'R on the `kept` columns.
 
-    Column j of F is a multiple of the recipe for what is left of column j of X once the kept
-    columns before it are taken out. Where j is not kept, that multiple is 1.
+    X F[:, j] is the residual of column j after regression on the kept columns before it, scaled to
+    length 1 if j is kept. For a skipped column, F[:, j] is thus a null vector of X.
     """
 
-    matrix: Floats
+    inverse: Floats
     kept: Mask
     pivots: Floats
-    """The squared length of what is left of each column."""
+    """The squared norm of each column's residual."""
 
     def solve(self, score: Floats) -> Floats:
         """(X'WX)⁻¹ score over the kept columns, and 0 elsewhere."""
-        return self.matrix @ np.where(self.kept, score @ self.matrix, 0.0)
+        return self.inverse @ np.where(self.kept, score @ self.inverse, 0.0)
 
     def variances(self) -> Floats:
         """The diagonal of (X'WX)⁻¹ over the kept columns."""
-        variances: Floats = np.einsum("ij,ij,j->i", self.matrix, self.matrix, self.kept)
+        variances: Floats = np.einsum("ij,ij,j->i", self.inverse, self.inverse, self.kept)
         return variances
 
 
-def inverse_root(gram: Floats, floors: Floats) -> InverseRoot:
-    """Factor `gram` in place, keeping each column whose pivot is above its floor."""
+def inverse_cholesky(gram: Floats, min_pivots: Floats) -> InverseCholesky:
+    """Factor `gram`, (p, p), in place. Column j is kept if its pivot exceeds `min_pivots[j]`."""
     size = len(gram)
     pivots = np.empty(size)
-    for low in range(0, size, _PANEL):
-        high = min(low + _PANEL, size)
+    for low in range(0, size, _PANEL_COLUMNS):
+        high = min(low + _PANEL_COLUMNS, size)
         rows = gram[low:high]
         rows[:, :low] = 0
         if low:
             rows[:, low:] -= gram[:low, low:high].T @ gram[:low, low:]
-        pivots[low:high] = _factor_panel(rows[:, low:high], floors[low:high])
+        pivots[low:high] = _factor_panel(rows[:, low:high], min_pivots[low:high])
         if high < size:
             rest = solve_triangular(rows[:, low:high], rows[:, high:], "T", check_finite=False)
-            rows[:, high:] = rest * (pivots[low:high] > floors[low:high])[:, None]
+            rows[:, high:] = rest * (pivots[low:high] > min_pivots[low:high])[:, None]
     inverse = lapack.dtrtri(gram.T, lower=True, overwrite_c=True)[0].T if size else gram
-    return InverseRoot(inverse, pivots > floors, pivots)
+    return InverseCholesky(inverse, pivots > min_pivots, pivots)
 
 
-def _factor_panel(panel: Floats, floors: Floats) -> Floats:
-    """Overwrite `panel` with its upper factor. A column passed over gets a row of the identity."""
+def _factor_panel(panel: Floats, min_pivots: Floats) -> Floats:
+    """Overwrite `panel` with its upper factor; a skipped column gets a row of the identity."""
     factor, failed = lapack.dpotrf(panel, clean=True)
     pivots: Floats = np.diag(factor) ** 2
-    if not failed and (pivots > floors).all():
+    if not failed and (pivots > min_pivots).all():
         panel[:] = factor
         return pivots
     for j, row in enumerate(panel):
         row[:j] = 0
         row[j:] -= panel[:j, j] @ panel[:j, j:]
         pivots[j] = row[j]
-        if pivots[j] > floors[j]:
+        if pivots[j] > min_pivots[j]:
             row /= np.sqrt(pivots[j])
         else:
             row[:] = 0

@@ -1,1 +1,1 @@
-"""Ways to minimise a deviance. Each reaches the data through `Problem.sum` alone."""
+"""Algorithms that minimise a deviance, by passes over the rows of a `FitProblem`."""

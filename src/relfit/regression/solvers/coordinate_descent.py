@@ -16,21 +16,21 @@ def minimise_quadratic(
     """The θ that minimises `gradient' d + d' hessian d / 2 + penalty(θ)`, with `d = θ - start`.
 
     Each round screens out the zeros that meet the optimality conditions, and sweeps the rest.
-    Sweeps find the signs quickly but creep on correlated columns, so a linear solve finishes.
-    The conditions are then checked on every column.
+    Sweeps find the signs quickly but converge slowly on correlated columns, so a linear solve
+    finishes. The conditions are then checked on every column.
     """
     theta, gradient = start.copy(), gradient.copy()
     scale = np.abs(gradient).max(initial=0)
     for _ in range(_MAX_ROUNDS):
         tolerance = 1e-13 * np.abs(hessian.diagonal() * theta).max(initial=scale)
-        if np.abs(penalty.steepest(theta, gradient)).max(initial=0) <= tolerance:
+        if np.abs(penalty.subgradient(theta, gradient)).max(initial=0) <= tolerance:
             break
         screened = np.flatnonzero((theta != 0) | (np.abs(gradient) > penalty.l1))
         sweeps = max(10, len(screened) // 10)  # About the cost of one solve.
         if not _sweep(
             hessian, gradient, theta, penalty.l1, penalty.l2, screened, sweeps, tolerance
         ):
-            _solve_with_signs(hessian, gradient, theta, penalty)
+            _solve_active_set(hessian, gradient, theta, penalty)
     return theta
 
 
@@ -45,15 +45,15 @@ def _sweep(
     sweeps: int,
     tolerance: float,
 ) -> bool:
-    """Move each coordinate to its own optimum, in turn. Tell whether they came to rest."""
+    """Minimise over each coordinate in turn, in place. Returns whether the sweeps converged."""
     for _ in range(sweeps):
         largest = 0.0
         for j in columns:
             curvature = hessian[j, j] + l2[j]
             if curvature <= 0:
                 continue
-            pull = hessian[j, j] * theta[j] - gradient[j]
-            best = (pull - min(max(pull, -l1[j]), l1[j])) / curvature
+            correlation = hessian[j, j] * theta[j] - gradient[j]
+            best = (correlation - min(max(correlation, -l1[j]), l1[j])) / curvature
             change = best - theta[j]
             if change != 0:
                 theta[j] = best
@@ -65,23 +65,23 @@ def _sweep(
     return False
 
 
-def _solve_with_signs(hessian: Floats, gradient: Floats, theta: Floats, penalty: Penalty) -> None:
+def _solve_active_set(hessian: Floats, gradient: Floats, theta: Floats, penalty: Penalty) -> None:
     """Move the nonzero coordinates towards their joint optimum, until one reaches zero."""
-    used = np.flatnonzero(theta)
-    if not len(used):
+    active = np.flatnonzero(theta)
+    if not len(active):
         return
-    rows = hessian[used]
-    system = rows[:, used]
-    # The small addition gives dependent columns a solution, and still a downhill one.
-    np.fill_diagonal(system, system.diagonal() * (1 + 1e-12) + penalty.l2[used])
-    _, step, failed = lapack.dposv(system, -penalty.steepest(theta, gradient)[used])
+    rows = hessian[active]
+    system = rows[:, active]
+    # The small ridge makes dependent columns solvable, and the step still descends.
+    np.fill_diagonal(system, system.diagonal() * (1 + 1e-12) + penalty.l2[active])
+    _, step, failed = lapack.dposv(system, -penalty.subgradient(theta, gradient)[active])
     if failed:
         return
-    now = theta[used]
-    crossing = np.flatnonzero((penalty.l1[used] > 0) & (now * (now + step) < 0))
+    current = theta[active]
+    crossing = np.flatnonzero((penalty.l1[active] > 0) & (current * (current + step) < 0))
     if len(crossing):
-        first = crossing[np.argmin(-now[crossing] / step[crossing])]
-        step *= -now[first] / step[first]
-        step[first] = -now[first]
-    theta[used] += step
+        first = crossing[np.argmin(-current[crossing] / step[crossing])]
+        step *= -current[first] / step[first]
+        step[first] = -current[first]
+    theta[active] += step
     gradient += step @ rows

@@ -1,34 +1,30 @@
-"""Iteratively reweighted least squares, from R's start to the optimum itself."""
+"""Iteratively reweighted least squares: beta += (X'WX)⁻¹ X'W(z - X beta), with step halving."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from relfit import progress
 from relfit.arrays import Floats, Mask
 from relfit.errors import FitError
-from relfit.regression.matrix import InverseRoot, inverse_root
-from relfit.regression.problem import Problem
+from relfit.regression.matrix.cholesky import InverseCholesky, inverse_cholesky
 from relfit.regression.solvers.basis import Basis, find_basis
-from relfit.regression.solvers.expansion import Expansion, expand
-from relfit.regression.solvers.solution import Solution
+from relfit.regression.solvers.normal_equations import NormalEquations, normal_equations
+from relfit.regression.solvers.problem import FitProblem, Solution
 
 MAX_ITERATIONS = 100
 _MAX_HALVINGS = 40
 _DEVIANCE_TOLERANCE = 1e-8  # R's default
 _STEP_TOLERANCE = 1e-8
 _STEP_TOLERANCE_WHEN_SEPARATED = 1e-6
-_LOST = 1e-14
-_LONG_TABLE = 250_000
-_LAST_STEP = 5e-7
+_MIN_PIVOT = 1e-14  # As a share of the diagonal.
+_UNCHECKED_STEP_MIN_ROWS = 250_000
+_MAX_UNCHECKED_STEP = 5e-7
 
 
-@dataclass(frozen=True)
-class _Newton:
-    """A Newton step, and what is needed to judge the next one."""
-
+class _NewtonStep(NamedTuple):
     step: Floats
-    gain: float
+    decrease: float
     """The fall in deviance that it predicts."""
     variances: Floats
 
@@ -37,133 +33,134 @@ def irls(basis: Basis, start: Floats | None = None) -> Solution:
     """Iterate from `start`, or else from the basis's first iterate."""
     problem, aliased = basis.problem, basis.aliased
     beta = basis.beta if start is None else start
-    point = expand(problem, beta, gram=basis.root is None)
-    if basis.root is not None:
+    system = normal_equations(problem, beta, gram=basis.cholesky is None)
+    if basis.cholesky is not None:
         # Least squares is solved already. One step of refinement removes the rounding error.
-        beta = beta + basis.root.solve(point.score)
-        return Solution(problem, beta, aliased, 2, True, _covariance_root(basis.root, aliased))
+        beta = beta + basis.cholesky.solve(system.score)
+        return Solution(problem, beta, aliased, 2, True, _vcov_root(basis.cholesky, aliased))
 
-    met_boundary = not np.isfinite(point.deviance)
+    met_boundary = not np.isfinite(system.deviance)
     if met_boundary:
-        beta, point = _retreat_to_mean(problem, beta)
+        beta, system = _valid_start(problem, beta)
     previous = None
     with progress.task("Fitting") as advance:
         for iteration in range(2, MAX_ITERATIONS + 1):
-            root = _factor(problem, point, aliased)
-            step = root.solve(point.score)
-            newton = _Newton(step, float(step @ point.score), root.variances())
-            settled = newton.gain <= _negligible_gain(problem, point)
-            diverging = ~root.kept & ~aliased
-            if settled and previous and problem.family.separable:
+            cholesky = _factor(problem, system, aliased)
+            step = cholesky.solve(system.score)
+            newton = _NewtonStep(step, float(step @ system.score), cholesky.variances())
+            flat = newton.decrease <= _negligible_decrease(problem, system)
+            diverging = ~cholesky.kept & ~aliased
+            if flat and previous and problem.family.can_separate:
                 # Near a finite optimum the variances stand still. Under separation they grow
                 # by a factor of e or so in each iteration.
                 diverging |= newton.variances > 1.5 * previous.variances
-            if settled and _has_arrived(problem, beta, point, newton, previous, diverging):
+            if flat and _has_converged(problem, beta, system, newton, previous, diverging):
                 beta = beta if met_boundary else beta + step
-                covariance = _covariance_root(root, aliased)
-                return Solution(problem, beta, aliased, iteration, True, covariance, diverging)
-            del root
-            before, previous = point.deviance, newton if settled else None
-            beta, point, blocked = _descend(problem, beta, point, step)
-            met_boundary |= blocked
+                root = _vcov_root(cholesky, aliased)
+                return Solution(problem, beta, aliased, iteration, True, root, diverging)
+            del cholesky
+            before, previous = system.deviance, newton if flat else None
+            beta, system, hit_boundary = _halve_step(problem, beta, system, step)
+            met_boundary |= hit_boundary
             advance(1)
-            if blocked and before - point.deviance <= 1e-12 * before:
+            if hit_boundary and before - system.deviance <= 1e-12 * before:
                 break
-    covariance = covariance_root(problem, point, aliased)
-    converged = bool(settled or iteration < MAX_ITERATIONS)
-    return Solution(problem, beta, aliased, iteration, converged, covariance, diverging, blocked)
+    root = vcov_root_at(problem, system, aliased)
+    converged = bool(flat or iteration < MAX_ITERATIONS)
+    return Solution(problem, beta, aliased, iteration, converged, root, diverging, hit_boundary)
 
 
-def null_intercept(problem: Problem) -> float:
+def null_intercept(problem: FitProblem) -> float:
     """The intercept of the model that has no other column; 0 if the formula has none."""
     if not problem.design.intercept:
         return 0.0
     if problem.design.has_offset:
         return float(irls(find_basis(problem.intercept_only())).beta[0])
     with np.errstate(all="ignore"):
-        mean = np.clip(problem.survey.mean, *problem.family.mean_range)
+        mean = np.clip(problem.response.mean, *problem.family.mean_range)
         return float(problem.family.link.link(mean))
 
 
-def covariance_root(problem: Problem, point: Expansion, aliased: Mask) -> Floats:
-    """F, such that F F' is the inverse of X'WX at this point."""
-    return _covariance_root(_factor(problem, point, aliased), aliased)
+def vcov_root_at(problem: FitProblem, system: NormalEquations, aliased: Mask) -> Floats:
+    """F, (p, p), such that F F' = (X'WX)⁻¹."""
+    return _vcov_root(_factor(problem, system, aliased), aliased)
 
 
-def _factor(problem: Problem, point: Expansion, aliased: Mask) -> InverseRoot:
-    gram = problem.products.unpack_gram(point.gram)
-    return inverse_root(gram, np.where(aliased, np.inf, _LOST * gram.diagonal()))
+def _factor(problem: FitProblem, system: NormalEquations, aliased: Mask) -> InverseCholesky:
+    gram = problem.matrix.unpack_gram(system.gram)
+    return inverse_cholesky(gram, np.where(aliased, np.inf, _MIN_PIVOT * gram.diagonal()))
 
 
-def _covariance_root(root: InverseRoot, aliased: Mask) -> Floats:
-    matrix = root.matrix
+def _vcov_root(cholesky: InverseCholesky, aliased: Mask) -> Floats:
+    root = cholesky.inverse
     # A column whose information has vanished into rounding gets a huge variance, not none.
-    lost = ~root.kept & ~aliased
-    matrix[:, lost] /= np.sqrt(np.maximum(np.abs(root.pivots[lost]), 1e-30))
-    matrix[:, aliased] = 0
-    return matrix
+    lost = ~cholesky.kept & ~aliased
+    root[:, lost] /= np.sqrt(np.maximum(np.abs(cholesky.pivots[lost]), 1e-30))
+    root[:, aliased] = 0
+    return root
 
 
-def _negligible_gain(problem: Problem, point: Expansion) -> float:
-    gain = _DEVIANCE_TOLERANCE * point.deviance
-    if problem.family.separable:
+def _negligible_decrease(problem: FitProblem, system: NormalEquations) -> float:
+    decrease = _DEVIANCE_TOLERANCE * system.deviance
+    if problem.family.can_separate:
         # The floor ends complete separation, where the deviance itself goes to zero. The cap
         # keeps a rare level of a long table from being taken for a separated one.
-        unit = problem.survey.weight / problem.survey.nobs
-        gain = min(max(gain, 1e-9 * unit), max(1e-3 * unit, 1e-4 * gain))
-    return max(gain, 0) + 1e-24 * point.size
+        mean_weight = problem.response.weight / problem.response.nobs
+        decrease = min(max(decrease, 1e-9 * mean_weight), max(1e-3 * mean_weight, 1e-4 * decrease))
+    return max(decrease, 0) + 1e-24 * system.eta_square
 
 
-def _has_arrived(
-    problem: Problem,
+def _has_converged(
+    problem: FitProblem,
     beta: Floats,
-    point: Expansion,
-    newton: _Newton,
-    previous: _Newton | None,
+    system: NormalEquations,
+    newton: _NewtonStep,
+    previous: _NewtonStep | None,
     diverging: Mask,
 ) -> bool:
-    if previous and newton.gain >= previous.gain:
+    if previous and newton.decrease >= previous.decrease:
         return True  # Only rounding noise is left.
-    if problem.frame.rows >= _LONG_TABLE and _needs_no_check(problem, point, newton):
+    if problem.frame.rows >= _UNCHECKED_STEP_MIN_ROWS and _can_skip_check(problem, system, newton):
         return True
-    errors = np.sqrt(newton.variances * max(point.deviance, 0) / problem.survey.nobs)
+    errors = np.sqrt(newton.variances * max(system.deviance, 0) / problem.response.nobs)
     tolerance = _STEP_TOLERANCE_WHEN_SEPARATED if diverging.any() else _STEP_TOLERANCE
-    still = np.abs(newton.step) <= tolerance * (np.abs(beta) + errors)
-    return bool((still | diverging).all())
+    small = np.abs(newton.step) <= tolerance * (np.abs(beta) + errors)
+    return bool((small | diverging).all())
 
 
-def _needs_no_check(problem: Problem, point: Expansion, newton: _Newton) -> bool:
-    """Whether to take this step on trust, where a pass to confirm it would be dear.
+def _can_skip_check(problem: FitProblem, system: NormalEquations, newton: _NewtonStep) -> bool:
+    """Whether the step is so small that no further pass need confirm convergence.
 
-    With a canonical link the method is Newton's own, so the error left is the step's square. The
+    With a canonical link IRLS is Newton's method, so the error left is the step's square. The
     weights change as eta does, so the standard errors are good to less than the step.
     """
-    small = max(np.abs(newton.step).max(initial=0), np.sqrt(abs(newton.gain) / point.total_weight))
-    return problem.family.link.name == problem.family.canonical and small <= _LAST_STEP
+    rms_eta_change = np.sqrt(abs(newton.decrease) / system.total_weight)
+    size = max(np.abs(newton.step).max(initial=0), rms_eta_change)
+    return problem.family.link.name == problem.family.canonical and size <= _MAX_UNCHECKED_STEP
 
 
-def _descend(
-    problem: Problem, beta: Floats, point: Expansion, step: Floats
-) -> tuple[Floats, Expansion, bool]:
-    """Halve the step until the deviance does not rise. Also tell if it left the valid range."""
-    noise = 1e-11 * abs(point.deviance) + 1e-15 * (point.size + problem.survey.weight)
-    blocked = False
+def _halve_step(
+    problem: FitProblem, beta: Floats, system: NormalEquations, step: Floats
+) -> tuple[Floats, NormalEquations, bool]:
+    """Halve the step until the deviance does not rise. The flag: a trial's means were invalid."""
+    noise = 1e-11 * abs(system.deviance) + 1e-15 * (system.eta_square + problem.response.weight)
+    hit_boundary = False
     for _ in range(_MAX_HALVINGS):
-        trial = expand(problem, beta + step)
-        if trial.deviance <= point.deviance + noise:
-            return beta + step, trial, blocked
-        blocked |= not np.isfinite(trial.deviance)
+        trial = normal_equations(problem, beta + step)
+        if trial.deviance <= system.deviance + noise:
+            return beta + step, trial, hit_boundary
+        hit_boundary |= not np.isfinite(trial.deviance)
         step = step / 2
-    return beta, point, True
+    return beta, system, True
 
 
-def _retreat_to_mean(problem: Problem, beta: Floats) -> tuple[Floats, Expansion]:
-    """From a first iterate with impossible means, go back towards the intercept-only model."""
+def _valid_start(problem: FitProblem, beta: Floats) -> tuple[Floats, NormalEquations]:
+    """From a first iterate with invalid means, step back towards the intercept-only model."""
     if problem.design.intercept and problem.width > 1:
         safe = np.zeros(problem.width)
         safe[0] = null_intercept(problem)
-        if np.isfinite((point := expand(problem, safe)).deviance):
-            return _descend(problem, safe, point, beta - safe)[:2]
+        if np.isfinite((system := normal_equations(problem, safe)).deviance):
+            return _halve_step(problem, safe, system, beta - safe)[:2]
     family = problem.family
     raise FitError(
         f"no coefficients were found that give valid {family.name} means under the "

@@ -1,4 +1,4 @@
-"""Walk down glmnet's sequence of lambdas, each fit starting from the one before."""
+"""Fit glmnet's decreasing sequence of lambdas, each fit warm-started from the one before."""
 
 from dataclasses import dataclass, replace
 
@@ -7,22 +7,22 @@ import numpy as np
 from relfit.arrays import Floats, Mask
 from relfit.errors import FitError
 from relfit.progress import Advance
-from relfit.regression.families import Family
-from relfit.regression.problem import Problem
-from relfit.regression.solvers.choice import Method
-from relfit.regression.solvers.objective import Point, Search
-from relfit.regression.solvers.penalty import Net, Penalty
-from relfit.regression.solvers.training import Training
+from relfit.regression.likelihoods.base import Family
+from relfit.regression.solvers.dispatch import Solver
+from relfit.regression.solvers.objective import Iterate, SolverRun
+from relfit.regression.solvers.penalty import ElasticNet, Penalty
+from relfit.regression.solvers.problem import FitProblem
+from relfit.regression.solvers.training_sets import TrainingSet
 
 _TOLERANCE = 1e-7
 _FOLD_TOLERANCE = 1e-5
 _MIN_LAMBDAS = 5
 _MIN_ALPHA = 1e-3
-_SCREENED_FROM_COLUMNS = 500
+_GLMNET_SCREENING_MIN_COLUMNS = 500
 
 
 @dataclass(frozen=True)
-class Grid:
+class LambdaGrid:
     """The lambdas given, or else `count` log steps from the largest useful one."""
 
     given: Floats | None
@@ -31,7 +31,7 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class Walk:
+class PathSolution:
     lambdas: Floats
     betas: Floats
     """(lambdas, columns), in the problem's basis."""
@@ -40,32 +40,32 @@ class Walk:
     converged: bool
 
 
-def walk(
-    problem: Problem,
-    training: Training,
-    method: Method,
-    net: Net,
-    grid: Grid,
+def solve_path(
+    problem: FitProblem,
+    train: TrainingSet,
+    solver: Solver,
+    elastic_net: ElasticNet,
+    grid: LambdaGrid,
     advance: Advance,
-) -> Search[Walk]:
+) -> SolverRun[PathSolution]:
     """The path on one training set."""
-    tolerance = _TOLERANCE if training.objective.held_out is None else _FOLD_TOLERANCE
-    factors = net.factors(problem.design)
-    unit = training.penalty(replace(net, alpha=1.0), factors, 1.0)
+    tolerance = _TOLERANCE if train.objective.held_out is None else _FOLD_TOLERANCE
+    factors = elastic_net.factors(problem.design)
+    unit_lasso = train.penalty(replace(elastic_net, alpha=1.0), factors, 1.0)
 
-    def fit_only(point: Point, free: Mask) -> Search[Point]:
+    def fit_only(point: Iterate, free: Mask) -> SolverRun[Iterate]:
         penalty = Penalty(np.where(free, 0, np.inf), np.zeros(problem.width))
-        return method.minimise(problem, point, penalty, _TOLERANCE / 1000)
+        return solver.minimise(problem, point, penalty, _TOLERANCE / 1000)
 
     is_intercept = (np.arange(problem.width) == 0) & problem.design.intercept
-    null = yield from fit_only(training.start, is_intercept)
-    point = yield from fit_only(null, unit.l1 == 0)
+    null = yield from fit_only(train.start, is_intercept)
+    point = yield from fit_only(null, unit_lasso.l1 == 0)
     lambdas = grid.given
     if lambdas is None:
         columns = problem.width - problem.design.intercept
-        early = net.alpha == 0 and _keeps_first_gradient(problem.family, columns)
-        ratio = grid.min_ratio or (0.01 if training.rows < columns else 1e-4)
-        largest = _largest_lambda(null if early else point, unit, net.alpha)
+        at_null = elastic_net.alpha == 0 and _starts_from_null_gradient(problem.family, columns)
+        ratio = grid.min_ratio or (0.01 if train.rows < columns else 1e-4)
+        largest = _largest_lambda(null if at_null else point, unit_lasso, elastic_net.alpha)
         lambdas = largest * np.geomspace(1, ratio, grid.count)
     null_loss = null.loss
     del null
@@ -74,48 +74,50 @@ def walk(
     betas, converged = [], True
     for lambda_ in lambdas:
         if losses or grid.given is not None:
-            penalty = training.penalty(net, factors, lambda_)
-            point = yield from method.minimise(problem, point, penalty, tolerance)
-        betas.append(training.objective.beta(point.theta))
+            penalty = train.penalty(elastic_net, factors, lambda_)
+            point = yield from solver.minimise(problem, point, penalty, tolerance)
+        betas.append(train.objective.beta(point.theta))
         losses.append(max(point.loss, 0.0))
         converged &= point.converged
         advance(1)
-        if grid.given is None and _has_levelled(problem.family, 1 - np.array(losses) / null_loss):
+        if grid.given is None and _should_stop(problem.family, 1 - np.array(losses) / null_loss):
             break
-    total = 2 * training.objective.weight
-    deviances = problem.units.deviance(total * np.array([null_loss, *losses]))
-    return Walk(lambdas[: len(betas)], np.array(betas), deviances[1:], deviances[0], converged)
+    total = 2 * train.objective.weight
+    deviances = problem.scaling.deviance(total * np.array([null_loss, *losses]))
+    return PathSolution(
+        lambdas[: len(betas)], np.array(betas), deviances[1:], deviances[0], converged
+    )
 
 
-def _largest_lambda(point: Point, unit: Penalty, alpha: float) -> float:
+def _largest_lambda(point: Iterate, unit_lasso: Penalty, alpha: float) -> float:
     """The smallest lambda at which the lasso holds every penalised column at zero."""
-    penalised = unit.l1 > 0
-    largest = (np.abs(point.gradient[penalised]) / unit.l1[penalised]).max(initial=0)
+    penalised = unit_lasso.l1 > 0
+    largest = (np.abs(point.gradient[penalised]) / unit_lasso.l1[penalised]).max(initial=0)
     if not largest > 0:
         raise FitError("a path needs a penalised column that varies, and bears on the response")
     return float(largest / max(alpha, _MIN_ALPHA))
 
 
-def _keeps_first_gradient(family: Family, columns: int) -> bool:
+def _starts_from_null_gradient(family: Family, columns: int) -> bool:
     """Whether glmnet starts a ridge path from the gradient before unpenalised columns are fitted.
 
     Its solvers that screen columns renew only the gradients of those left out, and ridge leaves
     none out. They serve its three named families, but least squares only when it is wide.
     """
     if family.least_squares:
-        return columns >= _SCREENED_FROM_COLUMNS
+        return columns >= _GLMNET_SCREENING_MIN_COLUMNS
     return (family.name, family.link.name) in (("binomial", "logit"), ("poisson", "log"))
 
 
-def _has_levelled(family: Family, explained: Floats) -> bool:
+def _should_stop(family: Family, explained: Floats) -> bool:
     """glmnet's rules for ending a default path early."""
     if len(explained) < _MIN_LAMBDAS:
         return False
-    now = explained[-1]
+    last = explained[-1]
     if family.name == "gaussian":
-        flat = now - explained[-2] < 1e-5 * now
+        flat = last - explained[-2] < 1e-5 * last
     elif family.name == "poisson":
-        flat = now - explained[-_MIN_LAMBDAS] < 1e-4 * now
+        flat = last - explained[-_MIN_LAMBDAS] < 1e-4 * last
     else:
-        flat = now - explained[-2] < 1e-5
-    return bool(flat or now > 0.999)
+        flat = last - explained[-2] < 1e-5
+    return bool(flat or last > 0.999)

@@ -1,4 +1,4 @@
-"""L-BFGS, orthant by orthant under an L1 penalty (OWL-QN). It needs only gradient sums."""
+"""L-BFGS, or OWL-QN under an L1 penalty. It needs only gradients, not X'WX."""
 
 from collections import deque
 from collections.abc import Iterable
@@ -7,45 +7,47 @@ from dataclasses import replace
 import numpy as np
 
 from relfit.arrays import Floats, Mask
-from relfit.regression.solvers.objective import Point, Query, Search
+from relfit.regression.solvers.objective import EvaluationRequest, Iterate, SolverRun
 from relfit.regression.solvers.penalty import Penalty
 
-HISTORY = 20
+HISTORY_SIZE = 20
 _MAX_ITERATIONS = 5_000
 _MAX_HALVINGS = 40
-_PATIENCE = 30
+_STALL_ITERATIONS = 30
 
 
-def lbfgs(point: Point, penalty: Penalty, *, tolerance: float) -> Search[Point]:
-    """Stop when no coordinate can gain more than `tolerance`² of the loss.
+def lbfgs(point: Iterate, penalty: Penalty, *, tolerance: float) -> SolverRun[Iterate]:
+    """Stop when no single coordinate can lower the loss by more than `tolerance`² of it.
 
     The Hessian's diagonal is the preconditioner: it evens out rare and common levels.
     """
-    history: deque[tuple[Floats, Floats]] = deque(maxlen=HISTORY)
-    values = deque([point.loss + penalty(point.theta)], maxlen=_PATIENCE)
-    scale, kinked = abs(values[0]), penalty.l1 > 0
+    history: deque[tuple[Floats, Floats]] = deque(maxlen=HISTORY_SIZE)
+    values = deque([point.loss + penalty(point.theta)], maxlen=_STALL_ITERATIONS)
+    scale, has_l1 = abs(values[0]), penalty.l1 > 0
     for iteration in range(_MAX_ITERATIONS):
         theta, diagonal = point.theta, np.maximum(point.curvature + penalty.l2, 1e-300)
-        steepest = penalty.steepest(theta, point.gradient)
-        gain = (steepest**2 / diagonal).max(initial=0)
-        stalled = len(values) == _PATIENCE and values[0] - values[-1] <= 1e-15 * scale
-        if gain <= tolerance**2 * scale or stalled:
+        subgradient = penalty.subgradient(theta, point.gradient)
+        decrease = (subgradient**2 / diagonal).max(initial=0)
+        stalled = len(values) == _STALL_ITERATIONS and values[0] - values[-1] <= 1e-15 * scale
+        if decrease <= tolerance**2 * scale or stalled:
             return replace(point, iterations=iteration, converged=True)
 
         direction = -_inverse_hessian_times(
-            steepest, diagonal, history, moving=(theta != 0) | (steepest != 0) | ~kinked
+            subgradient, diagonal, history, free=(theta != 0) | (subgradient != 0) | ~has_l1
         )
-        orthant = np.where(theta != 0, np.sign(theta), -np.sign(steepest))
-        refresh = iteration < 8 or iteration % 4 == 0
+        orthant = np.where(theta != 0, np.sign(theta), -np.sign(subgradient))
+        new_diagonal = iteration < 8 or iteration % 4 == 0
         for _ in range(_MAX_HALVINGS):
             target = theta + direction
-            target[kinked & (np.sign(target) != orthant)] = 0
-            trial = yield Query(target, "diagonal" if refresh else None)
-            value, slope = trial.loss + penalty(target), steepest @ (target - theta)
-            # Near the optimum the loss drowns in rounding, and the gradient must judge the step.
-            bend = (trial.gradient - point.gradient) @ (target - theta)
-            level = abs(value - values[-1]) <= 1e-13 * scale
-            if slope < 0 and (bend < -2 * slope if level else value <= values[-1] + 1e-4 * slope):
+            target[has_l1 & (np.sign(target) != orthant)] = 0
+            trial = yield EvaluationRequest(target, "diagonal" if new_diagonal else None)
+            value, slope = trial.loss + penalty(target), subgradient @ (target - theta)
+            # Near the optimum the loss changes by rounding alone, so the gradient judges the step.
+            curvature = (trial.gradient - point.gradient) @ (target - theta)
+            is_flat = abs(value - values[-1]) <= 1e-13 * scale
+            if slope < 0 and (
+                curvature < -2 * slope if is_flat else value <= values[-1] + 1e-4 * slope
+            ):
                 break
             direction /= 2
         else:
@@ -56,25 +58,25 @@ def lbfgs(point: Point, penalty: Penalty, *, tolerance: float) -> Search[Point]:
         step = target - theta
         history.append((step, trial.gradient - point.gradient + penalty.l2 * step))
         values.append(value)
-        point = trial if refresh else replace(trial, curvature=point.curvature)
-    return replace(point, iterations=iteration, converged=bool(gain <= 1e-12 * scale))
+        point = trial if new_diagonal else replace(trial, curvature=point.curvature)
+    return replace(point, iterations=iteration, converged=bool(decrease <= 1e-12 * scale))
 
 
 def _inverse_hessian_times(
-    vector: Floats, diagonal: Floats, history: Iterable[tuple[Floats, Floats]], *, moving: Mask
+    vector: Floats, diagonal: Floats, history: Iterable[tuple[Floats, Floats]], *, free: Mask
 ) -> Floats:
     """The two-loop recursion, on the coordinates that are free to move."""
-    if not moving.all():
-        history = [(step * moving, change * moving) for step, change in history]
-    pairs = [(s, y, bend) for s, y in history if (bend := s @ y) > 0]
-    result, shares = vector.copy(), []
-    for step, change, bend in reversed(pairs):
-        shares.append(step @ result / bend)
-        result -= shares[-1] * change
+    if not free.all():
+        history = [(step * free, change * free) for step, change in history]
+    pairs = [(s, y, curvature) for s, y in history if (curvature := s @ y) > 0]
+    result, alphas = vector.copy(), []
+    for step, change, curvature in reversed(pairs):
+        alphas.append(step @ result / curvature)
+        result -= alphas[-1] * change
     result /= diagonal
     if pairs:
-        _, change, bend = pairs[-1]
-        result *= bend / (change @ (change / diagonal))
-    for step, change, bend in pairs:
-        result += (shares.pop() - change @ result / bend) * step
+        _, change, curvature = pairs[-1]
+        result *= curvature / (change @ (change / diagonal))
+    for step, change, curvature in pairs:
+        result += (alphas.pop() - change @ result / curvature) * step
     return result

@@ -6,64 +6,63 @@ import numpy as np
 
 from relfit.arrays import Floats, Mask
 from relfit.errors import FitError, some_of
-from relfit.formula.blocks import Block
-from relfit.regression.estimability import Estimability
-from relfit.regression.families import Family
-from relfit.regression.matrix import Products
-from relfit.regression.problem import Problem
-from relfit.regression.rows import prior_weights
+from relfit.formula import Block
+from relfit.regression.matrix.estimability import Estimability
+from relfit.regression.matrix.operator import MatrixOperator
+from relfit.regression.matrix.rows import prior_weights
 from relfit.regression.solvers.basis import Basis
-from relfit.regression.solvers.training import Training
+from relfit.regression.solvers.problem import FitProblem, LocalProblem
+from relfit.regression.solvers.training_sets import TrainingSet
 from relfit.runtime import SpillBuffer, Sums
 
 # Numeric columns differ in how exactly they are collinear, so they share a few vectors, not one.
 _NUMERIC_VECTORS = 4
 _SLACK = 100
-# Shares of a vector's largest part, in the root mean square of its column.
+# Shares of the largest |n_j| rms(x_j) of a null vector n.
 _NOISE = 1e-11
-_DEPENDENT_NUMBERS = 1e-9
-_DEPENDENT_DUMMIES = 1e-7
+_NUMERIC_TOLERANCE = 1e-9
+_DUMMY_TOLERANCE = 1e-7
 
 _MAX_ITERATIONS = 5_000
 _ITERATION_TOLERANCE = 1e-12
 
 
 def from_basis(basis: Basis) -> Estimability | None:
-    """The check for a design with aliased columns. Raises if they are only nearly dependent."""
+    """The estimability of a design with aliased columns. Raises if some are only nearly so."""
     if not basis.aliased.any():
         return None
-    problem, columns = basis.problem, np.flatnonzero(basis.aliased & (basis.sizes > 0))
-    dummy = problem.indicators()[columns]
+    problem, columns = basis.problem, np.flatnonzero(basis.aliased & (basis.rms > 0))
+    dummy = problem.indicator_columns()[columns]
     group = np.where(dummy, _NUMERIC_VECTORS, np.cumsum(~dummy) % _NUMERIC_VECTORS)
     groups = np.unique(group)
     members = group[:, None] == groups
-    amounts = _amounts(len(columns)) / np.where(dummy, 1, basis.sizes[columns])
-    vectors = _cleaned(problem, basis.null_vectors @ (members * amounts[:, None]), basis.sizes)
+    weights = _random_weights(len(columns)) / np.where(dummy, 1, basis.rms[columns])
+    vectors = _without_noise(problem, basis.null_vectors @ (members * weights[:, None]), basis.rms)
     largest, typical = _residuals(problem, vectors)
 
-    # The search for a basis has room to settle only so many doubtful columns.
-    limits = np.where(groups == _NUMERIC_VECTORS, _DEPENDENT_DUMMIES, _DEPENDENT_NUMBERS)
-    loose = typical > limits * (np.abs(vectors) * basis.sizes).max(axis=1)
-    if names := [problem.design.names[j] for j in columns[members[:, loose].any(axis=1)]]:
+    # `find_basis` substitutes only so many doubtful columns, and takes the rest for aliased.
+    limits = np.where(groups == _NUMERIC_VECTORS, _DUMMY_TOLERANCE, _NUMERIC_TOLERANCE)
+    inexact = typical > limits * (np.abs(vectors) * basis.rms).max(axis=1)
+    if names := [problem.design.names[j] for j in columns[members[:, inexact].any(axis=1)]]:
         raise FitError(
             f"too many columns are nearly collinear to be fitted accurately, among {some_of(names)}"
             ". Centre their numeric variables, as in I(time - mean(time)), or use poly()."
         )
-    return _estimability(problem, vectors, largest, basis.aliased & (basis.sizes == 0))
+    return _estimability(problem, vectors, largest, basis.aliased & (basis.rms == 0))
 
 
-def by_iteration(
-    problem: Problem, training: Training, free: Mask
+def from_conjugate_gradients(
+    problem: FitProblem, train: TrainingSet, free: Mask
 ) -> tuple[Estimability | None, bool]:
-    """The check for the `free` columns, and whether those of them that vary are collinear."""
-    constant = free & training.constant & (training.means != 0) & problem.design.intercept
-    empty = free & training.empty & ~constant
-    found = _random_null_vector(problem, training, free & ~constant & ~empty)
-    vectors = [] if found is None else [problem.unsubstituted(found)]
+    """The estimability of the `free` columns, and whether those that vary are collinear."""
+    constant = free & train.constant & (train.means != 0) & problem.design.intercept
+    empty = free & train.empty & ~constant
+    found = _random_null_vector(problem, train, free & ~constant & ~empty)
+    vectors = [] if found is None else [problem.undo_substitutions(found)]
     if constant.any():
         vector = np.zeros(problem.width)
-        vector[constant] = _amounts(constant.sum()) / training.means[constant]
-        vector[0] = -vector @ training.means
+        vector[constant] = _random_weights(constant.sum()) / train.means[constant]
+        vector[0] = -vector @ train.means
         vectors.append(vector)
     if not vectors and not empty.any():
         return None, False
@@ -72,70 +71,74 @@ def by_iteration(
     return _estimability(problem, stacked, largest, empty), found is not None
 
 
-def _random_null_vector(problem: Problem, training: Training, free: Mask) -> Floats | None:
-    """What is left of a random vector r, once conjugate gradients have solved X'WX b = X'WX r."""
+def _random_null_vector(problem: FitProblem, train: TrainingSet, free: Mask) -> Floats | None:
+    """r - b for a random r, where b solves X'WX b = X'WX r; None if X has full rank."""
     from scipy.sparse.linalg import LinearOperator, cg
 
-    objective, products = training.objective, problem.products
+    objective, matrix = train.objective, problem.matrix
 
-    def gram_times(theta: Floats) -> Floats:
-        packed = products.pack(objective.beta(theta * free)[None])
-        total = products.unpack(problem.sum(_sum_gram_times, packed)["total"])
+    def gram_matvec(theta: Floats) -> Floats:
+        packed = matrix.pack(objective.beta(theta * free)[None])
+        total = matrix.unpack(problem.sum(_sum_gram_matvec, packed)["total"])
         centred = total - objective.centres * total[0]
         return np.where(free, centred / (objective.scales * objective.weight), 0)
 
     start = free * np.random.default_rng(0).standard_normal(problem.width)
-    gram = LinearOperator((problem.width, problem.width), gram_times, dtype=float)
-    solved, _ = cg(gram, gram_times(start), rtol=_ITERATION_TOLERANCE, maxiter=_MAX_ITERATIONS)
-    rest = start - solved
-    if not rest @ gram_times(rest) < _ITERATION_TOLERANCE * (rest @ rest):
+    gram = LinearOperator((problem.width, problem.width), gram_matvec, dtype=float)
+    solved, _ = cg(gram, gram_matvec(start), rtol=_ITERATION_TOLERANCE, maxiter=_MAX_ITERATIONS)
+    residual = start - solved
+    if not residual @ gram_matvec(residual) < _ITERATION_TOLERANCE * (residual @ residual):
         return None
-    return objective.beta(np.where(np.abs(rest) > _DEPENDENT_NUMBERS * np.abs(rest).max(), rest, 0))
+    return objective.beta(
+        np.where(np.abs(residual) > _NUMERIC_TOLERANCE * np.abs(residual).max(), residual, 0)
+    )
 
 
-def _amounts(count: int) -> Floats:
+def _random_weights(count: int) -> Floats:
     """Multipliers under which no two null vectors cancel."""
     return np.random.default_rng(0).uniform(1, 2, count)
 
 
-def _cleaned(problem: Problem, vectors: Floats, sizes: Floats) -> Floats:
+def _without_noise(problem: FitProblem, vectors: Floats, rms: Floats) -> Floats:
     """(columns, k) in the problem's basis to (k, columns), with zeros in place of rounding."""
-    vectors = problem.unsubstituted(vectors).T
-    parts = np.abs(vectors) * sizes
+    vectors = problem.undo_substitutions(vectors).T
+    parts = np.abs(vectors) * rms
     return np.where(parts > _NOISE * parts.max(axis=1, keepdims=True), vectors, 0)
 
 
-def _residuals(problem: Problem, vectors: Floats) -> tuple[Floats, Floats]:
+def _residuals(problem: FitProblem, vectors: Floats) -> tuple[Floats, Floats]:
     """The largest |x'n| of the rows that have weight, and its root mean square."""
     if not len(vectors):
         return np.empty(0), np.empty(0)
-    products = Products(problem.design.layout, rows=problem.frame.rows)
-    found = problem.frame.placed.gather(partial(_measure, products, products.pack(vectors)))
+    matrix = MatrixOperator(problem.design.layout, rows=problem.frame.rows)
+    found = problem.frame.placed.gather(partial(_partition_residuals, matrix, matrix.pack(vectors)))
     largest, squares = np.swapaxes(found, 0, 1)
-    return largest.max(axis=0), np.sqrt(squares.sum(axis=0) / problem.survey.weight)
+    return largest.max(axis=0), np.sqrt(squares.sum(axis=0) / problem.response.weight)
 
 
-def _estimability(problem: Problem, vectors: Floats, largest: Floats, empty: Mask) -> Estimability:
+def _estimability(
+    problem: FitProblem, vectors: Floats, largest: Floats, empty: Mask
+) -> Estimability:
     if empty.any():
-        vectors = np.vstack([vectors, empty * _amounts(problem.width)])
+        vectors = np.vstack([vectors, empty * _random_weights(problem.width)])
         largest = np.append(largest, 0)
-    return Estimability(vectors / problem.units.columns, _SLACK * largest)
+    return Estimability(vectors / problem.scaling.columns, _SLACK * largest)
 
 
-def _measure(products: Products, packed: Floats, buffer: SpillBuffer[Block]) -> Floats:
+def _partition_residuals(
+    matrix: MatrixOperator, packed: Floats, blocks: SpillBuffer[Block]
+) -> Floats:
     largest, squares = np.zeros((2, len(packed)))
-    for block in buffer:
-        weights, residuals = prior_weights(block), np.abs(products.times(block, packed))
+    for block in blocks:
+        weights, residuals = prior_weights(block), np.abs(matrix.matvec(block, packed))
         largest = np.maximum(largest, residuals.max(axis=1, where=weights > 0, initial=0))
         squares += residuals**2 @ weights
     return np.array([largest, squares])
 
 
-def _sum_gram_times(
-    products: Products, family: Family, packed: Floats, buffer: SpillBuffer[Block]
-) -> Sums:
-    total = np.zeros(len(products.columns))
-    for block in buffer:
-        weighted = products.times(block, packed) * prior_weights(block)
-        total += products.transposed_times(block, weighted)[0]
+def _sum_gram_matvec(local: LocalProblem, packed: Floats) -> Sums:
+    total = np.zeros(len(local.matrix.columns))
+    for block in local.blocks:
+        weighted = local.matrix.matvec(block, packed) * prior_weights(block)
+        total += local.matrix.transpose_matvec(block, weighted)[0]
     return {"total": total}

@@ -12,21 +12,20 @@ from typing import Literal, TypeVar
 import numpy as np
 
 from relfit.arrays import Floats
-from relfit.formula.blocks import Block
-from relfit.regression.families import Family
-from relfit.regression.matrix import Products
-from relfit.regression.problem import Problem
-from relfit.regression.rows import prior_weights, take, with_offset, working
-from relfit.runtime import SpillBuffer, Sums
+from relfit.formula import Block
+from relfit.regression.matrix.operator import MatrixOperator
+from relfit.regression.matrix.rows import prior_weights, take
+from relfit.regression.solvers.problem import FitProblem, LocalProblem
+from relfit.runtime import Sums
 
 Curvature = Literal["diagonal", "full"]
-Result = TypeVar("Result")
+Outcome = TypeVar("Outcome")
 
-_QUERIES_A_PASS = 16
+_REQUESTS_PER_PASS = 16
 
 
 @dataclass(frozen=True)
-class Query:
+class EvaluationRequest:
     theta: Floats
     curvature: Curvature | None = None
     batch: tuple[int, int] | None = None
@@ -34,7 +33,7 @@ class Query:
 
 
 @dataclass(frozen=True)
-class Point:
+class Iterate:
     theta: Floats
     loss: float
     gradient: Floats
@@ -44,7 +43,7 @@ class Point:
     converged: bool = True
 
 
-Search = Generator[Query, Point, Result]
+SolverRun = Generator[EvaluationRequest, Iterate, Outcome]
 
 
 @dataclass(frozen=True)
@@ -58,114 +57,109 @@ class Objective:
     scales: Floats
 
     def beta(self, theta: Floats) -> Floats:
+        """The coefficients of the problem's columns, from θ."""
         beta = theta / self.scales
         beta[:1] -= self.centres @ beta
         return beta
 
-    def point(self, products: Products, query: Query, sums: Sums) -> Point:
-        """Turn a pass's sums, which are packed and about beta, into a point."""
-        weight = self.weight / (query.batch[1] if query.batch else 1)
+    def iterate(self, matrix: MatrixOperator, request: EvaluationRequest, sums: Sums) -> Iterate:
+        """Convert a pass's sums, which are packed and in terms of beta, to terms of θ."""
+        weight = self.weight / (request.batch[1] if request.batch else 1)
         centres, scales = self.centres, self.scales
-        score = products.unpack(sums["score"])
+        score = matrix.unpack(sums["score"])
         gradient = (centres * score[:1] - score) / (scales * weight)
         curvature = np.empty(0)
-        if query.curvature == "full":
-            curvature = products.unpack_gram(sums["curvature"])
+        if request.curvature == "full":
+            curvature = matrix.unpack_gram(sums["curvature"])
             curvature -= np.outer(centres, curvature[0])
             curvature -= np.outer(curvature[:, 0], centres)
             curvature /= np.outer(scales, scales * weight)
-        elif query.curvature == "diagonal":
-            first, second = products.unpack(sums["curvature"])
+        elif request.curvature == "diagonal":
+            first, second = matrix.unpack(sums["curvature"])
             centred = second - 2 * centres * first + centres**2 * first[:1]
             curvature = np.maximum(centred, 1e-14 * second) / (scales**2 * weight)
-        return Point(query.theta, float(sums["deviance"]) / (2 * weight), gradient, curvature)
+        return Iterate(request.theta, float(sums["deviance"]) / (2 * weight), gradient, curvature)
 
 
-def run_together(
-    problem: Problem, objectives: Sequence[Objective], searches: Sequence[Search[Result]]
-) -> list[Result]:
-    """Run each search on its objective, to the end."""
-    results: dict[int, Result] = {}
-    queries: dict[int, Query] = {}
+def run_solvers(
+    problem: FitProblem, objectives: Sequence[Objective], runs: Sequence[SolverRun[Outcome]]
+) -> list[Outcome]:
+    """Run each solver on its objective to the end, with their requests sharing passes."""
+    results: dict[int, Outcome] = {}
+    requests: dict[int, EvaluationRequest] = {}
 
-    def resume(index: int, answer: Point | None) -> None:
+    def resume(index: int, answer: Iterate | None) -> None:
         try:
-            search = searches[index]
-            queries[index] = next(search) if answer is None else search.send(answer)
+            run = runs[index]
+            requests[index] = next(run) if answer is None else run.send(answer)
         except StopIteration as finished:
             results[index] = finished.value
 
-    for index in range(len(searches)):
+    for index in range(len(runs)):
         resume(index, None)
-    while queries:
-        served = {index: queries.pop(index) for index in list(queries)[:_QUERIES_A_PASS]}
+    while requests:
+        served = {index: requests.pop(index) for index in list(requests)[:_REQUESTS_PER_PASS]}
         answers = _evaluate(problem, [objectives[i] for i in served], list(served.values()))
         for index, answer in zip(served, answers, strict=True):
             resume(index, answer)
-    return [results[index] for index in range(len(searches))]
+    return [results[index] for index in range(len(runs))]
 
 
-def _evaluate(problem: Problem, objectives: list[Objective], queries: list[Query]) -> list[Point]:
-    pairs = list(zip(objectives, queries, strict=True))
-    packed = problem.products.pack(np.array([o.beta(query.theta) for o, query in pairs]))
-    wanted = [(objective.held_out, query.curvature) for objective, query in pairs]
-    batch = queries[0].batch
+def _evaluate(
+    problem: FitProblem, objectives: list[Objective], requests: list[EvaluationRequest]
+) -> list[Iterate]:
+    pairs = list(zip(objectives, requests, strict=True))
+    packed = problem.matrix.pack(np.array([o.beta(request.theta) for o, request in pairs]))
+    wanted = [(objective.held_out, request.curvature) for objective, request in pairs]
+    batch = requests[0].batch
     sums = problem.sum(_sum_losses, packed, wanted, batch, exact=batch is None)
-    with np.errstate(all="ignore"):
-        return [
-            objective.point(
-                problem.products,
-                query,
-                {
-                    "deviance": sums["deviance"][k],
-                    "score": sums["score"][k],
-                    "curvature": sums[f"curvature {k}"],
-                },
-            )
-            for k, (objective, query) in enumerate(pairs)
-        ]
+    iterates = []
+    for k, (objective, request) in enumerate(pairs):
+        own = {"deviance": sums["deviance"][k], "score": sums["score"][k]}
+        own["curvature"] = sums[f"curvature {k}"]
+        with np.errstate(all="ignore"):
+            iterates.append(objective.iterate(problem.matrix, request, own))
+    return iterates
 
 
 def _sum_losses(
-    products: Products,
-    family: Family,
+    local: LocalProblem,
     packed: Floats,
     wanted: list[tuple[int | None, Curvature | None]],
     batch: tuple[int, int] | None,
-    buffer: SpillBuffer[Block],
 ) -> Sums:
+    matrix, family, blocks = local
     deviance, score = np.zeros(len(packed)), np.zeros_like(packed)
-    curvatures = [no_curvature(products, kind) for _, kind in wanted]
-    for block in buffer:
+    curvatures = [zero_curvature(matrix, kind) for _, kind in wanted]
+    for block in blocks:
         if batch:
             index, stride = batch
             block = take(block, np.arange((index - block.start) % stride, len(block), stride))
             if not len(block):
                 continue
         prior = prior_weights(block)
-        per_row = with_offset(block, products.times(block, packed))
+        per_row = matrix.eta(block, packed)
         for k, (held_out, kind) in enumerate(wanted):
             weights = prior if held_out is None else prior * (block.groups != held_out)
-            rows = working(family, block.response[0], weights, per_row[k])
-            deviance[k] += rows.deviance
-            per_row[k] = rows.scores
-            add_curvature(products, kind, curvatures[k], block, rows.weights)
-        score += products.transposed_times(block, per_row)
+            working = family.working(block.response[0], weights, per_row[k])
+            deviance[k] += working.deviance
+            per_row[k] = working.scores
+            add_curvature(matrix, kind, curvatures[k], block, working.weights)
+        score += matrix.transpose_matvec(block, per_row)
     named = {f"curvature {k}": curvature for k, curvature in enumerate(curvatures)}
     return {"deviance": deviance, "score": score, **named}
 
 
-def no_curvature(products: Products, kind: Curvature | None) -> Floats:
-    """Zeros for `add_curvature` to add to."""
+def zero_curvature(matrix: MatrixOperator, kind: Curvature | None) -> Floats:
     if kind == "diagonal":
-        return np.zeros((2, len(products.columns)))
-    return np.zeros(products.gram_size if kind else 0)
+        return np.zeros((2, len(matrix.columns)))
+    return np.zeros(matrix.gram_size if kind else 0)
 
 
 def add_curvature(
-    products: Products, kind: Curvature | None, total: Floats, block: Block, weights: Floats
+    matrix: MatrixOperator, kind: Curvature | None, total: Floats, block: Block, weights: Floats
 ) -> None:
     if kind == "full":
-        products.add_gram(total, block, weights)
+        matrix.sandwich(block, weights, total)
     elif kind == "diagonal":
-        total += products.moments(block, weights)
+        total += matrix.moments(block, weights)

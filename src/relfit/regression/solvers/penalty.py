@@ -26,20 +26,22 @@ class Penalty:
         used = theta != 0
         return float(self.l1[used] @ np.abs(theta[used]) + self.l2 @ theta**2 / 2)
 
-    def steepest(self, theta: Floats, gradient: Floats) -> Floats:
-        """The shortest subgradient of loss plus penalty, which is zero at the optimum alone."""
+    def subgradient(self, theta: Floats, gradient: Floats) -> Floats:
+        """The least-norm subgradient of loss plus penalty, which is zero only at the optimum."""
         smooth = gradient + self.l2 * theta
-        return np.where(theta == 0, shrink(smooth, self.l1), smooth + np.copysign(self.l1, theta))
+        return np.where(
+            theta == 0, soft_threshold(smooth, self.l1), smooth + np.copysign(self.l1, theta)
+        )
 
 
-def shrink(values: Floats, amounts: Floats) -> Floats:
-    """Move each value towards zero by its amount, and stop there."""
-    return values - np.clip(values, -amounts, amounts)
+def soft_threshold(values: Floats, thresholds: Floats) -> Floats:
+    """sign(value) max(|value| - threshold, 0)."""
+    return values - np.clip(values, -thresholds, thresholds)
 
 
 @dataclass(frozen=True)
-class Net:
-    """The user's choice of penalty, lambda apart."""
+class ElasticNet:
+    """The user's options for the penalty, except lambda."""
 
     alpha: float
     standardize: bool
@@ -54,15 +56,15 @@ class Net:
         factors = np.ones(len(design.names))
         given, first = self.penalty_factor, int(design.intercept)
         if _is_by_name(given):
-            places = {name: range(j, j + 1) for j, name in enumerate(design.names) if j >= first}
-            places |= {term.label: term.columns for term in design.terms}
+            columns = {name: range(j, j + 1) for j, name in enumerate(design.names) if j >= first}
+            columns |= {term.label: term.columns for term in design.terms}
             for name, factor in given.items():
-                if name not in places:
+                if name not in columns:
                     raise FitError(
                         f"penalty_factor names {name!r}, which is neither a term nor a column "
-                        f"of the model. {suggest(str(name), places)}"
+                        f"of the model. {suggest(str(name), columns)}"
                     )
-                factors[places[name]] = number("penalty_factor", factor)
+                factors[columns[name]] = number("penalty_factor", factor)
         elif given is not None:
             if np.asarray(given, object).shape != factors[first:].shape:
                 raise FitError(

@@ -6,7 +6,7 @@ import numpy as np
 
 from relfit.arrays import Floats
 from relfit.regression.solvers.coordinate_descent import minimise_quadratic
-from relfit.regression.solvers.objective import Point, Query, Search
+from relfit.regression.solvers.objective import EvaluationRequest, Iterate, SolverRun
 from relfit.regression.solvers.penalty import Penalty
 
 _MAX_ITERATIONS = 200
@@ -14,15 +14,15 @@ _MAX_HALVINGS = 40
 
 
 def proximal_newton(
-    point: Point, penalty: Penalty, *, tolerance: float, quadratic: bool
-) -> Search[Point]:
+    point: Iterate, penalty: Penalty, *, tolerance: float, quadratic: bool
+) -> SolverRun[Iterate]:
     """Stop at a step below `tolerance` times the largest coefficient.
 
-    The gradient alone decides where the optimum is. So the Hessian is kept while it serves, from
-    one lambda to the next too, and is summed again only when the steps stop shrinking quickly.
+    The gradient alone decides where the optimum is. So the Hessian is reused, from one lambda to
+    the next too, and is summed again only when the steps stop shrinking quickly.
     A `quadratic` loss equals its model, and needs no pass at all.
     """
-    earlier_size = np.inf
+    previous_size = np.inf
     for iteration in range(1, _MAX_ITERATIONS + 1):
         target = minimise_quadratic(point.curvature, point.gradient, point.theta, penalty)
         step = target - point.theta
@@ -30,27 +30,27 @@ def proximal_newton(
         if quadratic or size <= tolerance * np.abs(target).max(initial=0):
             change = point.curvature @ step
             loss = point.loss + float(step @ (point.gradient + change / 2))
-            return Point(target, loss, point.gradient + change, point.curvature, iteration)
+            return Iterate(target, loss, point.gradient + change, point.curvature, iteration)
 
-        stale, earlier_size = size > earlier_size / 3, size
+        stale, previous_size = size > previous_size / 3, size
         value = point.loss + penalty(point.theta)
         for _ in range(_MAX_HALVINGS):
-            trial = yield Query(target, "full" if stale else None)
+            trial = yield EvaluationRequest(target, "full" if stale else None)
             if trial.loss + penalty(target) <= value + 1e-12 * abs(value):
                 break
             target, stale = (point.theta + target) / 2, True
         else:
             break
-        point = trial if stale else replace(trial, curvature=_secant_update(point, trial))
+        point = trial if stale else replace(trial, curvature=_bfgs_update(point, trial))
     return replace(point, iterations=iteration, converged=False)
 
 
-def _secant_update(old: Point, new: Point) -> Floats:
-    """BFGS: correct the Hessian along the step just taken, which is where a path goes next."""
-    step, seen = new.theta - old.theta, new.gradient - old.gradient
+def _bfgs_update(old: Iterate, new: Iterate) -> Floats:
+    """Correct the Hessian along the step just taken, which is the direction that a path follows."""
+    step, observed = new.theta - old.theta, new.gradient - old.gradient
     expected = old.curvature @ step
-    if not 0 < 0.2 * (step @ expected) < step @ seen:
+    if not 0 < 0.2 * (step @ expected) < step @ observed:
         return old.curvature
-    vectors = np.array([seen, expected])
-    correction: Floats = (vectors.T / [step @ seen, -(step @ expected)]) @ vectors
+    vectors = np.array([observed, expected])
+    correction: Floats = (vectors.T / [step @ observed, -(step @ expected)]) @ vectors
     return old.curvature + correction

@@ -58,8 +58,7 @@ def _note_inputs(entry: Entry, options: Mapping[str, Any], reading: Reading) -> 
     if entry.kind.task == "recommender":
         reading.note_ids({**entry.options, **options})
     else:
-        fit = entry.model._first if entry.kind.is_path else entry.model
-        columns = fit._design.variables.columns.values()
+        columns = entry.model._result.design.variables.columns.values()
         reading.as_text |= {column.name.lower() for column in columns if column.kind in TEXTS}
 
 
@@ -94,7 +93,7 @@ class _Writer:
         def predict(rows: pa.Table) -> pa.Array:
             return pa.array(model.predict(rows, type=scale), from_pandas=True)
 
-        prediction = self._by_row(predict, model._design.columns(), "DOUBLE")
+        prediction = self._by_row(predict, model._result.design.columns(), "DOUBLE")
         return Around(f"SELECT * NOT ILIKE 'prediction', {prediction} AS prediction FROM")
 
     def _weights(self, entry: Entry) -> Around:
@@ -103,14 +102,14 @@ class _Writer:
         return self._constant(self._regression(entry).tidy())
 
     def _evaluate(self, entry: Entry) -> Around:
-        from relfit.regression.scoring import LOSSES, losses
+        from relfit.regression.prediction.scoring import LOSSES, losses
 
-        model = self._regression(entry)
+        fit = self._regression(entry)._result
         if not self._call.has_input:
-            return self._constant(pa.table({name: [getattr(model, name)] for name in _FIT}))
-        columns = [*model._design.columns(response=True), *filter(None, [model._notes.weights])]
+            return self._constant(pa.table({name: [getattr(fit, name)] for name in _FIT}))
+        columns = fit.training_columns
         kind = f"STRUCT({', '.join(f'{name} DOUBLE' for name in LOSSES)})"
-        row = self._by_row(lambda rows: losses(model, rows).to_struct_array(), columns, kind)
+        row = self._by_row(lambda rows: losses(fit, rows).to_struct_array(), columns, kind)
         total = {name: f'sum("ml row".{name})' for name in LOSSES}
         means = {name: f"{total[name]} / {total['weight']}" for name in LOSSES}
         items = {
@@ -121,7 +120,7 @@ class _Writer:
             "mean_squared_error": means["squared_error"],
             "mean_actual": means["actual"],
             "mean_prediction": means["prediction"],
-        } | ({"accuracy": means["hits"]} if model.family.endswith("binomial") else {})
+        } | ({"accuracy": means["hits"]} if fit.family.name.endswith("binomial") else {})
         listed = ", ".join(f"{sql} AS {name}" for name, sql in items.items())
         return Around(f'SELECT {listed} FROM (SELECT {row} AS "ml row" FROM', ")")
 

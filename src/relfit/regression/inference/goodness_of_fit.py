@@ -1,0 +1,67 @@
+"""The last pass of a fit: deviances, dispersion and AIC."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from relfit.arrays import Floats
+from relfit.regression.matrix.rows import (
+    distinct,
+    prior_weights,
+    total_weights,
+    weighted_sum,
+    with_offset,
+)
+from relfit.regression.solvers.problem import FitProblem, LocalProblem
+from relfit.runtime import Sums
+
+
+class GoodnessOfFit(NamedTuple):
+    deviance: float
+    null_deviance: float
+    dispersion: float
+    scale: float
+    """√dispersion, in the problem's scaled units."""
+    aic: float
+
+
+def goodness_of_fit(
+    problem: FitProblem, beta: Floats, rank: int, null_intercept: float
+) -> GoodnessOfFit:
+    """Of a fit with `rank` coefficients, and of the null model with this intercept."""
+    family, response = problem.family, problem.response
+    packed = problem.matrix.pack(beta[None])
+    sums = problem.sum(_sum_goodness, packed, null_intercept, response.has_multiple_trials)
+    deviance = max(float(sums["deviance"]), 0.0)
+    with np.errstate(all="ignore"):
+        log_lik = family.scale_terms(deviance, response.nobs, response.weight) + sums["likelihood"]
+    log_lik -= response.nobs * math.log(problem.scaling.response)
+    aic = float(2 * (rank + family.extra_parameters - log_lik))
+    if family.name == "poisson" and response.fractional:
+        aic = math.inf
+    df_residual = response.nobs - rank
+    pearson = float(sums["pearson"]) / df_residual if df_residual > 0 else math.nan
+    dispersion = 1.0 if family.fixed_dispersion else pearson
+    scaled = np.array([deviance, max(float(sums["null_deviance"]), 0.0), dispersion])
+    deviance, null_deviance, unscaled = problem.scaling.deviance(scaled).tolist()
+    return GoodnessOfFit(deviance, null_deviance, unscaled, math.sqrt(dispersion), aic)
+
+
+def _sum_goodness(
+    local: LocalProblem, packed: Floats, null_intercept: float, has_trials: bool
+) -> Sums:
+    matrix, family, blocks = local
+    sums: Sums = dict.fromkeys(("deviance", "null_deviance", "pearson", "likelihood"), 0.0)
+    for block in map(distinct, blocks):
+        y, prior, weights = block.response[0], prior_weights(block), total_weights(block)
+        mu = family.link.inverse(matrix.eta(block, packed)[0])
+        null_mu = family.link.inverse(with_offset(block, np.array([null_intercept])))
+        sums["deviance"] += weighted_sum(weights, family.deviance(y, mu))
+        sums["null_deviance"] += weighted_sum(weights, family.deviance(y, null_mu))
+        if not family.fixed_dispersion:
+            sums["pearson"] += weighted_sum(weights, (y - mu) ** 2 / family.variance(mu))
+        by_row = family.log_likelihood(y, mu, prior, block.response[1] if has_trials else prior)
+        by_row = by_row if block.copies is None else by_row * block.copies
+        sums["likelihood"] += by_row.sum(where=bool(prior.all()) or prior > 0)
+    return sums

@@ -1,0 +1,176 @@
+"""Check that one model is nested in another, on the same rows."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from relfit.errors import DataError, FitError, some_of
+from relfit.formula import Block, BlockLayout, Design, ModelFrame
+from relfit.formula.columns import Column
+from relfit.formula.frame import weights_column
+from relfit.io import Part
+from relfit.regression.inference.goodness_of_fit import goodness_of_fit
+from relfit.regression.inference.wald import Hypothesis
+from relfit.regression.matrix.rows import with_offset
+from relfit.regression.result import FitResult
+from relfit.regression.solvers.basis import ALIAS_TOLERANCE, find_basis
+from relfit.regression.solvers.problem import FitProblem
+from relfit.regression.training_data import TrainingData, require_training
+from relfit.runtime import SpillBuffer
+
+_SPAN_TOLERANCE = 1e-7**2  # R's tolerance in lm
+_ROUNDING = 1e-9
+
+
+def nesting_hypothesis(
+    small: FitResult, large: FitResult, training: TrainingData | None
+) -> Hypothesis:
+    """The constraint on `large`'s coefficients that gives `small`. Raises if there is none."""
+    return _by_names(small, large) or _by_rows(small, large, training)
+
+
+def _by_names(small: FitResult, large: FitResult) -> Hypothesis | None:
+    """The usual case, which needs no data: `large` has the columns of `small`, and more."""
+    ours, theirs = small.design, large.design
+    if set(ours.variables.terms.offsets) != set(theirs.variables.terms.offsets):
+        return None
+    if not {term.variables for term in ours.terms} <= {term.variables for term in theirs.terms}:
+        return None
+    if not ours.variables.learned.items() <= theirs.variables.learned.items():
+        return None
+    indices = {name: j for j, name in enumerate(_column_keys(theirs))}
+    kept, tested = ~small.aliased, ~large.aliased
+    shared = np.array([indices.get(name, -1) for name in _column_keys(ours)], int)[kept]
+    if len(indices) < len(tested) or (shared < 0).any() or not tested[shared].all():
+        return None
+    comparable = ours.intercept == theirs.intercept and small.theta == large.theta
+    if comparable and not math.isclose(small.null_deviance, large.null_deviance, rel_tol=1e-6):
+        return None
+    if small.fingerprint is not None and large.fingerprint is not None:
+        fingerprints = small.fingerprint[kept], large.fingerprint[shared]
+        if not np.allclose(*fingerprints, rtol=_ROUNDING, atol=_ROUNDING):
+            return None
+    tested[shared] = False
+    return Hypothesis(tested)
+
+
+def _column_keys(design: Design) -> list[frozenset[str]]:
+    """The columns' names, but with a:b the same as b:a."""
+    return [frozenset(name.split(":")) for name in design.names]
+
+
+def _by_rows(small: FitResult, large: FitResult, training: TrainingData | None) -> Hypothesis:
+    """Regress the small model's columns, and the difference in offsets, on the large model's."""
+    if training is None:
+        raise _incomparable_error(
+            small,
+            large,
+            "their terms or their rows differ, and a loaded model has no data in which to check "
+            "that one is a special case of the other. Fit the larger one again",
+        )
+    first, kept = len(large.beta), ~large.aliased
+    with _joint_problem(small, large, require_training(training)) as problem:
+        beta = np.concatenate([np.zeros(first), np.nan_to_num(small.beta), [1]])
+        deviance = goodness_of_fit(problem, problem.from_design_basis(beta), 0, 0.0).deviance
+        noise = _ROUNDING**2 * small.null_deviance
+        if not math.isclose(deviance, small.deviance, rel_tol=1e-6, abs_tol=noise):
+            raise _different_rows_error(small, large)
+        excluded = np.isnan(np.concatenate([large.beta, small.beta, [0]]))
+        is_small = np.arange(problem.width) >= first
+        basis = find_basis(problem, excluded, np.where(is_small, _SPAN_TOLERANCE, ALIAS_TOLERANCE))
+    if outside := np.flatnonzero(~basis.aliased[first:]).tolist():
+        names = some_of([*small.design.names, "its offset"][j] for j in outside)
+        raise _incomparable_error(
+            small,
+            large,
+            f"they are not nested, as the second cannot reproduce {names} of the first. "
+            "Compare their aic, or test each against a model that has the terms of both",
+        )
+    vectors = (
+        basis.problem.undo_substitutions(basis.null_vectors) / problem.scaling.columns[:, None]
+    )
+    # The columns of `vectors` end with the offsets', unless the two models have the same.
+    count = small.nobs - small.df_residual
+    has_offset = vectors.shape[1] > count
+    centre = -vectors[:first, -1][kept] / vectors[-1, -1] if has_offset else 0.0
+    return Hypothesis(kept, vectors[:first, :count][kept], centre)
+
+
+@contextmanager
+def _joint_problem(
+    small: FitResult, large: FitResult, training: TrainingData
+) -> Iterator[FitProblem]:
+    """The large model's rows, with its columns, the small one's, and the offsets' difference."""
+    designs = large.design, small.design
+    columns = [*designs[0].columns(response=True), *designs[1].columns(), training.weights]
+    names = list(dict.fromkeys(filter(None, columns)))
+    if not set(names) <= set(training.source.names):
+        raise _different_rows_error(small, large)
+    load = partial(_load_joint_blocks, *designs, weights_column(training.source, training.weights))
+    parts = training.source._parts(names, training.threads.partitions)
+    loaders = [partial(load, part) for part in parts]
+    try:
+        placed = training.threads.place(loaders, memory_limit=training.memory_limit)
+    except DataError as error:
+        raise _different_rows_error(small, large) from error
+    with placed:
+        found = placed.gather(lambda buffer: [(len(block), block.magnitudes()) for block in buffer])
+        blocks = [block for part in found for block in part]
+        if not blocks:
+            raise _different_rows_error(small, large)
+        rows, magnitudes = zip(*blocks, strict=True)
+        frame = ModelFrame(large.design, placed, sum(rows), 0, [], np.max(magnitudes, axis=0))
+        problem = FitProblem.from_frame(frame, small.family, _joint_layout(*designs))
+        training.budget.reserve(problem, "irls")
+        yield problem
+
+
+def _load_joint_blocks(
+    large: Design, small: Design, weights: Column | None, part: Part, buffer: SpillBuffer[Block]
+) -> SpillBuffer[Block]:
+    for batch in part.batches():
+        block, complete = large.encode(batch, response=True, weights=weights)
+        if not len(block):
+            continue
+        other, complete = small.encode(batch.filter(complete))
+        if not complete.all():
+            raise DataError("the smaller model's columns are missing in some of these rows")
+        ours, theirs = (with_offset(x, np.zeros(len(block))) for x in (other, block))
+        offset_gap = np.where(np.isclose(ours, theirs, rtol=1e-12, atol=1e-14), 0, ours - theirs)
+        values = np.vstack([block.values, other.values, offset_gap])
+        buffer.append(replace(block, values=values, codes=np.vstack([block.codes, other.codes])))
+    return buffer
+
+
+def _joint_layout(large: Design, small: Design) -> BlockLayout:
+    first, second = large.layout, small.layout
+    codes, values = len(large.coding.cells.combinations), len(first.dense)
+    slots = [
+        replace(
+            slot,
+            code=slot.code + codes,
+            value=slot.value + values if slot.value else 0,  # Row 0 is ones, and marks a dummy.
+            columns=np.where(slot.columns < 0, -1, slot.columns + first.width),
+        )
+        for slot in second.slots
+    ]
+    width = first.width + second.width
+    dense = np.append(first.dense, np.where(second.dense < 0, -1, second.dense + first.width))
+    return BlockLayout(width + 1, np.append(dense, width), (*first.slots, *slots))
+
+
+def _different_rows_error(small: FitResult, large: FitResult) -> FitError:
+    reason = (
+        "they were not fitted to the same rows. Fit both to one table, without the rows in which "
+        "a variable of either is missing"
+    )
+    return _incomparable_error(small, large, reason)
+
+
+def _incomparable_error(small: FitResult, large: FitResult, reason: str) -> FitError:
+    formulas = f"{small.design.formula!r} and {large.design.formula!r}"
+    return FitError(f"{formulas} cannot be compared: {reason}.")

@@ -1,0 +1,1 @@
+"""Families, links, and the response that a family takes."""

@@ -1,0 +1,160 @@
+"""X b, X'r and X'WX for one block of rows, without building dummy columns."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from importlib import import_module
+from itertools import combinations_with_replacement
+from types import ModuleType
+
+import numpy as np
+
+from relfit.arrays import Floats, Indices
+from relfit.formula import Block, BlockLayout
+from relfit.regression.matrix import numpy_kernels
+from relfit.regression.matrix.rows import with_offset
+
+NUMBA_MIN_ROWS = 50_000
+_BLAS_MIN_COLUMNS = 64
+
+
+class MatrixOperator:
+    """Products with a model matrix X that has this layout.
+
+    Workers compute on *packed* vectors, which have a position for each row of `Block.values` and
+    each cell of each slot. The driver packs coefficients, and unpacks the summed results.
+    """
+
+    def __init__(self, layout: BlockLayout, *, rows: int):
+        self.layout = layout
+        self.compiled = rows >= NUMBA_MIN_ROWS
+        self._numeric = len(layout.dense)
+        sizes = [len(slot.columns) for slot in layout.slots]
+        self._cells = sum(sizes)
+        starts = np.cumsum([0, *sizes])
+        self._slots = np.array(
+            [(s.code, s.value, starts[i], sizes[i]) for i, s in enumerate(layout.slots)], np.intp
+        ).reshape(-1, 4)
+        self.columns = np.concatenate([layout.dense, *(slot.columns for slot in layout.slots)])
+        """The column that each packed position stands for, or -1."""
+
+    def pack(self, beta: Floats) -> Floats:
+        """(..., columns) to (..., positions)."""
+        padded = np.concatenate([beta, np.zeros((*beta.shape[:-1], 1))], axis=-1)
+        return padded.take(self.columns, axis=-1)
+
+    def unpack(self, packed: Floats) -> Floats:
+        """(..., positions) to (..., columns)."""
+        padded = np.zeros((*packed.shape[:-1], self.layout.width + 1))
+        padded[..., self.columns] = packed
+        return padded[..., :-1]
+
+    def matvec(self, block: Block, packed: Floats) -> Floats:
+        """X b for each row b of `packed`: (k, positions) to (k, rows)."""
+        eta = packed[:, : self._numeric] @ block.values[: self._numeric]
+        if self._cells:
+            tables = np.ascontiguousarray(packed[:, self._numeric :])
+            self._kernels.gather(eta, tables, block.values, block.codes, self._slots)
+        return eta
+
+    def eta(self, block: Block, packed: Floats) -> Floats:
+        """The linear predictors X b + offset: (k, positions) to (k, rows)."""
+        return with_offset(block, self.matvec(block, packed))
+
+    def transpose_matvec(self, block: Block, rows: Floats) -> Floats:
+        """X'r for each row r of `rows`: (k, rows) to (k, positions)."""
+        tables = np.zeros((len(rows), self._cells))
+        if self._cells:
+            self._kernels.scatter(tables, rows, block.values, block.codes, self._slots)
+        return np.hstack([rows @ block.values[: self._numeric].T, tables])
+
+    def moments(self, block: Block, weights: Floats) -> Floats:
+        """Σ w x and Σ w x² of each position: (2, positions)."""
+        dense, cells = np.zeros((2, self._numeric)), np.zeros((2, self._cells))
+        self._kernels.moments(dense, cells, weights, block.values, block.codes, self._slots)
+        return np.hstack([dense, cells])
+
+    def moments_from_gram(self, gram: Floats) -> Floats:
+        """`moments`, read from a packed X'WX. It relies on `Block.values[0]` being all ones."""
+        dense, mixed, paired = self._split(gram)
+        diagonals = [
+            paired[at : at + self._slots[a, 3]] for a, b, at, _ in self._pairs[0] if a == b
+        ]
+        return np.array(
+            [np.append(dense[0], mixed[:, 0]), np.concatenate([dense.diagonal(), *diagonals])]
+        )
+
+    def entries(self, block: Block) -> Iterator[tuple[Indices, Floats]]:
+        """X's entries as (positions, values), each (rows,), for each numeric column and slot."""
+        for position in range(self._numeric):
+            yield np.full(len(block), position), block.values[position]
+        for code, value, first, _ in self._slots:
+            yield self._numeric + first + block.codes[code], block.values[value]
+
+    @cached_property
+    def gram_size(self) -> int:
+        """How many numbers a packed X'WX holds."""
+        return self._numeric * len(self.columns) + self._pairs[1]
+
+    def sandwich(
+        self, block: Block, weights: Floats, out: Floats, scores: Floats | None = None
+    ) -> Floats:
+        """Add X'WX to the packed `out`. Returns X' `scores`, which the same read gives, or 0."""
+        # Summing a block apart keeps the rounding error from growing with the table's length.
+        part = np.zeros_like(out) if len(out) < 16 * len(block) else out
+        dense, mixed, paired = self._split(part)
+        values, score = block.values[: self._numeric], np.zeros(len(self.columns))
+        scores = np.empty(0) if scores is None else scores
+        if self._numeric >= _BLAS_MIN_COLUMNS:
+            numpy_kernels.dense_sandwich(dense, weights, values)
+            dense = dense[:0]
+        if len(dense) or self._cells:
+            layout = block.codes, self._slots, self._pairs[0]
+            self._kernels.sandwich(dense, mixed, paired, score, weights, scores, values, *layout)
+        elif len(scores):
+            score += values @ scores
+        if part is not out:
+            out += part
+        return score
+
+    def unpack_gram(self, gram: Floats) -> Floats:
+        """A packed X'WX as a symmetric matrix."""
+        dense, mixed, paired = self._split(gram)
+        full = np.zeros((self.layout.width, self.layout.width))
+
+        def put(rows: Indices, columns: Indices, sums: Floats) -> None:
+            sums = sums[np.ix_(rows >= 0, columns >= 0)]
+            rows, columns = rows[rows >= 0], columns[columns >= 0]
+            full[np.ix_(rows, columns)] = sums
+            full[np.ix_(columns, rows)] = sums.T
+
+        put(self.columns[self._numeric :], self.layout.dense, mixed)
+        put(self.layout.dense, self.layout.dense, dense)
+        for a, b, start, stride in self._pairs[0]:
+            left, right = self.layout.slots[a].columns, self.layout.slots[b].columns
+            if stride:
+                put(left, right, paired[start : start + len(left) * stride].reshape(-1, stride))
+            else:
+                both = (left >= 0) & (right >= 0)
+                sums = paired[start : start + len(left)][both]
+                full[left[both], right[both]] = full[right[both], left[both]] = sums
+        return full
+
+    def _split(self, gram: Floats) -> tuple[Floats, Floats, Floats]:
+        end = self._numeric * len(self.columns)
+        by_numeric = gram[:end].reshape(-1, self._numeric)
+        return by_numeric[: self._numeric], by_numeric[self._numeric :], gram[end:]
+
+    @cached_property
+    def _pairs(self) -> tuple[Indices, int]:
+        """The kernels' `pairs`, and the length of their `paired`."""
+        pairs, size = [], 0
+        for (a, left), (b, right) in combinations_with_replacement(enumerate(self.layout.slots), 2):
+            # Two slots of one factor share rows only in the same cell: a diagonal block.
+            stride = 0 if left.code == right.code else len(right.columns)
+            pairs.append((a, b, size, stride))
+            size += len(left.columns) * (stride or 1)
+        return np.array(pairs, np.intp).reshape(-1, 4), size
+
+    @property
+    def _kernels(self) -> ModuleType:
+        return import_module(".numba_kernels", __package__) if self.compiled else numpy_kernels

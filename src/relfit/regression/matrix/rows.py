@@ -1,0 +1,40 @@
+"""A block's rows, weights and offset."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from relfit.arrays import Floats, Indices
+from relfit.formula import Block
+
+
+def take(block: Block, rows: Indices) -> Block:
+    arrays: dict[str, Any] = {
+        name: value.take(rows, axis=-1)
+        for name, value in vars(block).items()
+        if isinstance(value, np.ndarray)
+    }
+    return replace(block, **arrays)
+
+
+def distinct(block: Block) -> Block:
+    """The block without the duplicates that `copies` counts. Sum it with `total_weights`."""
+    return block if block.copies is None else take(block, np.flatnonzero(block.copies))
+
+
+def prior_weights(block: Block) -> Floats:
+    return np.ones(len(block)) if block.weights is None else block.weights
+
+
+def total_weights(block: Block) -> Floats | None:
+    """Prior weights × copies, or None if every row counts once."""
+    return block.weights if block.copies is None else prior_weights(block) * block.copies
+
+
+def weighted_sum(weights: Floats | None, values: Floats) -> float:
+    return float(values.sum() if weights is None else weights @ values)
+
+
+def with_offset(block: Block, eta: Floats) -> Floats:
+    return eta if block.offset is None else eta + block.offset

@@ -1,0 +1,1 @@
+"""A fit applied to new rows, in Python or as SQL."""

@@ -1,0 +1,90 @@
+"""Results to and from the records of saved files. The keys are part of the format."""
+
+from dataclasses import asdict
+from typing import Any, get_type_hints
+
+import numpy as np
+
+from relfit.arrays import Floats
+from relfit.formula import Design
+from relfit.regression.likelihoods.families import make_family
+from relfit.regression.matrix.estimability import Estimability
+from relfit.regression.result import CrossValidation, FitInfo, FitResult, PathResult
+from relfit.store import Record
+
+_SCALARS = {
+    **dict.fromkeys(("deviance", "null_deviance", "aic", "dispersion"), float),
+    **{"df_residual": int, "nobs": int, "converged": bool},
+}
+
+
+def fit_to_record(fit: FitResult) -> Record:
+    fields = {
+        "design": fit.design.to_json(),
+        "family": fit.family.parameters(),
+        "notes": asdict(fit.info),
+        **{name: getattr(fit, name) for name in _SCALARS},
+    }
+    optional = {"root": fit.vcov_root, "signature": fit.fingerprint}
+    arrays = {"beta": fit.beta} | {key: x for key, x in optional.items() if x is not None}
+    return Record("glm", fields, arrays | _estimability_arrays(fit.estimability, "null"))
+
+
+def fit_from_record(record: Record) -> FitResult:
+    design = Design.from_json(record.fields["design"])
+    width, scalars = design.layout.width, _typed(record.fields, _SCALARS)
+    if not design.response or not 0 < scalars["nobs"] >= scalars["df_residual"]:
+        raise ValueError("it has no response, or an impossible number of rows")
+    if any(scalars[name] < 0 for name in ("deviance", "null_deviance", "dispersion")):
+        raise ValueError("a deviance is negative")
+    return FitResult(
+        **{name: scalars[name] for name in _SCALARS},
+        design=design,
+        family=make_family(**record.fields["family"]),
+        info=FitInfo(**_typed(record.fields["notes"], get_type_hints(FitInfo))),
+        beta=record.floats("beta", width),
+        vcov_root=record.floats("root", width, width) if "root" in record.arrays else None,
+        estimability=_read_estimability(record, "null", width),
+        fingerprint=record.floats("signature", width) if "signature" in record.arrays else None,
+    )
+
+
+def path_to_record(path: PathResult) -> Record:
+    template = fit_to_record(path.template)
+    arrays = {"lambdas": path.lambdas, "betas": path.betas, "deviances": path.deviances}
+    if path.cv:
+        arrays["curve"] = np.array(path.cv)
+    arrays |= _estimability_arrays(path.unpenalised_estimability, "unpenalised_null")
+    return Record("glmnet", template.fields, template.arrays | arrays)
+
+
+def path_from_record(record: Record) -> PathResult:
+    template, count = fit_from_record(record), len(record.arrays["lambdas"])
+    lambdas, deviances = (record.floats(name, count) for name in ("lambdas", "deviances"))
+    cv = CrossValidation(*record.floats("curve", 2, count)) if "curve" in record.arrays else None
+    if not count or not np.isfinite(lambdas).all() or (np.append(lambdas, deviances) < 0).any():
+        raise ValueError("its lambdas or its deviances are impossible")
+    betas = record.floats("betas", count, len(template.beta))
+    unpenalised = _read_estimability(record, "unpenalised_null", len(template.beta))
+    return PathResult(template, lambdas, betas, deviances, cv, unpenalised)
+
+
+def _estimability_arrays(check: Estimability | None, prefix: str) -> dict[str, Floats]:
+    return {f"{prefix}_vectors": check.vectors, f"{prefix}_slack": check.slack} if check else {}
+
+
+def _read_estimability(record: Record, prefix: str, width: int) -> Estimability | None:
+    if f"{prefix}_vectors" not in record.arrays:
+        return None
+    count = len(record.arrays[f"{prefix}_vectors"])
+    vectors = record.floats(f"{prefix}_vectors", count, width)
+    return Estimability(vectors, record.floats(f"{prefix}_slack", count))
+
+
+def _typed(fields: dict[str, Any], types: dict[str, Any]) -> dict[str, Any]:
+    """Those of a file's fields that `types` names, each of which must be of its type."""
+    known = {name: value for name, value in fields.items() if name in types}
+    for name, value in known.items():
+        if not isinstance(value, types[name]) or (type(value) is int and abs(value) >= 2**62):
+            raise ValueError(f"{name} cannot be {value!r:.40}")
+    return known

@@ -1,0 +1,182 @@
+"""A fit in R's layout or as a notebook's table, and the summary of a path."""
+
+import math
+from collections.abc import Sequence
+from html import escape
+
+import numpy as np
+import pyarrow as pa
+from scipy import special
+
+from relfit.regression.inference.wald import Hypothesis, coefficient_tests
+from relfit.regression.likelihoods.families import NegativeBinomial, Tweedie
+from relfit.regression.report.formatting import (
+    PrintedText,
+    format_column,
+    format_estimates,
+    format_number,
+    format_p_values,
+    format_table,
+    printable,
+    significance_stars,
+)
+from relfit.regression.result import FitResult, PathResult
+
+_LEGEND = "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
+_MAX_HTML_ROWS = 500
+
+
+def fit_summary(fit: FitResult) -> PrintedText:
+    columns, aliased = _coefficient_columns(fit), int(fit.aliased.sum())
+    heading = "Coefficients:"
+    if aliased:
+        heading += f" ({aliased} not defined because of singularities)"
+    table = format_table(fit.design.names, columns)
+    if any(mark.strip() for mark in columns.get("", [])):
+        table += ["---", _LEGEND]
+    return PrintedText("\n".join(["Call:", _call(fit), "", heading, *table, "", *_footer(fit)]))
+
+
+def fit_html(fit: FitResult) -> str:
+    def row(tag: str, cells: Sequence[str]) -> str:
+        return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+    columns = _coefficient_columns(fit)
+    rows = list(zip(fit.design.names, *columns.values(), strict=True))
+    body = [row("td", cells) for cells in rows[:_MAX_HTML_ROWS]]
+    if len(rows) > _MAX_HTML_ROWS:
+        body.append(row("td", [f"and {len(rows) - _MAX_HTML_ROWS:,} more: see tidy()"]))
+    footer = escape("\n".join(_footer(fit)))
+    return (
+        f"<table><caption>{escape(_call(fit))}</caption>"
+        f"<thead>{row('th', ['', *columns])}</thead><tbody>{''.join(body)}</tbody></table>"
+        f"<pre>{footer}</pre>"
+    )
+
+
+def path_table(path: PathResult) -> pa.Table:
+    columns = {
+        "lambda": path.lambdas,
+        "nonzero": np.count_nonzero(path.betas[:, path.design.intercept :], axis=1),
+        "deviance_ratio": 1 - path.deviances / path.template.null_deviance,
+    }
+    if path.cv:
+        columns |= {"cv_deviance": path.cv.mean, "cv_std_error": path.cv.std_error}
+    return pa.table(columns)
+
+
+def path_summary(path: PathResult) -> PrintedText:
+    rows = path.chosen() if path.cv else {str(i + 1): i for i in range(len(path.lambdas))}
+    table = path_table(path).take(list(rows.values())).to_pydict()
+    lines = format_table(list(rows), {name: format_column(x, 4) for name, x in table.items()})
+    return PrintedText("\n".join([path_heading(path), "", *lines]))
+
+
+def path_heading(path: PathResult) -> str:
+    fit = path.template
+    return printable(
+        f"{fit.family.name} path: {fit.design.formula}; alpha {fit.info.alpha:g}, "
+        f"{len(path.lambdas)} lambdas, {fit.nobs:,} rows, solver {fit.info.solver}"
+    )
+
+
+def _call(fit: FitResult) -> str:
+    info, family = fit.info, fit.family
+    arguments = [f"formula = {' '.join(fit.design.formula.split())}"]
+    if not info.linear:
+        power = f"power = {family.power:g}, " if isinstance(family, Tweedie) else ""
+        arguments.append(f'family = {family.name}({power}link = "{family.link.name}")')
+    if info.weights:
+        arguments.append(f"weights = {info.weights}")
+    if info.lambda_:
+        arguments.append(f"lambda = {info.lambda_:g}, alpha = {info.alpha:g}")
+    return printable(f"{'lm' if info.linear else 'glm'}({', '.join(arguments)})")
+
+
+def _coefficient_columns(fit: FitResult) -> dict[str, Sequence[str]]:
+    if fit.vcov_root is None:
+        return {"Estimate": [format_number(value, 6) if value else "." for value in fit.beta]}
+    tests, letter = coefficient_tests(fit), "z" if fit.family.fixed_dispersion else "t"
+    estimates, errors = format_estimates(tests["estimate"], tests["std_error"])
+    return {
+        "Estimate": estimates,
+        "Std. Error": errors,
+        f"{letter} value": format_column(np.round(tests["statistic"], 3), 4),
+        f"Pr(>|{letter}|)": format_p_values(tests["p_value"]),
+        "": [significance_stars(p_value).ljust(3) for p_value in tests["p_value"]],
+    }
+
+
+def _footer(fit: FitResult) -> list[str]:
+    info = fit.info
+    plural = "s" * (info.dropped > 1)
+    missing = [f"  ({info.dropped} observation{plural} deleted due to missingness)"]
+    footer = _lm_footer if info.linear else _glm_footer
+    lines = footer(fit, missing if info.dropped else [])
+    if info.robust:
+        lines.append(f"Standard errors: robust, {printable(info.robust)}")
+    if info.solver == "lbfgs":
+        lines.append(f"Solver: L-BFGS, a first-order method; {info.iterations} iterations")
+    if info.solver == "sgd":
+        lines.append(f"Solver: SGD, {info.iterations} steps; the estimates are approximate")
+    if fit.vcov_root is None and not info.lambda_:
+        lines.append("X'WX does not fit in memory: no standard errors")
+    if info.unknown_rank:
+        lines.append(
+            "Collinear columns share their effect, and all count against the degrees of freedom"
+        )
+    if not fit.converged:
+        lines.append("The fit did not converge")
+    return lines
+
+
+def _lm_footer(fit: FitResult, missing: list[str]) -> list[str]:
+    df_residual, null_df = fit.df_residual, fit.nobs - fit.design.intercept
+    error = format_number(math.sqrt(fit.dispersion))
+    lines = [f"Residual standard error: {error} on {df_residual} degrees of freedom", *missing]
+    if null_df > df_residual > 0:
+        adjusted = 1 - (1 - fit.r_squared) * null_df / df_residual
+        df = null_df - df_residual
+        f = _overall_chi_square(fit) / df
+        name = "Wald F-statistic" if fit.info.robust else "F-statistic"
+        p_value = special.fdtrc(df, df_residual, f)
+        shown = "< 2.2e-16" if p_value < 2.2e-16 else format_number(p_value)
+        lines += [
+            f"Multiple R-squared:  {fit.r_squared:.4g},\tAdjusted R-squared:  {adjusted:.4g}",
+            f"{name}: {f:.4g} on {df} and {df_residual} DF,  p-value: {shown}",
+        ]
+    return lines
+
+
+def _overall_chi_square(fit: FitResult) -> float:
+    """The test that every coefficient but the intercept is 0."""
+    if fit.info.robust:
+        slopes = ~fit.aliased
+        slopes[: int(fit.design.intercept)] = False
+        return Hypothesis(slopes).chi_square(fit.beta, fit.require_vcov_root())
+    gain = fit.null_deviance - fit.deviance
+    return gain / fit.dispersion if fit.dispersion else math.nan
+
+
+def _glm_footer(fit: FitResult, missing: list[str]) -> list[str]:
+    info, family = fit.info, fit.family
+    dfs = (fit.nobs - fit.design.intercept, fit.df_residual)
+    deviances = format_column([fit.null_deviance, fit.deviance], 5)
+    width, df_width = max(map(len, deviances)), len(str(dfs[0]))
+    lines = [
+        f"{label:>8} deviance: {deviance:>{width}}  on {df:>{df_width}}  degrees of freedom"
+        for label, deviance, df in zip(("Null", "Residual"), deviances, dfs, strict=True)
+    ] + missing
+    if info.lambda_:
+        used = np.count_nonzero(fit.beta[int(fit.design.intercept) :])
+        return [*lines, f"Penalised fit with {used} nonzero coefficients; tests do not apply"]
+    dispersion = format_number(fit.dispersion, 7)
+    heading = f"(Dispersion parameter for {family.name} family taken to be {dispersion})"
+    lines = [heading, "", *lines, f"AIC: {format_number(fit.aic, 5)}", ""]
+    if info.solver == "irls":
+        lines.append(f"Number of Fisher Scoring iterations: {info.iterations}")
+    if isinstance(family, NegativeBinomial):
+        error = info.theta_std_error
+        origin = "given" if error is None else f"Std. Err. {format_number(error)}"
+        lines.append(f"Theta: {format_number(family.theta)} ({origin})")
+    return lines

@@ -1,0 +1,72 @@
+"""How much memory the solvers need, and whether X'WX fits."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from relfit.errors import FitError
+from relfit.regression.solvers.lbfgs import HISTORY_SIZE
+from relfit.regression.solvers.problem import FitProblem
+from relfit.runtime import SpillBuffer, format_size
+
+# A limit set low to test spilling should not change the solver of a small model.
+MIN_SOLVER_BYTES = 64_000_000
+
+
+@dataclass(frozen=True)
+class MemoryBudget:
+    limit: int
+    """The user's `memory_limit`, in bytes."""
+    partitions: int
+
+    @property
+    def solver_bytes(self) -> int:
+        return max(self.limit, MIN_SOLVER_BYTES)
+
+    @property
+    def sum_copies(self) -> int:
+        """How many copies of a pass's sums exist at once."""
+        return self.partitions + 2
+
+    def lbfgs_bytes(self, columns: int, positions: int, lambdas: int = 1) -> int:
+        """What L-BFGS, the leanest solver, needs for a fit at each of some lambdas."""
+        return 8 * (columns * (lambdas + 4 * HISTORY_SIZE) + 4 * self.sum_copies * positions)
+
+    def reserve(
+        self,
+        problem: FitProblem,
+        solver: str,
+        penalised: bool = False,
+        fits: int = 1,
+        lambdas: int = 1,
+    ) -> bool:
+        """Spill enough rows to leave memory for `fits` solvers that run side by side.
+
+        Returns whether X'WX fits as well. Raises if `solver` cannot do without it.
+        """
+        width, allowed, nobs = problem.width, self.solver_bytes, problem.response.nobs
+        without_gram = fits * self.lbfgs_bytes(width, len(problem.matrix.columns), lambdas)
+        with_gram = 8 * width * (width * (2 * fits + 3 if penalised else 2) + fits * lambdas)
+        if with_gram <= allowed:
+            with_gram += 8 * fits * self.sum_copies * problem.matrix.gram_size
+        has_gram = with_gram <= allowed
+
+        if not has_gram and solver == "irls":
+            raise self._too_wide(problem, with_gram, "Raise the limit, or use solver='lbfgs'.")
+        if not has_gram and not penalised and width >= nobs:
+            advice = f"With only {nobs:,} rows it also needs a penalty (lambda_)."
+            raise self._too_wide(problem, with_gram, advice)
+        if not has_gram and without_gram > allowed:
+            advice = "Raise the limit" + (", or use fewer folds." if fits > 1 else ".")
+            raise self._too_wide(problem, without_gram, advice)
+        needed = with_gram if has_gram else without_gram
+        if needed > MIN_SOLVER_BYTES / 2:
+            problem.frame.placed.update(partial(SpillBuffer.shrink, share=1 - needed / allowed))
+        return has_gram
+
+    def _too_wide(self, problem: FitProblem, needed: int, advice: str) -> FitError:
+        widest = max(problem.design.terms, key=lambda term: len(term.columns))
+        return FitError(
+            f"the model is too wide for memory_limit={format_size(self.limit)}: its "
+            f"{problem.width:,} columns need {format_size(needed)}. The term {widest.label} makes "
+            f"{len(widest.columns):,} of them; drop it, or merge its levels. {advice}"
+        )

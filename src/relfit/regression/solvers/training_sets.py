@@ -1,0 +1,173 @@
+"""Standardise the columns, and evaluate the null model, for all rows and for each fold."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from relfit.arrays import Floats, Mask
+from relfit.errors import FitError
+from relfit.regression.likelihoods.families import QuasiBinomial
+from relfit.regression.likelihoods.response import response_of
+from relfit.regression.matrix.rows import prior_weights, take, with_offset
+from relfit.regression.matrix.scaling import Scaling
+from relfit.regression.solvers.irls import null_intercept
+from relfit.regression.solvers.objective import (
+    Curvature,
+    EvaluationRequest,
+    Iterate,
+    Objective,
+    add_curvature,
+    zero_curvature,
+)
+from relfit.regression.solvers.penalty import ElasticNet, Penalty
+from relfit.regression.solvers.problem import FitProblem, LocalProblem
+from relfit.runtime import Sums
+
+# Ratios of a variance to the mean square that it was computed from.
+_CONSTANT_RATIO = 1e-12
+_OFF_CENTRE_RATIO = 1e-5
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """All rows, or all but a fold."""
+
+    objective: Objective
+    rows: int
+    start: Iterate
+    constant: Mask
+    """Columns other than the intercept that do not vary."""
+    empty: Mask
+    means: Floats
+    """Of each column in all rows, before it was centred."""
+    scaling: Scaling
+    response_varies: bool
+    response_scale: float
+    """glmnet divides the ridge penalty by this: for least squares, y's standard deviation."""
+
+    def penalty(self, elastic_net: ElasticNet, factors: Floats, lambda_: float) -> Penalty:
+        excluded = self.constant | np.isinf(factors)
+        strength = lambda_ / self.scaling.response * np.where(excluded, 0, factors)
+        scales = 1 if elastic_net.standardize else self.objective.scales * self.scaling.columns
+        with np.errstate(over="ignore"):
+            l1 = elastic_net.alpha * strength / scales
+            l2 = (1 - elastic_net.alpha) * strength / scales / scales / self.response_scale
+        excluded |= np.isinf(l2)
+        return Penalty(np.where(excluded, np.inf, l1), np.where(excluded, 0, l2))
+
+
+def training_sets(
+    problem: FitProblem, curvature: Curvature, folds: int = 0
+) -> tuple[FitProblem, list[TrainingSet]]:
+    """The problem with its off-centre columns centred, and its training sets.
+
+    The first set has all rows. Each later one leaves out a fold.
+    """
+    theta = np.zeros(problem.width)
+    theta[:1] = null_intercept(problem)
+    request = EvaluationRequest(theta, curvature)
+
+    def sum_folds() -> list[Sums]:
+        parts = problem.sum(_sum_folds, theta[:1].sum(), problem.response.mean, curvature, folds)
+        members = np.vstack([np.ones(folds), 1 - np.eye(folds)]) if folds else np.ones((1, 1))
+        return [{k: np.tensordot(row, part, 1) for k, part in parts.items()} for row in members]
+
+    sets = sum_folds()
+    means, squares = problem.matrix.unpack(sets[0]["moments"]) / sets[0]["response"][0]
+    off_centre = (squares - means**2 < _OFF_CENTRE_RATIO * squares) & ~problem.indicator_columns()
+    columns = 1 + np.flatnonzero(off_centre[1:])
+    if problem.design.intercept and len(columns):
+        combinations = np.zeros((len(columns), problem.width))
+        combinations[:, 0], combinations[np.arange(len(columns)), columns] = -means[columns], 1
+        problem = problem.substitute(columns, combinations)
+        sets = sum_folds()
+    pairs = zip([None, *range(folds)], sets, strict=True)
+    return problem, [_training_set(problem, request, means, *pair) for pair in pairs]
+
+
+def require_varying_response(
+    problem: FitProblem, sets: list[TrainingSet], folds: list[str]
+) -> None:
+    """Refuse a training set that leaves a penalised fit nothing to explain."""
+    label = response_of(problem.design).label
+    state = "has one class only" if isinstance(problem.family, QuasiBinomial) else "is constant"
+    if not sets[0].response_varies:
+        raise FitError(f"a penalised fit needs a response that varies, but {label} {state}")
+    for fold, train in zip(folds, sets[1:], strict=True):
+        if not train.response_varies:
+            raise FitError(
+                f"with fold {fold} held out, the response {label} {state}. "
+                "Choose folds that share its values among them."
+            )
+
+
+def _training_set(
+    problem: FitProblem,
+    request: EvaluationRequest,
+    original_means: Floats,
+    held_out: int | None,
+    sums: Sums,
+) -> TrainingSet:
+    intercept = problem.design.intercept
+    weight, shifted, shifted_square = sums["response"]
+    if weight <= 0:
+        raise FitError("all the rows of positive weight lie in one fold. Choose other folds.")
+    means, squares = problem.matrix.unpack(sums["moments"]) / weight
+    variances = squares - means**2
+    constant = variances <= _CONSTANT_RATIO * squares
+    scales = np.sqrt(np.where(constant, 1, variances))
+    centres = np.where(constant | (not intercept), 0, means)
+    constant[:1] &= not intercept
+    objective = Objective(held_out, weight, centres, scales)
+
+    y_variance = shifted_square / weight - (shifted / weight) ** 2
+    varies = y_variance > _CONSTANT_RATIO * shifted_square / weight
+    if not intercept:
+        y_variance += (shifted / weight + problem.response.mean) ** 2
+    scale = np.sqrt(y_variance) if problem.family.least_squares and varies else 1.0
+    if not np.isfinite(sums["deviance"]):
+        raise FitError(
+            f"this solver starts from the null model, which has no valid {problem.family.name} "
+            f"means under the {problem.family.link.name} link. Add an intercept, or change link=."
+        )
+    start = objective.iterate(problem.matrix, request, sums)
+    rows, empty = round(float(sums["rows"])), squares == 0
+    return TrainingSet(
+        objective, rows, start, constant, empty, original_means, problem.scaling, varies, scale
+    )
+
+
+def _sum_folds(
+    local: LocalProblem, intercept: float, shift: float, curvature: Curvature, folds: int
+) -> Sums:
+    matrix, family, blocks = local
+    count, positions = max(folds, 1), len(matrix.columns)
+    sums = {
+        "rows": np.zeros(count),
+        "response": np.zeros((count, 3)),
+        "moments": np.zeros((count, 2, positions)),
+        "deviance": np.zeros(count),
+        "score": np.zeros((count, positions)),
+        "curvature": np.array([zero_curvature(matrix, curvature)] * count),
+    }
+    moments_in_gram = family.least_squares and curvature == "full"
+    for whole in blocks:
+        for fold in range(count):
+            block = take(whole, np.flatnonzero(whole.groups == fold)) if folds else whole
+            if not len(block):
+                continue
+            y, prior = block.response[0], prior_weights(block)
+            working = family.working(y, prior, with_offset(block, np.full(len(block), intercept)))
+            shifted = y - shift
+            if family.least_squares and block.offset is not None:
+                shifted -= block.offset
+            sums["rows"][fold] += len(block)
+            sums["response"][fold] += prior.sum(), prior @ shifted, prior @ shifted**2
+            if not moments_in_gram:
+                sums["moments"][fold] += matrix.moments(block, prior)
+            sums["deviance"][fold] += working.deviance
+            sums["score"][fold] += matrix.transpose_matvec(block, working.scores[None])[0]
+            add_curvature(matrix, curvature, sums["curvature"][fold], block, working.weights)
+    if moments_in_gram:
+        sums["moments"][:] = [matrix.moments_from_gram(gram) for gram in sums["curvature"]]
+    return sums

@@ -1,0 +1,95 @@
+"""Where a model's rows come from, and where the work on them runs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from relfit import formula as formulas
+from relfit.arguments import column_name
+from relfit.errors import DataError, FitError
+from relfit.formula import ModelFrame
+from relfit.io import Data, Source
+from relfit.regression.likelihoods.base import Family
+from relfit.regression.likelihoods.response import warn_about_response
+from relfit.regression.result import FitResult
+from relfit.regression.solvers.memory import MemoryBudget
+from relfit.regression.solvers.problem import FitProblem
+from relfit.runtime import Runtime, Threads, parse_size
+from relfit.runtime.threads import blas_threads
+
+_THREADED_BLAS_MIN_COLUMNS = 1_000
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    source: Source
+    weights: str | None
+    memory_limit: int
+    threads: Threads
+    cluster: Runtime | None
+
+    @classmethod
+    def open(
+        cls,
+        formula: str,
+        data: Data,
+        weights: str | None,
+        memory_limit: str | int,
+        threads: int | None,
+        cluster: Runtime | None,
+        groups: str | None = None,
+    ) -> Self:
+        column_name("weights", weights)
+        if cluster is not None and not isinstance(cluster, Runtime):
+            raise FitError(f"cluster must be a relfit.Cluster, not {cluster!r}")
+        source = formulas.open_for(formula, data, weights, groups)
+        return cls(source, weights, parse_size(memory_limit), Threads(threads), cluster)
+
+    @property
+    def runtime(self) -> Runtime:
+        return self.cluster or self.threads
+
+    @property
+    def budget(self) -> MemoryBudget:
+        return MemoryBudget(self.memory_limit, self.runtime.partitions)
+
+    @contextmanager
+    def load(self, formula: str, family: Family, groups: str | None = None) -> Iterator[FitProblem]:
+        """Learn the formula's design from the rows, and hold them for a solver."""
+        options: dict[str, Any] = {"memory_limit": self.memory_limit, "weights": self.weights}
+        options["max_levels"] = self.budget.solver_bytes // self.budget.lbfgs_bytes(1, 1) + 1
+        frame = formulas.learn(formula, self.source, self.runtime, groups=groups, **options)
+        with self._hold(frame, family) as problem:
+            warn_about_response(frame.design, family, problem.response)
+            yield problem
+
+    @contextmanager
+    def reload(self, fit: FitResult, groups: str | None = None) -> Iterator[FitProblem]:
+        """Hold the rows of an earlier fit again, under its design."""
+        options: dict[str, Any] = {"memory_limit": self.memory_limit, "weights": self.weights}
+        frame = formulas.place(fit.design, self.source, self.runtime, groups=groups, **options)
+        with self._hold(frame, fit.family) as problem:
+            if problem.response.nobs != fit.nobs:
+                raise DataError(
+                    f"the data has changed since the fit, from {fit.nobs:,} rows to "
+                    f"{problem.response.nobs:,}. Fit the model again."
+                )
+            yield problem
+
+    @contextmanager
+    def _hold(self, frame: ModelFrame, family: Family) -> Iterator[FitProblem]:
+        # Idle BLAS threads spin for a while after each call, on the cores that workers need.
+        wide = frame.design.layout.width >= _THREADED_BLAS_MIN_COLUMNS
+        with frame, blas_threads(self.threads.partitions if wide else 1):
+            yield FitProblem.from_frame(frame, family)
+
+
+def require_training(training: TrainingData | None) -> TrainingData:
+    """A model's data for work after the fit, which runs on threads once its cluster is closed."""
+    if training is None:
+        raise FitError(
+            "a loaded model does not hold its training data. Pass data where the method "
+            "takes it, or fit the model again."
+        )
+    return replace(training, cluster=None) if training.runtime.closed else training

@@ -1,0 +1,61 @@
+import re
+
+import matplotlib
+import pytest
+from matplotlib import pyplot
+from numpy.testing import assert_allclose
+
+import relfit
+
+matplotlib.use("Agg")
+
+
+def test_lm_prints_rs_summary(policies):
+    # The lines are those of R's summary(lm(...)) on the same file.
+    assert relfit.lm("score ~ x + gap + cover", policies).summary().splitlines()[3:] == LM_SUMMARY
+
+
+LM_SUMMARY = """\
+Coefficients:
+            Estimate Std. Error t value Pr(>|t|)
+(Intercept) 10.66389    0.10173 104.827   <2e-16 ***
+x            0.90407    0.06656  13.582   <2e-16 ***
+gap          0.03516    0.07188   0.489    0.625
+coverfull    0.16476    0.13914   1.184    0.237
+---
+Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1
+
+Residual standard error: 1.316 on 365 degrees of freedom
+  (31 observations deleted due to missingness)
+Multiple R-squared:  0.336,\tAdjusted R-squared:  0.3305
+F-statistic: 61.56 on 3 and 365 DF,  p-value: < 2.2e-16
+""".splitlines()
+
+
+@pytest.fixture
+def awkward(policies):
+    names = {"east": "it's; --", "north": '<b>"N"</b>', "south": r"$\x$ 5%", "west": "_é"}
+    policies['the "area"; x'] = policies.region.map(names)
+    return policies
+
+
+def test_plots_show_the_fit_and_keep_text_as_text(awkward):
+    formula = 'score ~ x + `the "area"; x`'
+    model, path = relfit.lm(formula, awkward), relfit.glmnet(formula, awkward)
+    figures = [model.plot(), model.plot('the "area"; x'), model.plot("age"), path.plot()]
+    figures.append(path.model(path.lambda_min).plot())
+    for figure in figures:
+        figure.canvas.draw()
+    assert_allclose(figures[0].axes[0].lines[1].get_xdata(), list(model.coef.values())[1:])
+    assert_allclose(
+        figures[2].axes[0].lines[0].get_ydata(), model.actual_vs_expected("age")["actual"]
+    )
+    assert_allclose(figures[3].axes[1].lines[0].get_ydata(), path.tidy()["cv_deviance"])
+    pyplot.close("all")
+
+
+def test_a_notebook_table_keeps_text_as_text(awkward):
+    html = relfit.lm('score ~ `the "area"; x`', awkward)._repr_html_()
+    assert "&lt;b&gt;" in html
+    assert "<b>" not in html
+    assert len(re.findall("<tr>", html)) == 5
