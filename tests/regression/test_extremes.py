@@ -135,8 +135,8 @@ def test_saturated_models_and_wide_factors_still_fit():
 
 @pytest.mark.parametrize(("kind", "threads", "read"), [(float, 1, 0), (int, 1, 2), (int, 8, 8)])
 def test_reading_stops_once_the_levels_cannot_fit(monkeypatch, kind, threads, read):
-    blocks, block = [], partition.Reader._block
-    monkeypatch.setattr(partition.Reader, "_block", lambda *x: blocks.append(1) or block(*x))
+    blocks, block = [], partition.BlockEncoder._block
+    monkeypatch.setattr(partition.BlockEncoder, "_block", lambda *x: blocks.append(1) or block(*x))
     table = {"x": np.arange(330_000, dtype=kind), "y": np.zeros(330_000)}
     with pytest.raises(relfit.FitError, match=r"factor\(x\) has more than [\d,]+ levels"):
         relfit.lm("y ~ factor(x)", table, memory_limit="64MB", threads=threads)
