@@ -9,11 +9,11 @@ from relfit.arguments import choice
 from relfit.errors import some_of, warn
 from relfit.io import Data
 from relfit.regression.inference.goodness_of_fit import goodness_of_fit
-from relfit.regression.likelihoods.families import NegativeBinomial, make_family
+from relfit.regression.likelihoods.families import make_family
 from relfit.regression.likelihoods.response import response_of
 from relfit.regression.model import Model
 from relfit.regression.result import FitInfo, FitResult
-from relfit.regression.solvers.dispatch import SOLVERS, choose_solver, solve, solve_penalised
+from relfit.regression.solvers.dispatch import SOLVERS, Solver, solve, solve_penalised
 from relfit.regression.solvers.irls import null_intercept
 from relfit.regression.solvers.negative_binomial import theta_std_error
 from relfit.regression.solvers.penalty import ElasticNet, PenaltyFactors, checked_lambda
@@ -78,10 +78,10 @@ def glm(
     distribution = make_family(family, link, power=power, theta=theta)
     elastic_net, lambda_ = ElasticNet(alpha, standardize, penalty_factor), checked_lambda(lambda_)
     sgd = SgdOptions(step_size, batch_size, steps, seed)
-    choice("solver", solver, SOLVERS)
-    training = TrainingData.open(formula, data, weights, memory_limit, threads, cluster)
+    method = Solver(choice("solver", solver, SOLVERS), elastic_net, sgd)
+    training = TrainingData(formula, data, weights, memory_limit, threads, cluster)
     with training.load(formula, distribution) as problem:
-        return Model(fit_problem(problem, training, solver, elastic_net, lambda_, sgd), training)
+        return Model(fit_problem(problem, training, method, lambda_), training)
 
 
 def lm(
@@ -99,32 +99,23 @@ def lm(
     >>> round(model.coef["x"], 6), round(model.r_squared, 4)
     (1.9, 0.9627)
     """
-    training = TrainingData.open(formula, data, weights, memory_limit, threads, cluster)
+    training = TrainingData(formula, data, weights, memory_limit, threads, cluster)
     with training.load(formula, make_family("gaussian")) as problem:
-        fit = fit_problem(problem, training, "auto", ElasticNet(0, True, None), 0, linear=True)
+        fit = fit_problem(problem, training, Solver("auto", ElasticNet()), 0.0, linear=True)
     return Model(fit, training)
 
 
 def fit_problem(
-    problem: FitProblem,
-    training: TrainingData,
-    solver_name: str,
-    elastic_net: ElasticNet,
-    lambda_: float,
-    sgd: SgdOptions | None = None,
-    linear: bool = False,
+    problem: FitProblem, data: TrainingData, solver: Solver, lambda_: float, linear: bool = False
 ) -> FitResult:
     """Fit rows that are already loaded."""
-    solver = choose_solver(problem, training.budget, solver_name, penalised=lambda_ > 0)
-    solver = replace(solver, sgd_options=sgd)
-    if lambda_:
-        solution = solve_penalised(problem, solver, elastic_net, lambda_)
-    else:
-        solution = solve(problem, solver)
+    solver = solver.prepare(problem, data.budget, penalised=lambda_ > 0)
+    solution = solve_penalised(problem, solver, lambda_) if lambda_ else solve(problem, solver)
     _warn_about_solution(solution, solver.name)
-    info = FitInfo(solver.name, solution.iterations, problem.frame.dropped, training.weights)
-    alpha = float(elastic_net.alpha) if lambda_ else 0.0
-    return _to_result(solution, replace(info, lambda_=float(lambda_), alpha=alpha, linear=linear))
+    info = FitInfo(solver.name, solution.iterations, problem.frame.dropped, data.weights)
+    if lambda_:
+        info = replace(info, lambda_=lambda_, alpha=float(solver.elastic_net.alpha))
+    return _to_result(solution, replace(info, linear=linear, unknown_rank=solution.unknown_rank))
 
 
 def _to_result(solution: Solution, info: FitInfo) -> FitResult:
@@ -132,7 +123,7 @@ def _to_result(solution: Solution, info: FitInfo) -> FitResult:
     beta, nobs = problem.to_design_basis(solution.beta.copy()), problem.response.nobs
     rank = int(np.count_nonzero(beta if info.lambda_ else ~solution.aliased))
     goodness = goodness_of_fit(problem, solution.beta, rank, null_intercept(problem))
-    if isinstance(family, NegativeBinomial) and family.estimated:
+    if family.estimates_theta:
         info = replace(info, theta_std_error=theta_std_error(problem, solution.beta))
     aic = math.nan if info.lambda_ or solution.unknown_rank else goodness.aic
     if family.name == "gaussian" and nobs < problem.frame.rows and not info.linear:
@@ -145,7 +136,7 @@ def _to_result(solution: Solution, info: FitInfo) -> FitResult:
     return FitResult(
         design=problem.design,
         family=family,
-        info=replace(info, unknown_rank=solution.unknown_rank),
+        info=info,
         beta=np.where(solution.aliased, np.nan, beta),
         null_deviance=goodness.null_deviance,
         df_residual=nobs - rank,

@@ -24,18 +24,13 @@ from relfit.regression.report.formatting import PrintedText
 from relfit.regression.result import FitInfo, FitResult, PathResult
 from relfit.regression.solvers import null_space
 from relfit.regression.solvers.cross_validation import assign_folds, cross_validate
-from relfit.regression.solvers.dispatch import (
-    SOLVERS,
-    choose_solver,
-    penalised_estimability,
-    require_given_theta,
-)
+from relfit.regression.solvers.dispatch import SOLVERS, Solver, penalised_estimability
 from relfit.regression.solvers.lambda_path import LambdaGrid, solve_path
 from relfit.regression.solvers.objective import run_solvers
 from relfit.regression.solvers.penalty import ElasticNet, PenaltyFactors, checked_lambda
 from relfit.regression.solvers.problem import FitProblem
-from relfit.regression.solvers.training_sets import require_varying_response, training_sets
-from relfit.regression.training_data import TrainingData, require_training
+from relfit.regression.solvers.training_sets import penalised_training_sets
+from relfit.regression.training_data import TrainingData
 from relfit.runtime import Runtime
 
 if TYPE_CHECKING:
@@ -52,8 +47,8 @@ class LambdaPath:
 
     _result: PathResult
     _training: TrainingData | None = None
-    _refit_options: tuple[str, ElasticNet] | None = None
-    """The solver's name and the penalty. Like `_training`, it is None in a loaded path."""
+    _solver: Solver | None = None
+    """For lambdas off the path. Like `_training`, it is None in a loaded path."""
 
     @property
     def lambdas(self) -> Floats:
@@ -77,11 +72,10 @@ class LambdaPath:
         nearest = float(self.lambdas[index])
         # Without a penalty there are standard errors, which the path has not kept.
         is_kept = lambda_ > 0 and math.isclose(nearest, lambda_, rel_tol=1e-12)
-        if not is_kept and self._training and self._refit_options:
-            training = require_training(self._training)
-            with training.reload(self._result.template) as problem:
-                fit = fit_problem(problem, training, *self._refit_options, lambda_)
-            return Model(fit, training)
+        if not is_kept and self._training and self._solver:
+            with self._training.reload(self._result.template) as problem:
+                fit = fit_problem(problem, self._training, self._solver, lambda_)
+            return Model(fit, self._training)
         if not math.isclose(nearest, lambda_, rel_tol=_PRINTED_PRECISION):
             raise FitError(
                 f"{lambda_:g} is not on this path, and a loaded path has no data to fit it to. "
@@ -158,55 +152,46 @@ def glmnet(
     elastic_net = ElasticNet(alpha, standardize, penalty_factor)
     grid = _grid(lambdas, lambda_min_ratio)
     whole("seed", seed, 0)
-    choice("solver", solver, SOLVERS)
+    method = Solver(choice("solver", solver, SOLVERS), elastic_net)
     if solver == "sgd":
         raise FitError("a path needs exact fits, so its solver is 'auto', 'irls' or 'lbfgs'")
     groups = folds if isinstance(folds, str) else None
-    training = TrainingData.open(formula, data, weights, memory_limit, threads, cluster, groups)
+    training = TrainingData(formula, data, weights, memory_limit, threads, cluster, groups)
     with training.load(formula, distribution, groups) as problem:
-        require_given_theta(problem)
         fold_names = assign_folds(problem, folds, seed)
-        result = _fit_path(problem, training, solver, elastic_net, grid, fold_names)
-    return LambdaPath(result, training, (solver, elastic_net))
+        return LambdaPath(_fit_path(problem, training, method, grid, fold_names), training, method)
 
 
 def _fit_path(
-    problem: FitProblem,
-    training: TrainingData,
-    solver_name: str,
-    elastic_net: ElasticNet,
-    grid: LambdaGrid,
-    fold_names: list[str],
+    problem: FitProblem, data: TrainingData, solver: Solver, grid: LambdaGrid, fold_names: list[str]
 ) -> PathResult:
     fits = len(fold_names) + 1
-    solver = choose_solver(problem, training.budget, solver_name, True, fits, grid.count)
-    problem, sets = training_sets(problem, solver.curvature, len(fold_names))
-    require_varying_response(problem, sets, fold_names)
+    solver = solver.prepare(problem, data.budget, penalised=True, fits=fits, lambdas=grid.count)
+    problem, sets = penalised_training_sets(problem, solver.curvature, fold_names)
     with progress.task("Fitting the path", fits * grid.count) as advance:
-        runs = [solve_path(problem, train, solver, elastic_net, grid, advance) for train in sets]
+        runs = [solve_path(problem, train, solver, grid, advance) for train in sets]
         full, *folds = run_solvers(problem, [train.objective for train in sets], runs)
     cv = cross_validate(problem, full.lambdas, folds) if folds else None
-    estimability, unpenalised = penalised_estimability(problem, sets[0], elastic_net), None
+    factors, unpenalised = solver.elastic_net.factors(problem.design), None
     if not full.lambdas[-1]:
-        free = np.isfinite(elastic_net.factors(problem.design))
-        unpenalised, _ = null_space.from_conjugate_gradients(problem, sets[0], free)
+        unpenalised, _ = null_space.from_conjugate_gradients(problem, sets[0], np.isfinite(factors))
     if not _MIN_DEVIANCE < full.null_deviance < math.inf:
         raise FitError(
             "the response is so large or small that its deviance cannot be held. Rescale it."
         )
     if not all(path.converged for path in (full, *folds)):
         warn("some fits on the path did not converge. Raise lambda_min_ratio to end it sooner.")
-    betas, alpha = problem.to_design_basis(full.betas.T).T, float(elastic_net.alpha)
+    betas, alpha = problem.to_design_basis(full.betas.T).T, float(solver.elastic_net.alpha)
     template = FitResult(
         design=problem.design,
         family=problem.family,
-        info=FitInfo(solver.name, 0, problem.frame.dropped, training.weights, alpha=alpha),
+        info=FitInfo(solver.name, 0, problem.frame.dropped, data.weights, alpha=alpha),
         beta=betas[0],
         null_deviance=float(full.null_deviance),
         df_residual=problem.response.nobs,
         nobs=problem.response.nobs,
         converged=bool(full.converged),
-        estimability=estimability,
+        estimability=penalised_estimability(problem, sets[0], factors),
     )
     return PathResult(template, full.lambdas, betas, full.deviances, cv, unpenalised)
 

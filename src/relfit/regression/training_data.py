@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 from relfit import formula as formulas
 from relfit.arguments import column_name
 from relfit.errors import DataError, FitError
 from relfit.formula import ModelFrame
-from relfit.io import Data, Source
+from relfit.io import Data
 from relfit.regression.likelihoods.base import Family
 from relfit.regression.likelihoods.response import warn_about_response
 from relfit.regression.result import FitResult
@@ -21,17 +20,11 @@ from relfit.runtime.threads import blas_threads
 _THREADED_BLAS_MIN_COLUMNS = 1_000
 
 
-@dataclass(frozen=True)
 class TrainingData:
-    source: Source
-    weights: str | None
-    memory_limit: int
-    threads: Threads
-    cluster: Runtime | None
+    """The source and the runtime of a fit, which its model keeps for refits."""
 
-    @classmethod
-    def open(
-        cls,
+    def __init__(
+        self,
         formula: str,
         data: Data,
         weights: str | None,
@@ -39,27 +32,29 @@ class TrainingData:
         threads: int | None,
         cluster: Runtime | None,
         groups: str | None = None,
-    ) -> Self:
-        column_name("weights", weights)
+    ):
+        self.weights = column_name("weights", weights)
         if cluster is not None and not isinstance(cluster, Runtime):
             raise FitError(f"cluster must be a relfit.Cluster, not {cluster!r}")
-        source = formulas.open_for(formula, data, weights, groups)
-        return cls(source, weights, parse_size(memory_limit), Threads(threads), cluster)
+        self.source = formulas.open_for(formula, data, weights, groups)
+        self.memory_limit, self.threads = parse_size(memory_limit), Threads(threads)
+        self._fit_runtime = cluster or self.threads
 
     @property
     def runtime(self) -> Runtime:
-        return self.cluster or self.threads
+        """Work after the fit runs on threads once the fit's cluster is closed."""
+        return self.threads if self._fit_runtime.closed else self._fit_runtime
 
     @property
     def budget(self) -> MemoryBudget:
-        return MemoryBudget(self.memory_limit, self.runtime.partitions)
+        return MemoryBudget(self.memory_limit, self.runtime.partitions + 2)
 
     @contextmanager
     def load(self, formula: str, family: Family, groups: str | None = None) -> Iterator[FitProblem]:
         """Learn the formula's design from the rows, and hold them for a solver."""
         options: dict[str, Any] = {"memory_limit": self.memory_limit, "weights": self.weights}
         options["max_levels"] = self.budget.solver_bytes // self.budget.lbfgs_bytes(1, 1) + 1
-        frame = formulas.learn(formula, self.source, self.runtime, groups=groups, **options)
+        frame = formulas.learn(formula, self.source, self._fit_runtime, groups=groups, **options)
         with self._hold(frame, family) as problem:
             warn_about_response(frame.design, family, problem.response)
             yield problem
@@ -86,10 +81,9 @@ class TrainingData:
 
 
 def require_training(training: TrainingData | None) -> TrainingData:
-    """A model's data for work after the fit, which runs on threads once its cluster is closed."""
     if training is None:
         raise FitError(
             "a loaded model does not hold its training data. Pass data where the method "
             "takes it, or fit the model again."
         )
-    return replace(training, cluster=None) if training.runtime.closed else training
+    return training

@@ -25,6 +25,8 @@ from relfit.regression.solvers.irls import irls
 from relfit.regression.solvers.problem import FitProblem, Solution
 from relfit.regression.training_data import TrainingData, require_training
 
+TrainingByFit = Mapping[FitResult, TrainingData | None]
+
 _NO_TEST = {"statistic": math.nan, "p_value": math.nan}
 
 
@@ -37,9 +39,7 @@ class _Submodel(NamedTuple):
     """The chi-square that stands in for the change in deviance, under a robust covariance."""
 
 
-def anova(
-    fits: Sequence[FitResult], training: Mapping[FitResult, TrainingData | None], test: str | None
-) -> pa.Table:
+def anova(fits: Sequence[FitResult], training: TrainingByFit, test: str | None) -> pa.Table:
     """The table of `relfit.anova`."""
     _check_comparable(fits)
     largest = min(fits, key=lambda fit: fit.df_residual)
@@ -96,12 +96,10 @@ def _extract_aic(fit: FitResult) -> float:
     """R's `extractAIC`, which differs by a constant from the AIC of some summaries."""
     if fit.info.linear and fit.deviance:
         return fit.nobs * math.log(fit.deviance / fit.nobs) + 2 * (fit.nobs - fit.df_residual)
-    return fit.aic - 2 * (fit.theta is not None and fit.family.fixed_dispersion)
+    return fit.aic - 2 * fit.family.estimates_theta
 
 
-def _compare(
-    first: FitResult, second: FitResult, training: Mapping[FitResult, TrainingData | None]
-) -> float | None:
+def _compare(first: FitResult, second: FitResult, training: TrainingByFit) -> float | None:
     """Check that two models are nested. Returns Wald's statistic if the larger is robust."""
     if first.df_residual == second.df_residual:
         return None
@@ -112,9 +110,7 @@ def _compare(
             f"the larger model. Call robust() on {large.design.formula!r} too."
         )
     hypothesis = nesting_hypothesis(small, large, training[large])
-    return (
-        hypothesis.chi_square(large.beta, large.require_vcov_root()) if large.info.robust else None
-    )
+    return _wald(large, hypothesis) if large.info.robust else None
 
 
 def _add_terms_in_order(fit: FitResult, training: TrainingData | None) -> list[_Submodel]:
@@ -149,9 +145,7 @@ def _drop_each(fit: FitResult, training: TrainingData | None, terms: list[Term])
                 tested, unaliased = refit.aliased & ~aliased, aliased & ~refit.aliased
                 free = [null_vectors[j][tested] for j in np.flatnonzero(unaliased).tolist()]
                 hypothesis = Hypothesis(tested, np.transpose(free) if free else None)
-                model = model._replace(
-                    wald=hypothesis.chi_square(fit.beta, fit.require_vcov_root())
-                )
+                model = model._replace(wald=_wald(fit, hypothesis))
             models.append(model)
     return models
 
@@ -168,7 +162,7 @@ def _reload(fit: FitResult, training: TrainingData | None) -> Iterator[FitProble
     training = require_training(training)
     groups = fit.robust_options.cluster_by if fit.robust_options else None
     with training.reload(fit, groups) as problem:
-        training.budget.reserve(problem, "irls")
+        training.budget.reserve(problem, "irls", penalised=False)
         problem.count_duplicates()
         yield problem
 
@@ -182,6 +176,10 @@ def _refit(problem: FitProblem, label: str, omitted: Mask) -> tuple[_Submodel, S
 
 def _submodel(fit: FitResult, label: str, wald: float | None = None) -> _Submodel:
     return _Submodel(label, fit.df_residual, fit.deviance, fit.aic, wald)
+
+
+def _wald(fit: FitResult, hypothesis: Hypothesis) -> float:
+    return hypothesis.chi_square(fit.beta, fit.require_vcov_root())
 
 
 def _test(scaled: float, df: int, df_residual: float, use_f: bool) -> dict[str, float]:
@@ -217,5 +215,5 @@ def _check_comparable(fits: Sequence[FitResult]) -> None:
 
 def _family_label(family: Family) -> str:
     options = family.parameters()
-    given = None if options.get("estimated") else options.get("power", options.get("theta"))
+    given = None if family.estimates_theta else options.get("power", options.get("theta"))
     return f"{family.name}({family.link.name}{f', {given:g}' if given else ''})"

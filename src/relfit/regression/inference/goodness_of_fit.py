@@ -6,13 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from relfit.arrays import Floats
-from relfit.regression.matrix.rows import (
-    distinct,
-    prior_weights,
-    total_weights,
-    weighted_sum,
-    with_offset,
-)
+from relfit.regression.matrix.rows import distinct, prior_weights, total_weights, with_offset
 from relfit.regression.solvers.problem import FitProblem, LocalProblem
 from relfit.runtime import Sums
 
@@ -37,7 +31,7 @@ def goodness_of_fit(
     with np.errstate(all="ignore"):
         log_lik = family.scale_terms(deviance, response.nobs, response.weight) + sums["likelihood"]
     log_lik -= response.nobs * math.log(problem.scaling.response)
-    aic = float(2 * (rank + family.extra_parameters - log_lik))
+    aic = float(2 * (rank + family.has_scale + family.estimates_theta - log_lik))
     if family.name == "poisson" and response.fractional:
         aic = math.inf
     df_residual = response.nobs - rank
@@ -57,10 +51,11 @@ def _sum_goodness(
         y, prior, weights = block.response[0], prior_weights(block), total_weights(block)
         mu = family.link.inverse(matrix.eta(block, packed)[0])
         null_mu = family.link.inverse(with_offset(block, np.array([null_intercept])))
-        sums["deviance"] += weighted_sum(weights, family.deviance(y, mu))
-        sums["null_deviance"] += weighted_sum(weights, family.deviance(y, null_mu))
+        sums["deviance"] += family.total_deviance(y, mu, weights)
+        sums["null_deviance"] += family.total_deviance(y, null_mu, weights)
         if not family.fixed_dispersion:
-            sums["pearson"] += weighted_sum(weights, (y - mu) ** 2 / family.variance(mu))
+            squares = (y - mu) ** 2 / family.variance(mu)
+            sums["pearson"] += squares.sum() if weights is None else weights @ squares
         by_row = family.log_likelihood(y, mu, prior, block.response[1] if has_trials else prior)
         by_row = by_row if block.copies is None else by_row * block.copies
         sums["likelihood"] += by_row.sum(where=bool(prior.all()) or prior > 0)

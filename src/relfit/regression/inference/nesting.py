@@ -19,18 +19,30 @@ from relfit.regression.matrix.rows import with_offset
 from relfit.regression.result import FitResult
 from relfit.regression.solvers.basis import ALIAS_TOLERANCE, find_basis
 from relfit.regression.solvers.problem import FitProblem
-from relfit.regression.training_data import TrainingData, require_training
+from relfit.regression.training_data import TrainingData
 from relfit.runtime import SpillBuffer
 
 _SPAN_TOLERANCE = 1e-7**2  # R's tolerance in lm
 _ROUNDING = 1e-9
+_DIFFERENT_ROWS = (
+    "they were not fitted to the same rows. Fit both to one table, without the rows in which "
+    "a variable of either is missing"
+)
+
+
+class _IncomparableError(Exception):
+    """Holds the reason."""
 
 
 def nesting_hypothesis(
     small: FitResult, large: FitResult, training: TrainingData | None
 ) -> Hypothesis:
     """The constraint on `large`'s coefficients that gives `small`. Raises if there is none."""
-    return _by_names(small, large) or _by_rows(small, large, training)
+    try:
+        return _by_names(small, large) or _by_rows(small, large, training)
+    except _IncomparableError as reason:
+        formulas = f"{small.design.formula!r} and {large.design.formula!r}"
+        raise FitError(f"{formulas} cannot be compared: {reason}.") from reason.__cause__
 
 
 def _by_names(small: FitResult, large: FitResult) -> Hypothesis | None:
@@ -66,33 +78,28 @@ def _column_keys(design: Design) -> list[frozenset[str]]:
 def _by_rows(small: FitResult, large: FitResult, training: TrainingData | None) -> Hypothesis:
     """Regress the small model's columns, and the difference in offsets, on the large model's."""
     if training is None:
-        raise _incomparable_error(
-            small,
-            large,
+        raise _IncomparableError(
             "their terms or their rows differ, and a loaded model has no data in which to check "
-            "that one is a special case of the other. Fit the larger one again",
+            "that one is a special case of the other. Fit the larger one again"
         )
     first, kept = len(large.beta), ~large.aliased
-    with _joint_problem(small, large, require_training(training)) as problem:
+    with _joint_problem(small, large, training) as problem:
         beta = np.concatenate([np.zeros(first), np.nan_to_num(small.beta), [1]])
         deviance = goodness_of_fit(problem, problem.from_design_basis(beta), 0, 0.0).deviance
         noise = _ROUNDING**2 * small.null_deviance
         if not math.isclose(deviance, small.deviance, rel_tol=1e-6, abs_tol=noise):
-            raise _different_rows_error(small, large)
+            raise _IncomparableError(_DIFFERENT_ROWS)
         excluded = np.isnan(np.concatenate([large.beta, small.beta, [0]]))
         is_small = np.arange(problem.width) >= first
         basis = find_basis(problem, excluded, np.where(is_small, _SPAN_TOLERANCE, ALIAS_TOLERANCE))
     if outside := np.flatnonzero(~basis.aliased[first:]).tolist():
         names = some_of([*small.design.names, "its offset"][j] for j in outside)
-        raise _incomparable_error(
-            small,
-            large,
+        raise _IncomparableError(
             f"they are not nested, as the second cannot reproduce {names} of the first. "
-            "Compare their aic, or test each against a model that has the terms of both",
+            "Compare their aic, or test each against a model that has the terms of both"
         )
-    vectors = (
-        basis.problem.undo_substitutions(basis.null_vectors) / problem.scaling.columns[:, None]
-    )
+    vectors = basis.problem.undo_substitutions(basis.null_vectors)
+    vectors /= problem.scaling.columns[:, None]
     # The columns of `vectors` end with the offsets', unless the two models have the same.
     count = small.nobs - small.df_residual
     has_offset = vectors.shape[1] > count
@@ -106,26 +113,25 @@ def _joint_problem(
 ) -> Iterator[FitProblem]:
     """The large model's rows, with its columns, the small one's, and the offsets' difference."""
     designs = large.design, small.design
-    columns = [*designs[0].columns(response=True), *designs[1].columns(), training.weights]
-    names = list(dict.fromkeys(filter(None, columns)))
+    names = list(dict.fromkeys([*large.training_columns, *small.design.columns()]))
     if not set(names) <= set(training.source.names):
-        raise _different_rows_error(small, large)
+        raise _IncomparableError(_DIFFERENT_ROWS)
     load = partial(_load_joint_blocks, *designs, weights_column(training.source, training.weights))
     parts = training.source._parts(names, training.threads.partitions)
     loaders = [partial(load, part) for part in parts]
     try:
         placed = training.threads.place(loaders, memory_limit=training.memory_limit)
     except DataError as error:
-        raise _different_rows_error(small, large) from error
+        raise _IncomparableError(_DIFFERENT_ROWS) from error
     with placed:
         found = placed.gather(lambda buffer: [(len(block), block.magnitudes()) for block in buffer])
         blocks = [block for part in found for block in part]
         if not blocks:
-            raise _different_rows_error(small, large)
+            raise _IncomparableError(_DIFFERENT_ROWS)
         rows, magnitudes = zip(*blocks, strict=True)
         frame = ModelFrame(large.design, placed, sum(rows), 0, [], np.max(magnitudes, axis=0))
         problem = FitProblem.from_frame(frame, small.family, _joint_layout(*designs))
-        training.budget.reserve(problem, "irls")
+        training.budget.reserve(problem, "irls", penalised=False)
         yield problem
 
 
@@ -161,16 +167,3 @@ def _joint_layout(large: Design, small: Design) -> BlockLayout:
     width = first.width + second.width
     dense = np.append(first.dense, np.where(second.dense < 0, -1, second.dense + first.width))
     return BlockLayout(width + 1, np.append(dense, width), (*first.slots, *slots))
-
-
-def _different_rows_error(small: FitResult, large: FitResult) -> FitError:
-    reason = (
-        "they were not fitted to the same rows. Fit both to one table, without the rows in which "
-        "a variable of either is missing"
-    )
-    return _incomparable_error(small, large, reason)
-
-
-def _incomparable_error(small: FitResult, large: FitResult, reason: str) -> FitError:
-    formulas = f"{small.design.formula!r} and {large.design.formula!r}"
-    return FitError(f"{formulas} cannot be compared: {reason}.")

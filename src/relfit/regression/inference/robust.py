@@ -32,7 +32,7 @@ def with_robust_vcov(
         raise FitError("robust errors need more rows than coefficients")
     training = require_training(training)
     with training.reload(fit, options.cluster_by) as problem:
-        training.budget.reserve(problem, "irls")
+        training.budget.reserve(problem, "irls", penalised=False)
         problem = find_basis(problem, fit.aliased).problem
         beta = problem.from_design_basis(np.nan_to_num(fit.beta))
         root, description = robust_vcov_root(problem, beta, fit.aliased, options)

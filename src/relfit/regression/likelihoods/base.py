@@ -9,7 +9,6 @@ import numpy as np
 
 from relfit.arrays import Floats, Mask
 from relfit.regression.likelihoods.links import EPSILON, LinkFunction
-from relfit.regression.matrix.rows import weighted_sum
 
 _EDGE = 2 * EPSILON
 
@@ -38,15 +37,16 @@ class Family(ABC):
     mean_range: ClassVar[tuple[float, float]] = (0, math.inf)
     can_separate: ClassVar[bool] = False
     """Whether y may lie on the edge of that range, where estimates can diverge."""
+    has_scale: ClassVar[bool] = False
+    """Whether the likelihood has a scale parameter, which AIC counts."""
 
     @property
-    def extra_parameters(self) -> int:
-        """How many parameters AIC counts besides the coefficients."""
-        return 0
+    def estimates_theta(self) -> bool:
+        return False
 
     @property
     def fixed_dispersion(self) -> bool:
-        return False
+        return self.estimates_theta
 
     @property
     def least_squares(self) -> bool:
@@ -78,6 +78,10 @@ class Family(ABC):
         """The arguments of `make_family` that give this family."""
         return {**vars(self), "family": self.name, "link": self.link.name}
 
+    def total_deviance(self, y: Floats, mu: Floats, weights: Floats | None) -> float:
+        deviances = self.deviance(y, mu)
+        return float(deviances.sum() if weights is None else weights @ deviances)
+
     def working(self, y: Floats, prior: Floats | None, eta: Floats) -> WorkingValues:
         """Linearise at `eta`, which includes the offset. No `prior` weights w means ones."""
         link = self.link
@@ -98,5 +102,5 @@ class Family(ABC):
             clipped = ((y == low) | (y == high)) & (np.abs(y - mu) < _EDGE)
             weights, scores = np.where(clipped, 0, weights), np.where(clipped, 0, scores)
         valid = low < min_mu and max_mu < high and not (link.positive_eta and eta.min() <= 0)
-        deviance = weighted_sum(prior, self.deviance(y, mu)) if valid else np.nan
+        deviance = self.total_deviance(y, mu, prior) if valid else np.nan
         return WorkingValues(deviance, weights, scores)

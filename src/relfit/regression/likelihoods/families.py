@@ -44,7 +44,7 @@ class Gaussian(Family):
     links = ("identity", "log", "inverse", "sqrt")
     canonical = "identity"
     mean_range = (-math.inf, math.inf)
-    extra_parameters = 1
+    has_scale = True
 
     def variance(self, mu: Floats) -> Floats:
         return np.ones_like(mu)
@@ -128,7 +128,7 @@ class Poisson(QuasiPoisson):
 
 class _Positive(Family):
     support = "above 0"
-    extra_parameters = 1
+    has_scale = True
 
     def supports(self, y: Floats) -> Mask:
         return y > 0
@@ -199,12 +199,8 @@ class NegativeBinomial(_NonNegative):
     links = ("log", "identity", "sqrt")
 
     @property
-    def fixed_dispersion(self) -> bool:
+    def estimates_theta(self) -> bool:
         return self.estimated
-
-    @property
-    def extra_parameters(self) -> int:
-        return int(self.estimated)
 
     def variance(self, mu: Floats) -> Floats:
         return mu + mu**2 / self.theta

@@ -7,6 +7,7 @@ Each inverse has its SQL in `prediction/sql.py`.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,14 +19,15 @@ EPSILON = float(np.finfo(np.float64).eps)
 MAX_LOGIT = -float(np.log(EPSILON))
 MAX_PROBIT = -float(special.ndtri(EPSILON))
 
-Elementwise = Callable[[Floats], Floats]
+_clip_probability = partial(np.clip, a_min=EPSILON, a_max=1 - EPSILON)
+_clip_positive = partial(np.maximum, EPSILON)
 
 
 @dataclass(frozen=True)
 class LinkFunction:
     name: str
-    link: Elementwise
-    inverse: Elementwise
+    link: Callable[[Floats], Floats]
+    inverse: Callable[[Floats], Floats]
     mu_eta: Callable[[Floats, Floats], Floats]
     """d mu / d eta, from eta and mu."""
     positive_eta: bool = False
@@ -36,14 +38,6 @@ class LinkFunction:
 
 def _link_named(name: str) -> LinkFunction:
     return LINKS[name]
-
-
-def _clip_probability(mu: Floats) -> Floats:
-    return np.clip(mu, EPSILON, 1 - EPSILON)
-
-
-def _clip_positive(values: Floats) -> Floats:
-    return np.maximum(values, EPSILON)
 
 
 def _logistic(eta: Floats) -> Floats:

@@ -5,6 +5,7 @@ from functools import cached_property
 from importlib import import_module
 from itertools import combinations_with_replacement
 from types import ModuleType
+from typing import Literal
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from relfit.regression.matrix.rows import with_offset
 
 NUMBA_MIN_ROWS = 50_000
 _BLAS_MIN_COLUMNS = 64
+
+Curvature = Literal["diagonal", "full"] | None
 
 
 class MatrixOperator:
@@ -115,6 +118,18 @@ class MatrixOperator:
         if part is not out:
             out += part
         return score
+
+    def zero_curvature(self, kind: Curvature) -> Floats:
+        if kind == "diagonal":
+            return np.zeros((2, len(self.columns)))
+        return np.zeros(self.gram_size if kind else 0)
+
+    def add_curvature(self, kind: Curvature, out: Floats, block: Block, weights: Floats) -> None:
+        """Add a packed X'WX, or for its diagonal the `moments`."""
+        if kind == "full":
+            self.sandwich(block, weights, out)
+        elif kind == "diagonal":
+            out += self.moments(block, weights)
 
     def unpack_gram(self, gram: Floats) -> Floats:
         """A packed X'WX as a symmetric matrix."""

@@ -32,9 +32,5 @@ def total_weights(block: Block) -> Floats | None:
     return block.weights if block.copies is None else prior_weights(block) * block.copies
 
 
-def weighted_sum(weights: Floats | None, values: Floats) -> float:
-    return float(values.sum() if weights is None else weights @ values)
-
-
 def with_offset(block: Block, eta: Floats) -> Floats:
     return eta if block.offset is None else eta + block.offset

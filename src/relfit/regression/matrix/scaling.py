@@ -25,9 +25,6 @@ class Scaling:
     response: float = 1.0
     """The divisor of the response and the offsets, in least squares."""
 
-    def coefficient_factors(self) -> Floats:
-        return self.response / self.columns
-
     def deviance(self, scaled: Floats | float) -> Floats:
         """A sum of squares in the response's own units. It may round to 0 or infinity."""
         with np.errstate(over="ignore"):

@@ -1,6 +1,6 @@
 """Apply a fit to rows, a batch at a time."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -96,7 +96,7 @@ def score_batches(
 
 def predict(fit: FitResult, source: Source, scale: str, is_training: bool) -> Floats:
     batches = score_batches(fit, source, is_training=is_training)
-    return _concatenate(rows.predictions(scale) for rows in batches)
+    return np.concatenate([np.empty(0), *(rows.predictions(scale) for rows in batches)])
 
 
 def labelled_predictions(
@@ -116,9 +116,8 @@ def labelled_predictions(
 
     def labelled(rows: ScoredBatch) -> pa.RecordBatch:
         values = pa.array(rows.predictions(scale), from_pandas=True)
-        return pa.record_batch([*rows.batch.select(keep).columns, values], schema.names).cast(
-            schema
-        )
+        columns = [*rows.batch.select(keep).columns, values]
+        return pa.record_batch(columns, schema.names).cast(schema)
 
     return schema, map(labelled, score_batches(fit, source, extra=keep))
 
@@ -126,26 +125,24 @@ def labelled_predictions(
 def predict_se(fit: FitResult, source: Source, scale: str, is_training: bool) -> Floats:
     """|x'F| for each row x, with F F' the covariance; times |d mu / d eta| for the response."""
     matrix = MatrixOperator(fit.design.layout, rows=source.size_hint or 0)
-    root = matrix.pack(fit.require_vcov_root().T)
-
-    def errors_of(rows: ScoredBatch) -> Floats:
+    root, pieces = matrix.pack(fit.require_vcov_root().T), [np.empty(0)]
+    for rows in score_batches(fit, source, is_training=is_training):
         errors = np.zeros(len(rows.block))
         for low in range(0, len(root), _ROOT_COLUMNS_PER_CHUNK):
             parts = matrix.matvec(rows.block, root[low : low + _ROOT_COLUMNS_PER_CHUNK])
             errors = np.hypot(errors, row_norms(parts.T))
         mu_eta = fit.family.link.mu_eta(rows.eta, rows.mu) if scale == "response" else 1
-        return rows.pad(errors * np.abs(mu_eta))
-
-    return _concatenate(map(errors_of, score_batches(fit, source, is_training=is_training)))
+        pieces.append(rows.pad(errors * np.abs(mu_eta)))
+    return np.concatenate(pieces)
 
 
 def residuals(fit: FitResult, source: Source, kind: str) -> Floats:
-    def residuals_of(rows: ScoredBatch) -> Floats:
+    pieces = [np.empty(0)]
+    for rows in score_batches(fit, source, response=True):
         y, weights = rows.block.response[0], prior_weights(rows.block)
         with np.errstate(all="ignore"):
-            return rows.pad(RESIDUALS[kind](fit.family, y, weights, rows.eta, rows.mu))
-
-    return _concatenate(map(residuals_of, score_batches(fit, source, response=True)))
+            pieces.append(rows.pad(RESIDUALS[kind](fit.family, y, weights, rows.eta, rows.mu)))
+    return np.concatenate(pieces)
 
 
 def losses(fit: FitResult, data: Data) -> pa.Table:
@@ -159,7 +156,3 @@ def losses(fit: FitResult, data: Data) -> pa.Table:
             arrays = [pa.array(rows.pad(weights * x), mask=~rows.mask) for x in values]
         batches.append(pa.record_batch(arrays, LOSSES))
     return pa.Table.from_batches(batches)
-
-
-def _concatenate(pieces: Iterable[Floats]) -> Floats:
-    return np.concatenate([np.empty(0), *pieces])

@@ -42,7 +42,7 @@ def format_number(value: float, digits: int = 4) -> str:
     return format_column([value], digits)[0]
 
 
-def format_estimates(estimates: Floats, errors: Floats) -> tuple[list[str], list[str]]:
+def estimate_columns(estimates: Floats, errors: Floats) -> tuple[list[str], list[str]]:
     """Both columns to the decimal place that gives their smallest number four digits."""
     both = np.concatenate([estimates, errors])
     sizes = np.abs(both[np.isfinite(both) & (both != 0)])
@@ -51,7 +51,7 @@ def format_estimates(estimates: Floats, errors: Floats) -> tuple[list[str], list
     return texts[: len(estimates)], texts[len(estimates) :]
 
 
-def format_p_values(p_values: Floats) -> list[str]:
+def p_value_column(p_values: Floats) -> list[str]:
     texts = np.full(len(p_values), "", dtype=object)
     for group in (p_values >= 1e-4) | np.isnan(p_values), (p_values < 1e-4) & (p_values >= 2.2e-16):
         texts[group] = format_column(p_values[group], 3)
@@ -59,12 +59,12 @@ def format_p_values(p_values: Floats) -> list[str]:
     return [text or tiny for text in texts]
 
 
-def significance_stars(p_value: float) -> str:
+def stars(p_value: float) -> str:
     marks = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
     return next((mark for bound, mark in marks if p_value < bound), "")
 
 
-def format_table(labels: Sequence[str], columns: dict[str, Sequence[str]]) -> list[str]:
+def table(labels: Sequence[str], columns: dict[str, Sequence[str]]) -> list[str]:
     """Lines of a table: labels to the left, and each column to the right under its heading."""
     names = ["", *map(printable, labels)]
     cells = [[heading, *texts] for heading, texts in columns.items()]

@@ -10,16 +10,8 @@ from scipy import special
 
 from relfit.regression.inference.wald import Hypothesis, coefficient_tests
 from relfit.regression.likelihoods.families import NegativeBinomial, Tweedie
-from relfit.regression.report.formatting import (
-    PrintedText,
-    format_column,
-    format_estimates,
-    format_number,
-    format_p_values,
-    format_table,
-    printable,
-    significance_stars,
-)
+from relfit.regression.report import formatting
+from relfit.regression.report.formatting import PrintedText, format_column, format_number, printable
 from relfit.regression.result import FitResult, PathResult
 
 _LEGEND = "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
@@ -31,7 +23,7 @@ def fit_summary(fit: FitResult) -> PrintedText:
     heading = "Coefficients:"
     if aliased:
         heading += f" ({aliased} not defined because of singularities)"
-    table = format_table(fit.design.names, columns)
+    table = formatting.table(fit.design.names, columns)
     if any(mark.strip() for mark in columns.get("", [])):
         table += ["---", _LEGEND]
     return PrintedText("\n".join(["Call:", _call(fit), "", heading, *table, "", *_footer(fit)]))
@@ -68,7 +60,7 @@ def path_table(path: PathResult) -> pa.Table:
 def path_summary(path: PathResult) -> PrintedText:
     rows = path.chosen() if path.cv else {str(i + 1): i for i in range(len(path.lambdas))}
     table = path_table(path).take(list(rows.values())).to_pydict()
-    lines = format_table(list(rows), {name: format_column(x, 4) for name, x in table.items()})
+    lines = formatting.table(list(rows), {name: format_column(x, 4) for name, x in table.items()})
     return PrintedText("\n".join([path_heading(path), "", *lines]))
 
 
@@ -97,13 +89,13 @@ def _coefficient_columns(fit: FitResult) -> dict[str, Sequence[str]]:
     if fit.vcov_root is None:
         return {"Estimate": [format_number(value, 6) if value else "." for value in fit.beta]}
     tests, letter = coefficient_tests(fit), "z" if fit.family.fixed_dispersion else "t"
-    estimates, errors = format_estimates(tests["estimate"], tests["std_error"])
+    estimates, errors = formatting.estimate_columns(tests["estimate"], tests["std_error"])
     return {
         "Estimate": estimates,
         "Std. Error": errors,
         f"{letter} value": format_column(np.round(tests["statistic"], 3), 4),
-        f"Pr(>|{letter}|)": format_p_values(tests["p_value"]),
-        "": [significance_stars(p_value).ljust(3) for p_value in tests["p_value"]],
+        f"Pr(>|{letter}|)": formatting.p_value_column(tests["p_value"]),
+        "": [formatting.stars(p_value).ljust(3) for p_value in tests["p_value"]],
     }
 
 

@@ -2,8 +2,8 @@
 
 X'WX squares the condition number, so it alone can neither resolve a cubic in a calendar year nor
 tell such a column from a truly dependent one. So each column in doubt is replaced, row by row,
-by its residual on the columns before it, and X'WX is summed again. A well-conditioned
-design has no such column, and pays nothing.
+by its residual on the columns before it, and X'WX is summed again. A well-conditioned design has
+no such column, and pays nothing.
 """
 
 from dataclasses import dataclass

@@ -68,9 +68,8 @@ def cross_validate(
         used = weights > 0
         by_fold = sums["deviance"][used] / weights[used, None]
         variance = weights[used] @ (by_fold - mean) ** 2 / total / (used.sum() - 1)
-    return CrossValidation(
-        *problem.scaling.deviance(np.array([mean, np.sqrt(np.maximum(variance, 0))]))
-    )
+    std_error = np.sqrt(np.maximum(variance, 0))
+    return CrossValidation(problem.scaling.deviance(mean), problem.scaling.deviance(std_error))
 
 
 def _interpolate(path: PathSolution, lambdas: Floats) -> Floats:

@@ -1,14 +1,15 @@
 """Choose a solver, and run it for one model."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from relfit.arrays import Floats, Mask
 from relfit.errors import FitError
 from relfit.formula.columns import Column
-from relfit.regression.likelihoods.families import NegativeBinomial
 from relfit.regression.matrix.estimability import Estimability
+from relfit.regression.matrix.operator import Curvature
 from relfit.regression.solvers import null_space
 from relfit.regression.solvers.basis import Basis, find_basis
 from relfit.regression.solvers.irls import irls, vcov_root_at
@@ -16,14 +17,14 @@ from relfit.regression.solvers.lbfgs import lbfgs
 from relfit.regression.solvers.memory import MemoryBudget
 from relfit.regression.solvers.negative_binomial import estimate_theta
 from relfit.regression.solvers.normal_equations import normal_equations
-from relfit.regression.solvers.objective import Curvature, Iterate, SolverRun, run_solvers
+from relfit.regression.solvers.objective import Iterate, SolverRun, run_solvers
 from relfit.regression.solvers.penalty import ElasticNet, Penalty
 from relfit.regression.solvers.problem import FitProblem, Solution
 from relfit.regression.solvers.separation import separated_levels
 from relfit.regression.solvers.sgd import SgdOptions, sgd
 from relfit.regression.solvers.training_sets import (
     TrainingSet,
-    require_varying_response,
+    penalised_training_sets,
     training_sets,
 )
 
@@ -38,11 +39,24 @@ _ID_LEVELS_NAMED = 2_000
 
 @dataclass(frozen=True)
 class Solver:
-    """One of `SOLVERS` other than "auto", and whether X'WX fits in memory."""
+    """One of `SOLVERS`, with its options."""
 
     name: str
-    has_gram: bool
+    elastic_net: ElasticNet
     sgd_options: SgdOptions | None = None
+    has_gram: bool = True
+    """Whether X'WX fits in memory."""
+
+    def prepare(
+        self, problem: FitProblem, budget: MemoryBudget, penalised: bool, **sizes: int
+    ) -> Self:
+        """Resolve "auto", and `reserve` memory. Refuses a problem that this solver cannot fit."""
+        has_gram = budget.reserve(problem, self.name, penalised, **sizes)
+        _refuse_ids(problem, penalised)
+        name = ("irls" if has_gram else "lbfgs") if self.name == "auto" else self.name
+        if problem.family.estimates_theta and (penalised or name != "irls"):
+            raise FitError("theta is estimated only by unpenalised IRLS. Give it with theta=.")
+        return replace(self, name=name, has_gram=has_gram)
 
     @property
     def curvature(self) -> Curvature:
@@ -60,20 +74,6 @@ class Solver:
 
         quadratic = problem.family.least_squares
         return proximal_newton(point, penalty, tolerance=tolerance, quadratic=quadratic)
-
-
-def choose_solver(
-    problem: FitProblem,
-    budget: MemoryBudget,
-    name: str,
-    penalised: bool,
-    fits: int = 1,
-    lambdas: int = 1,
-) -> Solver:
-    """Reserve the solver's memory, and resolve "auto". Refuses a model that cannot be fitted."""
-    has_gram = budget.reserve(problem, name, penalised, fits, lambdas)
-    _refuse_ids(problem, penalised)
-    return Solver(("irls" if has_gram else "lbfgs") if name == "auto" else name, has_gram)
 
 
 def _refuse_ids(problem: FitProblem, penalised: bool) -> None:
@@ -98,8 +98,6 @@ def solve(problem: FitProblem, solver: Solver) -> Solution:
     """The maximum-likelihood fit."""
     if solver.name == "irls" and not problem.family.least_squares:
         problem.count_duplicates()
-    if solver.name != "irls":
-        require_given_theta(problem)
     if not solver.has_gram:
         return _solve_without_gram(problem, solver)
     basis = find_basis(problem)
@@ -108,13 +106,13 @@ def solve(problem: FitProblem, solver: Solver) -> Solution:
         basis = replace(basis, cholesky=None)
         solution = _solve_first_order(basis, solver)
     else:
-        solution = estimate_theta(basis) if _estimates_theta(problem) else irls(basis)
+        solution = estimate_theta(basis) if problem.family.estimates_theta else irls(basis)
     return replace(solution, estimability=estimability, fingerprint=basis.fingerprint)
 
 
 def _solve_first_order(basis: Basis, solver: Solver) -> Solution:
     problem, (train,) = training_sets(basis.problem, solver.curvature)
-    solution, _ = _run(problem, solver, train, _fix_at_zero(basis.aliased), basis.aliased)
+    solution, _ = _run(problem, solver, train, Penalty.fixing(basis.aliased), basis.aliased)
     diverging = solution.diverging
     if problem.family.can_separate:
         # These solvers stop before estimates have diverged far, so IRLS continues from there.
@@ -129,55 +127,35 @@ def _solve_first_order(basis: Basis, solver: Solver) -> Solution:
 def _solve_without_gram(problem: FitProblem, solver: Solver) -> Solution:
     problem, (train,) = training_sets(problem, solver.curvature)
     aliased = train.constant if problem.design.intercept else train.empty
-    solution, point = _run(problem, solver, train, _fix_at_zero(aliased), aliased)
+    solution, point = _run(problem, solver, train, Penalty.fixing(aliased), aliased)
     diverging = np.zeros(problem.width, bool)
     if problem.family.can_separate:
         diverging = separated_levels(problem)
         if solver.name == "lbfgs":
             diverging |= point.curvature < 1e-7 * train.start.curvature
-    estimability, collinear = null_space.from_conjugate_gradients(
-        problem, train, np.ones_like(aliased)
-    )
+    estimability, collinear = null_space.from_conjugate_gradients(problem, train)
     return replace(
         solution, diverging=diverging & ~aliased, estimability=estimability, unknown_rank=collinear
     )
 
 
-def _fix_at_zero(columns: Mask) -> Penalty:
-    """No penalty, but these coefficients stay at zero."""
-    return Penalty(np.where(columns, np.inf, 0), np.zeros(len(columns)))
-
-
-def solve_penalised(
-    problem: FitProblem, solver: Solver, elastic_net: ElasticNet, lambda_: float
-) -> Solution:
+def solve_penalised(problem: FitProblem, solver: Solver, lambda_: float) -> Solution:
     """The elastic-net fit at one lambda."""
-    require_given_theta(problem)
-    factors = elastic_net.factors(problem.design)
-    problem, sets = training_sets(problem, solver.curvature)
-    require_varying_response(problem, sets, [])
-    penalty = sets[0].penalty(elastic_net, factors, lambda_)
-    solution, _ = _run(problem, solver, sets[0], penalty, np.zeros(problem.width, bool))
-    return replace(solution, estimability=penalised_estimability(problem, sets[0], elastic_net))
+    factors = solver.elastic_net.factors(problem.design)
+    problem, (train,) = penalised_training_sets(problem, solver.curvature, [])
+    penalty = train.penalty(solver.elastic_net, factors, lambda_)
+    solution, _ = _run(problem, solver, train, penalty, np.zeros(problem.width, bool))
+    return replace(solution, estimability=penalised_estimability(problem, train, factors))
 
 
 def penalised_estimability(
-    problem: FitProblem, train: TrainingSet, elastic_net: ElasticNet
+    problem: FitProblem, train: TrainingSet, factors: Floats
 ) -> Estimability | None:
     """A penalty identifies the coefficients that it applies to, so only the others are checked."""
-    free = elastic_net.factors(problem.design) == 0
+    free = factors == 0
     if not free[int(problem.design.intercept) :].any():
         return None
     return null_space.from_conjugate_gradients(problem, train, free)[0]
-
-
-def require_given_theta(problem: FitProblem) -> None:
-    if _estimates_theta(problem):
-        raise FitError("theta is estimated only by unpenalised IRLS. Give it with theta=.")
-
-
-def _estimates_theta(problem: FitProblem) -> bool:
-    return isinstance(problem.family, NegativeBinomial) and problem.family.estimated
 
 
 def _run(
@@ -185,21 +163,12 @@ def _run(
 ) -> tuple[Solution, Iterate]:
     start = train.start
     if solver.name == "sgd" and solver.sgd_options:
-        start = replace(start, curvature=_minibatch_curvature(problem, train, solver.sgd_options))
+        # A level rarer than one row a batch exceeds its mean curvature in any batch that has it.
+        batch_size = solver.sgd_options.batch_size
+        per_batch = batch_size * train.objective.scales**2
+        rare = problem.indicator_columns() & (per_batch < 1) & (batch_size < problem.frame.rows)
+        start = replace(start, curvature=start.curvature / np.where(rare, per_batch, 1))
     run = solver.minimise(problem, start, penalty, _TOLERANCE)
     (point,) = run_solvers(problem, [train.objective], [run])
     beta = train.objective.beta(point.theta)
     return Solution(problem, beta, aliased, point.iterations, point.converged), point
-
-
-def _minibatch_curvature(
-    problem: FitProblem, train: TrainingSet, sgd_options: SgdOptions
-) -> Floats:
-    """The curvature, raised for rare levels: a batch that has one sees far more than its mean."""
-    rows_per_batch = sgd_options.batch_size * train.objective.scales**2
-    rare = (
-        problem.indicator_columns()
-        & (rows_per_batch < 1)
-        & (sgd_options.batch_size < problem.frame.rows)
-    )
-    return train.start.curvature / np.where(rare, rows_per_batch, 1)

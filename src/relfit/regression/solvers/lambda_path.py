@@ -10,7 +10,7 @@ from relfit.progress import Advance
 from relfit.regression.likelihoods.base import Family
 from relfit.regression.solvers.dispatch import Solver
 from relfit.regression.solvers.objective import Iterate, SolverRun
-from relfit.regression.solvers.penalty import ElasticNet, Penalty
+from relfit.regression.solvers.penalty import Penalty
 from relfit.regression.solvers.problem import FitProblem
 from relfit.regression.solvers.training_sets import TrainingSet
 
@@ -41,21 +41,15 @@ class PathSolution:
 
 
 def solve_path(
-    problem: FitProblem,
-    train: TrainingSet,
-    solver: Solver,
-    elastic_net: ElasticNet,
-    grid: LambdaGrid,
-    advance: Advance,
+    problem: FitProblem, train: TrainingSet, solver: Solver, grid: LambdaGrid, advance: Advance
 ) -> SolverRun[PathSolution]:
     """The path on one training set."""
     tolerance = _TOLERANCE if train.objective.held_out is None else _FOLD_TOLERANCE
-    factors = elastic_net.factors(problem.design)
+    elastic_net, factors = solver.elastic_net, solver.elastic_net.factors(problem.design)
     unit_lasso = train.penalty(replace(elastic_net, alpha=1.0), factors, 1.0)
 
     def fit_only(point: Iterate, free: Mask) -> SolverRun[Iterate]:
-        penalty = Penalty(np.where(free, 0, np.inf), np.zeros(problem.width))
-        return solver.minimise(problem, point, penalty, _TOLERANCE / 1000)
+        return solver.minimise(problem, point, Penalty.fixing(~free), _TOLERANCE / 1000)
 
     is_intercept = (np.arange(problem.width) == 0) & problem.design.intercept
     null = yield from fit_only(train.start, is_intercept)
@@ -84,9 +78,8 @@ def solve_path(
             break
     total = 2 * train.objective.weight
     deviances = problem.scaling.deviance(total * np.array([null_loss, *losses]))
-    return PathSolution(
-        lambdas[: len(betas)], np.array(betas), deviances[1:], deviances[0], converged
-    )
+    lambdas = lambdas[: len(betas)]
+    return PathSolution(lambdas, np.array(betas), deviances[1:], deviances[0], converged)
 
 
 def _largest_lambda(point: Iterate, unit_lasso: Penalty, alpha: float) -> float:

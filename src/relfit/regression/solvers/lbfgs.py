@@ -32,9 +32,8 @@ def lbfgs(point: Iterate, penalty: Penalty, *, tolerance: float) -> SolverRun[It
         if decrease <= tolerance**2 * scale or stalled:
             return replace(point, iterations=iteration, converged=True)
 
-        direction = -_inverse_hessian_times(
-            subgradient, diagonal, history, free=(theta != 0) | (subgradient != 0) | ~has_l1
-        )
+        free = (theta != 0) | (subgradient != 0) | ~has_l1
+        direction = -_inverse_hessian_matvec(subgradient, diagonal, history, free)
         orthant = np.where(theta != 0, np.sign(theta), -np.sign(subgradient))
         new_diagonal = iteration < 8 or iteration % 4 == 0
         for _ in range(_MAX_HALVINGS):
@@ -45,9 +44,8 @@ def lbfgs(point: Iterate, penalty: Penalty, *, tolerance: float) -> SolverRun[It
             # Near the optimum the loss changes by rounding alone, so the gradient judges the step.
             curvature = (trial.gradient - point.gradient) @ (target - theta)
             is_flat = abs(value - values[-1]) <= 1e-13 * scale
-            if slope < 0 and (
-                curvature < -2 * slope if is_flat else value <= values[-1] + 1e-4 * slope
-            ):
+            accepted = curvature < -2 * slope if is_flat else value <= values[-1] + 1e-4 * slope
+            if slope < 0 and accepted:
                 break
             direction /= 2
         else:
@@ -62,8 +60,8 @@ def lbfgs(point: Iterate, penalty: Penalty, *, tolerance: float) -> SolverRun[It
     return replace(point, iterations=iteration, converged=bool(decrease <= 1e-12 * scale))
 
 
-def _inverse_hessian_times(
-    vector: Floats, diagonal: Floats, history: Iterable[tuple[Floats, Floats]], *, free: Mask
+def _inverse_hessian_matvec(
+    vector: Floats, diagonal: Floats, history: Iterable[tuple[Floats, Floats]], free: Mask
 ) -> Floats:
     """The two-loop recursion, on the coordinates that are free to move."""
     if not free.all():

@@ -16,28 +16,19 @@ MIN_SOLVER_BYTES = 64_000_000
 class MemoryBudget:
     limit: int
     """The user's `memory_limit`, in bytes."""
-    partitions: int
+    sum_copies: int
+    """How many copies of a pass's sums exist at once."""
 
     @property
     def solver_bytes(self) -> int:
         return max(self.limit, MIN_SOLVER_BYTES)
-
-    @property
-    def sum_copies(self) -> int:
-        """How many copies of a pass's sums exist at once."""
-        return self.partitions + 2
 
     def lbfgs_bytes(self, columns: int, positions: int, lambdas: int = 1) -> int:
         """What L-BFGS, the leanest solver, needs for a fit at each of some lambdas."""
         return 8 * (columns * (lambdas + 4 * HISTORY_SIZE) + 4 * self.sum_copies * positions)
 
     def reserve(
-        self,
-        problem: FitProblem,
-        solver: str,
-        penalised: bool = False,
-        fits: int = 1,
-        lambdas: int = 1,
+        self, problem: FitProblem, solver: str, penalised: bool, fits: int = 1, lambdas: int = 1
     ) -> bool:
         """Spill enough rows to leave memory for `fits` solvers that run side by side.
 

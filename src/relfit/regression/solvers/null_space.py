@@ -52,7 +52,7 @@ def from_basis(basis: Basis) -> Estimability | None:
 
 
 def from_conjugate_gradients(
-    problem: FitProblem, train: TrainingSet, free: Mask
+    problem: FitProblem, train: TrainingSet, free: Mask | bool = True
 ) -> tuple[Estimability | None, bool]:
     """The estimability of the `free` columns, and whether those that vary are collinear."""
     constant = free & train.constant & (train.means != 0) & problem.design.intercept

@@ -7,18 +7,16 @@ pass over the data can serve the solvers of all folds.
 
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from relfit.arrays import Floats
-from relfit.formula import Block
-from relfit.regression.matrix.operator import MatrixOperator
+from relfit.regression.matrix.operator import Curvature, MatrixOperator
 from relfit.regression.matrix.rows import prior_weights, take
 from relfit.regression.solvers.problem import FitProblem, LocalProblem
 from relfit.runtime import Sums
 
-Curvature = Literal["diagonal", "full"]
 Outcome = TypeVar("Outcome")
 
 _REQUESTS_PER_PASS = 16
@@ -27,7 +25,7 @@ _REQUESTS_PER_PASS = 16
 @dataclass(frozen=True)
 class EvaluationRequest:
     theta: Floats
-    curvature: Curvature | None = None
+    curvature: Curvature = None
     batch: tuple[int, int] | None = None
     """(i, m): estimate from the rows whose number is i modulo m."""
 
@@ -125,12 +123,12 @@ def _evaluate(
 def _sum_losses(
     local: LocalProblem,
     packed: Floats,
-    wanted: list[tuple[int | None, Curvature | None]],
+    wanted: list[tuple[int | None, Curvature]],
     batch: tuple[int, int] | None,
 ) -> Sums:
     matrix, family, blocks = local
     deviance, score = np.zeros(len(packed)), np.zeros_like(packed)
-    curvatures = [zero_curvature(matrix, kind) for _, kind in wanted]
+    curvatures = [matrix.zero_curvature(kind) for _, kind in wanted]
     for block in blocks:
         if batch:
             index, stride = batch
@@ -144,22 +142,7 @@ def _sum_losses(
             working = family.working(block.response[0], weights, per_row[k])
             deviance[k] += working.deviance
             per_row[k] = working.scores
-            add_curvature(matrix, kind, curvatures[k], block, working.weights)
+            matrix.add_curvature(kind, curvatures[k], block, working.weights)
         score += matrix.transpose_matvec(block, per_row)
     named = {f"curvature {k}": curvature for k, curvature in enumerate(curvatures)}
     return {"deviance": deviance, "score": score, **named}
-
-
-def zero_curvature(matrix: MatrixOperator, kind: Curvature | None) -> Floats:
-    if kind == "diagonal":
-        return np.zeros((2, len(matrix.columns)))
-    return np.zeros(matrix.gram_size if kind else 0)
-
-
-def add_curvature(
-    matrix: MatrixOperator, kind: Curvature | None, total: Floats, block: Block, weights: Floats
-) -> None:
-    if kind == "full":
-        matrix.sandwich(block, weights, total)
-    elif kind == "diagonal":
-        total += matrix.moments(block, weights)

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeGuard
+from typing import Self, TypeGuard
 
 import numpy as np
 
 from relfit.arguments import number
-from relfit.arrays import Floats
+from relfit.arrays import Floats, Mask
 from relfit.errors import FitError, suggest
 from relfit.formula import Design
 
@@ -21,6 +21,11 @@ class Penalty:
 
     l1: Floats
     l2: Floats
+
+    @classmethod
+    def fixing(cls, columns: Mask) -> Self:
+        """No penalty, but these coefficients stay at zero."""
+        return cls(np.where(columns, np.inf, 0), np.zeros(len(columns)))
 
     def __call__(self, theta: Floats) -> float:
         used = theta != 0
@@ -43,9 +48,9 @@ def soft_threshold(values: Floats, thresholds: Floats) -> Floats:
 class ElasticNet:
     """The user's options for the penalty, except lambda."""
 
-    alpha: float
-    standardize: bool
-    penalty_factor: PenaltyFactors | None
+    alpha: float = 0.0
+    standardize: bool = True
+    penalty_factor: PenaltyFactors | None = None
 
     def __post_init__(self) -> None:
         if not 0 <= number("alpha", self.alpha) <= 1:

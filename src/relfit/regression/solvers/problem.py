@@ -98,20 +98,16 @@ class FitProblem:
             return np.where(np.isin(positions, columns), -1, positions)
 
         slots = tuple(replace(slot, columns=without_columns(slot.columns)) for slot in old.slots)
-        layout = BlockLayout(
-            old.width, np.concatenate([without_columns(old.dense), columns]), slots
-        )
-        return replace(
-            self,
-            matrix=MatrixOperator(layout, rows=self.frame.rows),
-            substitutions=(*self.substitutions, (columns, combinations)),
-        )
+        layout = BlockLayout(old.width, np.append(without_columns(old.dense), columns), slots)
+        substitutions = (*self.substitutions, (columns, combinations))
+        matrix = MatrixOperator(layout, rows=self.frame.rows)
+        return replace(self, matrix=matrix, substitutions=substitutions)
 
     def to_design_basis(self, coefficients: Floats) -> Floats:
         """Convert coefficients, (p,) or (p, k), to the design's columns, in place."""
         by_column = self.undo_substitutions(coefficients).T
         with np.errstate(over="ignore"):
-            by_column *= self.scaling.coefficient_factors()
+            by_column *= self.scaling.response / self.scaling.columns
         return coefficients
 
     def undo_substitutions(self, coefficients: Floats) -> Floats:
@@ -123,7 +119,7 @@ class FitProblem:
         return coefficients
 
     def from_design_basis(self, beta: Floats) -> Floats:
-        beta = beta / self.scaling.coefficient_factors()
+        beta = beta / (self.scaling.response / self.scaling.columns)
         for columns, combinations in self.substitutions:
             weights = np.linalg.solve(combinations[:, columns].T, beta[columns])
             beta = beta - combinations.T @ weights

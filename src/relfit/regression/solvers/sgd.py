@@ -15,7 +15,7 @@ from relfit.regression.solvers.penalty import Penalty, soft_threshold
 
 _STEPS_PER_CHECK = 50
 _MAX_LOSS_RATIO = 1.5
-# Bounds on `_best_decrease`, as shares of the null loss.
+# Bounds on `best_decrease`, as shares of the null loss.
 _STOP_TOLERANCE = 1e-9
 _CONVERGED_TOLERANCE = 1e-4
 
@@ -52,12 +52,14 @@ def sgd(point: Iterate, penalty: Penalty, options: SgdOptions, rows: int) -> Sol
         with np.errstate(all="ignore"):
             return soft_threshold(theta - rates * gradient, rates * l1) / (1 + rates * penalty.l2)
 
+    def best_decrease(point: Iterate) -> float:
+        """Twice the most that a step in one coordinate could lower the loss."""
+        squares = penalty.subgradient(point.theta, point.gradient) ** 2
+        return float((squares * inv_curvature).max(initial=0))
+
     step_size = options.step_size or (yield from _default_step_size(point, inv_curvature, random))
     taken = 0
-    while (
-        taken < options.steps
-        and _best_decrease(point, penalty, inv_curvature) > _STOP_TOLERANCE * null_loss
-    ):
+    while taken < options.steps and best_decrease(point) > _STOP_TOLERANCE * null_loss:
         theta = point.theta
         for batch in itertools.islice(batches, min(_STEPS_PER_CHECK, options.steps - taken)):
             estimate = yield EvaluationRequest(theta, batch=batch)
@@ -70,15 +72,8 @@ def sgd(point: Iterate, penalty: Penalty, options: SgdOptions, rows: int) -> Sol
     if l1.any():
         # Noise leaves no coefficient at exactly zero. One step on the exact gradient does.
         point = yield EvaluationRequest(proximal_step(point.theta, point.gradient, step_size))
-    converged = _best_decrease(point, penalty, inv_curvature) <= _CONVERGED_TOLERANCE * null_loss
+    converged = best_decrease(point) <= _CONVERGED_TOLERANCE * null_loss
     return replace(point, iterations=taken, converged=converged)
-
-
-def _best_decrease(point: Iterate, penalty: Penalty, inv_curvature: Floats) -> float:
-    """Twice the most that a step in one coordinate could lower the loss."""
-    return float(
-        (penalty.subgradient(point.theta, point.gradient) ** 2 * inv_curvature).max(initial=0)
-    )
 
 
 def _batches(rows: int, size: int, random: np.random.Generator) -> Iterator[tuple[int, int]]:

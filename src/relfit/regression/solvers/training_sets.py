@@ -8,17 +8,11 @@ from relfit.arrays import Floats, Mask
 from relfit.errors import FitError
 from relfit.regression.likelihoods.families import QuasiBinomial
 from relfit.regression.likelihoods.response import response_of
+from relfit.regression.matrix.operator import Curvature
 from relfit.regression.matrix.rows import prior_weights, take, with_offset
 from relfit.regression.matrix.scaling import Scaling
 from relfit.regression.solvers.irls import null_intercept
-from relfit.regression.solvers.objective import (
-    Curvature,
-    EvaluationRequest,
-    Iterate,
-    Objective,
-    add_curvature,
-    zero_curvature,
-)
+from relfit.regression.solvers.objective import EvaluationRequest, Iterate, Objective
 from relfit.regression.solvers.penalty import ElasticNet, Penalty
 from relfit.regression.solvers.problem import FitProblem, LocalProblem
 from relfit.runtime import Sums
@@ -65,7 +59,6 @@ def training_sets(
     """
     theta = np.zeros(problem.width)
     theta[:1] = null_intercept(problem)
-    request = EvaluationRequest(theta, curvature)
 
     def sum_folds() -> list[Sums]:
         parts = problem.sum(_sum_folds, theta[:1].sum(), problem.response.mean, curvature, folds)
@@ -82,13 +75,15 @@ def training_sets(
         problem = problem.substitute(columns, combinations)
         sets = sum_folds()
     pairs = zip([None, *range(folds)], sets, strict=True)
-    return problem, [_training_set(problem, request, means, *pair) for pair in pairs]
+    null = EvaluationRequest(theta, curvature)
+    return problem, [_training_set(problem, null, means, *pair) for pair in pairs]
 
 
-def require_varying_response(
-    problem: FitProblem, sets: list[TrainingSet], folds: list[str]
-) -> None:
-    """Refuse a training set that leaves a penalised fit nothing to explain."""
+def penalised_training_sets(
+    problem: FitProblem, curvature: Curvature, folds: list[str]
+) -> tuple[FitProblem, list[TrainingSet]]:
+    """As `training_sets` for these named folds, but refuses one whose response is constant."""
+    problem, sets = training_sets(problem, curvature, len(folds))
     label = response_of(problem.design).label
     state = "has one class only" if isinstance(problem.family, QuasiBinomial) else "is constant"
     if not sets[0].response_varies:
@@ -99,14 +94,11 @@ def require_varying_response(
                 f"with fold {fold} held out, the response {label} {state}. "
                 "Choose folds that share its values among them."
             )
+    return problem, sets
 
 
 def _training_set(
-    problem: FitProblem,
-    request: EvaluationRequest,
-    original_means: Floats,
-    held_out: int | None,
-    sums: Sums,
+    problem: FitProblem, null: EvaluationRequest, all_means: Floats, fold: int | None, sums: Sums
 ) -> TrainingSet:
     intercept = problem.design.intercept
     weight, shifted, shifted_square = sums["response"]
@@ -118,7 +110,7 @@ def _training_set(
     scales = np.sqrt(np.where(constant, 1, variances))
     centres = np.where(constant | (not intercept), 0, means)
     constant[:1] &= not intercept
-    objective = Objective(held_out, weight, centres, scales)
+    objective = Objective(fold, weight, centres, scales)
 
     y_variance = shifted_square / weight - (shifted / weight) ** 2
     varies = y_variance > _CONSTANT_RATIO * shifted_square / weight
@@ -130,10 +122,10 @@ def _training_set(
             f"this solver starts from the null model, which has no valid {problem.family.name} "
             f"means under the {problem.family.link.name} link. Add an intercept, or change link=."
         )
-    start = objective.iterate(problem.matrix, request, sums)
+    start = objective.iterate(problem.matrix, null, sums)
     rows, empty = round(float(sums["rows"])), squares == 0
     return TrainingSet(
-        objective, rows, start, constant, empty, original_means, problem.scaling, varies, scale
+        objective, rows, start, constant, empty, all_means, problem.scaling, varies, scale
     )
 
 
@@ -148,7 +140,7 @@ def _sum_folds(
         "moments": np.zeros((count, 2, positions)),
         "deviance": np.zeros(count),
         "score": np.zeros((count, positions)),
-        "curvature": np.array([zero_curvature(matrix, curvature)] * count),
+        "curvature": np.array([matrix.zero_curvature(curvature)] * count),
     }
     moments_in_gram = family.least_squares and curvature == "full"
     for whole in blocks:
@@ -167,7 +159,7 @@ def _sum_folds(
                 sums["moments"][fold] += matrix.moments(block, prior)
             sums["deviance"][fold] += working.deviance
             sums["score"][fold] += matrix.transpose_matvec(block, working.scores[None])[0]
-            add_curvature(matrix, curvature, sums["curvature"][fold], block, working.weights)
+            matrix.add_curvature(curvature, sums["curvature"][fold], block, working.weights)
     if moments_in_gram:
         sums["moments"][:] = [matrix.moments_from_gram(gram) for gram in sums["curvature"]]
     return sums
