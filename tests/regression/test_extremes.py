@@ -114,6 +114,8 @@ def customers(rows, repeats=0):
     ("fit", "formula", "rows", "repeats"),
     [
         (relfit.glm, "y ~ .", 6_000, 0),
+        (relfit.glm, "y ~ .", 20_000, 0),
+        (relfit.glm, "y ~ x + `the id`", 20_000, 0),
         (relfit.glm, "y ~ .", 300, 10),
         (relfit.glm, "y ~ x + `the id`", 6_000, 100),
         (relfit.glmnet, "y ~ .", 6_000, 0),

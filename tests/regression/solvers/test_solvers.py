@@ -130,7 +130,7 @@ def test_a_wide_lasso_meets_the_optimality_conditions(wide):
     ("formula", "options", "term"),
     [
         ("y ~ x + shop", {"solver": "irls", "memory_limit": "100MB"}, "shop makes 3,999"),
-        ("y ~ x + factor(id)", {}, r"factor\(id\) makes 59,999"),
+        ("y ~ x + shop:factor(id %% 20)", {}, r"shop:factor\(id%%20\) makes 80,000.*a penalty"),
     ],
 )
 def test_a_model_too_wide_is_refused_with_the_term_to_blame(wide, formula, options, term):

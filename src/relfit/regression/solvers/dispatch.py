@@ -51,8 +51,8 @@ class Solver:
         self, problem: FitProblem, budget: MemoryBudget, penalised: bool, **sizes: int
     ) -> Self:
         """Resolve "auto", and `reserve` memory. Refuses a problem that this solver cannot fit."""
-        has_gram = budget.reserve(problem, self.name, penalised, **sizes)
         _refuse_ids(problem, penalised)
+        has_gram = budget.reserve(problem, self.name, penalised, **sizes)
         name = ("irls" if has_gram else "lbfgs") if self.name == "auto" else self.name
         if problem.family.estimates_theta and (penalised or name != "irls"):
             raise FitError("theta is estimated only by unpenalised IRLS. Give it with theta=.")
