@@ -23,7 +23,7 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON in place of the summa
 
 
 @dataclass(frozen=True)
-class Fitting:
+class FitFlags:
     family: Annotated[str, Option(help="R's name, tweedie or negative.binomial.")] = "gaussian"
     link: Annotated[str | None, Option(help="By default, the family's own.")] = None
     weights: Annotated[str | None, Option(metavar="COLUMN", help="Prior weights.")] = None
@@ -39,7 +39,7 @@ def glm(
     formula: Formula,
     data: Data,
     *,
-    fitting: Fitting,
+    fitting: FitFlags,
     lambda_: Annotated[float, Option("--lambda", help="The elastic net's strength.")] = 0.0,
     alpha: Alpha = 0.0,
     steps: Annotated[int | None, Option(help="How many steps sgd takes.")] = None,
@@ -53,11 +53,11 @@ def glm(
     """Fit a generalised linear model, and print its summary."""
     source = reading.open(data)
     check_output(save, data)
-    schedule = {"steps": steps, "step_size": step_size, "batch_size": batch_size}
-    with running.started() as where:
-        where |= vars(fitting) | {name: x for name, x in schedule.items() if x is not None}
-        model = relfit.glm(formula, source, lambda_=lambda_, alpha=alpha, **where)
-    show(_json(_described(model)) if as_json else model.summary())
+    sgd = {"steps": steps, "step_size": step_size, "batch_size": batch_size}
+    with running.started() as arguments:
+        arguments |= vars(fitting) | {name: x for name, x in sgd.items() if x is not None}
+        model = relfit.glm(formula, source, lambda_=lambda_, alpha=alpha, **arguments)
+    show(_json(_model_json(model)) if as_json else model.summary())
     if save:
         model.save(save)
 
@@ -67,7 +67,7 @@ def glmnet(
     formula: Formula,
     data: Data,
     *,
-    fitting: Fitting,
+    fitting: FitFlags,
     alpha: Alpha = 1.0,
     folds: Annotated[str, Option(help="How many, or a column's name, or 0 for none.")] = "10",
     lambdas: Annotated[
@@ -82,11 +82,11 @@ def glmnet(
     source = reading.open(data)
     check_output(save, data)
     options = {"alpha": alpha, "folds": int(folds) if folds.isdecimal() else folds}
-    with running.started() as where:
-        where |= options | vars(fitting)
-        path = relfit.glmnet(formula, source, lambdas=lambdas or 100, **where)
+    with running.started() as arguments:
+        arguments |= options | vars(fitting)
+        path = relfit.glmnet(formula, source, lambdas=lambdas or 100, **arguments)
     if as_json:
-        show(_json(_described_path(path, validated=bool(options["folds"]))))
+        show(_json(_path_json(path, validated=bool(options["folds"]))))
     elif options["folds"]:
         show(f"{path.summary()}\n\nAt lambda_1se:\n\n{path.model().summary()}")
     else:
@@ -123,18 +123,18 @@ def predict(
     write_batches(*labelled_predictions(fit, source, scale, keep or []), output)
 
 
-def _described(model: "Model") -> dict[str, Any]:
+def _model_json(model: "Model") -> dict[str, Any]:
     names = ["formula", "family", "link", "coef", "deviance", "null_deviance", "aic", "dispersion"]
     names += ["df_residual", "nobs", "converged", "theta"]
     return {name: getattr(model, name) for name in names} | {"tidy": model.tidy().to_pylist()}
 
 
-def _described_path(path: "LambdaPath", validated: bool) -> dict[str, Any]:
-    described = {"lambdas": path.lambdas.tolist(), "tidy": path.tidy().to_pylist()}
+def _path_json(path: "LambdaPath", validated: bool) -> dict[str, Any]:
+    fields = {"lambdas": path.lambdas.tolist(), "tidy": path.tidy().to_pylist()}
     for name in ("lambda_min", "lambda_1se") if validated else ():
-        described[name] = getattr(path, name)
-        described[name.replace("lambda", "coef")] = path.model(getattr(path, name)).coef
-    return described
+        fields[name] = getattr(path, name)
+        fields[name.replace("lambda", "coef")] = path.model(getattr(path, name)).coef
+    return fields
 
 
 def _json(value: Any) -> str:
