@@ -1,6 +1,7 @@
 """Events from files and tables."""
 
 import datetime
+import re
 
 import duckdb
 import numpy as np
@@ -119,6 +120,8 @@ def test_a_sort_beyond_memory_is_stable(monkeypatch):
         (["7", "007"], ["7", "007"]),
         (["7.0", "8.0"], [7, 8]),
         (["1.10", "1.1", "1e3"], ["1.10", "1.1", "1e3"]),
+        (["99999", "1e+05", "1.2e+07"], ["99999", "1e+05", "1.2e+07"]),
+        (["12E15", "1E15", "A1.2E+15"], ["12E15", "1E15", "A1.2E+15"]),
         (["9" * 20, "9" * 19 + "8"], ["9" * 20, "9" * 19 + "8"]),
         (["2020-01-01", "TRUE"], ["2020-01-01", "TRUE"]),
     ],
@@ -128,6 +131,21 @@ def test_a_files_ids_are_as_written(tmp_path, cells, names):
     rec = relfit.Recommender().learn(tmp_path / "a.csv")
     assert set(items(rec.recommend("stranger"))) == set(names)
     assert rec.recommend(5) == rec.recommend("5") == []
+
+
+@pytest.mark.parametrize("role", ["user", "item"])
+@pytest.mark.parametrize("cell", ["1.23457E+15", "1,23457E+11", "1E+15", "1.23457e+06"])
+def test_ids_that_a_spreadsheet_has_rounded_are_refused(tmp_path, role, cell):
+    frame = pd.DataFrame({"user": "7", "item": "8", role: ["5", cell, cell]})
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    frame.to_json(tmp_path / "a.jsonl", orient="records", lines=True)
+    for source in (*tmp_path.iterdir(), frame):
+        rec = relfit.Recommender()
+        with pytest.raises(
+            relfit.DataError, match=rf"row 2 .*the {role} {re.escape(cell)} .*Excel"
+        ):
+            rec.learn(source)
+        assert rec.stats()["events"] == 0
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)

@@ -27,6 +27,8 @@ from relfit.recommend.state.ids import EXACT_BELOW, MAX_ID_LENGTH, checked_id
 _WHOLE = r"^(0|-?[1-9][0-9]{0,18})$"
 # pandas writes 7 as 7.0 once a column has had a gap.
 _WHOLE_FLOAT = r"^(0|-?[1-9][0-9]{0,14})\.0$"
+# As Excel saves a long number, or as C's %g does. R's short form, such as 1.2e+07, is exact.
+_ROUNDED = r"^-?[0-9](([.,][0-9]+)?E|[.,][0-9]{5,}e)\+[0-9]{2,3}$"
 
 
 def open_table(data: Data, fields: EventFields, positions: Positions, resumes: bool) -> BatchStream:
@@ -215,6 +217,8 @@ class _IdColumn:
         if is_text(column.type):
             texts = column.dictionary if pa.types.is_dictionary(column.type) else column
             self._patterns = [own for own in self._patterns if _all_match(texts, own)]
+            if not self._patterns and pc.match_substring_regex(texts, _ROUNDED).true_count:
+                self._refuse_rounded(_decoded(column), first)
             if (pc.max(pc.utf8_length(texts)).as_py() or 0) <= MAX_ID_LENGTH:
                 return
             values: Iterable[Any] = column.to_pylist()
@@ -240,6 +244,14 @@ class _IdColumn:
         elif is_text(column.type) and not self._patterns:
             return column
         return column if pa.types.is_integer(column.type) else column.cast(pa.int64())
+
+    def _refuse_rounded(self, texts: pa.Array, first: int) -> None:
+        if rows := pc.indices_nonzero(pc.match_substring_regex(texts, _ROUNDED)).to_pylist():
+            problem = (
+                f"the {self._role} {texts[rows[0]]} has been rounded, as Excel does to a long "
+                "number, so different ids may have become one. Export the ids again, as text"
+            )
+            raise _row_error(self._source, self._name, first + rows[0], problem)
 
 
 def _all_match(texts: pa.Array, pattern: str) -> bool:
