@@ -111,3 +111,23 @@ def _decayed_popularity(users, items, fading, n):
         own[item] = True
         counts[item] += 1
     return hits / (len(users) - len(seen))
+
+
+def markov_chain(stream, n=10, start=0):
+    """The merged recall, from event `start` on, of a first-order chain that never forgets.
+
+    It ranks by how often an item came directly after the user's last, and ties by popularity.
+    """
+    users, items = (np.unique(stream[name], return_inverse=True)[1] for name in ("user", "item"))
+    size = items.max() + 1
+    after, counts = np.zeros((size, size)), np.zeros(size)
+    seen, last, hits = np.zeros((users.max() + 1, size), bool), {}, []
+    for event, (user, item) in enumerate(zip(users, items, strict=True)):
+        if user in last:
+            scores = np.where(seen[user], 0, after[last[user]] + counts / len(items))
+            if event >= start:
+                hits.append(scores[item] > 0 and np.count_nonzero(scores > scores[item]) < n)
+            after[last[user], item] += 1
+        seen[user, item], last[user] = True, item
+        counts[item] += 1
+    return np.mean(hits)

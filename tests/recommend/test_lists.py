@@ -11,6 +11,9 @@ import pytest
 from matplotlib import pyplot
 
 import relfit
+from relfit.recommend.rankers import RANKERS
+from relfit.recommend.state.ids import partition_of
+from relfit.registry import KINDS
 from tests.recommend import streams
 from tests.recommend.helpers import (
     MODELS,
@@ -37,6 +40,42 @@ def options(request):
 @pytest.fixture
 def rec(options):
     return relfit.Recommender(**options).learn(STREAM)
+
+
+def test_create_model_knows_every_ranker():
+    assert set(KINDS["recommender"].model_types) == {"recommender", *RANKERS}
+
+
+def test_calls_reach_only_the_shards_that_they_need(monkeypatch):
+    rec = relfit.Recommender(splits=4).learn(STREAM)
+    shards, reached = rec._grid._shards, set()
+
+    def spy(name, keys_of):
+        method = getattr(shards, name)
+
+        def call(*arguments):
+            reached.update(keys_of(*arguments))
+            return method(*arguments)
+
+        monkeypatch.setattr(shards, name, call)
+
+    for name in ("ask", "tell"):
+        spy(name, lambda key, *more: [key])
+    for name in ("ask_each", "change_each"):
+        spy(name, lambda function, arguments: arguments)
+    one = table([(3, "new")])
+    for call in (
+        lambda: rec.learn_one(3, 1),
+        lambda: rec.learn_many([(3, 2)]),
+        lambda: rec.learn(one),
+        lambda: rec.evaluate(one),
+        lambda: rec.recommend(3, 1000),
+        lambda: rec.recommend_many([3]),
+        lambda: rec.forget(3),
+    ):
+        reached.clear()
+        call()
+        assert reached == {partition_of(3, 4)}
 
 
 def test_the_model_is_the_same_however_the_events_come(options, rec):
@@ -68,8 +107,11 @@ def test_the_baseline_lies_between_the_worst_and_best_order_of_ties(options):
         counts[item] += 1
         seen[user].add(item)
     result = relfit.Recommender(**options).evaluate(STREAM)
-    low, high = np.mean(bounds, axis=0)
-    assert 0 < low <= result.popularity <= high < 1.3 * low
+    hits = result.moving_average(window=1)["popularity"].to_numpy()
+    must_hit, may_hit = np.array(bounds).T
+    assert hits[must_hit].all()
+    assert not hits[~may_hit].any()
+    assert result.popularity == hits.mean() > 0
     assert (result.events, result.tested) == (4000, len(bounds))
 
 

@@ -271,7 +271,9 @@ def test_partitions_merge_by_time_in_bounded_memory(broker, monkeypatch):
         broker.send(start, stop)
         rec.learn(broker.address, follow=False)
         assert state(rec) == state(one_by_one(EVENTS[:stop], model="disgd"))
-    assert max(queued) < 400_000
+    # A partition is paused only after the poll that takes it past the limit.
+    message = len(line(299, 299, time=12_000)) + sources._BYTES_PER_MESSAGE
+    assert max(queued) <= 100_000 + (1 + live._MAX_MESSAGES) * message
 
 
 def test_tombstones_are_passed_over_and_evaluate_stops_at_the_end(broker):

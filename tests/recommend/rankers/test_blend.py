@@ -41,40 +41,67 @@ def test_the_gradient_is_that_of_the_lists_likelihood():
     rec.recommend(user, 30)
     event = rec._grid.users.find(user), rec._grid.items.find(listed[4])
     numba.njit(**NO_ALLOC)(tuning.compute_gradient)(model, row._index, row._top, 30, *event)
-    assert np.count_nonzero(np.abs(expected) > 1e-3) > 20
-    assert_allclose(model.scratch_gradient, expected, atol=1e-4)
+    # A central difference errs by about h²/6 = 2e-5, and 32-bit scores by 1e-7 / 2h = 5e-6 each.
+    tolerance = 1e-4
+    assert_allclose(model.scratch_gradient, expected, atol=tolerance)
+    starts = [weights.PULL, weights.STALENESS, weights.BY_FEATURE, weights.BY_AGE]
+    starts += [weights.BY_SUPPORT, weights.BY_ABSENCE, weights.STEADY, weights.RISING]
+    largest = np.maximum.reduceat(np.abs(expected), [*starts, weights.SHARPNESS])
+    assert (largest > tolerance).all(), "a gradient of zero would pass for some group of weights"
 
 
-# Where appeal takes a random walk, or stands still, a decayed count is as good as can be had,
-# and the best of several in hindsight is partly luck. So there the blend can only draw level.
-@pytest.mark.parametrize(
-    ("kind", "least"),
-    [
-        (streams.still, 0.99),
-        (streams.wandering, 0.99),
-        (streams.slow, 1),
-        (streams.sudden, 1),
-        (streams.fast, 1),
-        (streams.sessions, 3),
-        (streams.tastes, 1.3),
-    ],
-)
-def test_it_holds_its_own_against_the_best_decayed_popularity(kind, least):
+def standard_error(result):
+    return np.sqrt(result.recall * (1 - result.recall) / result.tested)
+
+
+def best_decayed_popularity(stream):
+    return max(streams.decayed_popularity(stream, 4.0**power) for power in range(2, 9))
+
+
+@pytest.mark.parametrize("kind", [streams.still, streams.wandering])
+def test_it_draws_level_where_a_decayed_count_is_optimal(kind):
+    """The best half-life is chosen in hindsight, so it may lead by the recall's sampling error."""
     stream = streams.generate(kind, 30_000)
-    best = max(streams.decayed_popularity(stream, 4.0**power) for power in range(2, 9))
-    assert relfit.Recommender().evaluate(stream).recall >= least * best
+    result = relfit.Recommender().evaluate(stream)
+    assert result.recall >= best_decayed_popularity(stream) - standard_error(result)
+
+
+@pytest.mark.parametrize("kind", [streams.slow, streams.sudden, streams.fast])
+def test_it_beats_every_single_half_life_where_popularity_drifts(kind):
+    stream = streams.generate(kind, 30_000)
+    assert relfit.Recommender().evaluate(stream).recall > best_decayed_popularity(stream)
+
+
+def test_it_draws_level_with_a_markov_chain_on_a_stream_that_is_one():
+    stream = streams.generate(streams.sessions, 30_000)
+    result = relfit.Recommender().evaluate(stream)
+    assert result.recall >= streams.markov_chain(stream) - standard_error(result)
+
+
+def test_it_beats_each_of_its_parts_where_tastes_differ():
+    """By three standard errors, so that a blend which only matched its better part would fail."""
+    stream = streams.generate(streams.tastes, 30_000)
+    result = relfit.Recommender().evaluate(stream)
+    baseline = max(best_decayed_popularity(stream), streams.markov_chain(stream))
+    assert result.recall > baseline + 3 * standard_error(result)
 
 
 def test_it_follows_a_change_of_habits():
+    """Old habits must cost it less than they cost a Markov chain that never forgets."""
     before, after = (streams.generate(streams.sessions, 20_000, s, items=200) for s in (1, 2))
     after["user"] += 10_000
+    both = {name: np.r_[before[name], after[name]] for name in before}
     changed = relfit.Recommender().learn(before).learn(part(after, 0, 8000))
     fresh = relfit.Recommender().learn(part(after, 0, 8000))
     rest = part(after, 8000)
-    assert changed.evaluate(rest).recall > 0.95 * fresh.evaluate(rest).recall
+    result = changed.evaluate(rest)
+    loss = fresh.evaluate(rest).recall - result.recall
+    chains_loss = streams.markov_chain(after, start=8000) - streams.markov_chain(both, start=28_000)
+    assert loss < chains_loss - 3 * standard_error(result)
 
 
 def test_a_stranger_gets_what_is_popular_now():
+    """In 2,000 events the third item expects 67 and the ninth 30, over 3 standard errors apart."""
     stream = streams.generate(streams.sudden, 20_000, changes=0)
     later = streams.generate(streams.sudden, 2000, seed=1, changes=0)
     rec = relfit.Recommender()
@@ -87,6 +114,7 @@ def test_an_item_takes_the_same_room_however_many_it_meets():
     few = [(user, (user + step) % 2000) for user in range(2000) for step in range(2)]
     many = pairs(streams.generate(streams.still, 20_000, users=2000, items=2000))
     small, large = (len(saved_bytes(one_by_one(events))) for events in (few, few + many))
+    # Only the set of seen pairs may grow, by one 64-bit key for each.
     assert large - small <= 8 * len(many)
 
 

@@ -1,4 +1,7 @@
-"""DISGD against the paper's algorithm, written out plainly in NumPy."""
+"""DISGD against the paper's algorithm, written out plainly in NumPy.
+
+The tolerances allow for 32-bit vectors, which each of some hundred steps rounds by up to 1e-7.
+"""
 
 from collections import Counter, defaultdict
 
@@ -112,8 +115,10 @@ def test_the_start_is_normal_or_one_shared_draw():
     random, shared = (one_by_one(events, init=init, **options) for init in ("random", "shared"))
     draws = np.array([vectors(random, *event) for event in events])
     assert len(np.unique(draws.reshape(1000, 10), axis=0)) == 1000
-    assert_allclose([draws.mean(), draws.std()], [0, 0.1], atol=0.003)
-    assert np.mean(np.abs(draws) < 0.1) == pytest.approx(0.683, abs=0.015)
+    # Three standard errors, of a mean and of a proportion.
+    assert_allclose([draws.mean(), draws.std()], [0, 0.1], atol=3 * 0.1 / np.sqrt(draws.size))
+    error = np.sqrt(0.683 * 0.317 / draws.size)
+    assert np.mean(np.abs(draws) < 0.1) == pytest.approx(0.683, abs=3 * error)
     same = np.concatenate([vectors(shared, *event) for event in events])
     assert len(np.unique(same, axis=0)) == 1
     assert state(one_by_one(events, seed=1, **options)) != state(random)
@@ -138,7 +143,8 @@ def test_the_hash_is_fixed_and_spreads_ids_that_share_a_factor():
         407,
     ]
     counts = Counter(partition_of(name, 8) for name in range(0, 64_000, 8))
-    assert min(counts[part] for part in range(8)) > 900
+    # Each count is binomial: 8,000 draws with a chance of 1/8.
+    assert min(counts[part] for part in range(8)) > 1000 - 3 * np.sqrt(8000 / 8 * 7 / 8)
 
 
 @settings(derandomize=True, deadline=None, max_examples=20)
