@@ -65,17 +65,13 @@ class ReadFlags:
     sheet: Annotated[str | None, Option(help="A workbook's sheet, by name or from 1.")] = None
     query: Annotated[str | None, Option(help="The SELECT to run on PostgreSQL.")] = None
 
-    def options(self) -> dict[str, Any]:
-        """The arguments of `relfit.read`."""
+    def open(self, data: str) -> "Source":
         if bad := [pair for pair in self.types or () if "=" not in pair]:
             raise relfit.Error(f"--types takes COLUMN=TYPE, such as zip=text, not {bad[0]!r}")
-        return vars(self) | {
-            "types": self.types and dict(pair.rsplit("=", 1) for pair in self.types),
-            "columns": self.columns and [name.strip() for name in self.columns.split(",")],
-        }
-
-    def open(self, data: str) -> "Source":
-        return relfit.read(data, **self.options())
+        types = self.types and dict(pair.rsplit("=", 1) for pair in self.types)
+        columns = self.columns and [name.strip() for name in self.columns.split(",")]
+        options: dict[str, Any] = vars(self) | {"types": types, "columns": columns}
+        return relfit.read(data, **options)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """`relfit serve`."""
 
-import os
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -25,10 +23,4 @@ def serve(
     """Answer predictions or recommendations over HTTP, with a status page."""
     from relfit import serve as http
 
-    def announce(url: str) -> None:
-        print(f"Serving {model} at {url}", file=sys.stderr, flush=True)
-
-    token = os.environ.get("RELFIT_TOKEN") or None
-    http.serve(
-        model, host=host, port=port, token=token, new=new, lambda_=lambda_, announce=announce
-    )
+    http.serve(model, host=host, port=port, new=new, lambda_=lambda_)

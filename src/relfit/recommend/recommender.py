@@ -110,8 +110,8 @@ class Recommender:
         appended to the file `rejects`.
         """
         fields = EventFields(user, item, time, rating, min_rating)
-        ingest = IngestOptions(checkpoint, checkpoint_seconds, follow, rejects)
-        self._consume(data, fields, ingest, self._grid.learn)
+        ingest = IngestOptions(fields, checkpoint, checkpoint_seconds, follow, rejects)
+        self._consume(data, ingest, self._grid.learn)
         return self
 
     def evaluate(
@@ -142,7 +142,7 @@ class Recommender:
         n = whole("n", n, 1)
         merged = choice("protocol", protocol, ("merged", "owner")) == "merged"
         fields = EventFields(user, item, time, rating, min_rating)
-        ingest = IngestOptions(checkpoint, checkpoint_seconds, follow, rejects)
+        ingest = IngestOptions(fields, checkpoint, checkpoint_seconds, follow, rejects)
         settings, outcomes = self._grid.settings, bytearray()
         load = np.zeros((settings.rows, settings.splits), np.int64)
 
@@ -152,7 +152,7 @@ class Recommender:
             np.add.at(load.ravel(), events[:, ROW] * settings.splits + events[:, COLUMN], 1)
 
         try:
-            self._consume(data, fields, ingest, step)
+            self._consume(data, ingest, step)
         except KeyboardInterrupt:
             if not ingest.is_endless(data):
                 raise
@@ -272,9 +272,7 @@ class Recommender:
         with self._lock:
             return self._from_record, (copy.deepcopy(self._grid.to_record()),)
 
-    def _consume(
-        self, data: Data, fields: EventFields, ingest: IngestOptions, step: Callable[[Batch], None]
-    ) -> None:
+    def _consume(self, data: Data, ingest: IngestOptions, step: Callable[[Batch], None]) -> None:
         def locked_step(batch: Batch) -> None:
             with self._lock:
                 step(batch)
@@ -283,7 +281,7 @@ class Recommender:
             positions = dict(self._grid.positions)
         path = ingest.checkpoint
         with nullcontext() if path is None else journal.claimed(path, self._position):
-            ingest.run(ingest.open(data, fields, positions), locked_step, self.save)
+            ingest.run(data, positions, locked_step, self.save)
 
 
 def _runtime(threads: int | None, cluster: Runtime | None) -> Runtime:

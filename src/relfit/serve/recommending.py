@@ -10,19 +10,10 @@ from relfit.errors import DataError
 from relfit.recommend import Recommender
 from relfit.recommend.events.batch import EventFields, event_from_json
 from relfit.recommend.state.ids import MAX_ID_LENGTH, Id
-from relfit.serve import metrics
+from relfit.serve import messages, metrics
 from relfit.serve.group_commit import GroupCommitter
 from relfit.serve.journaled import JournaledRecommender, WriteRequest
-from relfit.serve.messages import (
-    ERROR_RESPONSES,
-    RequestError,
-    Row,
-    json_response,
-    query_schema,
-    read_query,
-    read_rows,
-    rows_schema,
-)
+from relfit.serve.messages import ERROR_RESPONSES, RequestError, Row, json_response
 
 MAX_ITEMS = 1_000
 _FIELDS = EventFields("user", "item", "time", "rating", min_rating=None)
@@ -64,17 +55,17 @@ def routes(journaled: JournaledRecommender) -> APIRouter:
     for name in _GAUGES:
         metrics.STATS.labels(name).set_function(partial(lambda name: model.stats()[name], name))
 
-    query = query_schema(RecommendationQuery)
+    query = messages.query_schema(RecommendationQuery)
 
     @router.get("/recommendations", response_model=list[Recommendation], openapi_extra=query)
     async def recommendations(request: Request) -> Response:
         """A user's best items, the best first. An unknown user gets popular ones."""
-        params = read_query(request, RecommendationQuery)
+        params = messages.read_query(request, RecommendationQuery)
         await committer.model_is_free.wait()
         listed = model.recommend(params.user, params.n, params.seen)
         return json_response([{"item": item, "score": score} for item, score in listed])
 
-    body = rows_schema(EventBody, {"user": "ann", "item": "tea"})
+    body = messages.rows_schema(EventBody, {"user": "ann", "item": "tea"})
 
     @router.post(
         "/events",
@@ -83,7 +74,7 @@ def routes(journaled: JournaledRecommender) -> APIRouter:
     )
     async def events(request: Request) -> Response:
         """Learn a batch of events, in order. It answers once they are safe on disk."""
-        pairs = [_pair(row, index) for index, row in enumerate(await read_rows(request))]
+        pairs = [_pair(row, index) for index, row in enumerate(await messages.read_rows(request))]
         key = request.headers.get("idempotency-key") or None
         outcome = await committer.submit(WriteRequest(pairs, key))
         if outcome == "conflict":

@@ -1,8 +1,9 @@
 """Open a model, and listen."""
 
 import ipaddress
+import os
 import socket
-from collections.abc import Callable
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -19,17 +20,9 @@ _MIN_TOKEN_LENGTH = 16
 _SHUTDOWN_SECONDS = 10
 
 
-def serve(
-    path: Path,
-    *,
-    host: str,
-    port: int,
-    token: str | None,
-    new: bool,
-    lambda_: float | None,
-    announce: Callable[[str], None],
-) -> None:
-    """Serve until a signal comes. `announce` is given the URL once the model is ready."""
+def serve(path: Path, *, host: str, port: int, new: bool, lambda_: float | None) -> None:
+    """Serve until a signal comes. The URL is printed once the model is ready."""
+    token = os.environ.get("RELFIT_TOKEN") or None
     if token is not None and (len(token) < _MIN_TOKEN_LENGTH or not token.isascii()):
         raise Error(f"RELFIT_TOKEN must have at least {_MIN_TOKEN_LENGTH} characters, all ASCII")
     with ExitStack() as stack:
@@ -54,7 +47,8 @@ def serve(
         )
         listener.listen(config.backlog)
         address, port = listener.getsockname()[:2]
-        announce(f"http://{f'[{address}]' if ':' in address else address}:{port}")
+        url = f"http://{f'[{address}]' if ':' in address else address}:{port}"
+        print(f"Serving {path} at {url}", file=sys.stderr, flush=True)
         uvicorn.Server(config).run([listener])
 
 

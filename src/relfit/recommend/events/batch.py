@@ -3,7 +3,6 @@
 import datetime
 import math
 import re
-from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -69,11 +68,6 @@ class Batch(NamedTuple):
     items: pa.Array | list[Id]
     positions: Positions
     rejected: int = 0
-
-
-class BatchStream(NamedTuple):
-    batches: Generator[Batch]
-    events: int | None  # how many there are, if that is known
 
 
 def batch_of_pairs(pairs: list[Any]) -> Batch:

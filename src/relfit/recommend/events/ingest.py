@@ -12,16 +12,19 @@ from relfit import progress
 from relfit.arguments import number
 from relfit.errors import DataError
 from relfit.io import Data
-from relfit.recommend.events.batch import Batch, BatchStream, EventFields, Positions
+from relfit.recommend.events.batch import Batch, EventFields, Positions
 from relfit.recommend.events.streams import is_live, open_stream
 from relfit.recommend.events.tables import open_table
 from relfit.store import FilePath
 
+Save = Callable[[FilePath], None]
+
 
 @dataclass(frozen=True)
 class IngestOptions:
-    """The options of `learn` for checkpoints and live streams."""
+    """The options that `learn` and `evaluate` share."""
 
+    fields: EventFields
     checkpoint: FilePath | None
     seconds: float
     follow: bool
@@ -33,20 +36,20 @@ class IngestOptions:
             if not isinstance(path := getattr(self, name), str | os.PathLike | None):
                 raise DataError(f"{name} must be a path, not {path!r:.80}")
 
-    def open(self, data: Data, fields: EventFields, positions: Positions) -> BatchStream:
-        if isinstance(data, str) and is_live(data):
-            return open_stream(data, fields, positions, self.follow, self.rejects)
-        if self.rejects is not None:
-            raise DataError("rejects is for live streams: in a table, a bad row is an error")
-        return open_table(data, fields, positions, resumes=self.checkpoint is not None)
-
     def is_endless(self, data: Data) -> bool:
         return is_live(data) and (self.follow or data == "-")
 
     def run(
-        self, stream: BatchStream, step: Callable[[Batch], None], save: Callable[[FilePath], None]
+        self, data: Data, positions: Positions, step: Callable[[Batch], None], save: Save
     ) -> None:
-        """Take a `step` for each batch. Save when it is due, at the end, and at Ctrl-C."""
+        """Take a `step` for each batch after `positions`. Save when due, at the end, at Ctrl-C."""
+        total: int | None = None
+        if isinstance(data, str) and is_live(data):
+            batches = open_stream(data, self.fields, positions, self.follow, self.rejects)
+        elif self.rejects is not None:
+            raise DataError("rejects is for live streams: in a table, a bad row is an error")
+        else:
+            batches, total = open_table(data, self.fields, positions, self.checkpoint is not None)
 
         def checkpoint() -> None:
             if self.checkpoint is not None:
@@ -56,8 +59,8 @@ class IngestOptions:
         try:
             # On a thread of its own, so that Ctrl-C cannot fall in the middle of a batch.
             with (
-                closing(stream.batches) as batches,
-                progress.task("Learning", stream.events) as advance,
+                closing(batches),
+                progress.task("Learning", total) as advance,
                 ThreadPoolExecutor(1) as thread,
             ):
                 for batch in batches:

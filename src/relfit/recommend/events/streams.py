@@ -12,7 +12,6 @@ from relfit.errors import DataError, StoreError, warn
 from relfit.io.live import LONGEST_LINE, Message, PartitionOffset, Topic, input_lines
 from relfit.recommend.events.batch import (
     Batch,
-    BatchStream,
     Event,
     EventFields,
     MissingKeyError,
@@ -27,6 +26,8 @@ _CHECKSUM = " checksum"
 _MAX_QUEUED_BYTES = 8 << 20
 _BYTES_PER_MESSAGE = 200
 
+_Parsed = Event | DataError | None
+
 
 def is_live(data: object) -> bool:
     return isinstance(data, str) and (data == "-" or data.startswith("kafka://"))
@@ -34,12 +35,12 @@ def is_live(data: object) -> bool:
 
 def open_stream(
     address: str, fields: EventFields, positions: Positions, follow: bool, rejects: FilePath | None
-) -> BatchStream:
+) -> Generator[Batch]:
     """The events on standard input, or those of a Kafka topic after `positions`."""
-    event_filter = _EventFilter(fields, rejects)
+    builder = _BatchBuilder(fields, rejects)
     if address == "-":
-        return BatchStream(_from_stdin(event_filter), None)
-    return BatchStream(_from_kafka(address, event_filter, positions, follow), None)
+        return _from_stdin(builder)
+    return _from_kafka(address, builder, positions, follow)
 
 
 def parse(text: bytes, fields: EventFields) -> Event | None:
@@ -66,7 +67,7 @@ def parse(text: bytes, fields: EventFields) -> Event | None:
     return event if rating >= fields.min_rating else None
 
 
-class _EventFilter:
+class _BatchBuilder:
     """Gathers good events into a batch, and counts and keeps the bad ones.
 
     If a stream starts with objects that all lack a key, the fault is more likely in the options.
@@ -81,13 +82,13 @@ class _EventFilter:
         self.has_keys = False
         self._write_rejects()  # A path that cannot be written is refused at once.
 
-    def try_parse(self, text: bytes) -> Event | DataError | None:
+    def try_parse(self, text: bytes) -> _Parsed:
         try:
             return parse(text, self._fields)
         except DataError as error:
             return error.with_traceback(None)
 
-    def add(self, parsed: Event | DataError | None, text: bytes, place: str) -> None:
+    def add(self, parsed: _Parsed, text: bytes, place: str) -> None:
         if isinstance(parsed, MissingKeyError) and not self.has_keys:
             self._missing_keys.append(f"in {place}, {parsed}")
             if len(self._missing_keys) >= _MAX_MISSING_KEYS:
@@ -130,40 +131,38 @@ class _EventFilter:
             raise StoreError(f"cannot write {self._rejects}: {error.strerror}") from error
 
 
-def _from_stdin(event_filter: _EventFilter) -> Generator[Batch]:
+def _from_stdin(builder: _BatchBuilder) -> Generator[Batch]:
     number = 0
     for lines in input_lines():
         for line in lines:
             number += 1
-            event_filter.add(
-                event_filter.try_parse(line), line, f"line {number:,} of standard input"
-            )
-        yield event_filter.batch({})
-    event_filter.check_keys()
+            builder.add(builder.try_parse(line), line, f"line {number:,} of standard input")
+        yield builder.batch({})
+    builder.check_keys()
 
 
 def _from_kafka(
-    address: str, event_filter: _EventFilter, start: Positions, follow: bool
+    address: str, builder: _BatchBuilder, start: Positions, follow: bool
 ) -> Generator[Batch]:
     with closing(Topic(address)) as topic:
         name = f"kafka {topic.identity}"
         position = dict(start.get(name, {}))
-        marks = {
+        offsets = {
             int(key): PartitionOffset(offset, position.get(key + _CHECKSUM))
             for key, offset in position.items()
             if key.isdecimal()
         }
-        event_filter.has_keys = bool(marks)
+        builder.has_keys = bool(offsets)
         queues = {
-            partition: _PartitionQueue() for partition in topic.start(marks, bounded=not follow)
+            partition: _PartitionQueue() for partition in topic.start(offsets, bounded=not follow)
         }
         while True:
             for message in topic.poll(patient=follow):
-                queues[message.partition].add(message, event_filter)
+                queues[message.partition].add(message, builder)
             moved = {}
             for message, parsed in _merge_by_time(list(queues.values())):
                 place = f"offset {message.offset} of partition {message.partition}"
-                event_filter.add(parsed, message.value or b"", place)
+                builder.add(parsed, message.value or b"", place)
                 moved[str(message.partition)] = message
             for key, message in moved.items():
                 position[key], position[key + _CHECKSUM] = message.offset + 1, message.checksum
@@ -171,9 +170,9 @@ def _from_kafka(
                 if queue.size == 0 if queue.paused else queue.size > _MAX_QUEUED_BYTES:
                     queue.paused = not queue.paused
                     topic.hold(partition, queue.paused)
-            yield event_filter.batch({name: dict(sorted(position.items()))} if moved else {})
+            yield builder.batch({name: dict(sorted(position.items()))} if moved else {})
             if not follow and all(queue.at_end for queue in queues.values()):
-                event_filter.check_keys()
+                builder.check_keys()
                 return
 
 
@@ -181,24 +180,21 @@ class _PartitionQueue:
     """The messages of one Kafka partition that have yet to be merged, and their size in bytes."""
 
     def __init__(self) -> None:
-        self.waiting: deque[tuple[float, Message, Event | DataError | None]] = deque()
+        self.waiting: deque[tuple[float, Message, _Parsed]] = deque()
         self.size = 0
         self.at_end = self.paused = False
 
-    def add(self, message: Message, event_filter: _EventFilter) -> None:
+    def add(self, message: Message, builder: _BatchBuilder) -> None:
         self.at_end = message.value is None
         if message.value is not None:
-            parsed = event_filter.try_parse(message.value)
+            parsed = builder.try_parse(message.value)
             time = parsed.time if isinstance(parsed, Event) else float("-inf")
-            self.waiting.append(
-                (message.milliseconds / 1000 if time is None else time, message, parsed)
-            )
+            order = message.milliseconds / 1000 if time is None else time
+            self.waiting.append((order, message, parsed))
             self.size += len(message.value) + _BYTES_PER_MESSAGE
 
 
-def _merge_by_time(
-    queues: list[_PartitionQueue],
-) -> Iterator[tuple[Message, Event | DataError | None]]:
+def _merge_by_time(queues: list[_PartitionQueue]) -> Iterator[tuple[Message, _Parsed]]:
     """A k-way merge by time, which stops when a partition's next message has yet to arrive.
 
     So the order depends on the messages alone, and a restart repeats it.

@@ -1,9 +1,11 @@
 """Events from a table or a file. All rows are checked before the first is learned."""
 
+import re
 import zlib
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from relfit.errors import DataError
 from relfit.io import Data, Source, read
 from relfit.io.arrow import batch_of, constant, is_number, is_text
 from relfit.io.ordering import in_order
-from relfit.recommend.events.batch import Batch, BatchStream, EventFields, Positions, checked_time
+from relfit.recommend.events.batch import Batch, EventFields, Positions, checked_time
 from relfit.recommend.events.columns import (
     is_event_time,
     resolve_fields,
@@ -31,8 +33,10 @@ _WHOLE_FLOAT = r"^(0|-?[1-9][0-9]{0,14})\.0$"
 _ROUNDED = r"^-?[0-9](([.,][0-9]+)?E|[.,][0-9]{5,}e)\+[0-9]{2,3}$"
 
 
-def open_table(data: Data, fields: EventFields, positions: Positions, resumes: bool) -> BatchStream:
-    """A table's events in time order. If it `resumes`, only those after `positions`."""
+def open_table(
+    data: Data, fields: EventFields, positions: Positions, resumes: bool
+) -> tuple[Generator[Batch], int]:
+    """A table's events in time order, and their number. If it `resumes`, from `positions`."""
     source = read(with_plain_ids(data, fields))
     resolved = resolve_fields(fields, source)
     if fields.time is not None and resolved.time is None:
@@ -42,7 +46,7 @@ def open_table(data: Data, fields: EventFields, positions: Positions, resumes: b
     unfinished = {name: own for name, own in positions.items() if own.get("left")}
     if not resumes:
         given_up = {name: own | {"left": 0} for name, own in unfinished.items()}
-        return BatchStream((Batch(x[0], x[1], given_up) for x in table.batches()), table.events)
+        return (Batch(x[0], x[1], given_up) for x in table.batches()), table.events
     key = table.key_in(positions)
     if unfinished and key not in positions:
         raise DataError(
@@ -53,7 +57,7 @@ def open_table(data: Data, fields: EventFields, positions: Positions, resumes: b
         )
     position = positions.get(key, {"events": 0, "digest": 0})
     done = position["events"]
-    return BatchStream(_resumed(table, key, done, position["digest"]), max(table.events - done, 0))
+    return _resumed(table, key, done, position["digest"]), max(table.events - done, 0)
 
 
 def _infer_time_order(source: Source, fields: EventFields, positions: Positions) -> "_EventTable":
@@ -181,44 +185,63 @@ class _EventTable:
     def _times(self, batch: pa.RecordBatch, first: int) -> pa.Array:
         """Numbers in the order of the times, with all their precision."""
         times = batch[2]
-        _refuse_missing(self._source, self._columns[2], times, first, "time")
+        column = _Column(self._source, self._columns[2], "time")
+        column.refuse_missing(times, first)
         if is_number(times.type):
             return times
         if pa.types.is_temporal(times.type):
             return times.view(pa.int64() if times.type.bit_width == 64 else pa.int32())
-        seconds = []
-        for row, time in enumerate(_decoded(times).to_pylist(), first):
-            try:
-                seconds.append(checked_time(time))
-            except DataError as error:
-                raise _row_error(self._source, self._columns[2], row, error) from None
-        return pa.array(seconds, pa.float64())
+        return pa.array(column.map(checked_time, _decoded(times).to_pylist(), first), pa.float64())
 
     def _filter_ratings(self, batch: pa.RecordBatch, first: int) -> pa.RecordBatch:
         if self._fields.min_rating is None or not len(batch):
             return batch
         ratings, name = batch[len(self._columns) - 1], self._fields.rating
-        _refuse_missing(self._source, name, ratings, first, "rating")
+        _Column(self._source, name, "rating").refuse_missing(ratings, first)
         if not is_number(ratings.type):
             raise DataError(f"column {name!r} of {self.label} must hold numbers, for min_rating")
         # NumPy compares in the column's own precision, so that 3.3 reaches a minimum of 3.3.
         return batch.filter(ratings.to_numpy() >= float(self._fields.min_rating))
 
 
-class _IdColumn:
+class _Column:
+    """Checks on a column, whose errors name the row. `first` is a batch's first row, from 0."""
+
+    def __init__(self, source: Source, name: str, role: str):
+        self._where, self._role = f"{source.label}, column {name!r}", role
+
+    def refuse_missing(self, column: pa.Array, first: int) -> None:
+        if (missing := column.is_null(nan_is_null=True)).true_count:
+            row = first + pc.indices_nonzero(missing)[0].as_py()
+            raise self._error(row, f"the {self._role} is missing. Mend the row, or leave it out")
+
+    def map(self, check: Callable[[Any], Any], values: Iterable[Any], first: int) -> list[Any]:
+        checked = []
+        for row, value in enumerate(values, first):
+            try:
+                checked.append(check(value))
+            except DataError as error:
+                raise self._error(row, error) from None
+        return checked
+
+    def _error(self, row: int, problem: object) -> DataError:
+        return DataError(f"row {row + 1:,} of {self._where}: {problem}")
+
+
+class _IdColumn(_Column):
     """A column of ids. A text file's are integers if every one is written as a plain integer."""
 
     def __init__(self, source: Source, name: str, role: str):
-        self._source, self._name, self._role = source, name, role
+        super().__init__(source, name, role)
         self._patterns = [_WHOLE, _WHOLE_FLOAT] if source._is_guessed(name) else []
 
     def check(self, column: pa.Array, first: int) -> None:
-        _refuse_missing(self._source, self._name, column, first, self._role)
+        self.refuse_missing(column, first)
         if is_text(column.type):
             texts = column.dictionary if pa.types.is_dictionary(column.type) else column
             self._patterns = [own for own in self._patterns if _all_match(texts, own)]
             if not self._patterns and pc.match_substring_regex(texts, _ROUNDED).true_count:
-                self._refuse_rounded(_decoded(column), first)
+                self.map(self._refuse_rounded, column.to_pylist(), first)
             if (pc.max(pc.utf8_length(texts)).as_py() or 0) <= MAX_ID_LENGTH:
                 return
             values: Iterable[Any] = column.to_pylist()
@@ -231,11 +254,7 @@ class _IdColumn:
                 return
         else:
             values = column.to_pylist()
-        for row, value in enumerate(values, first):
-            try:
-                checked_id(value, self._role)
-            except DataError as error:
-                raise _row_error(self._source, self._name, row, error) from None
+        self.map(partial(checked_id, role=self._role), values, first)
 
     def converted(self, column: pa.Array) -> pa.Array:
         column = _decoded(column)
@@ -245,13 +264,12 @@ class _IdColumn:
             return column
         return column if pa.types.is_integer(column.type) else column.cast(pa.int64())
 
-    def _refuse_rounded(self, texts: pa.Array, first: int) -> None:
-        if rows := pc.indices_nonzero(pc.match_substring_regex(texts, _ROUNDED)).to_pylist():
-            problem = (
-                f"the {self._role} {texts[rows[0]]} has been rounded, as Excel does to a long "
-                "number, so different ids may have become one. Export the ids again, as text"
+    def _refuse_rounded(self, text: str) -> None:
+        if re.fullmatch(_ROUNDED, text):
+            raise DataError(
+                f"the {self._role} {text} has been rounded, as Excel does to a long number, so "
+                "different ids may have become one. Export the ids again, as text"
             )
-            raise _row_error(self._source, self._name, first + rows[0], problem)
 
 
 def _all_match(texts: pa.Array, pattern: str) -> bool:
@@ -267,13 +285,3 @@ def _all_match(texts: pa.Array, pattern: str) -> bool:
 
 def _decoded(column: pa.Array) -> pa.Array:
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
-
-
-def _refuse_missing(source: Source, name: str, column: pa.Array, first: int, role: str) -> None:
-    if (missing := column.is_null(nan_is_null=True)).true_count:
-        row = first + pc.indices_nonzero(missing)[0].as_py()
-        raise _row_error(source, name, row, f"the {role} is missing. Mend the row, or leave it out")
-
-
-def _row_error(source: Source, name: str, row: int, problem: object) -> DataError:
-    return DataError(f"row {row + 1:,} of {source.label}, column {name!r}: {problem}")
