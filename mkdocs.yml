@@ -49,6 +49,7 @@ nav:
       - docs/serving.md
       - docs/cluster.md
       - docs/sql-cluster.md
+      - docs/adding-a-model.md
   - Concepts:
       - docs/solvers.md
       - docs/sql-engine.md

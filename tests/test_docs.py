@@ -37,6 +37,14 @@ def test_the_readme_groups_the_pages_as_the_site_does():
     assert readme == {group: site[group] for group in groups}
 
 
+def test_the_source_files_that_the_manual_names_exist():
+    folders = "src", "tests", "benchmarks", "examples", "docs"
+    files = [path.as_posix() for folder in folders for path in (ROOT / folder).rglob("*.py")]
+    named = {name for page in PAGES for name in re.findall(r"`([\w/]+\.py)`", page.read_text())}
+    assert named
+    assert [name for name in named if not any(x.endswith(f"/{name}") for x in files)] == []
+
+
 def test_every_benchmark_has_filled_its_table():
     names = re.findall(r'^    "(.+)": "', (ROOT / "benchmarks/__main__.py").read_text(), re.M)
     filled = re.findall(r"<!-- (.+) -->\n\n\|", "".join(page.read_text() for page in PAGES))
