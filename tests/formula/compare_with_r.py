@@ -26,6 +26,10 @@ FACTORS = [
     "factor(b, lab=c('U','V'))",
     "factor(km, labels='L')",
     "as.character(k)",
+    "C(factor(a), sum)",
+    "C(factor(k), helmert, 2)",
+    "C(factor(b), base = 2)",
+    "ordered(a)",
     "interaction(b, lm)",
     "interaction(a, b, sep='_', lex.order=TRUE)",
 ]

@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from relfit.formula import learn
+from relfit.formula import ModelSpec, learn
 from relfit.io import read
 from relfit.runtime import Threads
 
 HERE = Path(__file__).parent
+OPTIONS = {"memory_limit": 10**8, "response": False}
 
 
 def make_table(rows, seed, spread=1.0):
@@ -63,7 +64,7 @@ def ask_r(formulas):
 
 
 def train(formula, data=TRAINING, threads=1):
-    with learn(formula, read(data), Threads(threads), memory_limit=10**8, response=False) as frame:
+    with learn(ModelSpec(formula), read(data), Threads(threads), **OPTIONS) as frame:
         return frame.design
 
 
@@ -78,8 +79,7 @@ def fingerprint(matrix):
 
 
 def assert_same_as_r(answer, threads=1):
-    options = {"memory_limit": 10**8, "response": False}
-    with learn(answer["formula"], read(TRAINING), Threads(threads), **options) as frame:
+    with learn(ModelSpec(answer["formula"]), read(TRAINING), Threads(threads), **OPTIONS) as frame:
         design, matrix = frame.design, dense(frame)
     assert design.names == answer["names"], [
         pair for pair in itertools.zip_longest(design.names, answer["names"]) if pair[0] != pair[1]

@@ -19,7 +19,7 @@ answer <- function(text) {
   labels <- attr(model, "term.labels")[setdiff(unique(attr(x, "assign")), 0)]
   result <- list(names = I(as.character(colnames(x))), terms = I(labels), training = describe(x))
   # R works these out afresh on new data, where relfit keeps what training found.
-  afresh <- "(mean|sd|var|median|quantile|\\bmin|\\bmax|range|as.numeric|as.integer)\\(|cut.*labels"
+  afresh <- "(mean|sd|var|median|quantile|\\bmin|\\bmax|range|as.numeric|as.integer|unclass)\\(|cut.*labels"
   afresh <- paste0(afresh, "|ns\\(scale")
   if (!grepl(afresh, text) && attr(model, "response") == 1) try(silent = TRUE, {
     levels <- .getXlevels(model, frame)
@@ -28,7 +28,8 @@ answer <- function(text) {
     used <- seq_along(frame) %in% attr(model, "offset")
     if (length(labels)) used <- used | rowSums(attr(model, "factors")[, labels, drop = FALSE]) > 0
     complete <- if (any(used)) complete.cases(frame[used]) else TRUE
-    result$new <- describe(model.matrix(model, frame)[complete, , drop = FALSE])
+    x <- model.matrix(model, frame, contrasts.arg = attr(x, "contrasts"))
+    result$new <- describe(x[complete, , drop = FALSE])
   })
   result
 }

@@ -110,7 +110,8 @@ STORED = {
 
 def test_the_stored_format():
     table = {"y": [True, False, True], "x": [1, 2, 3], "f": ["b", "a", "a"]}
-    assert train(STORED["formula"], table).to_json() == STORED | {"version": 2}
+    added = {"version": 2, "subset": None, "weights": None, "contrasts": {}}
+    assert train(STORED["formula"], table).to_json() == STORED | added
     assert encoded(Design.from_json(STORED), x=[7], f=["b"])[0] == [[1, 7, 1, 5]]
 
 

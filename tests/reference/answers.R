@@ -10,13 +10,17 @@ or_else <- function(x, y) if (is.null(x)) y else x
 family_of <- function(case) {
   if (case$family == "tweedie") return(statmod::tweedie(var.power = case$power, link.power = 0))
   if (case$family == "negative.binomial") return(MASS::negative.binomial(case$theta))
+  if (case$family == "quasi") return(do.call(quasi, case[c("link", "variance")]))
   if (is.null(case$link)) get(case$family)() else get(case$family)(link = case$link)
 }
+
+row_arguments <- function(case) lapply(case[intersect(c("subset", "weights"), names(case))], str2lang)
 
 # A fit is restarted from its own solution, so that its standard errors are those at the optimum.
 fit_glm <- function(case, data) {
   arguments <- list(formula = as.formula(case$formula), data = data)
-  if (!is.null(case$weights)) arguments$weights <- as.name(case$weights)
+  arguments <- c(arguments, row_arguments(case))
+  arguments$contrasts <- case$contrasts
   if (case$family == "negative.binomial" && is.null(case$theta)) {
     arguments$control <- glm.control(epsilon = 1e-13, maxit = 200)
     fit <- do.call(MASS::glm.nb, arguments)
@@ -27,7 +31,7 @@ fit_glm <- function(case, data) {
   }
   arguments$family <- family_of(case)
   arguments$control <- glm.control(maxit = 100)
-  fit <- do.call(glm, arguments)
+  fit <- do.call(glm, c(arguments, list(start = case$start)))
   # glm takes its tolerance for aliasing from epsilon, so a deficient design keeps the default.
   if (!anyNA(coef(fit))) arguments$control$epsilon <- 1e-13
   for (turn in 1:40) {
@@ -62,8 +66,9 @@ answer_matrix <- function(case, data) {
 }
 
 glmnet_arguments <- function(case, data) {
-  frame <- model.frame(as.formula(case$formula), data, drop.unused.levels = TRUE)
-  x <- model.matrix(terms(frame), frame)
+  frame <- do.call(model.frame, c(as.formula(case$formula), list(data), row_arguments(case),
+                                  drop.unused.levels = TRUE))
+  x <- model.matrix(terms(frame), frame, case$contrasts)
   y <- model.response(frame)
   built_in <- case$family %in% c("gaussian", "binomial", "poisson") && is.null(case$link)
   arguments <- list(
@@ -74,7 +79,7 @@ glmnet_arguments <- function(case, data) {
   )
   arguments$offset <- model.offset(frame)
   arguments$penalty.factor <- case$penalty_factor
-  if (!is.null(case$weights)) arguments$weights <- data[rownames(frame), case$weights]
+  arguments$weights <- model.weights(frame)
   if (!is.null(case$folds)) arguments$foldid <- data[rownames(frame), case$folds]
   glmnet.control(epsnr = 1e-15, mxitnr = 1000)
   arguments

@@ -130,4 +130,33 @@ after("gamma", "cost", "Gamma", link = "log")
 after("tweedie", "loss", "tweedie", power = 1.5)
 after("nb", "spread", "negative.binomial", exposed)
 
+own <- cbind(c(1, -1, 0, 0), c(0, 0, 1, -1), c(1, 1, -1, -1))
+add("glm", "subset", "cost ~ ns(age, 3) + scale(x) + region", "Gamma", subset = "gap < 1 | urban",
+    weights = "1 / (w + x^2)")
+add("glm", "subset-of-rows", "score ~ x + cover", subset = "-c(7, 50:120)")
+add("glm", "ordered", "claims ~ ordered(w) * region + x", "poisson")
+add("glm", "C", "lapsed ~ C(region, sum) * x + C(factor(w), helmert):cover", "binomial")
+add("glm", "contrasts", "score ~ region * cover * x + urban", weights = "w0",
+    contrasts = list(region = "contr.poly", cover = "contr.SAS", urban = "contr.sum"))
+add("glm", "own-contrasts", "score ~ region * age", contrasts = list(region = own))
+add("glm", "aliased-contrasts", "score ~ C(region, sum) + I(region == 'west') + x")
+add("glm", "unclass", "score ~ unclass(region) + interaction(cover, urban)")
+add("glm", "start", "rare ~ urban + x", "binomial", link = "log", start = c(-2, 0, 0))
+quasi_case <- function(id, y, link, variance, ...) {
+  add("glm", paste0("quasi-", id), paste(y, "~ x + urban"), "quasi", link = link,
+      variance = variance, ...)
+}
+quasi_case("constant", "cost", "log", "constant")
+quasi_case("share", "share", "probit", "mu(1-mu)")
+quasi_case("mu", "spread", "log", "mu")
+quasi_case("square", "cost", "sqrt", "mu^2")
+quasi_case("square-with-zeros", "loss", "log", "mu^2", start = c(2, 0, 0))
+quasi_case("cube", "cost", "inverse", "mu^3")
+add("glmnet", "contrasts", on("claims"), "poisson", alpha = 0.5, lambda = 0.03, subset = "age > 30",
+    contrasts = list(region = "contr.helmert"))
+add("path", "contrasts", on("score"), alpha = 1, folds = "fold", subset = "cover == 'full'",
+    weights = "sqrt(w)", contrasts = list(region = "contr.sum"))
+after("subset", "claims", "poisson", "+ ordered(w)", subset = "year != 2001 | x < 9 & age > 25",
+      weights = "w / 2")
+
 write_cases(cases, ".")

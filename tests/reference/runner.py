@@ -10,6 +10,7 @@ import relfit
 
 OURS = Path(__file__).parent
 _OPTIONS = ("family", "link", "weights", "power", "theta", "alpha", "standardize", "penalty_factor")
+_OPTIONS += ("subset", "contrasts", "variance", "start")
 
 
 def cases(folder):

@@ -7,7 +7,7 @@ from relfit import store
 
 FIELDS = {"design", "family", "notes", "deviance", "null_deviance", "aic", "dispersion"}
 FIELDS |= {"df_residual", "nobs", "converged"}
-NOTES = {"solver", "iterations", "dropped", "weights", "lambda_", "alpha", "linear"}
+NOTES = {"solver", "iterations", "dropped", "lambda_", "alpha", "linear"}
 NOTES |= {"theta_std_error", "robust", "unknown_rank"}
 COLLINEAR = "score ~ x + I(2 * x) + z"
 

@@ -11,6 +11,7 @@ from typer import Argument, Option
 import relfit
 from relfit.cli.options import FitWorkerFlags, ReadFlags, check_output, with_flag_groups
 from relfit.cli.terminal import show
+from relfit.errors import FormulaError
 
 if TYPE_CHECKING:
     from relfit.regression import LambdaPath, Model
@@ -23,10 +24,24 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON in place of the summa
 
 
 @dataclass(frozen=True)
+class SpecFlags:
+    subset: Annotated[str | None, Option(help="The rows to fit, such as 'paid > 0'.")] = None
+    weights: Annotated[str | None, Option(help="A column, or an R expression.")] = None
+    contrasts: Annotated[
+        list[str] | None, Option(metavar="FACTOR=NAME", help="As in dose=poly. Repeatable.")
+    ] = None
+
+    def arguments(self) -> dict[str, Any]:
+        if bad := [pair for pair in self.contrasts or () if "=" not in pair]:
+            raise FormulaError(f"--contrasts takes FACTOR=NAME, as in dose=poly, not {bad[0]!r}")
+        return vars(self) | {"contrasts": dict(x.rsplit("=", 1) for x in self.contrasts or ())}
+
+
+@dataclass(frozen=True)
 class FitFlags:
     family: Annotated[str, Option(help="R's name, tweedie or negative.binomial.")] = "gaussian"
     link: Annotated[str | None, Option(help="By default, the family's own.")] = None
-    weights: Annotated[str | None, Option(metavar="COLUMN", help="Prior weights.")] = None
+    variance: Annotated[str | None, Option(help="The quasi family's, such as mu^2.")] = None
     power: Annotated[float | None, Option(help="The Tweedie family's variance power.")] = None
     theta: Annotated[float | None, Option(help="The negative binomial's theta.")] = None
     standardize: Annotated[bool, Option(help="Penalise columns at unit variance.")] = True
@@ -39,6 +54,7 @@ def glm(
     formula: Formula,
     data: Data,
     *,
+    spec: SpecFlags,
     fitting: FitFlags,
     lambda_: Annotated[float, Option("--lambda", help="The elastic net's strength.")] = 0.0,
     alpha: Alpha = 0.0,
@@ -55,7 +71,8 @@ def glm(
     check_output(save, data)
     sgd = {"steps": steps, "step_size": step_size, "batch_size": batch_size}
     with running.started() as arguments:
-        arguments |= vars(fitting) | {name: x for name, x in sgd.items() if x is not None}
+        arguments |= spec.arguments() | vars(fitting)
+        arguments |= {name: x for name, x in sgd.items() if x is not None}
         model = relfit.glm(formula, source, lambda_=lambda_, alpha=alpha, **arguments)
     show(_json(_model_json(model)) if as_json else model.summary())
     if save:
@@ -67,6 +84,7 @@ def glmnet(
     formula: Formula,
     data: Data,
     *,
+    spec: SpecFlags,
     fitting: FitFlags,
     alpha: Alpha = 1.0,
     folds: Annotated[str, Option(help="How many, or a column's name, or 0 for none.")] = "10",
@@ -83,7 +101,7 @@ def glmnet(
     check_output(save, data)
     options = {"alpha": alpha, "folds": int(folds) if folds.isdecimal() else folds}
     with running.started() as arguments:
-        arguments |= options | vars(fitting)
+        arguments |= options | spec.arguments() | vars(fitting)
         path = relfit.glmnet(formula, source, lambdas=lambdas or 100, **arguments)
     if as_json:
         show(_json(_path_json(path, validated=bool(options["folds"]))))

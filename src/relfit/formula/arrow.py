@@ -38,6 +38,10 @@ def bitmap(mask: Mask) -> pa.Buffer:
     return pa.py_buffer(np.packbits(mask, bitorder="little"))
 
 
+def from_mask(mask: Mask) -> pa.Array:
+    return pa.Array.from_buffers(pa.bool_(), len(mask), [None, bitmap(mask)])
+
+
 def present(array: pa.Array) -> Mask:
     """Which elements are not null."""
     return to_codes(array.is_valid()).astype(bool)

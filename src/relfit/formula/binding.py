@@ -113,10 +113,10 @@ class Binder:
                         f"column {name!r} holds neither numbers, logicals, dates nor text"
                     )
                 return x
-            case Literal("null"):
+            case Literal("null" | "empty"):
                 return Constant("null", (), ())
-            case Literal("text", value):
-                return Constant("text", (), (value,))
+            case Literal("text" | "symbol" as kind, value):
+                return Constant(kind, (), (value,))
             case Literal(kind, int(value)):
                 return Constant(kind, (), (value,))
             case FunctionCall("-", (Literal() as operand,)) if isinstance(operand.value, int):

@@ -1,6 +1,7 @@
 """Rows of a model matrix, with factors kept as codes and no dummy columns."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,9 @@ class Block:
     values: Floats
     """(v, n): the numeric columns, and the numbers that multiply factors. Row 0 is all ones."""
     codes: Codes
-    """(c, n): for each factor, or combination of factors, the cell that a row falls in."""
+    """(c, n): for each factor, or combination of factors, the cell that a row falls in.
+
+    `Design.code_rows` says which rows belong to groupings, such as absorbed effects."""
     response: Floats
     """(r, n): r is 2 for `cbind`, 0 without a response. A factor gives its code, a logical 0/1."""
     offset: Floats | None = None
@@ -38,25 +41,66 @@ class Block:
 
 @dataclass(frozen=True)
 class Slot:
-    """The indicator columns of a term with factors: each row has a value in one at most.
+    """The columns that a term with factors makes of one number: z C, for z the cells' indicators.
 
-    Row i holds `block.values[value, i]` in column `columns[block.codes[code, i]]`. A cell that
-    has no column, such as a reference level, has -1 there.
+    Row i has the number `block.values[value, i]`, in the cell `block.codes[code, i]`.
     """
 
     code: int
     value: int
     columns: Indices
+    """Without `contrasts`, each cell's column: -1 if it has none, as a reference level."""
+    contrasts: Any = None
+    """C, as a sparse array (cells, columns), unless it only picks among the indicators."""
+
+    @property
+    def cells(self) -> int:
+        return len(self.columns) if self.contrasts is None else int(self.contrasts.shape[0])
+
+    def by_cell(self, beta: Floats) -> Floats:
+        """C beta: each cell's coefficient, (..., cells). `beta` has a last 0, for column -1."""
+        own = beta.take(self.columns, axis=-1)
+        return own if self.contrasts is None else _times(own, self.contrasts.T)
+
+    def by_column(self, sums: Any) -> Any:
+        """C' sums: from a row for each cell to a row for each of `columns`."""
+        return sums if self.contrasts is None else self.contrasts.T @ sums
 
 
 @dataclass(frozen=True)
 class BlockLayout:
-    """Where the parts of a block stand among the `width` columns of the model matrix."""
+    """Where the parts of a block stand among the `width` columns of the model matrix X.
+
+    Kernels compute with Z, which has a column for each row of `Block.values` and for each cell of
+    each slot: its *packed* columns. X = Z M, for a sparse M that holds the contrasts.
+    """
 
     width: int
     dense: Indices
     """The column of each row of `block.values`; -1 for a row that only slots use."""
     slots: tuple[Slot, ...]
+
+    @property
+    def has_contrasts(self) -> bool:
+        """Whether M does more than pick columns."""
+        return any(slot.contrasts is not None for slot in self.slots)
+
+    def pack(self, beta: Floats) -> Floats:
+        """M beta: (..., columns) to (..., packed columns)."""
+        padded = np.concatenate([beta, np.zeros((*beta.shape[:-1], 1))], axis=-1)
+        parts = [padded.take(self.dense, axis=-1), *(slot.by_cell(padded) for slot in self.slots)]
+        return np.concatenate(parts, axis=-1)
+
+    def unpack(self, packed: Floats, power: int = 1) -> Floats:
+        """M'v: (..., packed columns) to (..., columns). For sums of squares, `power` is 2."""
+        padded = np.zeros((*packed.shape[:-1], self.width + 1))
+        start = len(self.dense)
+        padded[..., self.dense] = packed[..., :start]
+        for slot in self.slots:
+            own = packed[..., start : (start := start + slot.cells)]
+            mapped = own if slot.contrasts is None else _times(own, slot.contrasts.power(power))
+            padded[..., slot.columns] = mapped
+        return padded[..., :-1]
 
     def matrix(self, block: Block) -> Floats:
         """The block as R's dense model matrix, (n, width)."""
@@ -65,5 +109,15 @@ class BlockLayout:
         matrix[:, self.dense] = block.values.T
         rows = np.arange(len(block))
         for slot in self.slots:
-            matrix[rows, slot.columns[block.codes[slot.code]]] = block.values[slot.value]
+            cells, values = block.codes[slot.code], block.values[slot.value]
+            if slot.contrasts is None:
+                matrix[rows, slot.columns[cells]] = values
+            else:
+                matrix[:, slot.columns] = slot.contrasts[cells].toarray() * values[:, None]
         return matrix[:, :-1]
+
+
+def _times(array: Floats, sparse: Any) -> Floats:
+    """The product along the last axis, for any number of axes before it."""
+    product: Floats = array.reshape(-1, array.shape[-1]) @ sparse
+    return product.reshape(*array.shape[:-1], sparse.shape[1])

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from relfit.formula.variables import Variables, too_wide
 
 Levels = Mapping[str, Sequence[str]]
 _Labels = tuple[str, ...]
+_MAX_CONTRAST_ENTRIES = 50_000_000
 
 
 @dataclass(frozen=True)
@@ -46,8 +48,11 @@ class Coding:
         self._variables = variables
         self._levels = levels
         self._check_size()
-        self.contrasts = _contrasts(variables)
-        """For each term, the factors whose first level has no column."""
+        self._contrasted = _contrasted(variables)
+        self._matrices = {
+            label: contrasts.matrix(label, levels[label])
+            for label, contrasts in variables.contrasts.items()
+        }
         self.terms: list[Term] = []
         width = int(variables.terms.intercept)
         dense = np.full(variables.height, -1, np.intp)
@@ -57,15 +62,22 @@ class Coding:
         for term in variables.fitted:
             numbers, factors = variables.split(term)
             count, by_number, by_cell = self._offsets(term)
+            contrasts = self._term_contrasts(term, factors)
             for row, first in zip(variables.products[numbers], width + by_number, strict=True):
                 if factors:
                     code = combinations.setdefault(factors, len(combinations))
-                    slots.append(Slot(code, row, np.where(by_cell < 0, -1, first + by_cell)))
+                    columns = np.where(by_cell < 0, -1, first + by_cell)
+                    kept = columns if contrasts is None else columns[columns >= 0]
+                    slots.append(Slot(code, row, kept, contrasts))
                 else:
                     dense[row] = first
             self.terms.append(Term(":".join(term), range(width, width + count), frozenset(term)))
             width += count
         self.layout = BlockLayout(width, dense, tuple(slots))
+        self.code_rows = {
+            label: combinations.setdefault((label,), len(combinations))
+            for label in variables.terms.groupings
+        }
         index = {label: i for i, label in enumerate(variables.factors)}
         self.cells = Cells(
             tuple(
@@ -84,12 +96,33 @@ class Coding:
         return names
 
     def _suffixes(self, term: _Labels, label: str) -> Sequence[str]:
+        if self._has_matrix(term, label):
+            return self._matrices[label][1]
         if self._variables.is_factor(label):
-            return self._levels[label][label in self.contrasts[term] :]
+            return self._levels[label][label in self._contrasted[term] :]
         suffixes = self._variables.expressions[label].suffixes
         if len(suffixes) == 1:
             return [""]
         return suffixes if any(suffixes) else [str(k + 1) for k in range(len(suffixes))]
+
+    def _has_matrix(self, term: _Labels, label: str) -> bool:
+        return label in self._matrices and label in self._contrasted[term]
+
+    def _term_contrasts(self, term: _Labels, factors: _Labels) -> Any:
+        """The Kronecker product of the factors' contrasts. None if all are the default."""
+        if not any(self._has_matrix(term, label) for label in factors):
+            return None
+        from scipy import sparse
+
+        product = sparse.eye_array(1)
+        for label in factors:
+            own = sparse.eye_array(len(self._levels[label]), format="csr")
+            own = own[:, int(label in self._contrasted[term]) :]
+            own = self._matrices[label][0] if self._has_matrix(term, label) else own
+            if own.nnz * product.nnz > _MAX_CONTRAST_ENTRIES:
+                raise too_wide(":".join(term), self._size(term))
+            product = sparse.kron(own, product, format="csr")
+        return product
 
     def _size(self, labels: _Labels) -> int:
         """How many cells the variables have together."""
@@ -117,16 +150,22 @@ class Coding:
         """
         stride, offsets = 1, [np.zeros(1, np.intp), np.zeros(1, np.intp)]
         for label in term:
-            skipped, side = label in self.contrasts[term], self._variables.is_factor(label)
-            steps = (np.arange(self._size((label,))) - skipped) * stride
+            side, size = self._variables.is_factor(label), self._size((label,))
+            skipped = label in self._contrasted[term]
+            if self._has_matrix(term, label):
+                skipped, size = False, len(self._matrices[label][1])
+            steps = (np.arange(size) - skipped) * stride
             steps[:skipped] = -MAX_COLUMNS
             offsets[side] = np.add.outer(steps, offsets[side]).ravel()
             stride *= len(steps) - skipped
         return stride, offsets[0], offsets[1]
 
 
-def _contrasts(variables: Variables) -> dict[_Labels, set[str]]:
-    """A factor drops its first level if the rest of its term lies within an earlier term."""
+def _contrasted(variables: Variables) -> dict[_Labels, set[str]]:
+    """For each term, the factors that are coded by contrasts, and not by every level.
+
+    Those are the factors for which the rest of the term lies within an earlier term.
+    """
     contrasts: dict[_Labels, set[str]] = {}
     # Bit i says that term i holds the variable.
     holders: defaultdict[str, int] = defaultdict(int)

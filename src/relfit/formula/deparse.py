@@ -30,6 +30,8 @@ def deparse(node: Node) -> str:
     match node:
         case Name(name):
             return _name(name)
+        case Literal("empty" | "symbol", name):
+            return str(name or "")
         case Literal(kind, None):
             return "NULL" if kind == "null" else "NA"
         case Literal(_, str(text)):

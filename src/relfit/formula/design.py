@@ -14,12 +14,13 @@ from relfit.errors import DataError, suggest
 from relfit.formula import arrow, stored
 from relfit.formula.blocks import Block, BlockLayout
 from relfit.formula.coding import Coding, Levels, Term
-from relfit.formula.columns import Column
 from relfit.formula.expressions import TEXTS, unseen
 from relfit.formula.labels import Coded, composed, lookup
+from relfit.formula.spec import ModelSpec
 from relfit.formula.variables import EvaluatedRows, Variables
 from relfit.io import Data, Source, read
 from relfit.io.letter_case import respelled, spellings
+from relfit.io.row_numbers import ROW_NUMBER, Numbered
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,15 @@ class Design:
     @property
     def formula(self) -> str:
         return self.variables.formula
+
+    @property
+    def spec(self) -> ModelSpec:
+        return self.variables.spec
+
+    @property
+    def code_rows(self) -> dict[str, int]:
+        """For each variable that groups the rows, its row of `Block.codes`."""
+        return self.coding.code_rows
 
     @cached_property
     def names(self) -> list[str]:
@@ -80,10 +90,20 @@ class Design:
     def columns(self, *, response: bool = False) -> list[str]:
         """The source columns that `encode` needs.
 
-        With `response`, they include the columns of removed terms: R drops a row in which one
-        of those is missing.
+        With `response`, they include those of the weights, and of removed terms: R drops a row in
+        which one of those is missing.
         """
-        return self.variables.source_columns(self.variables.labels(response))
+        variables = self.variables
+        weights = variables.weights.columns() if response and variables.weights else []
+        return list(dict.fromkeys(variables.source_columns(variables.labels(response)) + weights))
+
+    def subset_columns(self) -> list[str]:
+        """The columns that `Variables.selected` needs, of a source that `training_source` gave."""
+        return self.variables.subset.columns() if self.variables.subset else []
+
+    def training_source(self, source: Source) -> Source:
+        """The source, with its rows numbered if the subset lists rows."""
+        return numbered_for(self.variables, source)
 
     def open(self, data: Data) -> Source:
         """New data. A file's column is text if it was text in training, whatever it looks like."""
@@ -94,12 +114,10 @@ class Design:
         numbers = [name for name in source.names if kinds.get(name) in ("integer", "numeric")]
         return respelled(source._as_written(texts, numbers), columns)
 
-    def encode(
-        self, batch: pa.RecordBatch, *, response: bool = False, weights: Column | None = None
-    ) -> tuple[Block, Mask]:
+    def encode(self, batch: pa.RecordBatch, *, response: bool = False) -> tuple[Block, Mask]:
         """The complete rows of a batch, and which they are."""
         require_columns(self.columns(response=response), batch.schema.names)
-        rows = self.variables.evaluate(batch, response, weights)
+        rows = self.variables.evaluate(batch, response)
         return self._block(rows), rows.complete
 
     def encode_known(self, batch: pa.RecordBatch) -> tuple[Block, Mask]:
@@ -145,6 +163,11 @@ class Design:
             level = coded.label(int(np.argmin(codes)))
             raise unseen(self.variables.expressions[label], level, self.levels[label])
         return codes
+
+
+def numbered_for(variables: Variables, source: Source) -> Source:
+    lists_rows = variables.subset is not None and ROW_NUMBER in variables.subset.columns()
+    return Numbered(source) if lists_rows and ROW_NUMBER not in source.names else source
 
 
 def require_columns(needed: Sequence[str], present: Sequence[str]) -> None:

@@ -15,6 +15,7 @@ from relfit.arrays import Floats
 from relfit.collation import collated
 from relfit.errors import DataError, some_of
 from relfit.formula import arrow, integers
+from relfit.formula.contrasts import Contrasts
 from relfit.formula.labels import Coded, distinct, lookup, parse_number
 from relfit.formula.operations import OPERATIONS
 from relfit.formula.spellings import lookalike
@@ -44,6 +45,10 @@ class Expression:
     """The order of a factor's levels, where it is declared."""
     by_number: bool = field(default=False, kw_only=True)
     """Whether a factor's other levels sort as numbers."""
+    ordered: bool = field(default=False, kw_only=True)
+    """Whether a factor has polynomial contrasts by default."""
+    contrasts: Contrasts | None = field(default=None, kw_only=True)
+    """Those that `C` gave a factor."""
     depth: int = field(init=False)
     steps: int = field(init=False)
     """How many nodes an evaluation visits. One that is used twice counts twice."""

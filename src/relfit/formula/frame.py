@@ -18,8 +18,8 @@ from relfit.formula.binding import check_names, columns_to_learn_from
 from relfit.formula.blocks import Block
 from relfit.formula.column_statistics import ColumnStatistics, RowProgress
 from relfit.formula.columns import KINDS, Column, describe
-from relfit.formula.design import Design, require_columns
-from relfit.formula.expressions import NUMBERS, TEXTS, unseen
+from relfit.formula.design import Design, numbered_for, require_columns
+from relfit.formula.expressions import NUMBERS, TEXTS, Expression, unseen
 from relfit.formula.functions.arithmetic import CONSTANTS
 from relfit.formula.labels import MAX_COLUMNS, distinct, sort_levels
 from relfit.formula.level_counts import check_continuous_factors, check_level_count
@@ -31,6 +31,7 @@ from relfit.formula.partition import (
     Recoder,
     summary_of,
 )
+from relfit.formula.spec import ModelSpec
 from relfit.formula.spellings import warn_of_lookalikes, warn_of_numbers
 from relfit.formula.syntax import names_in, parse
 from relfit.formula.terms import expand, uses_dot
@@ -62,48 +63,48 @@ class ModelFrame:
         self.placed.close()
 
 
-def open_for(formula: str, data: Data, *extras: str | None) -> Source:
-    """Training data for a formula, and for further columns such as the weights."""
-    parsed = parse(formula)
-    named = {name.name for side in (parsed.left, parsed.right) if side for name in names_in(side)}
-    return respelled(read(data), named.difference(CONSTANTS).union(filter(None, extras)))
+def open_for(spec: ModelSpec, data: Data, *extras: str | None) -> Source:
+    """Training data for a model, and for further columns such as the folds."""
+    return respelled(read(data), spec.names().difference(CONSTANTS).union(filter(None, extras)))
 
 
 def learn(
-    formula: str,
+    spec: ModelSpec,
     source: Source,
     runtime: Runtime,
     *,
     memory_limit: int,
-    weights: str | None = None,
     groups: str | None = None,
     response: bool = True,
     max_levels: int = MAX_COLUMNS,
 ) -> ModelFrame:
-    """Train a formula on a table, and place its rows.
+    """Train a formula on a table, and place the rows of its subset.
 
-    With `response=False` the formula may be one-sided. A response that it has is still used.
-    Reading stops as soon as a factor has more than `max_levels` levels.
+    As in R, knots and centres come from all rows, and levels from those that are fitted. With
+    `response=False` the formula may be one-sided. A response that it has is still used. Reading
+    stops as soon as a factor has more than `max_levels` levels.
     """
+    formula = spec.formula
     parsed = parse(formula)
     if response and parsed.left is None:
         raise FormulaError("a model needs a response on the left of ~", formula, formula.index("~"))
-    require_columns([name for name in (weights, groups) if name is not None], source.names)
+    require_columns([] if groups is None else [groups], source.names)
     taken = {groups, *(name.name for name in (names_in(parsed.left) if parsed.left else ()))}
     terms = expand(parsed, [n for n in source.names if n not in taken] if uses_dot(parsed) else [])
     known = dict.fromkeys(source.names)
-    for node in terms.variables.values():
-        check_names(formula, node, known)
-    named = {name.name for node in terms.variables.values() for name in names_in(node)}
+    trees = [(formula, node) for node in terms.variables.values()]
+    trees += [(x.text, x.right) for x in spec.row_expressions(known).values()]
+    for text, node in trees:
+        check_names(text, node, known)
+    named = {name.name for _, node in trees for name in names_in(node)}
     columns = describe(source, [name for name in known if name in named])
-    raw = [x for node in terms.variables.values() for x in columns_to_learn_from(node, columns)]
-    with closing(
-        ColumnStatistics(source, list(dict.fromkeys(raw)), runtime, memory_limit)
-    ) as statistics:
-        variables = Variables(parsed, terms, columns, {}, statistics)
-    check_continuous_factors(variables, source, max_levels)
+    raw = dict.fromkeys(x for _, node in trees for x in columns_to_learn_from(node, columns))
+    with closing(ColumnStatistics(source, list(raw), runtime, memory_limit)) as statistics:
+        variables = Variables(spec, parsed, terms, columns, {}, statistics)
+    if variables.subset is None:
+        check_continuous_factors(variables, source, max_levels)
     train = partial(_train, variables)
-    return _place(variables, train, source, runtime, memory_limit, weights, groups, max_levels)
+    return _place(variables, train, source, runtime, memory_limit, groups, max_levels)
 
 
 def place(
@@ -112,14 +113,13 @@ def place(
     runtime: Runtime,
     *,
     memory_limit: int,
-    weights: str | None = None,
     groups: str | None = None,
 ) -> ModelFrame:
     """Place a table's rows, response and all, under a design that is already trained."""
-    extras = [name for name in (weights, groups) if name is not None]
+    extras = [] if groups is None else [groups]
     require_columns(design.columns(response=True) + extras, source.names)
     check = partial(_check_levels, design)
-    return _place(design.variables, check, source, runtime, memory_limit, weights, groups)
+    return _place(design.variables, check, source, runtime, memory_limit, groups)
 
 
 def _place(
@@ -128,25 +128,22 @@ def _place(
     source: Source,
     runtime: Runtime,
     memory_limit: int,
-    weights: str | None,
     groups: str | None,
     max_levels: int = MAX_COLUMNS,
 ) -> ModelFrame:
-    extras = describe(source, list(dict.fromkeys(n for n in (weights, groups) if n is not None)))
-    weight = weights_column(source, weights)
-    group = _expect(extras, groups, "groups", NUMBERS + TEXTS)
-    grouping = as_factor(group) if group else None
-    names = list(dict.fromkeys([*variables.source_columns(variables.expressions), *extras]))
-    parts = source._parts(names, runtime.partitions)
+    grouping = None if groups is None else _grouping(source, groups)
+    used = *variables.expressions.values(), variables.subset, variables.weights, grouping
+    names = list(dict.fromkeys(name for x in used if x for name in x.columns()))
+    parts = numbered_for(variables, source)._parts(names, runtime.partitions)
     with ExitStack() as on_failure:
         with progress.task("Reading", source.size_hint) as advance:
-            reader = BlockEncoder(variables, weight, grouping, RowProgress(advance), max_levels)
+            reader = BlockEncoder(variables, grouping, RowProgress(advance), max_levels)
             loaders = [partial(reader.load, index, part) for index, part in enumerate(parts)]
             placed = on_failure.enter_context(runtime.place(loaders, memory_limit=memory_limit))
         summaries = placed.gather(summary_of)
         *starts, rows = itertools.accumulate((summary.rows for summary in summaries), initial=0)
         if not rows:
-            raise _no_rows(summaries)
+            raise _no_rows(summaries, variables.spec.subset)
         filled = [summary for summary in summaries if summary.rows]
         levels = {x: distinct(t.factors[x].labels for t in filled) for x in filled[0].factors}
         for label, labels in levels.items():
@@ -169,10 +166,6 @@ def _place(
     dropped = sum(summary.dropped for summary in summaries)
     magnitudes = np.max([summary.magnitudes for summary in filled], axis=0)
     return ModelFrame(design, PlacedBlocks(placed), rows, dropped, group_levels, magnitudes)
-
-
-def weights_column(source: Source, name: str | None) -> Column | None:
-    return None if name is None else _expect(describe(source, [name]), name, "weights", NUMBERS[:3])
 
 
 def _train(variables: Variables, found: dict[str, list[str]]) -> Design:
@@ -199,17 +192,16 @@ def _check_levels(design: Design, found: dict[str, list[str]]) -> Design:
     return design
 
 
-def _expect(
-    columns: dict[str, Column], name: str | None, role: str, kinds: tuple[str, ...]
-) -> Column | None:
-    if name is not None and columns[name].kind not in kinds:
-        raise DataError(f"column {name!r} holds {KINDS[columns[name].kind]}, so cannot give {role}")
-    return None if name is None else columns[name]
+def _grouping(source: Source, name: str) -> Expression:
+    x = describe(source, [name])[name]
+    if x.kind not in NUMBERS + TEXTS:
+        raise DataError(f"column {name!r} holds {KINDS[x.kind]}, so cannot give groups")
+    return as_factor(x)
 
 
-def _no_rows(summaries: list[PartitionSummary]) -> DataError:
+def _no_rows(summaries: list[PartitionSummary], subset: str | None) -> DataError:
     if not (dropped := sum(summary.dropped for summary in summaries)):
-        return DataError("the table has no rows")
+        return DataError("the table has no rows" + (f" in the subset {subset}" if subset else ""))
     missing = sum((summary.missing for summary in summaries), Counter[str]())
     worst = "; ".join(f"{label} is missing in {count:,}" for label, count in missing.most_common(3))
     return DataError(f"none of the {dropped:,} rows is complete: {worst}")

@@ -14,7 +14,6 @@ from relfit.formula import arrow
 from relfit.formula.blocks import Block
 from relfit.formula.coding import Cells
 from relfit.formula.column_statistics import RowProgress
-from relfit.formula.columns import Column
 from relfit.formula.expressions import Expression
 from relfit.formula.labels import Coded, Vocabulary
 from relfit.formula.level_counts import check_level_count
@@ -56,7 +55,6 @@ class BlockEncoder:
     """Writes blocks whose `codes` hold one row a factor, numbered by the partition itself."""
 
     variables: Variables
-    weights: Column | None
     groups: Expression | None
     row_progress: RowProgress
     max_levels: int
@@ -64,7 +62,7 @@ class BlockEncoder:
     def load(self, index: int, part: Part, buffer: SpillBuffer[Block]) -> Partition:
         summary = PartitionSummary()
         for batch in self._batches(part):
-            rows = self.variables.evaluate(batch, True, self.weights)
+            rows = self.variables.evaluate(batch, True)
             count = rows.values.shape[1]
             if count:
                 block = self._block(batch, rows, summary)
@@ -79,6 +77,8 @@ class BlockEncoder:
     def _batches(self, part: Part) -> Iterator[pa.RecordBatch]:
         size = max(1, _BLOCK_NUMBERS // (self.variables.height + len(self.variables.factors)))
         for batch in self.row_progress.batches(part):
+            if self.variables.subset:
+                batch = batch.filter(arrow.from_mask(self.variables.selected(batch)))
             for start in range(0, len(batch), size):
                 yield batch.slice(start, size)
 

@@ -1,15 +1,17 @@
 """A design as JSON: the formula's text, the kinds of its columns, and what training learned."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any, TypeVar
 
-from relfit.errors import FormulaError, StoreError
+from relfit.errors import DataError, FormulaError, StoreError
 from relfit.formula.binding import check_names
 from relfit.formula.coding import Levels
 from relfit.formula.columns import KINDS, Column, column
+from relfit.formula.contrasts import NAMES, Contrasts
 from relfit.formula.expressions import TEXTS
 from relfit.formula.labels import MAX_COLUMNS
+from relfit.formula.spec import ModelSpec
 from relfit.formula.syntax import parse
 from relfit.formula.terms import expand
 from relfit.formula.variables import Variables
@@ -22,6 +24,9 @@ def write(variables: Variables, levels: Levels) -> dict[str, Any]:
     return {
         "version": 1 if variables.legacy else _VERSION,
         "formula": variables.formula,
+        "subset": variables.spec.subset,
+        "weights": variables.spec.weights,
+        "contrasts": {label: asdict(x) for label, x in variables.spec.contrasts.items()},
         "dot": list(variables.terms.dot),
         "columns": {name: _write_column(x) for name, x in variables.columns.items()},
         "learned": {
@@ -43,21 +48,27 @@ def read(data: Any, build: Callable[[Variables, Levels], Built]) -> Built:
             name: replace(_read_column(name, stored), legacy=formula.legacy)
             for name, stored in _field(data, "columns", dict).items()
         }
+        contrasts = {x: _read_contrasts(given) for x, given in data.get("contrasts", {}).items()}
+        spec = ModelSpec.of(text, data.get("subset"), data.get("weights"), contrasts)
         for node in terms.variables.values():
             check_names(formula.text, node, columns)
+        for parsed in spec.row_expressions(columns).values():
+            check_names(parsed.text, parsed.right, columns)
         learned = _field(data, "learned", dict)
         for call in learned:
             for name in _field(learned, call, dict):
                 if {type(v) for v in _field(learned[call], name, list)} - {int, float}:
                     _texts(learned[call], name)
-        variables = Variables(formula, terms, columns, learned)
+        variables = Variables(spec, formula, terms, columns, learned)
         levels = {x: _texts(_field(data, "levels", dict), x) for x in variables.factors}
-        if few := [label for label, found in levels.items() if len(found) < 2]:
-            raise ValueError(f"{few[0]} has fewer than two levels")
+        if few := [
+            x for x, found in levels.items() if len(found) < 1 + (x in variables.predictors)
+        ]:
+            raise ValueError(f"{few[0]} has too few levels")
         if terms.response and variables.expressions[terms.response].kind in TEXTS:
             levels[terms.response] = _texts(_field(data, "levels", dict), terms.response)
         return build(variables, levels)
-    except (FormulaError, ValueError, OverflowError) as error:
+    except (FormulaError, DataError, ValueError, TypeError, OverflowError) as error:
         raise StoreError(f"the stored design is damaged: {error}") from None
 
 
@@ -73,6 +84,15 @@ def _read_column(name: str, data: Any) -> Column:
         raise ValueError(f"column {name!r} is of no known kind")
     levels = _texts(data, "levels") if kind == "factor" else ()
     return column(name, kind, width=width, levels=levels)
+
+
+def _read_contrasts(data: Any) -> Contrasts:
+    contrasts = Contrasts(**data)
+    if contrasts.name not in (*NAMES, "matrix"):
+        raise ValueError(f"it has the contrasts {contrasts.name!r:.40}")
+    rows = tuple(tuple(map(float, row)) for row in contrasts.rows)
+    names = {name: _texts(data, name) for name in ("row_names", "column_names")}
+    return Contrasts(**data | names | {"rows": rows, "scores": tuple(contrasts.scores)})
 
 
 def _field(data: Any, name: str, type_: type) -> Any:

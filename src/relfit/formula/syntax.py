@@ -26,6 +26,7 @@ class Name:
 class Literal:
     """A constant. A missing number or logical is NaN, and a missing text is None.
 
+    In a call of `C`, a "symbol" names contrasts, and an argument may be "empty".
     A number is a float, or an int where a float would round it and it is no operand of arithmetic.
     """
 
@@ -70,8 +71,8 @@ class Formula:
     legacy: bool = False
     """Whether it is from a design of version 1, and keeps the meaning that it had then.
 
-    There, all integers are doubles, texts are equal only if their code points are, and `<`
-    orders them by code point.
+    There, all integers are doubles, texts are equal only if their code points are, `<` orders
+    them by code point, and `|` between terms is a logical or.
     """
 
 
@@ -79,6 +80,7 @@ class Formula:
 # which Lark does, is R's reading: a * !b + c is a * !(b + c).
 _GRAMMAR = r"""
 start: [either] "~" either
+expression: either
 ?either: both (OR both)* -> chain
 ?both: comparison (AND comparison)* -> chain
 ?comparison: sum (COMPARE sum)? -> chain
@@ -93,7 +95,7 @@ start: [either] "~" either
      | STRING -> string
      | NAME -> name
      | OPEN either ")" -> prefix
-     | [NAME "::"] NAME OPEN (argument ("," argument)*)? ")" -> call
+     | [NAME "::"] NAME OPEN (argument ("," [argument])*)? ")" -> call
 argument: [(NAME | STRING) "="] either
 
 OR: "|"
@@ -144,19 +146,28 @@ def parse(text: str, *, legacy: bool = False) -> Formula:
     """The syntax tree of a formula."""
     if not isinstance(text, str):
         raise FormulaError(f"a formula is a string such as 'y ~ x', not {type(text).__name__}")
+    left, right = _parsed(text, "start", legacy)
+    return Formula(text, left, right, legacy)
+
+
+def parse_expression(text: str) -> Formula:
+    """An expression such as `age > 30`, as a formula with no left side."""
+    return Formula(text, None, _parsed(text, "expression", legacy=False))
+
+
+def _parsed(text: str, rule: str, legacy: bool) -> Any:
     if len(text) > MAX_LENGTH:
         raise FormulaError(f"the formula is longer than {MAX_LENGTH:,} characters")
     if surrogate := re.search("[\ud800-\udfff]", text):
         raise FormulaError(f"the formula is not valid text at character {surrogate.start() + 1}")
-    if "~" not in text:
+    if rule == "start" and "~" not in text:
         raise FormulaError("a formula needs a ~, as in 'y ~ x'", text, 0)
     try:
-        sides: Any = _parser(legacy).parse(text)
+        return _parser(legacy).parse(text, rule)
     except lark.UnexpectedInput as error:
         raise _explain(error, text) from None
     except FormulaError as error:
         raise FormulaError(error.message, text, error.position) from None
-    return Formula(text, sides[0], sides[1], legacy)
 
 
 def children(node: Node) -> tuple[Node, ...]:
@@ -187,7 +198,8 @@ def _explain(error: lark.UnexpectedInput, text: str) -> FormulaError:
 
 @cache
 def _parser(legacy: bool) -> lark.Lark:
-    return lark.Lark(_GRAMMAR, parser="lalr", lexer="basic", transformer=_Builder(legacy))
+    starts, builder = ["start", "expression"], _Builder(legacy)
+    return lark.Lark(_GRAMMAR, parser="lalr", lexer="basic", start=starts, transformer=builder)
 
 
 def _unquote(token: Any) -> str:
@@ -212,6 +224,11 @@ def _as_double(node: Node) -> Node:
     return node
 
 
+def _as_symbol(node: Node) -> Node:
+    """In `C(arm, treatment)` the second name is no column, even if the table has such a one."""
+    return Literal("symbol", node.name, node.position) if isinstance(node, Name) else node
+
+
 def _depth(nodes: tuple[Node, ...], position: int) -> int:
     depth = 1 + max((getattr(node, "depth", 0) for node in nodes), default=0)
     if depth > MAX_DEPTH:
@@ -227,6 +244,9 @@ class _Builder(lark.Transformer[Any, Any]):
 
     def start(self, left: Node | None, right: Node) -> tuple[Node | None, Node]:
         return left, right
+
+    def expression(self, node: Node) -> Node:
+        return node
 
     def chain(self, *items: Any) -> Node:
         operands: tuple[Node, ...] = items[::2]
@@ -245,9 +265,14 @@ class _Builder(lark.Transformer[Any, Any]):
         )
 
     def call(
-        self, package: Any, name: Any, _: Any, *pairs: tuple[str | None, Node]
+        self, package: Any, name: Any, _: Any, *given: tuple[str | None, Node] | None
     ) -> FunctionCall:
         position = (package or name).start_pos
+        if None in given and name != "C":
+            raise FormulaError(f"{name}() has an empty argument", position=position)
+        pairs = [pair or (None, Literal("empty", None, position)) for pair in given]
+        if name == "C":
+            pairs[1:] = [(keyword, _as_symbol(node)) for keyword, node in pairs[1:]]
         keywords, arguments = tuple(k for k, _ in pairs), tuple(a for _, a in pairs)
         if not name[0].isalpha():
             raise FormulaError(f"{name} is not the name of a function", position=position)

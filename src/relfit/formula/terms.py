@@ -12,6 +12,7 @@ from relfit.formula.syntax import (
     Name,
     Node,
     OperatorChain,
+    children,
     names_in,
 )
 
@@ -37,6 +38,13 @@ class Terms:
     intercept: bool
     dot: tuple[str, ...]
     """The columns that `.` stands for."""
+    absorbed: tuple[str, ...] = ()
+    """The variables after `|`: fixed effects."""
+
+    @property
+    def groupings(self) -> tuple[str, ...]:
+        """The variables that group the rows, and have codes but no columns."""
+        return self.absorbed
 
 
 def uses_dot(formula: Formula) -> bool:
@@ -45,10 +53,13 @@ def uses_dot(formula: Formula) -> bool:
 
 def expand(formula: Formula, dot: Sequence[str]) -> Terms:
     """Multiply a formula out. `dot` holds the columns that `.` stands for."""
-    expander = _Expander(formula, dot)
+    right, effects = _split_effects(formula)
+    taken = {name.name for node in effects for name in names_in(node)}
+    expander = _Expander(formula, [name for name in dot if name not in taken])
     if formula.left:
         expander.variable(formula.left)
-    found = expander.expand(formula.right, adding=True)
+    found = expander.expand(right, adding=True)
+    absorbed = dict.fromkeys(i for node in effects for i in expander.variable(node))
     labels = list(expander.nodes)
     offsets = [i for i, node in enumerate(expander.nodes.values()) if _is_offset(node)]
     kept = sorted((sorted(term) for term in found if term.isdisjoint(offsets)), key=len)
@@ -59,7 +70,24 @@ def expand(formula: Formula, dot: Sequence[str]) -> Terms:
         terms=tuple(tuple(labels[i] for i in term) for term in kept),
         intercept=expander.intercept,
         dot=tuple(dot),
+        absorbed=tuple(labels[i] for i in absorbed),
     )
+
+
+def _split_effects(formula: Formula) -> tuple[Node, tuple[Node, ...]]:
+    """In `y ~ x | worker + firm`, the tree before the bar, and each effect after it."""
+    right = formula.right
+    if formula.legacy or not _is_chain_of("|", right):
+        return right, ()
+    terms, effects, *more = children(right)
+    if more:
+        message = "a formula has one | before its fixed effects. For a logical or, write I(a | b)."
+        raise FormulaError(message, formula.text, more[0].position)
+    return terms, children(effects) if _is_chain_of("+", effects) else (effects,)
+
+
+def _is_chain_of(operator: str, node: Node) -> bool:
+    return isinstance(node, OperatorChain) and all(o.name == operator for o in node.operators)
 
 
 def _is_offset(node: Node) -> bool:

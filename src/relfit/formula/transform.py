@@ -1,20 +1,23 @@
 """Formulas without a model: R's model matrix, and a transformer like Spark's."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from relfit.arrays import Floats, Mask
-from relfit.errors import DataError, Error
+from relfit.errors import DataError, Error, FormulaError
 from relfit.formula import arrow
 from relfit.formula.blocks import Block, BlockLayout
 from relfit.formula.design import Design, Response, require_columns
 from relfit.formula.frame import ModelFrame, learn, open_for
 from relfit.formula.labels import Coded
+from relfit.formula.spec import ModelSpec
 from relfit.formula.syntax import parse
+from relfit.formula.terms import expand
 from relfit.io import Data, Source
 from relfit.runtime import SpillBuffer, Threads, format_size
 
@@ -32,8 +35,12 @@ class ModelMatrix:
     """The matrix, of shape (complete rows, columns)."""
 
 
-def model_matrix(formula: str, data: Data) -> ModelMatrix:
+def model_matrix(
+    formula: str, data: Data, *, contrasts: Mapping[str, Any] | None = None
+) -> ModelMatrix:
     """R's `model.matrix`: a dense matrix of the complete rows. The formula may be one-sided.
+
+    `contrasts` is as for `glm`.
 
     >>> import pyarrow as pa
     >>> x = model_matrix("~ dose * arm", pa.table({"dose": [1, 2, 3], "arm": ["a", "b", "b"]}))
@@ -42,7 +49,7 @@ def model_matrix(formula: str, data: Data) -> ModelMatrix:
     >>> x.values[2]
     array([1., 3., 1., 3.])
     """
-    with _learn(formula, data) as frame:
+    with _learn(formula, data, contrasts) as frame:
         _check_size(frame.design, frame.rows)
         values = np.empty((frame.rows, frame.design.layout.width))
         frame.placed.gather(partial(_fill, values, frame.design.layout))
@@ -109,9 +116,11 @@ class RFormula:
         return self._design
 
 
-def _learn(formula: str, data: Data) -> ModelFrame:
-    source = open_for(formula, data)
-    return learn(formula, source, Threads(), memory_limit=_MEMORY_LIMIT, response=False)
+def _learn(formula: str, data: Data, contrasts: Any = None) -> ModelFrame:
+    if expand(parse(formula), ()).absorbed:
+        raise FormulaError("absorbed effects have no columns. For a logical or, write I(a | b).")
+    spec = ModelSpec.of(formula, contrasts=contrasts)
+    return learn(spec, open_for(spec, data), Threads(), memory_limit=_MEMORY_LIMIT, response=False)
 
 
 def _check_size(design: Design, rows: int) -> None:

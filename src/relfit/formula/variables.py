@@ -9,14 +9,19 @@ import numpy as np
 import pyarrow as pa
 
 from relfit.arrays import Floats, Mask
-from relfit.errors import DataError, FormulaError
+from relfit.errors import DataError, FormulaError, suggest
 from relfit.formula import arrow
 from relfit.formula.binding import Binder, Learned
 from relfit.formula.column_statistics import ColumnStatistics
 from relfit.formula.columns import Column
+from relfit.formula.contrasts import Contrasts
+from relfit.formula.deparse import deparse
 from relfit.formula.expressions import Expression
 from relfit.formula.labels import MAX_COLUMNS, Coded
-from relfit.formula.syntax import Formula, Name
+from relfit.formula.operators import as_factor
+from relfit.formula.row_selection import as_subset, as_weights
+from relfit.formula.spec import ModelSpec
+from relfit.formula.syntax import Formula, Name, Node
 from relfit.formula.terms import Terms
 
 LOGICAL_LEVELS = ("FALSE", "TRUE")
@@ -41,12 +46,14 @@ class Variables:
 
     def __init__(
         self,
+        spec: ModelSpec,
         formula: Formula,
         terms: Terms,
         columns: Mapping[str, Column],
         learned: Learned,
         statistics: ColumnStatistics | None = None,
     ):
+        self.spec = spec
         self.formula = formula.text
         self.legacy = formula.legacy
         self.terms = terms
@@ -57,6 +64,15 @@ class Variables:
         self.predictors = list(dict.fromkeys(label for term in self.fitted for label in term))
         self.expressions = self._bind(Binder(formula, columns, learned, statistics))
         self.factors = [label for label in self.predictors if self.is_factor(label)]
+        self.contrasts = self._contrasts()
+        """Of the factors that do not have the default."""
+        self.factors += [label for label in terms.groupings if label not in self.factors]
+        bound = {
+            role: Binder(parsed, columns, learned, statistics).bind(parsed.right)
+            for role, parsed in spec.row_expressions(columns).items()
+        }
+        self.subset = as_subset(spec.subset, bound["subset"]) if "subset" in bound else None
+        self.weights = as_weights(spec.weights, bound["weights"]) if "weights" in bound else None
         self.products: dict[tuple[str, ...], range] = {(): range(1)}
         """The rows of `Block.values` that hold each product of numeric variables."""
         self.height = 1
@@ -75,18 +91,26 @@ class Variables:
         """The variables in use. As in R, those of removed terms decide which rows are fitted."""
         if response:
             return list(self.expressions)
-        return list(dict.fromkeys([*self.predictors, *self.terms.offsets]))
+        return list(dict.fromkeys([*self.predictors, *self.terms.offsets, *self.terms.groupings]))
 
     def source_columns(self, labels: Iterable[str]) -> list[str]:
         return list(dict.fromkeys(c for label in labels for c in self.expressions[label].columns()))
 
-    def evaluate(
-        self, batch: pa.RecordBatch, response: bool, weights: Column | None = None
-    ) -> EvaluatedRows:
+    def selected(self, batch: pa.RecordBatch) -> Mask:
+        """The rows that the subset keeps. Where it is missing, it keeps none."""
+        if self.subset is None:
+            return np.ones(len(batch), bool)
+        with np.errstate(all="ignore"):
+            kept: Mask = self.subset.evaluate(batch) == 1
+        return kept
+
+    def evaluate(self, batch: pa.RecordBatch, response: bool) -> EvaluatedRows:
+        """With the response come the weights. The subset is not applied."""
+        weights = self.weights if response else None
         with np.errstate(all="ignore"):
             expressions = {label: self.expressions[label] for label in self.labels(response)}
             if weights:
-                expressions[f"the weight {weights.name}"] = weights
+                expressions[f"the weight {self.spec.weights}"] = weights
             values = np.empty((self.height, len(batch)))
             places = {
                 k[0]: values[x.start : x.stop] for k, x in self.products.items() if len(k) == 1
@@ -104,7 +128,7 @@ class Variables:
 
     def _bind(self, binder: Binder) -> dict[str, Expression]:
         expressions: dict[str, Expression] = {}
-        used = {*self.predictors, *self.terms.offsets, self.terms.response}
+        used = {*self.labels(response=False), self.terms.response}
         for label, node in self.terms.variables.items():
             if label not in used and isinstance(node, Name) and node.name in self.columns:
                 expressions[label] = self.columns[node.name].presence()
@@ -113,7 +137,29 @@ class Variables:
             if not expressions[label].columns():
                 message = f"{label} is the same in every row: a variable must use a column"
                 raise FormulaError(message, self.formula, node.position)
+            if label in self.terms.groupings:
+                expressions[label] = self._grouping(label, expressions[label], node)
         return expressions
+
+    def _grouping(self, label: str, x: Expression, node: Node) -> Expression:
+        is_number = x.kind not in ("text", "factor", "logical")
+        if x.width > 1 or (is_number and label in (*self.predictors, self.terms.response)):
+            message = f"{label} cannot group the rows, as it is also used as numbers"
+            raise FormulaError(message, self.formula, node.position)
+        return as_factor(x) if is_number else x
+
+    def _contrasts(self) -> dict[str, Contrasts]:
+        given = {}
+        for name, contrasts in self.spec.contrasts.items():
+            label = name if name in self.factors else deparse(Name(name))
+            if label not in self.factors:
+                hint = suggest(name, self.factors) if self.factors else ""
+                raise FormulaError(f"contrasts names {name!r}, which is no factor here. {hint}")
+            given[label] = contrasts
+        for label in self.factors:
+            x = self.expressions[label]
+            given.setdefault(label, x.contrasts or Contrasts("poly" if x.ordered else "treatment"))
+        return {label: contrasts for label, contrasts in given.items() if contrasts != Contrasts()}
 
     def _add_product(self, term: tuple[str, ...]) -> None:
         numbers = self.split(term)[0]

@@ -7,13 +7,14 @@ import numpy as np
 
 from relfit.arguments import choice
 from relfit.errors import some_of, warn
+from relfit.formula.spec import ContrastsArgument, ModelSpec
 from relfit.io import Data
 from relfit.regression.inference.goodness_of_fit import goodness_of_fit
 from relfit.regression.likelihoods.families import make_family
 from relfit.regression.likelihoods.response import response_of
 from relfit.regression.model import Model
 from relfit.regression.result import FitInfo, FitResult
-from relfit.regression.solvers.dispatch import SOLVERS, Solver, solve, solve_penalised
+from relfit.regression.solvers.dispatch import SOLVERS, Solver, Start, solve, solve_penalised
 from relfit.regression.solvers.irls import null_intercept
 from relfit.regression.solvers.negative_binomial import theta_std_error
 from relfit.regression.solvers.penalty import ElasticNet, PenaltyFactors, checked_lambda
@@ -35,9 +36,13 @@ def glm(
     *,
     family: str = "gaussian",
     link: str | None = None,
+    subset: str | None = None,
     weights: str | None = None,
+    contrasts: ContrastsArgument = None,
     power: float | None = None,
     theta: float | None = None,
+    variance: str | None = None,
+    start: Start = None,
     lambda_: float = 0.0,
     alpha: float = 0.0,
     standardize: bool = True,
@@ -60,9 +65,14 @@ def glm(
         formula: an R formula, such as `"claims ~ region * age + offset(log(exposure))"`.
         data: a path, a glob, a table, or `relfit.read(...)`.
         family, link: R's names; also "tweedie" and "negative.binomial".
-        weights: the column of prior weights.
+        subset: an R expression for the rows to fit, such as `"paid > 0"` or `"1:100"`.
+        weights: the prior weights: a column, or an R expression such as `"1 / variance"`.
+        contrasts: by factor, "contr.treatment", ".sum", ".helmert", ".poly" or ".SAS", or a
+            matrix with a row for each level.
         power: the Tweedie family's variance power.
         theta: the negative binomial's theta. It is estimated if left out.
+        variance: the quasi family's: "constant", "mu(1-mu)", "mu", "mu^2" or "mu^3".
+        start: where IRLS starts: a coefficient for each column, in order or by name.
         lambda_, alpha, standardize: the elastic net; `alpha` is 0 for ridge and 1 for lasso.
         penalty_factor: a factor by term or column name, or one for each column in order.
         solver: "irls", "lbfgs" or "sgd". "auto" is IRLS wherever X'WX fits in memory.
@@ -75,12 +85,13 @@ def glm(
     >>> list(model.coef), model.df_residual
     (['(Intercept)', 'dose'], 2)
     """
-    distribution = make_family(family, link, power=power, theta=theta)
+    distribution = make_family(family, link, power=power, theta=theta, variance=variance)
     elastic_net, lambda_ = ElasticNet(alpha, standardize, penalty_factor), checked_lambda(lambda_)
     sgd = SgdOptions(step_size, batch_size, steps, seed)
-    method = Solver(choice("solver", solver, SOLVERS), elastic_net, sgd)
-    training = TrainingData(formula, data, weights, memory_limit, threads, cluster)
-    with training.load(formula, distribution) as problem:
+    method = Solver(choice("solver", solver, SOLVERS), elastic_net, sgd, start=start)
+    spec = ModelSpec.of(formula, subset, weights, contrasts)
+    training = TrainingData(spec, data, memory_limit, threads, cluster)
+    with training.load(spec, distribution) as problem:
         return Model(fit_problem(problem, training, method, lambda_), training)
 
 
@@ -88,7 +99,9 @@ def lm(
     formula: str,
     data: Data,
     *,
+    subset: str | None = None,
     weights: str | None = None,
+    contrasts: ContrastsArgument = None,
     memory_limit: str | int = "1GB",
     threads: int | None = None,
     cluster: Runtime | None = None,
@@ -99,8 +112,9 @@ def lm(
     >>> round(model.coef["x"], 6), round(model.r_squared, 4)
     (1.9, 0.9627)
     """
-    training = TrainingData(formula, data, weights, memory_limit, threads, cluster)
-    with training.load(formula, make_family("gaussian")) as problem:
+    spec = ModelSpec.of(formula, subset, weights, contrasts)
+    training = TrainingData(spec, data, memory_limit, threads, cluster)
+    with training.load(spec, make_family("gaussian")) as problem:
         fit = fit_problem(problem, training, Solver("auto", ElasticNet()), 0.0, linear=True)
     return Model(fit, training)
 
@@ -112,7 +126,7 @@ def fit_problem(
     solver = solver.prepare(problem, data.budget, penalised=lambda_ > 0)
     solution = solve_penalised(problem, solver, lambda_) if lambda_ else solve(problem, solver)
     _warn_about_solution(solution, solver.name)
-    info = FitInfo(solver.name, solution.iterations, problem.frame.dropped, data.weights)
+    info = FitInfo(solver.name, solution.iterations, problem.frame.dropped)
     if lambda_:
         info = replace(info, lambda_=lambda_, alpha=float(solver.elastic_net.alpha))
     return _to_result(solution, replace(info, linear=linear, unknown_rank=solution.unknown_rank))

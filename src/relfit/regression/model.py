@@ -11,11 +11,12 @@ from relfit import store
 from relfit.arguments import choice, column_name
 from relfit.arrays import Floats
 from relfit.errors import FitError
-from relfit.io import Data, Source
+from relfit.io import Data
 from relfit.regression import records
 from relfit.regression.inference import deviance_tests, wald
 from relfit.regression.inference.robust import with_robust_vcov
 from relfit.regression.prediction import scoring
+from relfit.regression.prediction.batches import ScoringData
 from relfit.regression.report import summary
 from relfit.regression.report.formatting import PrintedText
 from relfit.regression.result import FitResult, RobustOptions
@@ -137,15 +138,16 @@ class Model:
         """A value for each row, in order, and NaN where an input is missing.
 
         It is NaN too where the training rows do not determine it, as in a cell that had none.
-        `type` is "response" or "link". Without data, it scores the training data.
+        `type` is "response" or "link". Without data, it scores the training data, and gives NaN
+        outside the subset.
         """
         choice("type", type, scoring.SCALES)
-        return scoring.predict(self._result, self._source(data), type, self._is_training(data))
+        return scoring.predict(self._result, self._rows(data), type)
 
     def predict_se(self, data: Data | None = None, *, type: str = "response") -> Floats:
         """The standard error of each prediction, as R's `se.fit`."""
         choice("type", type, scoring.SCALES)
-        return scoring.predict_se(self._result, self._source(data), type, self._is_training(data))
+        return scoring.predict_se(self._result, self._rows(data), type)
 
     def residuals(self, data: Data | None = None, *, type: str = "deviance") -> Floats:
         """A residual for each row, and NaN for an incomplete one.
@@ -153,7 +155,7 @@ class Model:
         `type` is "deviance", "pearson", "response" or "working".
         """
         choice("type", type, scoring.RESIDUALS)
-        return scoring.residuals(self._result, self._source(data), type)
+        return scoring.residuals(self._result, self._rows(data), type)
 
     def actual_vs_expected(self, by: str, data: Data | None = None, *, bins: int = 20) -> pa.Table:
         """The weighted mean response and prediction for each value of a column.
@@ -164,7 +166,7 @@ class Model:
         from relfit.regression.prediction.calibration import actual_vs_expected
 
         column_name("by", by)
-        return actual_vs_expected(self._result, self._source(data), by, bins)
+        return actual_vs_expected(self._result, self._rows(data), by, bins)
 
     def plot(self, by: str | None = None, data: Data | None = None, *, bins: int = 20) -> Figure:
         """The coefficients with their intervals or, given a column, actual against expected."""
@@ -194,13 +196,10 @@ class Model:
     def _repr_html_(self) -> str:
         return summary.fit_html(self._result)
 
-    def _source(self, data: Data | None) -> Source:
-        if data is None or self._is_training(data):
-            return require_training(self._training).source
-        return self._result.design.open(data)
-
-    def _is_training(self, data: Data | None) -> bool:
-        return data is None or (self._training is not None and data is self._training.source)
+    def _rows(self, data: Data | None) -> ScoringData:
+        if data is None or (self._training is not None and data is self._training.source):
+            return ScoringData(require_training(self._training).source, True, data is None)
+        return ScoringData(self._result.design.open(data))
 
     def __getstate__(self) -> dict[str, Any]:
         # A copy, such as scikit-learn makes, takes the model without its training data.

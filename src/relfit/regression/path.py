@@ -14,6 +14,7 @@ from relfit import progress, store
 from relfit.arguments import choice, number, whole
 from relfit.arrays import Floats
 from relfit.errors import FitError, warn
+from relfit.formula.spec import ContrastsArgument, ModelSpec
 from relfit.io import Data
 from relfit.regression import records
 from relfit.regression.fit import fit_problem
@@ -118,9 +119,12 @@ def glmnet(
     *,
     family: str = "gaussian",
     link: str | None = None,
+    subset: str | None = None,
     weights: str | None = None,
+    contrasts: ContrastsArgument = None,
     power: float | None = None,
     theta: float | None = None,
+    variance: str | None = None,
     alpha: float = 1.0,
     standardize: bool = True,
     penalty_factor: PenaltyFactors | None = None,
@@ -148,7 +152,7 @@ def glmnet(
     >>> path.model(1.0).coef["z"]
     0.0
     """
-    distribution = make_family(family, link, power=power, theta=theta)
+    distribution = make_family(family, link, power=power, theta=theta, variance=variance)
     elastic_net = ElasticNet(alpha, standardize, penalty_factor)
     grid = _grid(lambdas, lambda_min_ratio)
     whole("seed", seed, 0)
@@ -156,8 +160,9 @@ def glmnet(
     if solver == "sgd":
         raise FitError("a path needs exact fits, so its solver is 'auto', 'irls' or 'lbfgs'")
     groups = folds if isinstance(folds, str) else None
-    training = TrainingData(formula, data, weights, memory_limit, threads, cluster, groups)
-    with training.load(formula, distribution, groups) as problem:
+    spec = ModelSpec.of(formula, subset, weights, contrasts)
+    training = TrainingData(spec, data, memory_limit, threads, cluster, groups)
+    with training.load(spec, distribution, groups) as problem:
         fold_names = assign_folds(problem, folds, seed)
         return LambdaPath(_fit_path(problem, training, method, grid, fold_names), training, method)
 
@@ -185,7 +190,7 @@ def _fit_path(
     template = FitResult(
         design=problem.design,
         family=problem.family,
-        info=FitInfo(solver.name, 0, problem.frame.dropped, data.weights, alpha=alpha),
+        info=FitInfo(solver.name, 0, problem.frame.dropped, alpha=alpha),
         beta=betas[0],
         null_deviance=float(full.null_deviance),
         df_residual=problem.response.nobs,

@@ -31,7 +31,7 @@ def fit_to_record(fit: FitResult) -> Record:
 
 
 def fit_from_record(record: Record) -> FitResult:
-    design = Design.from_json(record.fields["design"])
+    design = Design.from_json(_with_weights(record.fields["design"], record.fields["notes"]))
     width, scalars = design.layout.width, _typed(record.fields, _SCALARS)
     if not design.response or not 0 < scalars["nobs"] >= scalars["df_residual"]:
         raise ValueError("it has no response, or an impossible number of rows")
@@ -67,6 +67,13 @@ def path_from_record(record: Record) -> PathResult:
     betas = record.floats("betas", count, len(template.beta))
     unpenalised = _read_estimability(record, "unpenalised_null", len(template.beta))
     return PathResult(template, lambdas, betas, deviances, cv, unpenalised)
+
+
+def _with_weights(design: dict[str, Any], notes: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 has the name of the weights' column among its notes, and not in its design."""
+    if (name := notes.get("weights")) is None:
+        return design
+    return design | {"weights": name, "columns": {name: {"kind": "numeric"}} | design["columns"]}
 
 
 def _estimability_arrays(check: Estimability | None, prefix: str) -> dict[str, Floats]:

@@ -21,7 +21,6 @@ class FitInfo:
     iterations: int
     dropped: int
     """How many rows were incomplete."""
-    weights: str | None
     lambda_: float = 0.0
     alpha: float = 0.0
     linear: bool = False
@@ -79,11 +78,6 @@ class FitResult:
     def has_exposure(self) -> bool:
         """Whether the mean is a rate times exp(offset)."""
         return self.family.link.name == "log" and self.design.has_offset
-
-    @property
-    def training_columns(self) -> list[str]:
-        """The source's columns that give the predictors, the response and the weights."""
-        return [*self.design.columns(response=True), *filter(None, [self.info.weights])]
 
     def require_vcov_root(self) -> Floats:
         if self.vcov_root is not None:

@@ -5,9 +5,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from relfit import formula as formulas
-from relfit.arguments import column_name
 from relfit.errors import DataError, FitError
-from relfit.formula import ModelFrame
+from relfit.formula import ModelFrame, ModelSpec
 from relfit.io import Data
 from relfit.regression.likelihoods.base import Family
 from relfit.regression.likelihoods.response import warn_about_response
@@ -25,18 +24,16 @@ class TrainingData:
 
     def __init__(
         self,
-        formula: str,
+        spec: ModelSpec,
         data: Data,
-        weights: str | None,
         memory_limit: str | int,
         threads: int | None,
         cluster: Runtime | None,
         groups: str | None = None,
     ):
-        self.weights = column_name("weights", weights)
         if cluster is not None and not isinstance(cluster, Runtime):
             raise FitError(f"cluster must be a relfit.Cluster, not {cluster!r}")
-        self.source = formulas.open_for(formula, data, weights, groups)
+        self.source = formulas.open_for(spec, data, groups)
         self.memory_limit, self.threads = parse_size(memory_limit), Threads(threads)
         self._fit_runtime = cluster or self.threads
 
@@ -50,20 +47,26 @@ class TrainingData:
         return MemoryBudget(self.memory_limit, self.runtime.partitions + 2)
 
     @contextmanager
-    def load(self, formula: str, family: Family, groups: str | None = None) -> Iterator[FitProblem]:
+    def load(
+        self, spec: ModelSpec, family: Family, groups: str | None = None
+    ) -> Iterator[FitProblem]:
         """Learn the formula's design from the rows, and hold them for a solver."""
-        options: dict[str, Any] = {"memory_limit": self.memory_limit, "weights": self.weights}
+        options: dict[str, Any] = {"memory_limit": self.memory_limit, "groups": groups}
         options["max_levels"] = self.budget.solver_bytes // self.budget.lbfgs_bytes(1, 1) + 1
-        frame = formulas.learn(formula, self.source, self._fit_runtime, groups=groups, **options)
+        frame = formulas.learn(spec, self.source, self._fit_runtime, **options)
         with self._hold(frame, family) as problem:
+            if frame.design.variables.terms.absorbed:
+                raise FitError(
+                    "this model takes no absorbed effects. For a logical or, use I(a | b)."
+                )
             warn_about_response(frame.design, family, problem.response)
             yield problem
 
     @contextmanager
     def reload(self, fit: FitResult, groups: str | None = None) -> Iterator[FitProblem]:
         """Hold the rows of an earlier fit again, under its design."""
-        options: dict[str, Any] = {"memory_limit": self.memory_limit, "weights": self.weights}
-        frame = formulas.place(fit.design, self.source, self.runtime, groups=groups, **options)
+        options: dict[str, Any] = {"memory_limit": self.memory_limit, "groups": groups}
+        frame = formulas.place(fit.design, self.source, self.runtime, **options)
         with self._hold(frame, fit.family) as problem:
             if problem.response.nobs != fit.nobs:
                 raise DataError(

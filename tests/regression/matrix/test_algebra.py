@@ -39,7 +39,7 @@ def test_products_equal_those_of_the_dense_matrix(seed, rows, numeric, factors, 
     assert_allclose(matrix.unpack(matrix.sandwich(block, w, gram, r[0])), r[0] @ x, atol=1e-10)
     assert_allclose(matrix.matvec(block, matrix.pack(beta)), beta @ x.T, atol=1e-10)
     assert_allclose(matrix.unpack(matrix.transpose_matvec(block, r)), r @ x, atol=1e-10)
-    assert_allclose(matrix.unpack(matrix.moments(block, w)), [w @ x, w @ x**2], atol=1e-10)
+    assert_allclose(matrix.unpack_moments(matrix.moments(block, w)), [w @ x, w @ x**2], atol=1e-10)
     assert_allclose(matrix.unpack_gram(gram), x.T @ (w[:, None] * x), atol=1e-10)
     without_scores = np.zeros_like(gram)
     assert not matrix.sandwich(block, w, without_scores).any()

@@ -18,7 +18,9 @@ ADVICE = {
     name: advice
     for names, advice in {
         "s te lo rcs": "For a smooth curve, write ns(x, df = 4).",
-        "C ordered as.ordered": "Factors have treatment contrasts: use factor() and relevel().",
+        "contr.treatment contr.sum contr.helmert contr.poly contr.SAS": (
+            "Name the contrasts without calling them, as in C(x, treatment, base = 2)."
+        ),
         "format months weekdays year month substr paste paste0 tolower toupper grepl": (
             "Make that a column of the table first."
         ),

@@ -3,11 +3,14 @@
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from relfit.arrays import Floats
 from relfit.errors import suggest
+from relfit.formula.contrasts import NAMES, Contrasts
 from relfit.formula.expressions import (
     TEXTS,
     Bin,
@@ -50,6 +53,46 @@ def _check_labels(count: int, longest: int) -> None:
 
 
 def _factor(call: Arguments) -> Expression:
+    if "exclude" in call:
+        raise BindError("factor() takes no exclude: give levels, or write addNA()")
+    is_ordered = call.flag("ordered", call.function == "ordered" or call["x"].ordered)
+    return replace(_unordered_factor(call), ordered=is_ordered)
+
+
+def _as_ordered(call: Arguments) -> Expression:
+    return _retagged(as_factor(call["x"]), ordered=True)
+
+
+def _retagged(x: Expression, **tags: Any) -> Expression:
+    drops_unused = isinstance(x, Text) and x.drops_unused
+    return Text("factor", (x,), drops_unused, levels=x.levels, by_number=x.by_number, **tags)
+
+
+def _with_contrasts(call: Arguments) -> Expression:
+    x = as_factor(call["object"])
+    given = "poly" if x.ordered else "treatment"
+    if "contr" in call:
+        if call["contr"].kind not in ("text", "symbol") or len(call.texts("contr")) != 1:
+            raise BindError("C() takes the name of some contrasts. Give a matrix in contrasts=.")
+        [given] = call.texts("contr")
+    if (name := given.removeprefix("contr.")) not in NAMES:
+        raise BindError(f"there are no contrasts {given}. {suggest(name, NAMES)}")
+    for option, owner in ("base", "treatment"), ("scores", "poly"):
+        if option in call and name != owner:
+            raise BindError(f"{option} of C() is for {owner} contrasts")
+    # Where R calls the function itself, it gives only the number of levels, and not their names.
+    is_function = given != name and call["contr"].kind == "symbol"
+    contrasts = Contrasts(
+        name,
+        base=call.whole("base", 1, MAX_COLUMNS, 1),
+        scores=tuple(call.numbers("scores").tolist()) if "scores" in call else (),
+        count=call.whole("how.many", 1, MAX_COLUMNS) if "how.many" in call else None,
+        names_levels=not (is_function or "base" in call or "how.many" in call),
+    )
+    return _retagged(x, ordered=x.ordered, contrasts=contrasts)
+
+
+def _unordered_factor(call: Arguments) -> Expression:
     x = as_factor(call["x"])
     x = Text("factor", (x,), drops_unused=True, levels=x.levels, by_number=x.by_number)
     if "levels" not in call and "labels" not in call:
@@ -78,7 +121,8 @@ def _add_na(call: Arguments) -> Expression:
 def _relevel(call: Arguments) -> Expression:
     if call["x"].kind not in TEXTS:
         raise BindError("relevel() needs a factor: write relevel(factor(x), ref = ...)")
-    x = as_factor(call["x"])
+    if (x := as_factor(call["x"])).ordered:
+        raise BindError("relevel() takes no ordered factor")
     levels = call.levels(x)
     if call["ref"].kind != "text":
         reference = levels[call.whole("ref", 1, len(levels)) - 1]
@@ -107,6 +151,11 @@ def _interaction(call: Arguments) -> Expression:
 
 
 def _cut(call: Arguments) -> Expression:
+    x = _intervals_of(call)
+    return replace(x, ordered=x.kind == "factor" and call.flag("ordered_result", False))
+
+
+def _intervals_of(call: Arguments) -> Expression:
     x = call.column()
     if x.kind in ("date", "timestamp"):
         raise BindError("cut() takes numbers; write cut(as.numeric(x), ...) for days or seconds")
@@ -191,6 +240,14 @@ def _as_numeric(call: Arguments) -> Expression:
     return Parse("numeric", (x,))
 
 
+def _unclass(call: Arguments) -> Expression:
+    """A text column is taken for a factor, since a file keeps no difference between the two."""
+    x = call["x"]
+    if x.kind not in TEXTS or isinstance(x, Constant):
+        return apply("same", x)
+    return apply("+", Position("numeric", (x,), call.levels(x), closed=True), constant(1))
+
+
 def _as_logical(call: Arguments) -> Expression:
     x = call["x"]
     if x.kind in TEXTS:
@@ -218,10 +275,16 @@ FUNCTIONS = {
     ),
     "as.logical": FormulaFunction("x", _as_logical),
     "as.numeric": FormulaFunction("x", _as_numeric, learns=True),
-    "cut": FormulaFunction("x breaks labels include.lowest right dig.lab", _cut, learns=True),
+    "as.ordered": FormulaFunction("x", _as_ordered),
+    "C": FormulaFunction("object contr how.many base scores", _with_contrasts),
+    "cut": FormulaFunction(
+        "x breaks labels include.lowest right dig.lab ordered_result", _cut, learns=True
+    ),
     "droplevels": FormulaFunction("x", _factor),
-    "factor": FormulaFunction("x levels labels", _factor, learns=True),
+    "factor": FormulaFunction("x levels labels exclude ordered", _factor, learns=True),
     "findInterval": FormulaFunction("x vec ... left.open", _find_interval),
     "interaction": FormulaFunction("... drop sep lex.order", _interaction, learns=True),
+    "ordered": FormulaFunction("x levels labels", _factor, learns=True),
     "relevel": FormulaFunction("x ref", _relevel, learns=True),
+    "unclass": FormulaFunction("x", _unclass, learns=True),
 }

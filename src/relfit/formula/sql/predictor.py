@@ -56,7 +56,7 @@ class _Product:
 
 class Predictor:
     def __init__(self, design: Design, dialect: Dialect):
-        if sum(len(slot.columns) for slot in design.layout.slots) > MAX_CELLS:
+        if sum(slot.cells for slot in design.layout.slots) > MAX_CELLS:
             raise too_large()
         _check_names(design.columns(), dialect)
         self._design, self._dialect = design, dialect
@@ -112,7 +112,7 @@ class Predictor:
             numbers, factors = variables.split(term)
             xs = [variables.expressions[label] for label in numbers]
             weights = [
-                beta[next(slots).columns].reshape(self._shape(factors), order="F")
+                next(slots).by_cell(beta).reshape(self._shape(factors), order="F")
                 if factors
                 else np.array(beta[place.columns[index]])
                 for index in range(math.prod(x.width for x in xs))

@@ -204,7 +204,7 @@ def _check_comparable(fits: Sequence[FitResult]) -> None:
     traits: dict[str, list[object]] = {
         "numbers of rows (a missing value drops a row)": [fit.nobs for fit in fits],
         "responses": [response_of(fit.design).label for fit in fits],
-        "weights": [fit.info.weights for fit in fits],
+        "weights": [fit.design.spec.weights for fit in fits],
         "families": [_family_label(fit.family) for fit in fits],
     }
     for trait, values in traits.items():
@@ -216,4 +216,5 @@ def _check_comparable(fits: Sequence[FitResult]) -> None:
 def _family_label(family: Family) -> str:
     options = family.parameters()
     given = None if family.estimates_theta else options.get("power", options.get("theta"))
-    return f"{family.name}({family.link.name}{f', {given:g}' if given else ''})"
+    details = family.link.name, given and f"{given:g}", options.get("variance")
+    return f"{family.name}({', '.join(filter(None, details))})"

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
 from relfit.errors import DataError, FitError, some_of
 from relfit.formula import Block, BlockLayout, Design, ModelFrame
-from relfit.formula.columns import Column
-from relfit.formula.frame import weights_column
 from relfit.io import Part
 from relfit.regression.inference.goodness_of_fit import goodness_of_fit
 from relfit.regression.inference.wald import Hypothesis
@@ -113,12 +112,13 @@ def _joint_problem(
 ) -> Iterator[FitProblem]:
     """The large model's rows, with its columns, the small one's, and the offsets' difference."""
     designs = large.design, small.design
-    names = list(dict.fromkeys([*large.training_columns, *small.design.columns()]))
-    if not set(names) <= set(training.source.names):
+    source = large.design.training_source(training.source)
+    columns = large.design.columns(response=True), large.design.subset_columns()
+    names = list(dict.fromkeys(chain(*columns, small.design.columns())))
+    if not set(names) <= set(source.names):
         raise _IncomparableError(_DIFFERENT_ROWS)
-    load = partial(_load_joint_blocks, *designs, weights_column(training.source, training.weights))
-    parts = training.source._parts(names, training.threads.partitions)
-    loaders = [partial(load, part) for part in parts]
+    parts = source._parts(names, training.threads.partitions)
+    loaders = [partial(_load_joint_blocks, *designs, part) for part in parts]
     try:
         placed = training.threads.place(loaders, memory_limit=training.memory_limit)
     except DataError as error:
@@ -136,10 +136,11 @@ def _joint_problem(
 
 
 def _load_joint_blocks(
-    large: Design, small: Design, weights: Column | None, part: Part, buffer: SpillBuffer[Block]
+    large: Design, small: Design, part: Part, buffer: SpillBuffer[Block]
 ) -> SpillBuffer[Block]:
-    for batch in part.batches():
-        block, complete = large.encode(batch, response=True, weights=weights)
+    for whole in part.batches():
+        batch = whole.filter(large.variables.selected(whole))
+        block, complete = large.encode(batch, response=True)
         if not len(block):
             continue
         other, complete = small.encode(batch.filter(complete))

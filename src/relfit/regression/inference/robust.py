@@ -71,7 +71,7 @@ def robust_vcov_root(
 def _clustered_meat(problem: FitProblem, packed: Floats, mean_weight: float) -> tuple[Floats, int]:
     """M, and the number of clusters that have any weight."""
     meat, groups, clusters = np.zeros((problem.width, problem.width)), problem.frame.group_levels, 0
-    step = max(1, _CLUSTER_SUMS_PER_PASS // len(problem.matrix.columns))
+    step = max(1, _CLUSTER_SUMS_PER_PASS // problem.matrix.positions)
     for low in range(0, len(groups), step):
         sums = problem.sum(_sum_cluster_scores, packed, low, min(step, len(groups) - low))
         scores = problem.matrix.unpack(sums["scores"].T) / mean_weight
@@ -94,7 +94,7 @@ def _sum_meat(local: LocalProblem, packed: Floats, mean_weight: float) -> Sums:
 
 def _sum_cluster_scores(local: LocalProblem, packed: Floats, low: int, count: int) -> Sums:
     """For `count` clusters from `low` on: their scores, (positions, count), and weighted rows."""
-    sums, weighted_rows = np.zeros((len(local.matrix.columns), count)), np.zeros(count)
+    sums, weighted_rows = np.zeros((local.matrix.positions, count)), np.zeros(count)
     for whole in local.blocks:
         assert whole.groups is not None
         rows = np.flatnonzero((whole.groups >= low) & (whole.groups < low + count))

@@ -59,6 +59,10 @@ class Family(ABC):
     def deviance(self, y: Floats, mu: Floats) -> Floats:
         """The unit deviance d(y, mu)."""
 
+    def loss(self, y: Floats, mu: Floats) -> Floats:
+        """What solvers minimise: the unit deviance, but for a term in y alone."""
+        return self.deviance(y, mu)
+
     def supports(self, y: Floats) -> Mask:
         return np.isfinite(y)
 
@@ -79,8 +83,7 @@ class Family(ABC):
         return {**vars(self), "family": self.name, "link": self.link.name}
 
     def total_deviance(self, y: Floats, mu: Floats, weights: Floats | None) -> float:
-        deviances = self.deviance(y, mu)
-        return float(deviances.sum() if weights is None else weights @ deviances)
+        return _total(self.deviance(y, mu), weights)
 
     def working(self, y: Floats, prior: Floats | None, eta: Floats) -> WorkingValues:
         """Linearise at `eta`, which includes the offset. No `prior` weights w means ones."""
@@ -102,5 +105,9 @@ class Family(ABC):
             clipped = ((y == low) | (y == high)) & (np.abs(y - mu) < _EDGE)
             weights, scores = np.where(clipped, 0, weights), np.where(clipped, 0, scores)
         valid = low < min_mu and max_mu < high and not (link.positive_eta and eta.min() <= 0)
-        deviance = self.total_deviance(y, mu, prior) if valid else np.nan
+        deviance = _total(self.loss(y, mu), prior) if valid else np.nan
         return WorkingValues(deviance, weights, scores)
+
+
+def _total(values: Floats, weights: Floats | None) -> float:
+    return float(values.sum() if weights is None else weights @ values)

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import gammaln
 
-from relfit.arguments import number
+from relfit.arguments import choice, number
 from relfit.arrays import Floats, Mask
 from relfit.errors import FitError, some_of, suggest
 from relfit.regression.likelihoods.base import Family
@@ -214,6 +215,56 @@ class NegativeBinomial(_NonNegative):
         return weights * (constant + y * np.log(mu / (theta + mu)) - theta * np.log1p(mu / theta))
 
 
+class Quasi(Family):
+    """R's `quasi`: any link, with the variance and the deviance of another family."""
+
+    name = "quasi"
+    has_scale = False
+    variance_name: ClassVar[str]
+
+    def log_likelihood(self, y: Floats, mu: Floats, weights: Floats, trials: Floats) -> Floats:
+        return np.full_like(y, np.nan)
+
+    def parameters(self) -> dict[str, Any]:
+        return {**super().parameters(), "variance": self.variance_name}
+
+
+class _QuasiConstant(Quasi, Gaussian):
+    """The default, which stands for all of them in `FAMILIES`."""
+
+    variance_name = "constant"
+    links = tuple(LINKS)  # type: ignore[assignment]
+
+
+class _QuasiProportion(Quasi, QuasiBinomial):
+    variance_name = "mu(1-mu)"
+
+
+class _QuasiMean(Quasi, QuasiPoisson):
+    variance_name = "mu"
+
+
+class _QuasiSquare(Quasi, _NonNegative):
+    """At y = 0 the deviance is infinite, so R counts it from 1 there, and reports none below 0."""
+
+    variance_name = "mu^2"
+    can_separate = False
+
+    def variance(self, mu: Floats) -> Floats:
+        return mu**2
+
+    def deviance(self, y: Floats, mu: Floats) -> Floats:
+        return np.maximum(self.loss(y, mu), 0)
+
+    def loss(self, y: Floats, mu: Floats) -> Floats:
+        return 2 * ((y - mu) / mu - np.log(np.where(y == 0, 1, y) / mu))
+
+
+class _QuasiCube(Quasi, InverseGaussian):
+    variance_name = "mu^3"
+
+
+QUASI_VARIANCES = {kind.variance_name: kind for kind in Quasi.__subclasses__()}
 FAMILIES: dict[str, type[Family]] = {
     kind.name: kind
     for kind in (
@@ -224,6 +275,7 @@ FAMILIES: dict[str, type[Family]] = {
         InverseGaussian,
         QuasiBinomial,
         QuasiPoisson,
+        _QuasiConstant,
         Tweedie,
         NegativeBinomial,
     )
@@ -236,6 +288,7 @@ def make_family(
     *,
     power: float | None = None,
     theta: float | None = None,
+    variance: str | None = None,
     estimated: bool = False,
 ) -> Family:
     """The family of that name, in any letter case, with `_` or a space for R's dot."""
@@ -252,6 +305,11 @@ def make_family(
     if theta is not None and kind is not NegativeBinomial:
         raise FitError("theta belongs to family='negative.binomial'")
     chosen = LINKS[link or kind.links[0]]
+    if kind is _QuasiConstant:
+        spelling = "constant" if variance is None else str(variance).replace(" ", "")
+        kind = QUASI_VARIANCES[choice("variance", spelling, tuple(QUASI_VARIANCES))]
+    elif variance is not None:
+        raise FitError("variance belongs to family='quasi'")
     if kind is Tweedie:
         if power is None or not 1 <= number("power", power) < math.inf:
             raise FitError(f"the tweedie family needs a power of 1 or more, such as 1.5: {power=}")

@@ -31,25 +31,18 @@ class MatrixOperator:
         self.layout = layout
         self.compiled = rows >= NUMBA_MIN_ROWS
         self._numeric = len(layout.dense)
-        sizes = [len(slot.columns) for slot in layout.slots]
+        sizes = [slot.cells for slot in layout.slots]
         self._cells = sum(sizes)
         starts = np.cumsum([0, *sizes])
         self._slots = np.array(
             [(s.code, s.value, starts[i], sizes[i]) for i, s in enumerate(layout.slots)], np.intp
         ).reshape(-1, 4)
-        self.columns = np.concatenate([layout.dense, *(slot.columns for slot in layout.slots)])
-        """The column that each packed position stands for, or -1."""
+        self.positions = self._numeric + self._cells
+        self.pack, self.unpack = layout.pack, layout.unpack
 
-    def pack(self, beta: Floats) -> Floats:
-        """(..., columns) to (..., positions)."""
-        padded = np.concatenate([beta, np.zeros((*beta.shape[:-1], 1))], axis=-1)
-        return padded.take(self.columns, axis=-1)
-
-    def unpack(self, packed: Floats) -> Floats:
-        """(..., positions) to (..., columns)."""
-        padded = np.zeros((*packed.shape[:-1], self.layout.width + 1))
-        padded[..., self.columns] = packed
-        return padded[..., :-1]
+    def unpack_moments(self, moments: Floats) -> Floats:
+        """(2, positions) to (2, columns)."""
+        return np.array([self.unpack(moments[0]), self.unpack(moments[1], power=2)])
 
     def matvec(self, block: Block, packed: Floats) -> Floats:
         """X b for each row b of `packed`: (k, positions) to (k, rows)."""
@@ -96,7 +89,7 @@ class MatrixOperator:
     @cached_property
     def gram_size(self) -> int:
         """How many numbers a packed X'WX holds."""
-        return self._numeric * len(self.columns) + self._pairs[1]
+        return self._numeric * self.positions + self._pairs[1]
 
     def sandwich(
         self, block: Block, weights: Floats, out: Floats, scores: Floats | None = None
@@ -105,7 +98,7 @@ class MatrixOperator:
         # Summing a block apart keeps the rounding error from growing with the table's length.
         part = np.zeros_like(out) if len(out) < 16 * len(block) else out
         dense, mixed, paired = self._split(part)
-        values, score = block.values[: self._numeric], np.zeros(len(self.columns))
+        values, score = block.values[: self._numeric], np.zeros(self.positions)
         scores = np.empty(0) if scores is None else scores
         if self._numeric >= _BLAS_MIN_COLUMNS:
             numpy_kernels.dense_sandwich(dense, weights, values)
@@ -121,7 +114,7 @@ class MatrixOperator:
 
     def zero_curvature(self, kind: Curvature) -> Floats:
         if kind == "diagonal":
-            return np.zeros((2, len(self.columns)))
+            return np.zeros((2, self.positions))
         return np.zeros(self.gram_size if kind else 0)
 
     def add_curvature(self, kind: Curvature, out: Floats, block: Block, weights: Floats) -> None:
@@ -142,20 +135,28 @@ class MatrixOperator:
             full[np.ix_(rows, columns)] = sums
             full[np.ix_(columns, rows)] = sums.T
 
-        put(self.columns[self._numeric :], self.layout.dense, mixed)
         put(self.layout.dense, self.layout.dense, dense)
+        for slot, (_, _, first, cells) in zip(self.layout.slots, self._slots, strict=True):
+            put(slot.columns, self.layout.dense, slot.by_column(mixed[first : first + cells]))
         for a, b, start, stride in self._pairs[0]:
-            left, right = self.layout.slots[a].columns, self.layout.slots[b].columns
+            left, right = self.layout.slots[a], self.layout.slots[b]
+            sums = paired[start : start + left.cells * (stride or 1)]
             if stride:
-                put(left, right, paired[start : start + len(left) * stride].reshape(-1, stride))
+                by_left = left.by_column(sums.reshape(-1, stride))
+                put(left.columns, right.columns, right.by_column(by_left.T).T)
+            elif left.contrasts is None and right.contrasts is None:
+                both = (left.columns >= 0) & (right.columns >= 0)
+                rows, columns = left.columns[both], right.columns[both]
+                full[rows, columns] = full[columns, rows] = sums[both]
             else:
-                both = (left >= 0) & (right >= 0)
-                sums = paired[start : start + len(left)][both]
-                full[left[both], right[both]] = full[right[both], left[both]] = sums
+                from scipy import sparse
+
+                by_left = left.by_column(sparse.diags_array(sums, format="csr"))
+                put(left.columns, right.columns, right.by_column(by_left.T).T.toarray())
         return full
 
     def _split(self, gram: Floats) -> tuple[Floats, Floats, Floats]:
-        end = self._numeric * len(self.columns)
+        end = self._numeric * self.positions
         by_numeric = gram[:end].reshape(-1, self._numeric)
         return by_numeric[: self._numeric], by_numeric[self._numeric :], gram[end:]
 
@@ -165,9 +166,9 @@ class MatrixOperator:
         pairs, size = [], 0
         for (a, left), (b, right) in combinations_with_replacement(enumerate(self.layout.slots), 2):
             # Two slots of one factor share rows only in the same cell: a diagonal block.
-            stride = 0 if left.code == right.code else len(right.columns)
+            stride = 0 if left.code == right.code else right.cells
             pairs.append((a, b, size, stride))
-            size += len(left.columns) * (stride or 1)
+            size += left.cells * (stride or 1)
         return np.array(pairs, np.intp).reshape(-1, 4), size
 
     @property

@@ -12,18 +12,20 @@ from relfit.formula.labels import composed, sort_levels
 from relfit.io import Source
 from relfit.io.arrow import is_text
 from relfit.regression.matrix.rows import prior_weights, with_offset
+from relfit.regression.prediction.batches import ScoringData
 from relfit.regression.prediction.scoring import score_batches
 from relfit.regression.result import FitResult
 
 _MAX_SAMPLE_ROWS = 200_000
 
 
-def actual_vs_expected(fit: FitResult, source: Source, by: str, bins: int) -> pa.Table:
+def actual_vs_expected(fit: FitResult, data: ScoringData, by: str, bins: int) -> pa.Table:
     """The columns are value, rows, weight, actual and expected. A band's value is its mean.
 
     `actual` and `expected` are weighted totals over `weight`, which includes any exposure.
     """
     whole("bins", bins, 1)
+    source = data.source
     kind = source.schema([by]).field(0).type
     if pa.types.is_nested(kind):
         raise FitError(f"the column {by!r} holds lists, so rows cannot be grouped by it")
@@ -32,7 +34,7 @@ def actual_vs_expected(fit: FitResult, source: Source, by: str, bins: int) -> pa
     )
     edges = _band_edges(source, by, bins) if is_numeric else None
     totals: list[pa.Table] = []
-    for scored in score_batches(fit, source, response=True, extra=[by]):
+    for scored in score_batches(fit, data, response=True, extra=[by]):
         values, weights = scored.batch[by].filter(scored.mask), prior_weights(scored.block)
         exposures = np.exp(with_offset(scored.block, 0 * weights)) if fit.has_exposure else 1
         sums = {"rows": np.ones(len(weights), int), "weight": weights * exposures}

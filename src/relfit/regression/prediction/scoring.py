@@ -2,23 +2,21 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from relfit import progress
 from relfit.arguments import choice
 from relfit.arrays import Floats, Mask
 from relfit.errors import FitError
 from relfit.formula import Block
-from relfit.formula.frame import weights_column
 from relfit.io import Data, Source
 from relfit.regression.likelihoods.base import Family
 from relfit.regression.likelihoods.response import encode_response, response_of
 from relfit.regression.matrix.operator import MatrixOperator
 from relfit.regression.matrix.rows import prior_weights, take
 from relfit.regression.matrix.scaling import row_norms
+from relfit.regression.prediction.batches import ScoringData, encoded_batches
 from relfit.regression.result import FitResult
 
 SCALES = ("response", "link")
@@ -55,47 +53,27 @@ class ScoredBatch:
 
 
 def score_batches(
-    fit: FitResult,
-    source: Source,
-    *,
-    response: bool = False,
-    is_training: bool = False,
-    extra: Sequence[str] = (),
+    fit: FitResult, data: ScoringData, *, response: bool = False, extra: Sequence[str] = ()
 ) -> Iterator[ScoredBatch]:
-    """Score each batch of the source. The batches also have the columns `extra`.
-
-    With `response`, blocks hold the response and the weights, as the solvers see them. In the
-    training data, a row with an unseen level is incomplete, and no error.
-    """
+    """Score each of `encoded_batches`. With `response`, blocks hold it as the solvers see it."""
     design, family = fit.design, fit.family
-    columns = [*(fit.training_columns if response else design.columns()), *extra]
-    batches = source._with_empty_rows(list(dict.fromkeys(columns)))
     matrix = MatrixOperator(design.layout, rows=0)
     packed = matrix.pack(np.nan_to_num(fit.beta)[None])
-    encode: Callable[[pa.RecordBatch], tuple[Block, Mask]] = design.encode
-    if response:
-        weights = weights_column(source, fit.info.weights)
-        encode = partial(design.encode, response=True, weights=weights)
-    elif is_training:
-        encode = design.encode_known
-    with progress.task("Scoring", source.size_hint) as advance:
-        for batch in batches:
-            block, mask = encode(batch)
-            if fit.estimability:
-                estimable = fit.estimability.is_estimable(matrix, block)
-                block = take(block, np.flatnonzero(estimable))
-                mask[mask] = estimable
-            if response:
-                block = encode_response(response_of(design), family, block)
-            with np.errstate(all="ignore"):
-                eta = matrix.eta(block, packed)[0]
-                mu = family.link.inverse(eta)
-            yield ScoredBatch(batch, mask, block, eta, mu)
-            advance(len(batch))
+    for batch, block, mask in encoded_batches(design, data, response=response, extra=extra):
+        if fit.estimability:
+            estimable = fit.estimability.is_estimable(matrix, block)
+            block = take(block, np.flatnonzero(estimable))
+            mask[mask] = estimable
+        if response:
+            block = encode_response(response_of(design), family, block)
+        with np.errstate(all="ignore"):
+            eta = matrix.eta(block, packed)[0]
+            mu = family.link.inverse(eta)
+        yield ScoredBatch(batch, mask, block, eta, mu)
 
 
-def predict(fit: FitResult, source: Source, scale: str, is_training: bool) -> Floats:
-    batches = score_batches(fit, source, is_training=is_training)
+def predict(fit: FitResult, data: ScoringData, scale: str) -> Floats:
+    batches = score_batches(fit, data)
     return np.concatenate([np.empty(0), *(rows.predictions(scale) for rows in batches)])
 
 
@@ -119,14 +97,14 @@ def labelled_predictions(
         columns = [*rows.batch.select(keep).columns, values]
         return pa.record_batch(columns, schema.names).cast(schema)
 
-    return schema, map(labelled, score_batches(fit, source, extra=keep))
+    return schema, map(labelled, score_batches(fit, ScoringData(source), extra=keep))
 
 
-def predict_se(fit: FitResult, source: Source, scale: str, is_training: bool) -> Floats:
+def predict_se(fit: FitResult, data: ScoringData, scale: str) -> Floats:
     """|x'F| for each row x, with F F' the covariance; times |d mu / d eta| for the response."""
-    matrix = MatrixOperator(fit.design.layout, rows=source.size_hint or 0)
+    matrix = MatrixOperator(fit.design.layout, rows=data.source.size_hint or 0)
     root, pieces = matrix.pack(fit.require_vcov_root().T), [np.empty(0)]
-    for rows in score_batches(fit, source, is_training=is_training):
+    for rows in score_batches(fit, data):
         errors = np.zeros(len(rows.block))
         for low in range(0, len(root), _ROOT_COLUMNS_PER_CHUNK):
             parts = matrix.matvec(rows.block, root[low : low + _ROOT_COLUMNS_PER_CHUNK])
@@ -136,9 +114,9 @@ def predict_se(fit: FitResult, source: Source, scale: str, is_training: bool) ->
     return np.concatenate(pieces)
 
 
-def residuals(fit: FitResult, source: Source, kind: str) -> Floats:
+def residuals(fit: FitResult, data: ScoringData, kind: str) -> Floats:
     pieces = [np.empty(0)]
-    for rows in score_batches(fit, source, response=True):
+    for rows in score_batches(fit, data, response=True):
         y, weights = rows.block.response[0], prior_weights(rows.block)
         with np.errstate(all="ignore"):
             pieces.append(rows.pad(RESIDUALS[kind](fit.family, y, weights, rows.eta, rows.mu)))
@@ -148,7 +126,7 @@ def residuals(fit: FitResult, source: Source, kind: str) -> Floats:
 def losses(fit: FitResult, data: Data) -> pa.Table:
     """For each row its weight, and the rest of `LOSSES` times that; null for an incomplete row."""
     batches = []
-    for rows in score_batches(fit, fit.design.open(data), response=True):
+    for rows in score_batches(fit, ScoringData(fit.design.open(data)), response=True):
         y, mu, weights = rows.block.response[0], rows.mu, prior_weights(rows.block)
         with np.errstate(all="ignore"):
             errors = fit.family.deviance(y, mu), abs(y - mu), (y - mu) ** 2

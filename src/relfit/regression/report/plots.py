@@ -67,7 +67,7 @@ def calibration(fit: FitResult, table: pa.Table, by: str) -> Figure:
     thickness = min(14, 200 / max(len(table), 1))
     bars.vlines(positions, 0, table["weight"].to_numpy(), color="0.88", linewidth=thickness)
     y = response_of(fit.design)
-    weight = "weight" if fit.info.weights else "trials" if y.width > 1 else "rows"
+    weight = "weight" if fit.design.spec.weights else "trials" if y.width > 1 else "rows"
     bars.set_ylabel("exposure" if fit.has_exposure else weight, color="0.45")
     bars.set_ylim(0, 3 * (pc.max(table["weight"]).as_py() or 1))
     axes.set_zorder(1)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from scipy import special
 
 from relfit.regression.inference.wald import Hypothesis, coefficient_tests
-from relfit.regression.likelihoods.families import NegativeBinomial, Tweedie
+from relfit.regression.likelihoods.families import NegativeBinomial, Quasi, Tweedie
 from relfit.regression.report import formatting
 from relfit.regression.report.formatting import PrintedText, format_column, format_number, printable
 from relfit.regression.result import FitResult, PathResult
@@ -77,9 +77,10 @@ def _call(fit: FitResult) -> str:
     arguments = [f"formula = {' '.join(fit.design.formula.split())}"]
     if not info.linear:
         power = f"power = {family.power:g}, " if isinstance(family, Tweedie) else ""
-        arguments.append(f'family = {family.name}({power}link = "{family.link.name}")')
-    if info.weights:
-        arguments.append(f"weights = {info.weights}")
+        variance = f', variance = "{family.variance_name}"' if isinstance(family, Quasi) else ""
+        arguments.append(f'family = {family.name}({power}link = "{family.link.name}"{variance})')
+    spec = fit.design.spec
+    arguments += [f"{x} = {text}" for x in ("weights", "subset") if (text := getattr(spec, x))]
     if info.lambda_:
         arguments.append(f"lambda = {info.lambda_:g}, alpha = {info.alpha:g}")
     return printable(f"{'lm' if info.linear else 'glm'}({', '.join(arguments)})")

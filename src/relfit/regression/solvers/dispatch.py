@@ -1,12 +1,14 @@
 """Choose a solver, and run it for one model."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from relfit.arguments import number
 from relfit.arrays import Floats, Mask
-from relfit.errors import FitError
+from relfit.errors import FitError, some_of
 from relfit.formula.columns import Column
 from relfit.regression.matrix.estimability import Estimability
 from relfit.regression.matrix.operator import Curvature
@@ -31,6 +33,8 @@ from relfit.regression.solvers.training_sets import (
 SOLVERS = ("auto", "irls", "lbfgs", "sgd")
 _TOLERANCE = 1e-10
 
+Start = Sequence[float] | Floats | Mapping[str, float] | None
+
 # A factor is an id if it has this many levels for each row, and more levels than one of these.
 _ID_LEVELS_PER_ROW = 0.9
 _ID_LEVELS_IN_DOT = 100
@@ -46,6 +50,7 @@ class Solver:
     sgd_options: SgdOptions | None = None
     has_gram: bool = True
     """Whether X'WX fits in memory."""
+    start: Start = None
 
     def prepare(
         self, problem: FitProblem, budget: MemoryBudget, penalised: bool, **sizes: int
@@ -56,6 +61,10 @@ class Solver:
         name = ("irls" if has_gram else "lbfgs") if self.name == "auto" else self.name
         if problem.family.estimates_theta and (penalised or name != "irls"):
             raise FitError("theta is estimated only by unpenalised IRLS. Give it with theta=.")
+        if self.start is not None and (penalised or name != "irls"):
+            raise FitError(
+                "start is for unpenalised IRLS. Other solvers start from the null model."
+            )
         return replace(self, name=name, has_gram=has_gram)
 
     @property
@@ -102,12 +111,29 @@ def solve(problem: FitProblem, solver: Solver) -> Solution:
         return _solve_without_gram(problem, solver)
     basis = find_basis(problem)
     estimability = null_space.from_basis(basis)
+    if solver.start is not None:
+        start = _start_vector(solver.start, problem.design.names)
+        if not problem.family.least_squares:  # That is solved already.
+            start = basis.problem.from_design_basis(np.where(basis.aliased, 0, start))
+            basis = replace(basis, beta=start)
     if solver.name != "irls":
         basis = replace(basis, cholesky=None)
         solution = _solve_first_order(basis, solver)
     else:
         solution = estimate_theta(basis) if problem.family.estimates_theta else irls(basis)
     return replace(solution, estimability=estimability, fingerprint=basis.fingerprint)
+
+
+def _start_vector(start: Any, names: list[str]) -> Floats:
+    is_named = isinstance(start, Mapping)
+    values = [start.get(name) for name in names] if is_named else np.ravel(start).tolist()
+    if len(values) != len(names) or (is_named and set(start) != set(names)):
+        raise FitError(f"start needs a value for each of the {len(names)} columns {some_of(names)}")
+    vector: Floats = np.array([number("start", value) for value in values])
+    if np.isinf(vector).any():
+        raise FitError("start must be finite")
+    vector[np.isnan(vector)] = 0  # Another fit's `coef` has NaN for an aliased column.
+    return vector
 
 
 def _solve_first_order(basis: Basis, solver: Solver) -> Solution:

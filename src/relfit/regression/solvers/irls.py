@@ -101,7 +101,7 @@ def _vcov_root(cholesky: InverseCholesky, aliased: Mask) -> Floats:
 
 
 def _negligible_decrease(problem: FitProblem, system: NormalEquations) -> float:
-    decrease = _DEVIANCE_TOLERANCE * system.deviance
+    decrease = _DEVIANCE_TOLERANCE * abs(system.deviance)
     if problem.family.can_separate:
         # The floor ends complete separation, where the deviance itself goes to zero. The cap
         # keeps a rare level of a long table from being taken for a separated one.

@@ -35,7 +35,7 @@ class MemoryBudget:
         Returns whether X'WX fits as well. Raises if `solver` cannot do without it.
         """
         width, allowed, nobs = problem.width, self.solver_bytes, problem.response.nobs
-        without_gram = fits * self.lbfgs_bytes(width, len(problem.matrix.columns), lambdas)
+        without_gram = fits * self.lbfgs_bytes(width, problem.matrix.positions, lambdas)
         with_gram = 8 * width * (width * (2 * fits + 3 if penalised else 2) + fits * lambdas)
         if with_gram <= allowed:
             with_gram += 8 * fits * self.sum_copies * problem.matrix.gram_size

@@ -43,7 +43,7 @@ def _sum_equations(
 ) -> Sums:
     matrix, family, blocks = local
     deviance = eta_square = 0.0
-    score, gram = np.zeros(len(matrix.columns)), np.zeros(matrix.gram_size if with_gram else 0)
+    score, gram = np.zeros(matrix.positions), np.zeros(matrix.gram_size if with_gram else 0)
     for block in map(distinct, blocks):
         eta = _initial_eta(family, block, mean) if packed is None else matrix.eta(block, packed)[0]
         block_deviance, weights, scores = family.working(

@@ -137,7 +137,7 @@ def _partition_residuals(
 
 
 def _sum_gram_matvec(local: LocalProblem, packed: Floats) -> Sums:
-    total = np.zeros(len(local.matrix.columns))
+    total = np.zeros(local.matrix.positions)
     for block in local.blocks:
         weighted = local.matrix.matvec(block, packed) * prior_weights(block)
         total += local.matrix.transpose_matvec(block, weighted)[0]

@@ -73,7 +73,7 @@ class Objective:
             curvature -= np.outer(curvature[:, 0], centres)
             curvature /= np.outer(scales, scales * weight)
         elif request.curvature == "diagonal":
-            first, second = matrix.unpack(sums["curvature"])
+            first, second = matrix.unpack_moments(sums["curvature"])
             centred = second - 2 * centres * first + centres**2 * first[:1]
             curvature = np.maximum(centred, 1e-14 * second) / (scales**2 * weight)
         return Iterate(request.theta, float(sums["deviance"]) / (2 * weight), gradient, curvature)

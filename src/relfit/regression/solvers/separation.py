@@ -18,8 +18,8 @@ def separated_levels(problem: FitProblem) -> Mask:
     at_one_end = (rows > 0) & ((off_lowest == 0) | (off_highest == 0))
     separated, first = np.zeros(layout.width, bool), len(layout.dense)
     for slot in layout.slots:
-        columns = slot.columns[at_one_end[first : first + len(slot.columns)]]
-        first += len(slot.columns)
+        cells = at_one_end[first : (first := first + slot.cells)]
+        columns = slot.columns[cells if slot.contrasts is None else cells @ abs(slot.contrasts) > 0]
         if slot.value == 0:
             separated[columns[columns >= 0]] = True
             has_one_reference = problem.design.intercept and np.sum(slot.columns < 0) == 1
@@ -30,7 +30,7 @@ def separated_levels(problem: FitProblem) -> Mask:
 def _count_responses(local: LocalProblem) -> Sums:
     matrix, family, blocks = local
     lowest, highest = family.mean_range
-    counts = np.zeros((3, len(matrix.columns)))
+    counts = np.zeros((3, matrix.positions))
     for block in blocks:
         y, prior = block.response[0], prior_weights(block)
         # Whole counts, so that a gradient code's rounding cannot hide a zero.

@@ -66,7 +66,7 @@ def training_sets(
         return [{k: np.tensordot(row, part, 1) for k, part in parts.items()} for row in members]
 
     sets = sum_folds()
-    means, squares = problem.matrix.unpack(sets[0]["moments"]) / sets[0]["response"][0]
+    means, squares = problem.matrix.unpack_moments(sets[0]["moments"]) / sets[0]["response"][0]
     off_centre = (squares - means**2 < _OFF_CENTRE_RATIO * squares) & ~problem.indicator_columns()
     columns = 1 + np.flatnonzero(off_centre[1:])
     if problem.design.intercept and len(columns):
@@ -104,7 +104,7 @@ def _training_set(
     weight, shifted, shifted_square = sums["response"]
     if weight <= 0:
         raise FitError("all the rows of positive weight lie in one fold. Choose other folds.")
-    means, squares = problem.matrix.unpack(sums["moments"]) / weight
+    means, squares = problem.matrix.unpack_moments(sums["moments"]) / weight
     variances = squares - means**2
     constant = variances <= _CONSTANT_RATIO * squares
     scales = np.sqrt(np.where(constant, 1, variances))
@@ -133,7 +133,7 @@ def _sum_folds(
     local: LocalProblem, intercept: float, shift: float, curvature: Curvature, folds: int
 ) -> Sums:
     matrix, family, blocks = local
-    count, positions = max(folds, 1), len(matrix.columns)
+    count, positions = max(folds, 1), matrix.positions
     sums = {
         "rows": np.zeros(count),
         "response": np.zeros((count, 3)),

@@ -107,7 +107,7 @@ class _Writer:
         fit = self._regression(entry)._result
         if not self._call.has_input:
             return self._constant(pa.table({name: [getattr(fit, name)] for name in _FIT}))
-        columns = fit.training_columns
+        columns = fit.design.columns(response=True)
         kind = f"STRUCT({', '.join(f'{name} DOUBLE' for name in LOSSES)})"
         row = self._by_row(lambda rows: losses(fit, rows).to_struct_array(), columns, kind)
         total = {name: f'sum("ml row".{name})' for name in LOSSES}
