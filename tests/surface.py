@@ -25,7 +25,7 @@ from relfit.formula.functions import FUNCTIONS
 from relfit.io import Source
 from relfit.recommend import Evaluation
 from relfit.regression.likelihoods.families import FAMILIES
-from relfit.runtime.workers.messages import Worker
+from relfit.runtime.tolerant.messages import Worker
 from relfit.serve import predicting, recommending
 from relfit.serve.app import fastapi_app
 from relfit.serve.journaled import open_journaled

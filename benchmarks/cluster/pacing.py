@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from relfit.coding import make_code
 from relfit.runtime import Placed, Runtime
-from relfit.runtime.sums.tolerant import Tolerant
+from relfit.runtime.tolerant.runtime import TolerantRuntime
 
 FORMULA = "y ~ a * g + poly(b, 2) + c"
 
@@ -29,7 +29,7 @@ def under(cluster, scheme, stragglers):
     """A cluster's processes under another scheme, which saves starting Ray for each."""
     n = len(cluster.workers)
     code = None if scheme == "replicas" else make_code(scheme, n=n, s=stragglers)
-    return Tolerant(cluster._scheduler, stragglers=stragglers, code=code)
+    return TolerantRuntime(cluster._scheduler, stragglers=stragglers, code=code)
 
 
 def healthy(random, n):
@@ -63,6 +63,9 @@ class Paced(Runtime):
     @property
     def partitions(self):
         return self.runtime.partitions
+
+    def keep(self, states):
+        return self.runtime.keep(states)
 
     def place(self, loaders, *, memory_limit):
         loaders = [partial(_load, loader) for loader in loaders]
@@ -98,6 +101,6 @@ def _run(function, delays, pair):
     until = time.monotonic() + delays.get(os.getpid(), 0)
     while (left := until - time.monotonic()) > 0:
         time.sleep(min(left, 0.005))
-        # A worker looks for a cancellation whenever it takes a block from its shelf.
+        # A worker looks for a cancellation whenever it takes a block from its buffer.
         next(iter(buffer), None)
     return function(state)

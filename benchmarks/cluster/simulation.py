@@ -9,9 +9,9 @@ import numpy as np
 
 from benchmarks.cluster.pacing import healthy, heavy_tailed
 from relfit.coding import make_code
-from relfit.runtime.scheduling.scheduler import Scheduler
-from relfit.runtime.sums.tolerant import Tolerant
-from relfit.runtime.workers.simulated import Simulated
+from relfit.runtime.tolerant.runtime import TolerantRuntime
+from relfit.runtime.tolerant.scheduler import Scheduler
+from tests.runtime.simulated import SimulatedTransport
 
 
 def one_stalls(random, n):
@@ -46,11 +46,11 @@ def mean_round(code, n, s, slowness, latency, rounds):
 
     def duration(call):
         work = len(call.task.partitions) * n / runtime.partitions
-        return (latency + work) * factors[call.worker] if call.function else 0
+        return (latency + work) * factors[call.worker] if call.functions else 0
 
     # A cancellation takes one latency, and then the rest of a block.
-    transport = Simulated("a" * n, duration, cancelling=latency + 0.05)
-    runtime = Tolerant(Scheduler(transport, timeout=30), stragglers=s, code=code)
+    transport = SimulatedTransport("a" * n, duration, cancelling=latency + 0.05)
+    runtime = TolerantRuntime(Scheduler(transport, timeout=30), stragglers=s, code=code)
     with runtime.place([nothing] * runtime.partitions, memory_limit=1) as placed:
         began = transport.now()
         for _ in range(rounds):

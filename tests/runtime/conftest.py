@@ -2,7 +2,7 @@ import pytest
 
 from relfit.coding import make_code
 from relfit.runtime import Cluster
-from relfit.runtime.sums.tolerant import Tolerant
+from relfit.runtime.tolerant.runtime import TolerantRuntime
 
 
 @pytest.fixture(scope="package")
@@ -17,6 +17,6 @@ def under(cluster):
 
     def runtime(scheme):
         code = None if scheme == "replicas" else make_code(scheme, n=4, s=1)
-        return Tolerant(cluster._scheduler, stragglers=1, code=code)
+        return TolerantRuntime(cluster._scheduler, stragglers=1, code=code)
 
     return runtime

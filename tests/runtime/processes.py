@@ -27,9 +27,9 @@ def running(processes):
 
 
 def family(cluster):
-    """The relay of a cluster, and every process below it."""
-    relay = psutil.Process(cluster._scheduler.transport._relay.pid)
-    return [relay, *relay.children(recursive=True)]
+    """The driver of a cluster, and every process below it."""
+    driver = psutil.Process(cluster._scheduler.transport._driver.pid)
+    return [driver, *driver.children(recursive=True)]
 
 
 @contextmanager

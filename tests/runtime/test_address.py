@@ -16,7 +16,7 @@ import pytest
 
 import relfit
 from relfit.runtime import Cluster
-from relfit.runtime.workers.link import private_environment
+from relfit.runtime.ray.transport import private_environment
 from tests.runtime import toys
 from tests.runtime.processes import eventually, frozen, running, wait_for_replacement
 

@@ -26,8 +26,8 @@ time.sleep(1000)
 """
 
 
-def folder_of(relay):
-    return Path(relay.environ()["RAY_TMPDIR"])
+def folder_of(ray_driver):
+    return Path(ray_driver.environ()["RAY_TMPDIR"])
 
 
 def test_closing_leaves_nothing_even_of_a_frozen_worker(tmp_path, monkeypatch):

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from relfit.coding import make_code
 from relfit.coding.cyclic import CyclicCode, bch
 from relfit.errors import ClusterError, FormulaError
-from relfit.runtime.scheduling import history
-from relfit.runtime.scheduling.scheduler import Scheduler
-from relfit.runtime.sums.tolerant import Tolerant
-from relfit.runtime.workers.simulated import Simulated
+from relfit.runtime.tolerant import history
+from relfit.runtime.tolerant.runtime import TolerantRuntime
+from relfit.runtime.tolerant.scheduler import Scheduler
 from tests.runtime import toys
+from tests.runtime.simulated import SimulatedTransport
 
 EXACT = toys.SCHEMES[:5]
 TRANSPORTS = []
@@ -39,11 +39,11 @@ class World:
     def __init__(self, scheme="replicas", n=4, s=1, code=None):
         self.slowness = [1.0] * n
         self.calls = []
-        self.transport = Simulated("a" * n, self.duration)
+        self.transport = SimulatedTransport("a" * n, self.duration)
         TRANSPORTS.append(self.transport)
         code = code or (None if scheme == "replicas" else make_code(scheme, n=n, s=s))
         self.scheduler = Scheduler(self.transport, timeout=30)
-        self.runtime = Tolerant(self.scheduler, stragglers=s, code=code)
+        self.runtime = TolerantRuntime(self.scheduler, stragglers=s, code=code)
         self.count = self.runtime.partitions
 
     def duration(self, call):
@@ -236,7 +236,7 @@ def test_a_replaced_worker_gets_its_partitions_back():
     world.calls.clear()
     toys.check(placed.sum(toys.totals), 12, scale=3)
     assert world.last_round("backups") == [0, 1, 1, 1]
-    assert not any(call.loaders for call in world.calls)
+    assert all(call.functions for call in world.calls)
 
 
 def test_a_source_that_is_gone_matters_only_once_the_copies_are(tmp_path):
@@ -280,7 +280,7 @@ def test_work_that_kills_every_worker_ends_in_an_error(scheme, in_loader, n, s):
     world = World(scheme, n, s)
 
     def deadly(call):
-        if 1 in call.task.partitions and (in_loader or call.function):
+        if 1 in call.task.partitions and (in_loader or call.functions):
             world.transport.kill(call.worker, after=0.1)
         assert world.transport.now() < 1000
         return 1
@@ -297,10 +297,10 @@ def test_the_memory_limit_covers_all_of_a_workers_copies_and_closing_frees_them(
     world.transport.freeze(0)
     world.transport.freeze(1)
     toys.check(placed.sum(toys.totals), world.count)
-    for keeper in world.transport.replica_ranks:
-        assert 0 < sum(copy.buffer._held for copy in keeper._copies.values()) <= 2000
+    for state in world.transport.states:
+        assert 0 < sum(buffer._held for buffer in state._buffers.values()) <= 2000
     placed.close()
-    assert not any(keeper._copies for keeper in world.transport.replica_ranks)
+    assert not any(state._buffers or state._states for state in world.transport.states)
 
 
 def test_history_is_bounded_and_plotted(monkeypatch):

@@ -1,7 +1,7 @@
-"""Workers that hold one copy of their arrays, work in step, and pass arrays to each other.
+"""Workers that hold one copy of their arrays, work in lockstep, and pass arrays to each other.
 
-That suits state too large to replicate. Losing a member fails the step, and the caller goes back
-to whatever it has saved.
+That suits state too large to replicate. Losing a rank fails the step, and the caller goes back
+to its last checkpoint.
 """
 
 from abc import ABC, abstractmethod
@@ -9,30 +9,31 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 from relfit.errors import ClusterError
-from relfit.runtime.block_store import Array, BlockStore
+from relfit.runtime.block_store import BlockStore
+from relfit.runtime.spill import Array
 
 Result = TypeVar("Result")
 
 
 class RankLost(ClusterError):
-    """A step has failed because a member died, froze, or could not be reached."""
+    """A step has failed because a rank died, froze, or could not be reached."""
 
 
 class Rank:
-    """What a job sees of the worker that it runs on."""
+    """One worker of a group, as the job that runs on it sees it."""
 
     def __init__(self, budget: float):
         self.blocks = BlockStore(budget)
 
     def check(self) -> None:
-        """Raise if nobody waits for this step any more."""
+        """Raise if this step has been cancelled."""
 
     def get(self, key: int) -> Array:
-        """An array in the vault, or one that another member sends in this step."""
+        """An array from this rank's block store. Waits if another rank has yet to send it."""
         return self.blocks.get(key, self.check)
 
     def send(self, to: int, key: int, array: Array) -> None:
-        """Put an array in a member's vault."""
+        """Put an array in the block store of the rank `to`."""
         self.blocks.put(key, array)
 
 
@@ -41,31 +42,31 @@ Job = Callable[[Rank], Result]
 
 class WorkerGroup(ABC):
     size: int = 1
-    """How many members there are when all is well. They count from 0."""
+    """The number of ranks when none is lost. They count from 0."""
     spares: int = 0
-    """How many may be lost at once."""
+    """How many ranks may be lost at once."""
     ranks: Sequence[int] = (0,)
-    """Those that are there now."""
+    """The ranks that answered the last `regroup`."""
 
     @abstractmethod
     def run(self, jobs: Mapping[int, Job[Result]]) -> dict[int, Result]:
-        """One step: these members run their jobs side by side. The first failure ends it."""
+        """Run one step: each rank's job, in parallel. The first failure ends it."""
 
     @abstractmethod
     def close(self) -> None:
-        """Free the members' memory and disk."""
+        """Free the ranks' memory and disk."""
 
     def regroup(self) -> set[int]:
-        """Make `ranks` all who answer now, and give those who still hold what they held."""
+        """Set `ranks` to the workers that answer, and return those that still have their arrays."""
         return set(self.ranks)
 
     def replica_ranks(self, rank: int) -> Sequence[int]:
-        """The members that should hold the spare copies of one's arrays, itself first."""
+        """The ranks that should hold replicas of `rank`'s arrays, starting with `rank`."""
         return (rank,)
 
 
 class SingleRank(WorkerGroup):
-    """One member, on the caller's thread."""
+    """A group of one rank, on the caller's thread."""
 
     def __init__(self, budget: float):
         self._rank = Rank(budget)

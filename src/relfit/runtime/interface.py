@@ -1,14 +1,12 @@
-"""The seam between an algorithm and the place where it runs.
+"""The interface between an algorithm and the threads or workers that run it.
 
-Every function handed through it must be deterministic and picklable: a runtime may run it on
+Every function passed to it must be deterministic and picklable: a runtime may run it on
 several copies of a partition, or again after losing a worker.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, Self, TypeVar
-
-import numpy as np
 
 from relfit.runtime.group import SingleRank, WorkerGroup
 from relfit.runtime.spill import SpillBuffer
@@ -23,7 +21,7 @@ Arguments = tuple[Any, ...]
 
 
 class Placed(ABC, Generic[State]):
-    """Partitions that lie on their workers until this is closed."""
+    """A table's partitions, which stay on their workers until `close`."""
 
     approximates: bool = False
     """Whether `sum(..., exact=False)` may differ from the exact sum."""
@@ -52,7 +50,7 @@ class Placed(ABC, Generic[State]):
 
 
 class Keyed(ABC, Generic[State]):
-    """States that lie with the owners of their keys, 0 and up, for as long as this is in use.
+    """Mutable states with keys 0, 1, ..., each kept by the worker that owns its key.
 
     Each method calls `function(state, *arguments)`. Calls take effect in the order made.
     """
@@ -69,13 +67,13 @@ class Keyed(ABC, Generic[State]):
     def ask_each(
         self, function: Callable[..., Result], arguments: Mapping[int, Arguments]
     ) -> dict[int, Result]:
-        """Ask several keys side by side, each with its own arguments."""
+        """Ask several keys in parallel, each with its own arguments."""
 
     @abstractmethod
     def change_each(
         self, function: Callable[..., Result], arguments: Mapping[int, Arguments]
     ) -> dict[int, Result]:
-        """Change several keys side by side, each with its own arguments."""
+        """Change several keys in parallel, each with its own arguments."""
 
 
 class Runtime(ABC):
@@ -83,7 +81,7 @@ class Runtime(ABC):
 
     @property
     def closed(self) -> bool:
-        """Whether the workers are gone for good."""
+        """Whether the workers have been shut down."""
         return False
 
     @property
@@ -97,43 +95,14 @@ class Runtime(ABC):
     ) -> Placed[State]:
         """Run each loader on a worker, and keep the state that it returns there.
 
-        A loader gets an empty shelf for its bulky data. The shelves of one process together
+        A loader gets an empty `SpillBuffer` for its bulky data. The buffers of one process together
         keep at most `memory_limit` bytes in memory.
         """
 
+    @abstractmethod
     def keep(self, states: Sequence[State]) -> Keyed[State]:
-        """Hand each state to an owner. Its key is its place in `states`."""
-        from relfit.runtime.keyed import Logged
-
-        return Logged(self, states)
+        """Hand the states to workers. A state's key is its index in `states`."""
 
     def group(self, *, memory_limit: float) -> WorkerGroup:
-        """The workers as a team. Each keeps at most `memory_limit` bytes of arrays in memory."""
+        """The workers as ranks, each with at most `memory_limit` bytes of arrays in memory."""
         return SingleRank(memory_limit)
-
-
-def add_up(parts: Iterable[Sums]) -> Sums:
-    """The sum, name by name, in the order given. The first part's arrays are reused."""
-    total: Sums = {}
-    for part in parts:
-        for name, value in part.items():
-            if name in total:
-                total[name] += value
-            else:
-                total[name] = value
-    return total
-
-
-def combine(terms: Iterable[tuple[complex, Sums]]) -> Sums:
-    """The sum of weight × part, in the order given and in new arrays.
-
-    Values that are not finite stay so, without a warning: they are how a solver rejects a step.
-    """
-    total: Sums = {}
-    for weight, part in terms:
-        with np.errstate(all="ignore"):
-            for name, value in part.items():
-                # A code's weights cancel, which single precision would not survive.
-                term = value * (1 if weight == 1 else np.asarray(weight))
-                total[name] = total[name] + term if name in total else term
-    return total

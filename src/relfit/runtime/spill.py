@@ -2,47 +2,87 @@
 
 import dataclasses
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import IO, Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from relfit.errors import Error
 
+Array = NDArray[Any]
 Item = TypeVar("Item")
 
 
-class Abandoned(Exception):
-    """Stops a worker whose result nobody waits for any more."""
+class Cancelled(Exception):
+    """Stops work whose result is no longer wanted."""
 
 
-class _Spilled(NamedTuple):
-    shell: Any
+class SpilledArray(NamedTuple):
     position: int
-    arrays: dict[str, tuple[tuple[int, ...], np.dtype[Any]]]
+    nbytes: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
+class SpillFile:
+    """Arrays in a temporary file. It has no name, so it goes however the process ends."""
+
+    def __init__(self) -> None:
+        self._file: Any = None
+        self._gaps: defaultdict[int, list[int]] = defaultdict(list)
+
+    def write(self, array: Array) -> SpilledArray:
+        try:
+            self._file = self._file or tempfile.TemporaryFile(prefix="relfit-")  # noqa: SIM115
+            gaps = self._gaps[array.nbytes]
+            position = self._file.seek(gaps.pop()) if gaps else self._file.seek(0, 2)
+            self._file.write(bytes_of(array))
+            self._file.flush()
+        except OSError as error:
+            raise Error(
+                f"cannot spill to {tempfile.gettempdir()}: {error.strerror}. "
+                "Set TMPDIR to a folder with more room, or raise memory_limit."
+            ) from error
+        return SpilledArray(position, array.nbytes, array.shape, array.dtype)
+
+    def read(self, spilled: SpilledArray) -> Array:
+        array = np.empty(spilled.shape, spilled.dtype)
+        self._file.seek(spilled.position)
+        self._file.readinto(bytes_of(array))
+        return array
+
+    def free(self, spilled: SpilledArray) -> None:
+        """Let a later array of the same size take its place."""
+        self._gaps[spilled.nbytes].append(spilled.position)
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+
+class _SpilledItem(NamedTuple):
+    without_arrays: Any
+    arrays: dict[str, SpilledArray]
     changes_made: int
 
 
 class SpillBuffer(Generic[Item]):
     """A list of dataclass instances whose NumPy fields spill to disk beyond `budget` bytes.
 
-    The spill file lies in the system's temporary folder and has no name there, so the system
-    takes it back however the process ends.
+    Work on it raises `Cancelled` between two items while `interrupted()` is true.
     """
 
-    def __init__(self, budget: int):
-        self._budget = budget
-        self._held = 0
-        self._items: list[Item | _Spilled] = []
+    def __init__(self, budget: int, interrupted: Callable[[], bool] = lambda: False):
+        self._budget, self._held = budget, 0
+        self._items: list[Item | _SpilledItem] = []
         self._changes: list[Callable[[Any], Any]] = []
-        self._file: IO[bytes] | None = None
-        self._abandoned = False
+        self._file = SpillFile()
+        self._interrupted, self._cancelled = interrupted, False
 
     def append(self, item: Item) -> None:
-        """Add an item at the end."""
-        self._checkpoint()
+        self.check()
         self._items.append(self._admit(item))
 
     def map(self, change: Callable[[Item], Any]) -> None:
@@ -53,8 +93,8 @@ class SpillBuffer(Generic[Item]):
         """
         self._changes.append(change)
         for index, item in enumerate(self._items):
-            if not isinstance(item, _Spilled):
-                self._checkpoint()
+            if not isinstance(item, _SpilledItem):
+                self.check()
                 self._held -= _size(item)
                 self._items[index] = self._admit(change(item))
 
@@ -62,80 +102,54 @@ class SpillBuffer(Generic[Item]):
         """Keep only this share of the budget, and spill what no longer fits."""
         self._budget = int(self._budget * share)
         for index, item in reversed(list(enumerate(self._items))):
-            if self._held > self._budget and not isinstance(item, _Spilled):
+            if self._held > self._budget and not isinstance(item, _SpilledItem):
                 self._held -= _size(item)
                 self._items[index] = self._admit(item)
 
     def __iter__(self) -> Iterator[Item]:
         for item in self._items:
             self.check()
-            yield self._read(item) if isinstance(item, _Spilled) else item
+            yield self._read(item) if isinstance(item, _SpilledItem) else item
 
     def __len__(self) -> int:
         return len(self._items)
 
     def check(self) -> None:
-        """Raise `Abandoned` if nobody waits for the work in hand."""
-        self._checkpoint()
+        """Raise `Cancelled` if the work on this buffer should stop."""
+        if self._cancelled or self._interrupted():
+            raise Cancelled
 
-    def abandon(self) -> None:
-        """Make the thread that works on this shelf stop at its next item."""
-        self._abandoned = True
+    def cancel(self) -> None:
+        """Make all work on this buffer, present and future, stop at its next item."""
+        self._cancelled = True
 
     def close(self) -> None:
         """Free the memory and the disk."""
         self._items.clear()
-        if self._file:
-            self._file.close()
+        self._file.close()
 
-    def _checkpoint(self) -> None:
-        if self._abandoned:
-            raise Abandoned
-
-    def _admit(self, item: Item) -> Item | _Spilled:
+    def _admit(self, item: Any) -> Item | _SpilledItem:
         if self._held + _size(item) <= self._budget:
             self._held += _size(item)
-            return item
-        with spilling():
-            return self._write(item)
+            return cast(Item, item)
+        arrays = {name: self._file.write(array) for name, array in _arrays(item).items()}
+        without_arrays = dataclasses.replace(item, **dict.fromkeys(arrays))
+        return _SpilledItem(without_arrays, arrays, len(self._changes))
 
-    def _write(self, item: Any) -> _Spilled:
-        if self._file is None:
-            self._file = tempfile.TemporaryFile(prefix="relfit-")  # noqa: SIM115
-        position = self._file.seek(0, 2)
-        arrays = _arrays(item)
-        for array in arrays.values():
-            self._file.write(np.ascontiguousarray(array).data)
-        self._file.flush()
-        shell = dataclasses.replace(item, **dict.fromkeys(arrays))
-        forms = {name: (array.shape, array.dtype) for name, array in arrays.items()}
-        return _Spilled(shell, position, forms, len(self._changes))
-
-    def _read(self, spilled: _Spilled) -> Any:
-        file: Any = self._file
-        file.seek(spilled.position)
-        arrays = {name: np.empty(*form) for name, form in spilled.arrays.items()}
-        for array in arrays.values():
-            file.readinto(array.data)
-        item = dataclasses.replace(spilled.shell, **arrays)
+    def _read(self, spilled: _SpilledItem) -> Any:
+        arrays = {name: self._file.read(array) for name, array in spilled.arrays.items()}
+        item = dataclasses.replace(spilled.without_arrays, **arrays)
         for change in self._changes[spilled.changes_made :]:
             item = change(item)
         return item
 
 
-@contextmanager
-def spilling() -> Iterator[None]:
-    """Say what to do when the temporary folder fails."""
-    try:
-        yield
-    except OSError as error:
-        raise Error(
-            f"cannot spill to {tempfile.gettempdir()}: {error.strerror}. "
-            "Set TMPDIR to a folder with more room, or raise memory_limit."
-        ) from error
+def bytes_of(array: Array) -> memoryview:
+    """The array's bytes in C order: its own memory if that is contiguous, or else a copy."""
+    return np.ravel(array).view(np.uint8).data
 
 
-def _arrays(item: Any) -> dict[str, NDArray[Any]]:
+def _arrays(item: Any) -> dict[str, Array]:
     return {name: value for name, value in vars(item).items() if isinstance(value, np.ndarray)}
 
 

@@ -11,7 +11,7 @@ from threadpoolctl import ThreadpoolController
 
 from relfit import system
 from relfit.arguments import whole
-from relfit.runtime.interface import Arguments, Keyed, Placed, Result, Runtime, State, Sums, add_up
+from relfit.runtime.interface import Arguments, Keyed, Placed, Result, Runtime, State, Sums
 from relfit.runtime.spill import SpillBuffer
 
 _limiting, _restoring = threading.Lock(), ExitStack()
@@ -32,13 +32,13 @@ class Threads(Runtime):
     def place(
         self, loaders: Sequence[Callable[[SpillBuffer[Any]], State]], *, memory_limit: int
     ) -> Placed[State]:
-        return _OnThreads(loaders, memory_limit, self._threads)
+        return _ThreadPartitions(loaders, memory_limit, self._threads)
 
     def keep(self, states: Sequence[State]) -> Keyed[State]:
-        return _KeptHere(states, self._threads)
+        return _LocalStates(states, self._threads)
 
 
-class _KeptHere(Keyed[State]):
+class _LocalStates(Keyed[State]):
     """A call to one key runs on the caller's thread, since a hand-over would cost far more."""
 
     def __init__(self, states: Sequence[State], threads: int):
@@ -65,7 +65,7 @@ class _KeptHere(Keyed[State]):
     change_each = ask_each
 
 
-class _OnThreads(Placed[State]):
+class _ThreadPartitions(Placed[State]):
     def __init__(
         self,
         loaders: Sequence[Callable[[SpillBuffer[Any]], State]],
@@ -79,7 +79,14 @@ class _OnThreads(Placed[State]):
         self._states = self._run(list(map(partial, loaders, self._buffers)))
 
     def sum(self, function: Callable[[State], Sums], *, exact: bool = True) -> Sums:
-        return add_up(self.gather(function))
+        total: Sums = {}
+        for part in self.gather(function):
+            for name, value in part.items():
+                if name in total:
+                    total[name] += value
+                else:
+                    total[name] = value
+        return total
 
     def gather(self, function: Callable[[State], Result]) -> list[Result]:
         return self._run([partial(function, state) for state in self._states])
@@ -89,7 +96,7 @@ class _OnThreads(Placed[State]):
 
     def close(self) -> None:
         for buffer in self._buffers:
-            buffer.abandon()
+            buffer.cancel()
         self._pool.shutdown(cancel_futures=True)
         for buffer in self._buffers:
             buffer.close()
@@ -107,7 +114,7 @@ class _OnThreads(Placed[State]):
 
 @contextmanager
 def blas_threads(count: int) -> Iterator[None]:
-    """Hold BLAS to `count` threads inside a `with` block.
+    """Limit BLAS to `count` threads inside a `with` block.
 
     The limit is the whole process's, and blocks on several threads may end in any order. So the
     latest that is still open decides, and the last to end restores what the first found.

@@ -14,7 +14,7 @@ from pyarrow import parquet
 
 import relfit
 from relfit import store
-from relfit.runtime import keyed
+from relfit.runtime.tolerant import keyed
 from tests.recommend import streams
 from tests.recommend.helpers import MODELS, items, kill_twice, pairs, part, saved_bytes, state
 from tests.runtime.processes import eventually
@@ -124,7 +124,7 @@ def cluster():
 
 @pytest.mark.parametrize("model", MODELS)
 def test_ray_gives_the_same_model_although_a_worker_dies(cluster, model, monkeypatch):
-    monkeypatch.setattr(keyed, "SHORTEST_LOG_BYTES", 20_000)
+    monkeypatch.setattr(keyed, "MIN_LOG_BYTES", 20_000)
     options = {"model": model, "splits": 2, "extra": 1}
     here, there = relfit.Recommender(**options), relfit.Recommender(cluster=cluster, **options)
     for rec in (here, there):

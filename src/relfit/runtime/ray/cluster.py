@@ -1,43 +1,39 @@
-"""Worker processes on Ray, as users ask for them."""
+"""`relfit.Cluster`: the tolerant runtime, with its workers on Ray."""
 
 import math
 import weakref
-from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from relfit.arguments import whole
+from relfit.coding import Code, make_code
+from relfit.coding.schemes import MAX_WORKERS
 from relfit.errors import ClusterError
-from relfit.runtime.group import WorkerGroup
-from relfit.runtime.interface import Placed, Runtime, State
-from relfit.runtime.spill import SpillBuffer
+from relfit.runtime.ray.transport import RayTransport
 from relfit.runtime.threads import Threads
-from relfit.runtime.workers.messages import Worker
+from relfit.runtime.tolerant.messages import Worker
+from relfit.runtime.tolerant.runtime import TolerantRuntime
+from relfit.runtime.tolerant.scheduler import Scheduler
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from relfit.coding import Code
 
-_MAX_WORKERS = 5000
-
-
-class Cluster(Runtime):
+class Cluster(TolerantRuntime):
     """Workers that finish a round although `stragglers` of them are slow, frozen or dead.
 
     Without `address` this starts a private Ray on loopback, by default with a worker a core.
-    With the `address` of a Ray head, or "auto", it starts workers there, by default one a CPU.
+    With the `address` of a Ray head, or "auto", it reserves a CPU there for each worker, by
+    default every free one, and waits up to `start_timeout` seconds for them.
 
     `stragglers` is 1 by default, or 0 for a single worker. `scheme` is "replicas" or one of
-    `relfit.coding.make_code`'s, whose options are `d` and `seed`. When no worker has shown a sign
-    of life for `timeout` seconds, a fit fails with an error that names them.
+    `relfit.coding.make_code`'s, whose options are `d` and `seed`. When no worker has sent a
+    heartbeat for `timeout` seconds, a fit fails with an error that names them.
 
     The workers end with `close`, with a `with` block, or with this process.
     """
 
     scheme: str
     """How a round does without stragglers: by replicas, or by the code of this name."""
-    stragglers: int
-    """How many workers a round can do without."""
 
     def __init__(
         self,
@@ -49,58 +45,37 @@ class Cluster(Runtime):
         d: int | None = None,
         seed: int = 0,
         timeout: float = 30,
+        start_timeout: float = 300,
     ):
-        # Imported here, so that a fit on threads does not pay for them.
-        from relfit.runtime.scheduling.scheduler import Scheduler
-        from relfit.runtime.sums.tolerant import Tolerant
-        from relfit.runtime.workers.link import Link
-
         if address is not None and not (isinstance(address, str) and address):
             raise ClusterError(f"address must be 'auto' or 'host:port', not {address!r}")
-        if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
-            raise ClusterError(f"timeout must be a positive number of seconds, not {timeout!r}")
+        for name, seconds in ("timeout", timeout), ("start_timeout", start_timeout):
+            if not isinstance(seconds, int | float) or not 0 < seconds < math.inf:
+                raise ClusterError(f"{name} must be a positive number of seconds, not {seconds!r}")
         if workers is None and address is None:
             workers = Threads().partitions
-        plan = None
+        chosen = None
         if workers is not None:
-            workers = whole("workers", workers, 1, _MAX_WORKERS)
-            plan = _redundancy(workers, stragglers, scheme, d, seed)
+            workers = whole("workers", workers, 1, MAX_WORKERS)
+            chosen = _redundancy(workers, stragglers, scheme, d, seed)
 
-        link = Link(address, workers)
+        transport = RayTransport(address, workers, start_timeout)
         try:
-            link.wait_for_workers()
-            stragglers, code = plan or _redundancy(len(link.workers), stragglers, scheme, d, seed)
+            transport.wait_for_workers()
+            workers = len(transport.workers)
+            stragglers, code = chosen or _redundancy(workers, stragglers, scheme, d, seed)
         except BaseException:
-            link.close()
+            transport.close()
             raise
-        self.scheme, self.stragglers = scheme, stragglers
-        self._scheduler = Scheduler(link, timeout=timeout)
-        self._runtime = Tolerant(self._scheduler, stragglers=stragglers, code=code)
+        super().__init__(Scheduler(transport, timeout=timeout), stragglers=stragglers, code=code)
+        self.scheme = scheme
         # Placed partitions share the scheduler, so the workers last as long as anything uses them.
-        self._close = weakref.finalize(self._scheduler, link.close)
+        self._close = weakref.finalize(self._scheduler, transport.close)
 
     @property
     def workers(self) -> list[Worker]:
         """Each worker's process, with its `host` and `pid`. A replacement takes the same index."""
         return list(self._scheduler.transport.workers)
-
-    @property
-    def partitions(self) -> int:
-        return self._runtime.partitions
-
-    @property
-    def closed(self) -> bool:
-        return not self._close.alive
-
-    def place(
-        self, loaders: Sequence[Callable[[SpillBuffer[Any]], State]], *, memory_limit: int
-    ) -> Placed[State]:
-        return self._runtime.place(loaders, memory_limit=memory_limit)
-
-    def group(self, *, memory_limit: float) -> WorkerGroup:
-        from relfit.runtime.workers.group import OnWorkers
-
-        return OnWorkers(self._scheduler, self.stragglers, memory_limit)
 
     def rounds(self) -> "pa.Table":
         """A row for each worker in each of the latest rounds, up to 100,000 rows.
@@ -134,9 +109,7 @@ class Cluster(Runtime):
 
 def _redundancy(
     workers: int, stragglers: int | None, scheme: str, d: int | None, seed: int
-) -> "tuple[int, Code | None]":
-    from relfit.coding import make_code
-
+) -> tuple[int, Code | None]:
     stragglers = min(1, workers - 1) if stragglers is None else stragglers
     stragglers = whole(f"with {workers} workers, stragglers", stragglers, 0, workers - 1)
     if scheme == "replicas" and d is None:

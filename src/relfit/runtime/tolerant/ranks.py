@@ -1,4 +1,4 @@
-"""A team of a cluster's workers, on the scheduler's rounds."""
+"""A cluster's workers as a `WorkerGroup`. Each step is a round, and rank i is partition i."""
 
 import itertools
 import secrets
@@ -9,30 +9,31 @@ from functools import partial
 from typing import Any
 
 from relfit.errors import Error, require
-from relfit.runtime.block_store import Array
 from relfit.runtime.group import Job, Rank, RankLost, Result, WorkerGroup
-from relfit.runtime.scheduling.layout import Layout
-from relfit.runtime.scheduling.rounds import Round
-from relfit.runtime.scheduling.scheduler import Scheduler
-from relfit.runtime.spill import SpillBuffer
-from relfit.runtime.workers.messages import Task
-from relfit.runtime.workers.post import Address, Post
+from relfit.runtime.spill import Array, SpillBuffer
+from relfit.runtime.tolerant.assignment import Assignment
+from relfit.runtime.tolerant.messages import PartitionTask
+from relfit.runtime.tolerant.peers import Address, PeerChannel
+from relfit.runtime.tolerant.rounds import Round
+from relfit.runtime.tolerant.scheduler import Scheduler
 
 
-class OnWorkers(WorkerGroup):
+class RemoteGroup(WorkerGroup):
     def __init__(self, scheduler: Scheduler, spares: int, budget: float):
         self._scheduler, self._steps = scheduler, itertools.count(1)
         self.size, self.spares, self.ranks = len(scheduler.transport.workers), spares, ()
         self._addresses: dict[int, Address] = {}
-        self._layout = Layout(self.size, [[worker] for worker in range(self.size)])
-        self._table = scheduler.open([partial(_Peer, budget)] * self.size, self._layout, 0)
+        self._assignment = Assignment(self.size, [[worker] for worker in range(self.size)])
+        self._table = scheduler.open(
+            [partial(_RemoteRank, budget)] * self.size, self._assignment, 0
+        )
         self._secret = secrets.token_bytes(32)
         self.regroup()
 
     def run(self, jobs: Mapping[int, Job[Result]]) -> dict[int, Result]:
-        step = partial(_Peer.run, step=next(self._steps), addresses=self._addresses)
+        step = partial(_RemoteRank.run, step=next(self._steps), addresses=self._addresses)
         calls = {rank: partial(step, job=job, own=rank) for rank, job in jobs.items()}
-        results = self._round("step", _Together(self._layout, calls), calls)
+        results = self._round("step", _LockstepRound(self._assignment, calls), calls)
         if len(results) < len(jobs):
             raise RankLost(f"lost {self._scheduler.describe(self._scheduler.absent & set(jobs))}")
         return results
@@ -40,10 +41,10 @@ class OnWorkers(WorkerGroup):
     def regroup(self) -> set[int]:
         before, workers = self._addresses, self._scheduler.transport.workers
         calls = {
-            index: partial(_Peer.listen, host=worker.host, secret=self._secret)
+            index: partial(_RemoteRank.listen, host=worker.host, secret=self._secret)
             for index, worker in enumerate(workers)
         }
-        self._addresses = self._round("roll call", _RollCall(self._layout, calls), calls)
+        self._addresses = self._round("roll call", _DiscoveryRound(self._assignment, calls), calls)
         self.ranks = sorted(self._addresses)
         return {rank for rank, address in before.items() if self._addresses.get(rank) == address}
 
@@ -59,7 +60,7 @@ class OnWorkers(WorkerGroup):
         self._scheduler.close(self._table)
 
     def _round(
-        self, name: str, round: "_Together", calls: Mapping[int, Callable[..., Any]]
+        self, name: str, round: "_LockstepRound", calls: Mapping[int, Callable[..., Any]]
     ) -> dict[int, Any]:
         # Unlike pickle, it can carry a function that a user has written in a notebook.
         dumps = require("cloudpickle", "cluster").dumps
@@ -68,21 +69,21 @@ class OnWorkers(WorkerGroup):
         return round.results
 
 
-class _Together(Round):
+class _LockstepRound(Round):
     """Each worker does its own job. They wait for each other, so one loss or failure ends it."""
 
-    def __init__(self, layout: Layout, workers: Iterable[int]):
-        super().__init__(layout)
-        self.expected, self.missing = set(workers), set()
+    def __init__(self, assignment: Assignment, workers: Iterable[int]):
+        super().__init__(assignment, partitions=())
+        self.expected = set(workers)
         self.results: dict[int, Any] = {}
         self._asked: set[int] = set()
 
-    def offers(self, idle: Set[int], now: float) -> Iterator[tuple[int, Task]]:
+    def assign(self, idle: Set[int], now: float) -> Iterator[tuple[int, PartitionTask]]:
         for worker in sorted((self.expected & idle) - self._asked):
             self._asked.add(worker)
-            yield worker, Task((worker,))
+            yield worker, PartitionTask((worker,))
 
-    def accept(self, worker: int, task: Task, result: Any, now: float) -> None:
+    def accept(self, worker: int, task: PartitionTask, result: Any, now: float) -> None:
         super().accept(worker, task, result, now)
         (self.results[worker],) = result
 
@@ -90,10 +91,10 @@ class _Together(Round):
         return bool(self.failure or self.expected & absent or self.expected == self.results.keys())
 
 
-class _RollCall(_Together):
-    """Goes on without the absent, as long as anyone answers."""
+class _DiscoveryRound(_LockstepRound):
+    """Collects the ranks' addresses. It skips absent workers, as long as one answers."""
 
-    def lose(self, worker: int) -> None:
+    def give_up_on(self, worker: int) -> None:
         self._asked.discard(worker)
 
     def finished(self, absent: Set[int], now: float) -> bool:
@@ -102,53 +103,55 @@ class _RollCall(_Together):
         )
 
 
-class _Peer(Rank):
-    """A member as it lives in a worker's process."""
+class _RemoteRank(Rank):
+    """A rank in a worker's process."""
 
     def __init__(self, budget: float, buffer: SpillBuffer[Any]):
         super().__init__(budget)
         self._buffer = buffer
-        self._post: Post | None = None
+        self._channel: PeerChannel | None = None
         self._step, self._own = 0, 0
         self._addresses: Mapping[int, Address] = {}
-        self._trouble: Error | None = None
-        # Ray's calls come on several threads, and malloc would keep a heap at the limit for each.
+        self._error: Error | None = None
+        # Calls come on several threads, and malloc would keep a heap at the limit for each.
         self._thread = ThreadPoolExecutor(1)
         weakref.finalize(self, self.blocks.close)
 
     def listen(self, host: str, secret: bytes) -> Address:
-        if self._post is None:
-            self._post = Post(host, secret, partial(_Peer._deliver, weakref.proxy(self)))
-            weakref.finalize(self, self._post.close)
-        return self._post.address
+        if self._channel is None:
+            self._channel = PeerChannel(
+                host, secret, partial(_RemoteRank._deliver, weakref.proxy(self))
+            )
+            weakref.finalize(self, self._channel.close)
+        return self._channel.address
 
     def run(
         self, job: Job[Result], step: int, own: int, addresses: Mapping[int, Address]
     ) -> Result:
-        if self._post is None:
+        if self._channel is None:
             raise RankLost(f"worker {own} has been replaced, and its arrays are gone")
         self._step, self._own, self._addresses = step, own, addresses
         return self._thread.submit(job, self).result()
 
     def check(self) -> None:
         self._buffer.check()
-        if trouble := self._trouble:
-            self._trouble = None
-            raise trouble
+        if error := self._error:
+            self._error = None
+            raise error
 
     def send(self, to: int, key: int, array: Array) -> None:
-        if to == self._own or self._post is None:
+        if to == self._own or self._channel is None:
             super().send(to, key, array)
             return
         try:
-            self._post.send(self._addresses[to], self._step, key, array, self.check)
+            self._channel.send(self._addresses[to], self._step, key, array, self.check)
         except OSError as error:
             raise RankLost(f"worker {self._own} cannot reach worker {to}: {error}") from None
 
     def _deliver(self, step: int, key: int, array: Array) -> None:
-        """A worker that thaws goes on with a step that was given up long ago."""
         try:
+            # A frozen worker that resumes may send arrays of a step that was cancelled long ago.
             if step >= self._step:
                 self.blocks.put(key, array)
         except Error as error:
-            self._trouble = error
+            self._error = error

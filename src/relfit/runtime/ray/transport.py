@@ -1,4 +1,4 @@
-"""The user's end of the connection to the relay: the transport to workers on Ray."""
+"""The transport to workers on Ray: starts the driver process, and exchanges messages with it."""
 
 import importlib.util
 import os
@@ -17,79 +17,75 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
+from relfit import progress
 from relfit.errors import ClusterError, require
-from relfit.runtime.workers.messages import Command, Event, Started, Worker
+from relfit.runtime.tolerant.messages import Command, Event, Started, Worker
 
-_PATIENCE_SECONDS = 90.0
-_GLANCE_SECONDS = 0.25
+_SILENCE_SECONDS = 90.0
+_POLL_SECONDS = 0.25
+_START_POLL_SECONDS = 0.02
 _STOP_SECONDS = 20.0
 _CONNECT_SECONDS = 10.0
 # Ray's sockets lie 66 characters deep in its folder, and a socket's path may have 103.
-_LONGEST_TEMPORARY_ROOT = 21
+_MAX_TEMPORARY_PATH = 21
 
-_QUIET = {
+_NO_CONTACT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
 
 
-class Plan(NamedTuple):
-    """What the relay is to start. `environment` is set in each worker."""
+class DriverOptions(NamedTuple):
+    """What the driver is to start. `environment` is set in each worker."""
 
     address: str | None
     workers: int | None
+    start_timeout: float
     folder: str
     environment: dict[str, str]
     parent: int
 
 
-class Roster(NamedTuple):
-    """Ray is up, and this many workers are being started."""
+class DriverHeartbeat(NamedTuple):
+    """The driver is alive, and has asked Ray for this many workers."""
 
     workers: int
 
 
-class Beat:
-    """The relay is alive."""
-
-
-class Refused(NamedTuple):
-    """The relay has given up."""
-
-    reason: str
-
-
-class Link:
+class RayTransport:
     """Threads do the reading and writing, so that Ctrl-C never cuts a message in two."""
 
-    def __init__(self, address: str | None, workers: int | None):
+    def __init__(self, address: str | None, workers: int | None, start_timeout: float):
         if "ray" not in sys.modules and importlib.util.find_spec("ray") is None:
             require("ray", "cluster")
         if address:
-            _knock(address)
-        self._unheard = 0.0
-        self._ending: str | None = None
-        self._count: int | None = None
+            _check_reachable(address)
+        self.closed = False
+        self._silent_seconds = 0.0
+        self._error: str | None = None
+        self._count = workers
         self._processes: dict[int, Worker] = {}
-        self._progress = threading.Event()
         self._events: SimpleQueue[Event | None] = SimpleQueue()
-        self._commands: SimpleQueue[Command | Plan | None] = SimpleQueue()
+        self._commands: SimpleQueue[Command | None] = SimpleQueue()
         self._owner = os.getpid()
 
-        short = len(tempfile.gettempdir()) <= _LONGEST_TEMPORARY_ROOT
+        short = len(tempfile.gettempdir()) <= _MAX_TEMPORARY_PATH
         self._folder = Path(tempfile.mkdtemp(prefix="relfit-", dir=None if short else "/tmp"))
-        environment = os.environ | _QUIET if address else private_environment(self._folder)
+        environment = os.environ | _NO_CONTACT if address else private_environment(self._folder)
         # Workers look for the user's credentials and caches in the real home.
         home = {} if address else {"HOME": str(Path.home())}
         self._socket, theirs = socket.socketpair()
         self._socket.setblocking(True)
         theirs.setblocking(True)
         self._connection = Connection(os.dup(self._socket.fileno()))
-        self._connection.send(Plan(address, workers, str(self._folder), home, self._owner))
-        with theirs, (self._folder / "relay.log").open("wb") as log:
-            program = "from relfit.runtime.workers.relay import main; main()"
-            self._relay = subprocess.Popen(
+        options = DriverOptions(
+            address, workers, start_timeout, str(self._folder), home, self._owner
+        )
+        self._connection.send(options)
+        with theirs, (self._folder / "driver.log").open("wb") as log:
+            program = "from relfit.runtime.ray.driver import main; main()"
+            self._driver = subprocess.Popen(
                 [sys.executable, "-P", "-c", program, str(theirs.fileno())],
                 env=environment | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
                 stdin=subprocess.DEVNULL,
@@ -107,15 +103,25 @@ class Link:
         return [process for _, process in sorted(self._processes.copy().items())]
 
     def wait_for_workers(self) -> None:
-        """Return once every worker runs."""
-        while len(self._processes) != self._count:
-            if self._ending:
-                raise ClusterError(f"cannot start the cluster: {self._ending}")
-            if not self._progress.wait(_PATIENCE_SECONDS):
-                lacking = sorted(set(range(self._count or 0)) - self._processes.keys())
-                who = f"workers {', '.join(map(str, lacking))}" if lacking else "Ray"
-                raise ClusterError(f"{who} did not start in {_PATIENCE_SECONDS:g} seconds")
-            self._progress.clear()
+        """Return once every worker runs. The driver enforces `start_timeout`."""
+        while self._count is None:
+            self._wait_for_start()
+        with progress.task(f"Waiting for {self._count} workers", self._count) as advance:
+            for started in range(self._count):
+                while len(self._processes) <= started:
+                    self._wait_for_start()
+                advance(1)
+
+    def _wait_for_start(self) -> None:
+        self._check_driver("cannot start the cluster: ")
+        time.sleep(_START_POLL_SECONDS)
+        self._silent_seconds += _START_POLL_SECONDS
+
+    def _check_driver(self, prefix: str = "") -> None:
+        if self._error:
+            raise ClusterError(prefix + self._error)
+        if self._silent_seconds > _SILENCE_SECONDS:
+            raise ClusterError(f"{prefix}Ray has not answered for {_SILENCE_SECONDS:g} seconds")
 
     def now(self) -> float:
         return time.monotonic()
@@ -124,32 +130,29 @@ class Link:
         self._commands.put(command)
 
     def receive(self, timeout: float) -> Event | None:
-        if self._ending:
-            raise ClusterError(self._ending)
-        if self._unheard > _PATIENCE_SECONDS:
-            raise ClusterError(f"Ray has not answered for {_PATIENCE_SECONDS:g} seconds")
+        self._check_driver()
         try:
-            return self._events.get(timeout=(wait := min(timeout, _GLANCE_SECONDS)))
+            return self._events.get(timeout=(wait := min(timeout, _POLL_SECONDS)))
         except Empty:
             # Counted in waits rather than by the clock, which runs on while a laptop sleeps.
-            self._unheard += wait
+            self._silent_seconds += wait
             return None
 
     def close(self) -> None:
-        """Hang up, which makes the relay end its processes and itself."""
+        """Hang up, which makes the driver end its processes and itself."""
         if os.getpid() != self._owner:
             return
-        self._ending = "the cluster is closed"
+        self.closed, self._error = True, "the cluster is closed"
         self._commands.put(None)
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
-        self._relay.send_signal(signal.SIGCONT)
+        self._driver.send_signal(signal.SIGCONT)
         with suppress(subprocess.TimeoutExpired):
-            self._relay.wait(_STOP_SECONDS)
-        if self._relay.returncode != 0:
+            self._driver.wait(_STOP_SECONDS)
+        if self._driver.returncode != 0:
             with suppress(ProcessLookupError):
-                os.killpg(self._relay.pid, signal.SIGKILL)
-            self._relay.wait()
+                os.killpg(self._driver.pid, signal.SIGKILL)
+            self._driver.wait()
         for thread in self._threads:
             if thread is not threading.current_thread():
                 thread.join()
@@ -165,27 +168,21 @@ class Link:
 
     def _read(self) -> None:
         try:
-            while not isinstance(message := self._connection.recv(), Refused):
-                self._unheard = 0
-                if isinstance(message, Roster):
+            # A driver that fails sends the reason as text.
+            while not isinstance(message := self._connection.recv(), str):
+                self._silent_seconds = 0
+                if isinstance(message, DriverHeartbeat):
                     self._count = message.workers
-                elif not isinstance(message, Beat):
+                else:
                     self._events.put(message)
                 if isinstance(message, Started):
                     self._processes[message.worker] = message.process
-                if isinstance(message, Roster | Started):
-                    self._progress.set()
-            reason = message.reason
         except (EOFError, OSError):
-            reason = f"Ray has stopped. {self._last_words()}".strip()
-        self._ending = self._ending or reason
-        self._progress.set()
+            message = "Ray has stopped."
+            with suppress(OSError):
+                message += " " + (self._folder / "driver.log").read_text(errors="replace")[-1000:]
+        self._error = self._error or message.strip()
         self._events.put(None)
-
-    def _last_words(self) -> str:
-        with suppress(OSError):
-            return (self._folder / "relay.log").read_text(errors="replace")[-1000:]
-        return ""
 
 
 def private_environment(folder: Path) -> dict[str, str]:
@@ -199,13 +196,16 @@ def private_environment(folder: Path) -> dict[str, str]:
         # Otherwise Ray turns 127.0.0.1 into the machine's outward address.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_worker_niceness": "0",
+        # Actors with environment variables of their own cannot use prestarted processes.
+        "RAY_enable_worker_prestart": "0",
+        "RAY_prestart_worker_first_driver": "0",
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
     }
-    return inherited | _QUIET | private
+    return inherited | _NO_CONTACT | private
 
 
-def _knock(address: str) -> None:
+def _check_reachable(address: str) -> None:
     """Fail at once where nothing listens, since Ray would go on trying for minutes."""
     if address == "auto":
         return

@@ -20,22 +20,22 @@ _COLOURS = {
 }
 
 
-class Outcome(NamedTuple):
-    """One worker's part in one round."""
+class WorkerOutcome(NamedTuple):
+    """What one worker did in one round."""
 
     status: str
     seconds: float
     backups: int
 
 
-class History:
+class RoundHistory:
     """The latest rounds, up to `MAX_ROWS` outcomes in all."""
 
     def __init__(self) -> None:
-        self._rounds: deque[tuple[int, str, Sequence[Outcome]]] = deque()
+        self._rounds: deque[tuple[int, str, Sequence[WorkerOutcome]]] = deque()
         self._count = 0
 
-    def add(self, step: str, outcomes: Sequence[Outcome]) -> None:
+    def add(self, step: str, outcomes: Sequence[WorkerOutcome]) -> None:
         """Record a round, with an outcome for each worker."""
         self._count += 1
         self._rounds.append((self._count, step, outcomes))
@@ -85,7 +85,7 @@ class History:
         return figure
 
 
-def _boxes(first: int, rounds: Sequence[Sequence[Outcome]]) -> dict[str, list[Any]]:
+def _boxes(first: int, rounds: Sequence[Sequence[WorkerOutcome]]) -> dict[str, list[Any]]:
     """By status, the corners of a rectangle for each run of rounds in which a worker had it."""
     boxes: dict[str, list[Any]] = {status: [] for status in _COLOURS}
     for worker, outcomes in enumerate(zip(*rounds, strict=True)):

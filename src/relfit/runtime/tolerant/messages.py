@@ -1,9 +1,13 @@
-"""What a scheduler and its workers tell each other, and the channel that carries it."""
+"""The messages between a scheduler and its workers, and the transport that carries them."""
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from relfit.runtime.interface import Sums
 
 
 @dataclass(frozen=True)
@@ -15,7 +19,7 @@ class Worker:
     node: str
 
 
-class Task(NamedTuple):
+class PartitionTask(NamedTuple):
     """Partitions to work on, in ascending order.
 
     With `weights` the reply is the weighted sum of their results, and otherwise a list of them.
@@ -25,10 +29,10 @@ class Task(NamedTuple):
     weights: tuple[complex, ...] | None = None
 
 
-class Tables(NamedTuple):
+class OpenTables(NamedTuple):
     """The placed tables that are open, of those numbered up to `newest`.
 
-    It stays true however late it arrives, since a closed table never opens again.
+    A worker may act on it however late it arrives, since a closed table never opens again.
     """
 
     newest: int = 0
@@ -39,26 +43,26 @@ class Tables(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Call:
-    """Work for one life of one worker: to run `function` or, without one, to catch up.
+class WorkerCall:
+    """Work for one incarnation (process) of a worker. The dicts are by partition, and pickled.
 
-    Functions are pickled. `loaders` has each new partition's loader and its budget of memory, and
-    `updates` the entries of the table's log that the worker lacks, by their place in it.
+    A call either runs `functions`, or catches up: it runs the `loaders` of new partitions, each
+    with its budget of memory, and then applies the `updates` that the worker lacks.
     """
 
     number: int
     worker: int
-    life: int
+    incarnation: int
     table: int
-    tables: Tables
-    task: Task
-    function: bytes | None = None
+    tables: OpenTables
+    task: PartitionTask
+    functions: dict[int, bytes] = field(default_factory=dict)
     loaders: dict[int, tuple[bytes, int]] = field(default_factory=dict)
-    updates: dict[int, bytes] = field(default_factory=dict)
+    updates: dict[int, list[bytes]] = field(default_factory=dict)
 
 
 class Cancel(NamedTuple):
-    """Nobody waits for this call any more. The worker still replies, as soon as it can."""
+    """Stop the call with this number. The worker still replies, as soon as it can."""
 
     worker: int
     number: int
@@ -80,36 +84,40 @@ class Reply(NamedTuple):
 
 
 class Started(NamedTuple):
-    """A process has taken this worker's place, and holds nothing yet."""
+    """A new incarnation of a worker is running. It holds no partition yet."""
 
     worker: int
-    life: int
+    incarnation: int
     process: Worker
 
 
 class Died(NamedTuple):
-    """Nothing more comes from this life of the worker. Another is being started."""
+    """A worker's process is gone, and sends nothing more. A replacement is being started."""
 
     worker: int
 
 
 class Silence(NamedTuple):
-    """A worker's pulse has stopped, or is back. A worker that is only busy has a pulse."""
+    """A worker's heartbeat has stopped, or has resumed. A busy worker still has a heartbeat."""
 
     worker: int
     silent: bool
 
 
-Command = Call | Cancel | Tables
+Command = WorkerCall | Cancel | OpenTables
 Event = Reply | Started | Died | Silence
 
 
 class Transport(Protocol):
-    """A channel to workers. It keeps each one's events in order, and drops calls to past lives."""
+    """Delivers each worker's events in order, and drops calls to its past incarnations."""
 
     @property
     def workers(self) -> Sequence[Worker]:
         """Each worker's latest process."""
+
+    @property
+    def closed(self) -> bool:
+        """Whether the workers have been shut down."""
 
     def now(self) -> float:
         """Seconds on the clock that `receive` waits by."""
@@ -124,3 +132,18 @@ class Transport(Protocol):
 def dumps(value: object) -> bytes:
     """Pickle a value for another process."""
     return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+
+
+def weighted_sum(terms: Iterable[tuple[complex, Sums]]) -> Sums:
+    """The sum of weight × part, in the order given and in new arrays.
+
+    Values that are not finite stay so, without a warning: they are how a solver rejects a step.
+    """
+    total: Sums = {}
+    for weight, part in terms:
+        with np.errstate(all="ignore"):
+            for name, value in part.items():
+                # A code's weights cancel, which single precision would not survive.
+                term = value * (1 if weight == 1 else np.asarray(weight))
+                total[name] = total[name] + term if name in total else term
+    return total

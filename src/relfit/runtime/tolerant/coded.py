@@ -1,37 +1,34 @@
 """Rounds in which each worker sends one row of a gradient code.
 
-This is the paper's protocol: worker i replies with row i of B times the partitions' results, and
-the driver weighs the replies by the decoder's A(K). `relfit.coding` has B and A.
-
-Such a round gives up, with no total, on a failure or when the workers that are left cannot do.
+Worker i replies with row i of B times the partitions' results, and the replies are weighted by
+the decoder's A(K). `relfit.coding` has B and A. A round ends without a total if a task fails, or if
+too few workers are left to decode.
 """
 
 from collections.abc import Iterable, Iterator, Sequence, Set
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from relfit.arrays import Mask
+from relfit.coding import Code
 from relfit.errors import Error
-from relfit.runtime.interface import Sums, combine
-from relfit.runtime.scheduling.layout import Layout
-from relfit.runtime.scheduling.rounds import Round
-from relfit.runtime.workers.messages import Failure, Task
-
-if TYPE_CHECKING:
-    from relfit.coding import Code
+from relfit.runtime.interface import Sums
+from relfit.runtime.tolerant.assignment import Assignment
+from relfit.runtime.tolerant.messages import Failure, PartitionTask, weighted_sum
+from relfit.runtime.tolerant.rounds import Round
 
 
-class Encoding:
-    """A code laid out on workers. Partitions that a small table lacks count as zero."""
+class CodeAssignment:
+    """A code's rows, assigned to workers. Partitions that a small table lacks count as zero."""
 
-    def __init__(self, code: "Code", nodes: Sequence[str], partitions: int):
+    def __init__(self, code: Code, nodes: Sequence[str], partitions: int):
         self.code = code
-        self._rows = seat(code.matrix[:, :partitions] != 0, nodes)
+        self._rows = assign_rows(code.matrix[:, :partitions] != 0, nodes)
         matrix = code.matrix[self._rows, :partitions]
-        self.layout = follow(matrix != 0)
+        self.assignment = assign_partitions(matrix != 0)
         self.tasks = [
-            Task(tuple(np.flatnonzero(row).tolist()), tuple(row[row != 0].tolist()))
+            PartitionTask(tuple(np.flatnonzero(row).tolist()), tuple(row[row != 0].tolist()))
             for row in matrix
         ]
 
@@ -47,45 +44,44 @@ class Encoding:
         return weights[self._rows]
 
 
-class _Coded(Round):
-    def __init__(self, encoding: Encoding):
-        super().__init__(encoding.layout)
+class _CodedRound(Round):
+    def __init__(self, encoding: CodeAssignment):
+        # No one partition is needed, so none counts as missing and is reloaded from its source.
+        super().__init__(encoding.assignment, partitions=())
         self.expected = {worker for worker, task in enumerate(encoding.tasks) if task.partitions}
-        # No one partition is needed, so none is to be recovered from its source.
-        self.missing = set()
         self._encoding = encoding
         self._pending = set(self.expected)
         self._replies: dict[int, Sums] = {}
         self._weights: Any = None
         self._failed = False
 
-    def offers(self, idle: Set[int], now: float) -> Iterator[tuple[int, Task]]:
+    def assign(self, idle: Set[int], now: float) -> Iterator[tuple[int, PartitionTask]]:
         return ((worker, self._encoding.tasks[worker]) for worker in sorted(self._pending & idle))
 
-    def accept(self, worker: int, task: Task, result: Any, now: float) -> None:
+    def accept(self, worker: int, task: PartitionTask, result: Any, now: float) -> None:
         self.answered[worker] = now
         self._replies[worker] = result
         self._pending.discard(worker)
 
-    def fail(self, worker: int, task: Task, failure: Failure, now: float) -> None:
+    def fail(self, worker: int, task: PartitionTask, failure: Failure, now: float) -> None:
         self._failed = True
 
     def total(self) -> Sums | None:
         """The decoded sum, if there is one."""
         if self._weights is None:
             return None
-        return decoded((self._weights[w], self._replies[w]) for w in sorted(self._replies))
+        return decode_replies((self._weights[w], self._replies[w]) for w in sorted(self._replies))
 
 
-class Exact(_Coded):
+class ExactRound(_CodedRound):
     """Ends with the first reply that lets an exact code decode."""
 
-    def __init__(self, encoding: Encoding):
+    def __init__(self, encoding: CodeAssignment):
         super().__init__(encoding)
-        self._uncovered = set(range(len(self.layout.holders)))
-        self._dispensable: Set[int] = frozenset()
+        self._uncovered = set(range(len(self.assignment.holders)))
+        self._tolerated: Set[int] = frozenset()
 
-    def accept(self, worker: int, task: Task, result: Any, now: float) -> None:
+    def accept(self, worker: int, task: PartitionTask, result: Any, now: float) -> None:
         super().accept(worker, task, result, now)
         self._uncovered.difference_update(task.partitions)
         if not self._uncovered:
@@ -95,19 +91,19 @@ class Exact(_Coded):
         if self._weights is not None or self._failed or self._pending <= absent:
             return True
         lost = self._pending & absent
-        if not lost <= self._dispensable and self._encoding.weights(without=lost) is None:
+        if not lost <= self._tolerated and self._encoding.weights(without=lost) is None:
             return True
-        self._dispensable = lost
+        self._tolerated = lost
         return False
 
 
-class Estimate(_Coded):
+class EstimateRound(_CodedRound):
     """Ends soon after all but s workers have replied, so a healthy round leaves nothing out.
 
-    It does not linger for the `suspects`.
+    The `suspects` get no grace period.
     """
 
-    def __init__(self, encoding: Encoding, *, suspects: Set[int]):
+    def __init__(self, encoding: CodeAssignment, *, suspects: Set[int]):
         super().__init__(encoding)
         self._suspects = suspects
 
@@ -115,27 +111,29 @@ class Estimate(_Coded):
         s = self._encoding.code.s
         if self._failed or len(self._pending & absent) > s:
             return True
-        if len(self._pending) > s or self._lingers(self._pending - absent - self._suspects, now):
+        if len(self._pending) > s or self._in_grace_period(
+            self._pending - absent - self._suspects, now
+        ):
             return False
         self._weights = self._encoding.weights(without=self._pending)
         return True
 
 
-def decoded(terms: Iterable[tuple[complex, Sums]]) -> Sums:
+def decode_replies(terms: Iterable[tuple[complex, Sums]]) -> Sums:
     """A code's replies added up, without the imaginary part that rounding leaves.
 
     What is not finite becomes NaN, since negative weights lose the sign of an infinity.
     """
-    total = combine(term for term in terms if term[0])
+    total = weighted_sum(term for term in terms if term[0])
     return {
         name: np.where(np.isfinite(sum), np.real(sum), np.nan)[()] for name, sum in total.items()
     }
 
 
-def seat(support: Mask, nodes: Sequence[str]) -> list[int]:
+def assign_rows(support: Mask, nodes: Sequence[str]) -> list[int]:
     """The row of a code for each worker, such that rows which share partitions lie apart.
 
-    Rows change places for as long as that lowers the number of copies that share a node.
+    Pairs of rows are swapped while that lowers the number of replicas that share a node.
     """
     names, node = np.unique(np.array(list(nodes)), return_inverse=True)
     rows = np.arange(len(nodes))
@@ -158,7 +156,7 @@ def seat(support: Mask, nodes: Sequence[str]) -> list[int]:
     return [int(row) for row in np.argsort(workers)]
 
 
-def follow(support: Mask) -> Layout:
+def assign_partitions(support: Mask) -> Assignment:
     """Worker w holds the partitions in `support[w]`, and owns one of them where it can."""
     from scipy.optimize import linear_sum_assignment
 
@@ -166,4 +164,4 @@ def follow(support: Mask) -> Layout:
     holders = [np.flatnonzero(column).tolist() for column in support.T]
     for its_holders, owner in zip(holders, owners.tolist(), strict=True):
         its_holders.sort(key=owner.__ne__)
-    return Layout(len(support), holders)
+    return Assignment(len(support), holders)

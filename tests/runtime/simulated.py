@@ -7,24 +7,24 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from relfit.runtime.workers.keeper import Keeper
-from relfit.runtime.workers.messages import (
-    Call,
+from relfit.runtime.tolerant.messages import (
     Cancel,
     Command,
     Died,
     Event,
+    OpenTables,
     Reply,
     Silence,
     Started,
-    Tables,
     Worker,
+    WorkerCall,
 )
+from relfit.runtime.tolerant.worker import WorkerState
 
-_ALL_CLOSED = Tables(newest=sys.maxsize)
+_ALL_CLOSED = OpenTables(newest=sys.maxsize)
 
 
-class Simulated:
+class SimulatedTransport:
     """A transport whose calls take `duration(call)` seconds, with a worker for each of `nodes`.
 
     A cancelled call ends after `cancelling` seconds, if that is sooner.
@@ -32,23 +32,24 @@ class Simulated:
 
     SILENCE_SECONDS = 2.0
     RESTART_SECONDS = 3.0
+    closed = False
 
     def __init__(
         self,
         nodes: Sequence[str],
-        duration: Callable[[Call], float],
+        duration: Callable[[WorkerCall], float],
         *,
         cancelling: float = math.inf,
     ):
         self.workers = [Worker("simulated", pid, node) for pid, node in enumerate(nodes)]
-        self.replica_ranks = [Keeper() for _ in nodes]
+        self.states = [WorkerState() for _ in nodes]
         self._duration, self._cancelling = duration, cancelling
         self._clock = 0.0
         self._agenda: list[tuple[float, int, Callable[[], Event | None]]] = []
         self._order = itertools.count()
-        self._lives = [0] * len(nodes)
+        self._incarnations = [0] * len(nodes)
         self._thaws = [0.0] * len(nodes)
-        self._calls: dict[int, Call] = {}
+        self._calls: dict[int, WorkerCall] = {}
         for worker in range(len(nodes)):
             self._after(0, partial(self._start, worker, 0))
 
@@ -67,30 +68,33 @@ class Simulated:
 
         def die() -> Died:
             self._calls.pop(worker, None)
-            self._lives[worker] += 1
+            self._incarnations[worker] += 1
             self._thaws[worker] = 0
-            self.replica_ranks[worker].keep(_ALL_CLOSED)
-            self._after(self.RESTART_SECONDS, partial(self._start, worker, self._lives[worker]))
+            self.states[worker].keep_only(_ALL_CLOSED)
+            self._after(
+                self.RESTART_SECONDS, partial(self._start, worker, self._incarnations[worker])
+            )
             return Died(worker)
 
         self._after(after, die)
 
     def close(self) -> None:
         """Free what the workers hold."""
-        for keeper in self.replica_ranks:
-            keeper.keep(_ALL_CLOSED)
+        self.closed = True
+        for state in self.states:
+            state.keep_only(_ALL_CLOSED)
 
     def now(self) -> float:
         return self._clock
 
     def send(self, command: Command) -> None:
-        if isinstance(command, Tables):
-            for keeper in self.replica_ranks:
-                keeper.keep(command)
+        if isinstance(command, OpenTables):
+            for state in self.states:
+                state.keep_only(command)
         elif isinstance(command, Cancel):
             if call := self._calls.get(command.worker):
                 self._after(self._cancelling, partial(self._cut_short, call))
-        elif command.life == self._lives[command.worker]:
+        elif command.incarnation == self._incarnations[command.worker]:
             assert command.worker not in self._calls, "a worker has two calls in flight"
             self._calls[command.worker] = command
             self._after(self._duration(command), partial(self._finish, command))
@@ -110,18 +114,22 @@ class Simulated:
         if seconds < math.inf:
             heapq.heappush(self._agenda, (self._clock + seconds, next(self._order), action))
 
-    def _start(self, worker: int, life: int) -> Started | None:
-        return Started(worker, life, self.workers[worker]) if life == self._lives[worker] else None
+    def _start(self, worker: int, incarnation: int) -> Started | None:
+        return (
+            Started(worker, incarnation, self.workers[worker])
+            if incarnation == self._incarnations[worker]
+            else None
+        )
 
-    def _cut_short(self, call: Call) -> Reply | None:
-        self.replica_ranks[call.worker].cancel(call.number)
+    def _cut_short(self, call: WorkerCall) -> Reply | None:
+        self.states[call.worker].cancel(call.number)
         return self._finish(call)
 
-    def _finish(self, call: Call) -> Reply | None:
+    def _finish(self, call: WorkerCall) -> Reply | None:
         if self._calls.get(call.worker) is not call:
             return None
         if (frozen_for := self._thaws[call.worker] - self._clock) > 0:
             self._after(frozen_for, partial(self._finish, call))
             return None
         del self._calls[call.worker]
-        return self.replica_ranks[call.worker].run(call)
+        return self.states[call.worker].run(call)
