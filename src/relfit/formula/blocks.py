@@ -1,7 +1,8 @@
 """Rows of a model matrix, with factors kept as codes and no dummy columns."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -84,6 +85,13 @@ class BlockLayout:
     def has_contrasts(self) -> bool:
         """Whether M does more than pick columns."""
         return any(slot.contrasts is not None for slot in self.slots)
+
+    def with_indicators(self, factors: Iterable[tuple[int, int]]) -> Self:
+        """Append a column for each level of some factors: (row of `Block.codes`, levels)."""
+        width, slots = self.width, list(self.slots)
+        for code, levels in factors:
+            slots.append(Slot(code, 0, np.arange(width, width := width + levels)))
+        return replace(self, width=width, slots=tuple(slots))
 
     def pack(self, beta: Floats) -> Floats:
         """M beta: (..., columns) to (..., packed columns)."""

@@ -54,7 +54,7 @@ class Coding:
             for label, contrasts in variables.contrasts.items()
         }
         self.terms: list[Term] = []
-        width = int(variables.terms.intercept)
+        width = int(variables.terms.intercept_column)
         dense = np.full(variables.height, -1, np.intp)
         dense[0] = width - 1
         slots: list[Slot] = []
@@ -87,7 +87,7 @@ class Coding:
         )
 
     def names(self) -> list[str]:
-        names = ["(Intercept)"] if self._variables.terms.intercept else []
+        names = ["(Intercept)"] if self._variables.terms.intercept_column else []
         for term in self._variables.fitted:
             first, *rest = ([label + s for s in self._suffixes(term, label)] for label in term)
             for following in rest:

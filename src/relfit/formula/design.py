@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -66,7 +67,22 @@ class Design:
 
     @property
     def intercept(self) -> bool:
-        return self.variables.terms.intercept
+        """Whether column 0 is the intercept."""
+        return self.variables.terms.intercept_column
+
+    @cached_property
+    def effects(self) -> dict[str, slice]:
+        """Where each absorbed effect's levels stand among those of all, the largest first."""
+        labels = sorted(self.variables.terms.absorbed, key=lambda label: -len(self.levels[label]))
+        ends = accumulate((len(self.levels[label]) for label in labels), initial=0)
+        return {label: slice(*span) for label, span in zip(labels, pairwise(ends), strict=True)}
+
+    @cached_property
+    def layout_with_effects(self) -> BlockLayout:
+        """`layout`, followed by a column for each level of `effects`."""
+        return self.layout.with_indicators(
+            (self.code_rows[label], len(self.levels[label])) for label in self.effects
+        )
 
     @property
     def terms(self) -> Sequence[Term]:

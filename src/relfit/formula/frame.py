@@ -147,7 +147,7 @@ def _place(
         filled = [summary for summary in summaries if summary.rows]
         levels = {x: distinct(t.factors[x].labels for t in filled) for x in filled[0].factors}
         for label, labels in levels.items():
-            check_level_count(label, len(labels), max_levels)
+            check_level_count(variables, label, len(labels), max_levels)
         design = design_for({label: labels.to_pylist() for label, labels in levels.items()})
         found = distinct(summary.groups.labels for summary in filled).to_pylist()
         group_levels = sort_levels(found, grouping.levels, grouping.by_number) if grouping else []

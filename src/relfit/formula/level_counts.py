@@ -9,10 +9,11 @@ from relfit.formula.variables import Variables, too_wide
 from relfit.io import Source
 
 
-def check_level_count(label: str, count: int, max_levels: int) -> None:
+def check_level_count(variables: Variables, label: str, count: int, max_levels: int) -> None:
+    """`max_levels` bounds the factors that have columns."""
     if count > MAX_COLUMNS:
         raise too_wide(label, count)
-    if count > max_levels:
+    if count > max_levels and label not in variables.terms.absorbed:
         raise FitError(
             f"the model is too wide for memory_limit: {label} has more than {max_levels:,} "
             "levels. Drop an id; enter a continuous column as a number, or in bands with cut(). "
@@ -31,7 +32,7 @@ def check_continuous_factors(variables: Variables, source: Source, max_levels: i
         x = variables.expressions[label]
         while isinstance(x, Text):
             x = x.inputs[0]
-        if x.kind != "numeric":
+        if x.kind != "numeric" or label in variables.terms.absorbed:
             continue
         found, rows = np.empty(0), 0
         for batch in source.batches(x.columns()):
@@ -39,4 +40,4 @@ def check_continuous_factors(variables: Variables, source: Source, max_levels: i
                 found, rows = np.union1d(found, x.evaluate(batch)), rows + len(batch)
             if len(found) < rows / 2:
                 break
-            check_level_count(label, len(found), max_levels)
+            check_level_count(variables, label, len(found), max_levels)

@@ -36,12 +36,6 @@ class PartitionSummary:
     groups: Vocabulary = field(default_factory=Vocabulary)
     magnitudes: Floats = field(default_factory=lambda: np.zeros(1))
 
-    def number(self, label: str, coded: Coded, max_levels: int) -> Codes:
-        vocabulary = self.factors.setdefault(label, Vocabulary())
-        codes = vocabulary.add(coded)
-        check_level_count(label, len(vocabulary.labels), max_levels)
-        return codes
-
 
 @dataclass(frozen=True)
 class Partition:
@@ -87,11 +81,11 @@ class BlockEncoder:
     ) -> Block:
         codes = np.empty((len(rows.factors), rows.values.shape[1]), np.int32)
         for row, label, coded in zip(codes, self.variables.factors, rows.factors, strict=True):
-            row[:] = summary.number(label, coded, self.max_levels)
+            row[:] = self._number(summary, label, coded)
         response = rows.response
         if isinstance(response, Coded):
             label = str(self.variables.terms.response)
-            response = summary.number(label, response, self.max_levels)[None].astype(float)
+            response = self._number(summary, label, response)[None].astype(float)
         groups = None
         if self.groups:
             groups = summary.groups.add(self.groups.evaluate(batch)[rows.complete])
@@ -99,6 +93,12 @@ class BlockEncoder:
                 name = self.groups.columns()[0]
                 raise DataError(f"column {name!r} gives the groups, but is missing in some rows")
         return Block(rows.values, codes, response, rows.offset, rows.weights, groups, summary.rows)
+
+    def _number(self, summary: PartitionSummary, label: str, coded: Coded) -> Codes:
+        vocabulary = summary.factors.setdefault(label, Vocabulary())
+        codes = vocabulary.add(coded)
+        check_level_count(self.variables, label, len(vocabulary.labels), self.max_levels)
+        return codes
 
 
 @dataclass(frozen=True)

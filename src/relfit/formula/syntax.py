@@ -133,7 +133,7 @@ _ESCAPE = re.compile(
 )
 _HINTS = {
     "$": "Name the column alone, without its table.",
-    "[": "A formula cannot index; choose the rows in the data.",
+    "[": "A formula cannot index, or absorb varying slopes. Use subset=, or a term x:factor(g).",
     "=": "Compare with ==, and put ~ after the response.",
     "~": "A formula has one ~.",
     "|": "Write | for 'or'.",

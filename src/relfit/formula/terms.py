@@ -42,6 +42,11 @@ class Terms:
     """The variables after `|`: fixed effects."""
 
     @property
+    def intercept_column(self) -> bool:
+        """Absorbed effects take the intercept's place. Factors are coded as if it were there."""
+        return self.intercept and not self.absorbed
+
+    @property
     def groupings(self) -> tuple[str, ...]:
         """The variables that group the rows, and have codes but no columns."""
         return self.absorbed
@@ -83,7 +88,24 @@ def _split_effects(formula: Formula) -> tuple[Node, tuple[Node, ...]]:
     if more:
         message = "a formula has one | before its fixed effects. For a logical or, write I(a | b)."
         raise FormulaError(message, formula.text, more[0].position)
-    return terms, children(effects) if _is_chain_of("+", effects) else (effects,)
+    nodes = children(effects) if _is_chain_of("+", effects) else (effects,)
+    for node in nodes:
+        _check_effect(node, formula.text)
+    return terms, nodes
+
+
+def _check_effect(node: Node, text: str) -> None:
+    """An operator would be taken for arithmetic, and its result for the levels."""
+    is_operator = isinstance(node, FunctionCall) and node.function in ("(", "+", "-", "offset")
+    is_dot = isinstance(node, Name) and node.name == "."
+    if is_operator or is_dot or isinstance(node, OperatorChain | Literal):
+        raise FormulaError(
+            f"{deparse(node)} cannot be absorbed: after | come variables, joined by +. For a:b or "
+            "a^b, write interaction(a, b). Varying slopes are not absorbed: put x:factor(g) "
+            "before the |.",
+            text,
+            node.position,
+        )
 
 
 def _is_chain_of(operator: str, node: Node) -> bool:

@@ -56,7 +56,7 @@ class _Product:
 
 class Predictor:
     def __init__(self, design: Design, dialect: Dialect):
-        if sum(slot.cells for slot in design.layout.slots) > MAX_CELLS:
+        if sum(slot.cells for slot in design.layout_with_effects.slots) > MAX_CELLS:
             raise too_large()
         _check_names(design.columns(), dialect)
         self._design, self._dialect = design, dialect
@@ -64,7 +64,7 @@ class Predictor:
         self._translator = Translator(self._arithmetic)
 
     def linear(self, beta: Floats) -> Sum:
-        """X beta and the offsets. NaN in `beta` counts as 0.
+        """X beta and the offsets. NaN in `beta` counts as 0. Absorbed effects follow the slopes.
 
         It is NULL, or a guard is true, where `Design.encode` would drop the row or refuse it.
         """
@@ -124,6 +124,8 @@ class Predictor:
             for weight, columns in zip(weights, combinations, strict=True):
                 value = self._arithmetic.multiply(columns[::-1]) if columns else None
                 yield _Product(factors, weight, value)
+        for label, levels in design.effects.items():
+            yield _Product((label,), beta[design.layout.width :][levels], None)
 
     def _sum(self, products: list[_Product], sparse: bool = False) -> Sum:
         scale, parts, size = self._scale(products), [], 0
