@@ -453,3 +453,12 @@ def test_a_json_key_in_two_letter_cases_is_refused(write, values):
     assert values(path, ["n", "T"]) == {"n": [1, 2], "T": [2, None]}
     with pytest.raises(DataError, match="'price' in some lines, and 'Price' in others"):
         values(path, ["price"])
+
+
+def test_json_has_to_quote_its_dates(tmp_path):
+    row = {"day": "2024-01-31", "at": "2024-01-31T08:00:00Z", "version": "1.2.24", "x": 1}
+    (tmp_path / "a.jsonl").write_text(json.dumps(row))
+    [read] = next(relfit.read(tmp_path / "a.jsonl").batches()).to_pylist()
+    assert read["day"] == date(2024, 1, 31)
+    assert read["at"].hour == 8
+    assert read["version"] == "1.2.24"

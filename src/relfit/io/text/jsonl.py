@@ -28,7 +28,7 @@ _LIST_OF_NUMBERS = r"^\[(?:(?:[-+.\deE]+|null|NaN|-?Infinity),?)*\]$"
 
 
 class JsonLines(Sheet):
-    quoted_na_is_text = True
+    quoted_na_is_text = must_quote_dates = True
 
     def __init__(self, file: File, options: Options):
         options.allow("JSON Lines", "decimal", "encoding", "na", "first_year")

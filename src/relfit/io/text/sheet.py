@@ -48,6 +48,8 @@ class Sheet(ABC):
     quoted: frozenset[str] = frozenset()
     """The columns whose first rows are quoted in a way that marks them as text."""
     quoted_na_is_text = False
+    must_quote_dates = False
+    """If so, quotes round an unambiguous date do not make it text."""
     point_is_decimal: bool | None = True
     """Whether `1.234` is near one, or over a thousand. None if nothing in the file tells."""
     comma_is_decimal: bool | None = None

@@ -162,6 +162,7 @@ def _scan_chunk(
     # Words are text with or without quotes, so they are not worth a second look.
     doubtful = [name for name in filled if name in sheet.quoted and filled[name] - {"word", "band"}]
     bare = filled.keys() - sheet.quoted
+    bare |= {name for name in filled if sheet.must_quote_dates and filled[name] == {"date"}}
     for name in bare | (sheet.unquoted(chunk, doubtful) if doubtful else set()):
         profiles[name].flags.add("bare")
     return chunk.without_content(), profiles
