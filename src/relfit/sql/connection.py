@@ -28,10 +28,9 @@ from relfit.sql.language.statements import (
     Statement,
     parse,
 )
-from relfit.sql.models import statements as models
 from relfit.sql.planning.rules import Rule
 from relfit.sql.settings import Settings
-from relfit.sql.statements import plain, registering, rewriting
+from relfit.sql.statements import models, plain, registering, rewriting
 from relfit.sql.statements.computing import Computation
 
 if TYPE_CHECKING:

@@ -8,8 +8,9 @@ from typing import Any
 
 from relfit.runtime import Runtime, Threads
 from relfit.sql.binding.overloads import Overloads
+from relfit.sql.compiler import Compiled
 from relfit.sql.duck.session import Duck
-from relfit.sql.execution.compiler import Compiled
+from relfit.sql.duck.table import Table
 from relfit.sql.files import spelling
 from relfit.sql.files.tables import FileTables
 from relfit.sql.language.query import Query
@@ -21,7 +22,6 @@ from relfit.sql.settings import Settings
 from relfit.sql.storage.inputs import Inputs
 from relfit.sql.storage.lasting import Lasting
 from relfit.sql.storage.layout import DatabaseLayout
-from relfit.sql.table import Table
 from relfit.tensor.spread.columns import Spreader
 from relfit.tensor.spread.workshop import Workshop
 

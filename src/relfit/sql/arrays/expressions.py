@@ -9,8 +9,8 @@ from relfit.sql.arrays.nodes import VARIABLES, Node, Operation, node
 from relfit.sql.duck import syntax, types
 from relfit.sql.duck.session import Duck
 from relfit.sql.duck.syntax import Tree
+from relfit.sql.duck.table import UnsupportedError
 from relfit.sql.duck.types import FLOATS, NULL, SPELLING, TENSORS, WHOLE
-from relfit.sql.table import UnsupportedError
 from relfit.tensor.call import resolve
 from relfit.tensor.functions import by_name
 from relfit.tensor.signature import Type

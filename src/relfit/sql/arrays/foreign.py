@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from relfit.sql.arrays.relational import spread
 from relfit.sql.duck import types
 from relfit.sql.duck.session import Duck
+from relfit.sql.duck.table import Column, Table, UnsupportedError
 from relfit.sql.duck.types import Schema
-from relfit.sql.table import Column, Table, UnsupportedError
 from relfit.tensor.column import common_length
 
 # The most that the array engine takes from DuckDB, which can stream a larger table.

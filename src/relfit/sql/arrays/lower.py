@@ -15,9 +15,9 @@ from relfit.sql.binding.binder import Bound
 from relfit.sql.duck import syntax, types
 from relfit.sql.duck.session import Duck
 from relfit.sql.duck.syntax import Tree
+from relfit.sql.duck.table import UnsupportedError, joined
 from relfit.sql.duck.types import Schema
 from relfit.sql.settings import Settings
-from relfit.sql.table import UnsupportedError, joined
 
 _GENERATORS = ("range", "generate_series", "unnest")
 

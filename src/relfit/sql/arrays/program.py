@@ -27,8 +27,8 @@ from relfit.sql.arrays.nodes import (
 )
 from relfit.sql.arrays.tape import Tape, record
 from relfit.sql.duck import types
+from relfit.sql.duck.table import Opaque, Table
 from relfit.sql.duck.types import TENSORS, Schema
-from relfit.sql.table import Opaque, Table
 from relfit.tensor.column import Store, Tensors
 from relfit.tensor.update import Update
 

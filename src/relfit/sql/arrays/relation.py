@@ -7,8 +7,8 @@ from operator import itemgetter
 from relfit.sql.arrays import relational
 from relfit.sql.arrays.nodes import COUNT, ROWS, Node, node
 from relfit.sql.duck.syntax import Tree
+from relfit.sql.duck.table import UnsupportedError
 from relfit.sql.duck.types import Schema
-from relfit.sql.table import UnsupportedError
 from relfit.tensor.rows import Rows
 
 _SIDES = itemgetter(0), itemgetter(1)

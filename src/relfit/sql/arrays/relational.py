@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from relfit.arrays import Indices
 from relfit.sql.arrays.nodes import inlined
-from relfit.sql.table import Column, Opaque, Table, UnsupportedError
+from relfit.sql.duck.table import Column, Opaque, Table, UnsupportedError
 from relfit.tensor.column import Numbers, Tensors, either
 from relfit.tensor.rows import Groups, Rows
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from relfit.arrays import Mask
 from relfit.sql.arrays.relational import spread
+from relfit.sql.duck.table import Column, Opaque, UnsupportedError, joined
 from relfit.sql.duck.types import FLOATS, TENSORS, WHOLE
-from relfit.sql.table import Column, Opaque, UnsupportedError, joined
 from relfit.tensor.arrow import from_lists
 from relfit.tensor.column import Numbers, Tensors, common_length, either
 from relfit.tensor.rows import Groups, Rows

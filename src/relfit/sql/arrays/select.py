@@ -9,8 +9,8 @@ from relfit.sql.arrays.relation import Field, Relation, UnknownNameError, gather
 from relfit.sql.arrays.sources import is_key, selection
 from relfit.sql.duck import syntax
 from relfit.sql.duck.syntax import Tree
+from relfit.sql.duck.table import UnsupportedError
 from relfit.sql.duck.types import FLOATS, TENSORS, WHOLE
-from relfit.sql.table import UnsupportedError
 from relfit.tensor import aggregate
 
 

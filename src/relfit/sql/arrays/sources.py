@@ -7,8 +7,8 @@ from relfit.sql.arrays import relational, scalars
 from relfit.sql.arrays.nodes import PAIRS, ROWS, Node, node
 from relfit.sql.arrays.relation import Relation, UnknownNameError
 from relfit.sql.duck.syntax import Tree
+from relfit.sql.duck.table import UnsupportedError
 from relfit.sql.duck.types import WHOLE
-from relfit.sql.table import UnsupportedError
 
 Keys = list[tuple[Node, Node]]
 

@@ -8,7 +8,7 @@ from typing import Any
 from relfit.runtime import format_size
 from relfit.sql.arrays.kernels import Fused
 from relfit.sql.arrays.nodes import Operation
-from relfit.sql.table import Table
+from relfit.sql.duck.table import Table
 from relfit.tensor.aggregate import aggregate
 from relfit.tensor.call import Call
 from relfit.tensor.column import Numbers, Tensors

@@ -15,8 +15,8 @@ from relfit.errors import SqlError
 from relfit.sql.duck import syntax, types
 from relfit.sql.duck.session import Duck
 from relfit.sql.duck.syntax import Tree
+from relfit.sql.duck.table import from_arrow, to_arrow
 from relfit.sql.duck.types import FIELDS, SPELLING, TENSORS
-from relfit.sql.table import from_arrow, to_arrow
 from relfit.tensor.aggregate import AGGREGATES, aggregate
 from relfit.tensor.call import Call, resolve
 from relfit.tensor.column import Tensors

@@ -21,8 +21,8 @@ from relfit.errors import Error, SqlError
 from relfit.sql.duck import syntax, types
 from relfit.sql.duck.catalog import Catalog
 from relfit.sql.duck.syntax import PRIVATE, Tree
+from relfit.sql.duck.table import Table, UnsupportedError, whole
 from relfit.sql.duck.types import Schema
-from relfit.sql.table import Table, UnsupportedError, whole
 from relfit.tensor.signature import Type
 
 Given = ParamSpec("Given")

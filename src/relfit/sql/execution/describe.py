@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from relfit.errors import Error, SqlError
+from relfit.sql.compiler import Compiled, Variant
 from relfit.sql.duck import types
 from relfit.sql.duck.types import Schema
 from relfit.sql.engine import Engine
-from relfit.sql.execution.compiler import Compiled, Variant
 from relfit.sql.language.indices import Indices, compiled
 from relfit.sql.language.query import Reference
 from relfit.sql.planning.frames import Outline, frames

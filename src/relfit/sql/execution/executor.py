@@ -20,13 +20,13 @@ from relfit.sql.arrays import foreign
 from relfit.sql.arrays.backlog import Backlog
 from relfit.sql.arrays.program import Stored
 from relfit.sql.arrays.spreading import Partitioning
+from relfit.sql.compiler import Variant
 from relfit.sql.duck import syntax, types
+from relfit.sql.duck.table import Table, UnsupportedError, stacked
 from relfit.sql.duck.types import Schema
 from relfit.sql.engine import Engine
-from relfit.sql.execution.compiler import Variant
 from relfit.sql.execution.describe import Describer
 from relfit.sql.planning.plan import Plan
-from relfit.sql.table import Table, UnsupportedError, stacked
 from relfit.tensor import blas
 from relfit.tensor.signature import TensorError
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import pyarrow as pa
 
 from relfit.runtime import format_size
-from relfit.sql.execution.compiler import Variant
+from relfit.sql.compiler import Variant
 from relfit.sql.execution.describe import Describer
 from relfit.sql.execution.executor import ExecutionStats, Executor
 from relfit.sql.planning.plan import Plan

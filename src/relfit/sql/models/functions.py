@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from relfit.errors import Error, SqlError
 from relfit.sql.duck.session import Duck
+from relfit.sql.duck.table import exported, whole
 from relfit.sql.files.reading import Reading
 from relfit.sql.language.literals import literal
 from relfit.sql.language.models import ModelCall
@@ -20,7 +21,6 @@ from relfit.sql.language.query import Query
 from relfit.sql.language.tokens import Token
 from relfit.sql.models.catalog import Entry, Models, twin
 from relfit.sql.models.options import check_names, evaluated
-from relfit.sql.table import exported, whole
 
 _EVENT_OPTIONS = {"user": "user", "item": "item", "time": "time", "rating": "rating"}
 _FIT = ("nobs", "deviance", "null_deviance", "aic", "dispersion", "df_residual", "converged")

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from relfit.errors import Place, SqlError
+from relfit.sql.duck.table import Table
 from relfit.sql.language.indices import Indices, compiled, enumeration, label, membership
 from relfit.sql.language.query import Reference
 from relfit.sql.planning.rules import Rule, Rules, overlap
-from relfit.sql.table import Table
 
 _PAGE = 32
 _READS_A_VERSION = 10

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from relfit.errors import Place, SqlError, suggest
+from relfit.sql.duck.table import Table
 from relfit.sql.language.indices import Indices, Range, compiled, label, membership
 from relfit.sql.language.literals import literal
 from relfit.sql.language.query import Query, Reference
 from relfit.sql.language.statements import CreateRule
-from relfit.sql.table import Table
 
 # How many values of each index are tried when a new rule is checked against the others.
 _TRIED = 12

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from relfit.errors import Place, SqlError
 from relfit.sql.duck import types
+from relfit.sql.duck.table import Table
 from relfit.sql.engine import Engine
 from relfit.sql.execution import explain
 from relfit.sql.execution.describe import Describer
@@ -17,7 +18,6 @@ from relfit.sql.language.indices import Indices, Range, compiled, enumeration
 from relfit.sql.language.query import Query, Reference
 from relfit.sql.language.statements import Materialize, Select
 from relfit.sql.planning.rules import Rule
-from relfit.sql.table import Table
 
 
 class Computation:

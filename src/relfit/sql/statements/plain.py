@@ -13,6 +13,7 @@ from relfit.sql.binding.binder import WHERE_TENSORS_WORK, unknown_function
 from relfit.sql.binding.prepare import parsed
 from relfit.sql.duck import types
 from relfit.sql.duck.session import DuckError
+from relfit.sql.duck.table import exported
 from relfit.sql.engine import Engine
 from relfit.sql.language.query import Query
 from relfit.sql.language.statements import Other
@@ -25,7 +26,6 @@ from relfit.sql.statements.invalidation import (
     note_change,
 )
 from relfit.sql.statements.rewriting import as_sql, change_as_sql, check_as_written, rewritten
-from relfit.sql.table import exported
 
 COUNT = {b"relfit": b"count"}
 _MAX_ARGUMENTS = 8

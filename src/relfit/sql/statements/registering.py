@@ -12,9 +12,9 @@ from pyarrow import parquet
 from relfit import io
 from relfit.errors import DataError, SqlError
 from relfit.sql.duck import syntax, types
+from relfit.sql.duck.table import Table, imported
 from relfit.sql.engine import Engine
 from relfit.sql.statements import invalidation
-from relfit.sql.table import Table, imported
 from relfit.tensor.functions import each, shaped
 
 _DRAFT = f"{syntax.PRIVATE}_draft"

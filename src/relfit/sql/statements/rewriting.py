@@ -10,11 +10,11 @@ from relfit.sql.binding.binder import Bound, bind
 from relfit.sql.binding.ordering import check_unbound
 from relfit.sql.binding.prepare import parsed, prepare, template_without_tree
 from relfit.sql.duck import syntax
+from relfit.sql.duck.table import Table
 from relfit.sql.engine import Engine
 from relfit.sql.language.query import Query
 from relfit.sql.language.statements import Select
 from relfit.sql.statements.computing import Computation
-from relfit.sql.table import Table
 
 # DuckDB gives the tree of an INSERT, an UPDATE or a DELETE only when it is a CTE.
 _BEFORE, _AFTER = f"WITH {syntax.PRIVATE}_change AS (", ") SELECT 1 AS one"

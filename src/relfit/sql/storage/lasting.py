@@ -11,12 +11,12 @@ import pyarrow as pa
 
 from relfit import store
 from relfit.sql.duck import types
+from relfit.sql.duck.table import Column, Table, stacked
 from relfit.sql.duck.types import Schema
 from relfit.sql.language.literals import Spelled, literal
 from relfit.sql.language.statements import CreateRule, parse
 from relfit.sql.planning.rules import Kept, Rule, Rules
 from relfit.sql.storage.layout import DatabaseLayout
-from relfit.sql.table import Column, Table, stacked
 from relfit.tensor.column import Numbers, Tensors
 from relfit.tensor.rows import Rows
 

@@ -14,12 +14,12 @@ from relfit.sql.binding.ordering import check_unbound
 from relfit.sql.binding.overloads import Overloads
 from relfit.sql.binding.prepare import prepare, template_without_tree
 from relfit.sql.duck import syntax, types
+from relfit.sql.duck.table import UnsupportedError
 from relfit.sql.duck.types import Schema
 from relfit.sql.language.query import Query
 from relfit.sql.planning.frames import outline
 from relfit.sql.planning.rules import Rule
 from relfit.sql.settings import Settings
-from relfit.sql.table import UnsupportedError
 from relfit.tensor.spread.columns import Spreader
 
 # A rule without tensors must have this many versions to repay its translation into arrays.
