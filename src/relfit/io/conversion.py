@@ -1,17 +1,15 @@
-"""Columns that arrive with a type, brought to the few types that the layers above handle."""
+"""Converts typed Arrow columns to the few types that the layers above handle."""
 
 import datetime
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from relfit.errors import DataError
 from relfit.io.arrow import TEXT, batch_of, constant, is_number, is_text, optional_strings
-from relfit.io.identifiers import Inexact, refuse_rounded
-from relfit.io.source import RowReader
+from relfit.io.identifiers import Inexact, exact_type, refuse_rounded
 
 _ASKED = {
     "text": TEXT,
@@ -28,6 +26,14 @@ _SUBSTITUTES = {
     pa.float16(): pa.float32(),
     pa.date64(): pa.date32(),
 }
+
+
+def column_type(
+    label: str, name: str, stored: pa.DataType, asked: str | None, values: Iterable[pa.Array]
+) -> pa.DataType:
+    """`output_type`, but int64 where float64 would round the column's whole numbers."""
+    kind = output_type(label, name, stored, asked)
+    return kind if asked else exact_type(kind, [stored], values)
 
 
 def output_type(label: str, name: str, stored: pa.DataType, asked: str | None) -> pa.DataType:
@@ -88,19 +94,8 @@ def common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType | None:
         return None
 
 
-@dataclass(frozen=True)
-class Conformed:
-    """A run whose batches are brought to `schema`."""
-
-    run: RowReader
-    schema: pa.Schema
-    label: str
-
-    def __call__(self) -> Iterator[pa.RecordBatch]:
-        return (conformed(batch, self.schema, self.label) for batch in self.run())
-
-
-def conformed(batch: pa.RecordBatch, schema: pa.Schema, label: str) -> pa.RecordBatch:
+def conformed(schema: pa.Schema, label: str, batch: pa.RecordBatch) -> pa.RecordBatch:
+    """The batch's columns, converted to the types of `schema`."""
     needs_a_look = any(kind == TEXT or _is_temporal(kind) for kind in schema.types)
     if not needs_a_look and batch.schema.equals(schema, check_metadata=True):
         return batch
@@ -170,9 +165,8 @@ def _encoded(column: pa.Array) -> pa.Array:
 
 def as_text(values: pa.Array) -> pa.Array:
     """Values as R would print them. NaN becomes missing."""
-    if values.type in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.null()):
-        return values.cast(pa.string())
-    if pa.types.is_integer(values.type):
+    texts = pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.null()
+    if values.type in texts or pa.types.is_integer(values.type):
         return values.cast(pa.string())
     if values.type == pa.float32():
         values = values.cast(pa.string()).cast(pa.float64())

@@ -1,4 +1,4 @@
-"""Whole numbers past 2^53, of which a float64 cannot keep neighbours apart."""
+"""Keeps integers above 2^53 exact, since float64 would round different ids to one value."""
 
 from collections.abc import Iterable, Sequence
 
@@ -9,7 +9,7 @@ _EXACT_BELOW = {pa.float64(): 2**53, pa.float32(): 2**24}
 
 
 class Inexact(ValueError):
-    """Floats that cannot stand for identifiers."""
+    """A column of floats is too large to hold identifiers exactly."""
 
 
 def exact_type(

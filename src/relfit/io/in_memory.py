@@ -1,6 +1,7 @@
 """Tables that are already in memory: Arrow, pandas, Polars, or a dict of columns."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -9,23 +10,63 @@ import pyarrow as pa
 
 from relfit.errors import DataError
 from relfit.io.arrow import MAX_ROWS, batch_of, from_bytes, strings, to_bytes
-from relfit.io.conversion import conformed, label_of, output_type, printed
-from relfit.io.identifiers import exact_type
+from relfit.io.conversion import column_type, conformed, label_of, printed
 from relfit.io.levels import declared_levels
 from relfit.io.options import Options
-from relfit.io.source import RowReader, Segment, Source
-
-_LABEL = "the table"
+from relfit.io.source import Segment, Source, Transform
 
 
-class InMemory(Source):
+class ArrowSource(Source):
+    """A source whose columns this process holds as Arrow arrays."""
+
+    @abstractmethod
+    def _stored(self, name: str) -> tuple[pa.Field, Iterable[pa.Array]]:
+        """A column's field and its chunks, before any conversion."""
+
+    def levels(self, column: str) -> list[str] | None:
+        self._check([column])
+        field, chunks = self._stored(column)
+        stays_text = self._options.types.get(column, "text") == "text"
+        if not (pa.types.is_dictionary(field.type) and stays_text):
+            return None
+        return declared_levels(field, (chunk.dictionary for chunk in chunks))
+
+    def _infer_types(self, columns: list[str]) -> list[pa.DataType]:
+        return list(map(self._type, columns))
+
+    def _type(self, name: str) -> pa.DataType:
+        field, chunks = self._stored(name)
+        return column_type(self.label, name, field.type, self._options.types.get(name), chunks)
+
+    def _segment(self, rows: int, load: Callable[[], pa.Table], schema: pa.Schema) -> Segment:
+        return Segment(rows, partial(_LocalRows, load, partial(conformed, schema, self.label)))
+
+
+@dataclass(frozen=True)
+class _LocalRows:
+    """A `RowReader` of rows that no other process can reach, so pickling it copies them."""
+
+    load: Callable[[], pa.Table]
+    convert: Transform
+    start: int
+    stop: int
+
+    def __call__(self) -> Iterator[pa.RecordBatch]:
+        rows = self.load().slice(self.start, self.stop - self.start)
+        return map(self.convert, rows.to_batches(MAX_ROWS))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial, (map, from_bytes, list(map(to_bytes, self())))
+
+
+class InMemory(ArrowSource):
     """`column(i)` gives column i as a table. It is called only for the columns that are used."""
 
     def __init__(
         self, names: Sequence[str], rows: int, column: Callable[[int], pa.Table], options: Options
     ):
         options.allow("a table in memory")
-        super().__init__(_LABEL, names, options)
+        super().__init__("the table", names, options)
         self._rows = rows
         positions = {name: i for i, name in enumerate(names)}
         self._column = cache(lambda name: column(positions[name]))
@@ -34,22 +75,8 @@ class InMemory(Source):
     def size_hint(self) -> int:
         return self._rows
 
-    def levels(self, column: str) -> list[str] | None:
-        self._check([column])
-        table = self._column(column)
-        if not pa.types.is_dictionary(table.field(0).type):
-            return None
-        if self._options.types.get(column, "text") != "text":
-            return None
-        return declared_levels(table.field(0), (chunk.dictionary for chunk in table[0].chunks))
-
-    def _infer_types(self, columns: list[str]) -> list[pa.DataType]:
-        return list(map(self._type, columns))
-
-    def _type(self, name: str) -> pa.DataType:
-        column, asked = self._column(name)[0], self._options.types.get(name)
-        kind = output_type(_LABEL, name, column.type, asked)
-        return kind if asked else exact_type(kind, [column.type], column.chunks)
+    def _stored(self, name: str) -> tuple[pa.Field, Iterable[pa.Array]]:
+        return self._column(name).field(0), self._column(name)[0].chunks
 
     def _segments(self, schema: pa.Schema) -> list[Segment]:
         columns = [self._column(name)[0] for name in schema.names]
@@ -57,24 +84,7 @@ class InMemory(Source):
             table = pa.Table.from_arrays(columns, names=schema.names)
         else:
             table = pa.Table.from_batches([batch_of([], [], self._rows)])
-        return [Segment(self._rows, lambda a, b: _Slice(table.slice(a, b - a), schema))]
-
-
-@dataclass(frozen=True)
-class _Slice:
-    table: pa.Table
-    schema: pa.Schema
-
-    def __call__(self) -> Iterator[pa.RecordBatch]:
-        return (conformed(b, self.schema, _LABEL) for b in self.table.to_batches(MAX_ROWS))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return pickled_with_rows(self)
-
-
-def pickled_with_rows(run: RowReader) -> tuple[Any, ...]:
-    """What `__reduce__` returns for a run whose rows no other process can reach."""
-    return partial, (map, from_bytes, [to_bytes(batch) for batch in run()])
+        return [self._segment(self._rows, lambda: table, schema)]
 
 
 def from_arrow(table: pa.Table, options: Options) -> Source:

@@ -1,14 +1,14 @@
-"""A header that was saved in another letter case, as databases and spreadsheets do."""
+"""Matches column names to a header that a database or spreadsheet saved in another case."""
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from operator import methodcaller
 
 import pyarrow as pa
 
 from relfit.io.options import Options
-from relfit.io.source import RowReader, Segment, Source
+from relfit.io.source import Segment, Source
 
 
 def spellings(header: Sequence[str], wanted: Iterable[str]) -> dict[str, str]:
@@ -64,18 +64,6 @@ class _Renamed(Source):
         return list(self._schema(columns).types)
 
     def _segments(self, schema: pa.Schema) -> list[Segment]:
-        def renamed(segment: Segment) -> Segment:
-            return Segment(
-                segment.rows, lambda *rows: _RenamedRows(segment.run(*rows), schema.names)
-            )
-
-        return list(map(renamed, self._source._segments(self._schema(schema.names))))
-
-
-@dataclass(frozen=True)
-class _RenamedRows:
-    run: RowReader
-    names: list[str]
-
-    def __call__(self) -> Iterator[pa.RecordBatch]:
-        return (batch.rename_columns(self.names) if self.names else batch for batch in self.run())
+        segments = self._source._segments(self._schema(schema.names))
+        rename = methodcaller("rename_columns", schema.names)
+        return [segment.map(rename) for segment in segments] if schema.names else segments

@@ -1,4 +1,4 @@
-"""From a path, a folder or a glob to the files that hold the table's rows."""
+"""Lists the files of a table, given a path, a folder or a glob."""
 
 import glob
 import itertools
@@ -96,7 +96,7 @@ def _discovered(store: FileStore, folder: str, files: list[File]) -> list[File]:
 
 
 def _is_lost(file: File) -> bool:
-    """Whether this is a link to nothing, which Arrow would pass over."""
+    """Whether this is a broken symbolic link, which Arrow would skip."""
     hidden = any(map(_is_hidden, (*file.folders, file.name)))
     return isinstance(file.store, Disk) and not hidden and not Path(file.address).exists()
 

@@ -1,4 +1,4 @@
-"""Streams that need not end: lines on standard input, and the messages of a Kafka topic.
+"""Unbounded streams: lines on standard input, and the messages of a Kafka topic.
 
 Both are pulled a little at a time, so a fast producer waits, and fills no memory here.
 """
@@ -20,7 +20,7 @@ _MAX_MESSAGES = 1000
 
 
 def input_lines() -> Iterator[list[bytes]]:
-    """The lines that have arrived, and now and then none. An overlong line is cut short."""
+    """Yield the new lines of standard input, or none after a timeout. Overlong ones are cut."""
     if sys.stdin is None:
         raise DataError("standard input is closed")
     reader, rest = system.TimedReader(sys.stdin.fileno(), LONGEST_LINE), b""
@@ -101,7 +101,7 @@ class Topic:
         self._marks: dict[int, PartitionOffset] = {}
 
     def start(self, marks: dict[int, PartitionOffset], *, bounded: bool = False) -> list[int]:
-        """Go on from these marks, or else from each partition's oldest. Gives the partitions.
+        """Resume at these offsets, or else at each partition's oldest. Returns the partitions.
 
         If `bounded`, each partition ends where it ends now, whatever is written to it later.
         """
@@ -145,7 +145,7 @@ class Topic:
         return messages
 
     def hold(self, partition: int, held: bool) -> None:
-        """Stop fetching a partition, or go on."""
+        """Pause or resume the fetching of a partition."""
         if partition not in self._ended:
             (self._consumer.pause if held else self._consumer.resume)([self._at(partition, 0)])
 
@@ -153,7 +153,7 @@ class Topic:
         self._consumer.close()
 
     def _assign(self) -> None:
-        """Offsets start again in a topic that is made again, so each last message is reread."""
+        """Seek to each partition's last message read, whose checksum detects a recreated topic."""
         offsets = dict.fromkeys(self._partitions, self._kafka.OFFSET_BEGINNING)
         for partition, (offset, checksum) in self._marks.items():
             offsets[partition] = offset if checksum is None else offset - 1
@@ -163,7 +163,7 @@ class Topic:
         self._must_assign = False
 
     def _taken(self, message: Message) -> Iterator[Message]:
-        """The message, unless it was read before or lies past the end, and then any end."""
+        """Yield the message if it is new and within bounds, and a marker at the partition's end."""
         partition, end = message.partition, self._ends.get(message.partition, math.inf)
         last = self._marks.get(partition)
         if last and message.offset < last.offset:
@@ -178,7 +178,7 @@ class Topic:
             yield Message(partition)
 
     def _after_expiry(self, partition: int) -> None:
-        """Only the message that was to be reread may be gone."""
+        """Resume if only the message to be reread has expired. Raise if an unread one has."""
         mark = self._marks.get(partition)
         if mark is None or mark.checksum is None:
             raise DataError(

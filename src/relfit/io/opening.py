@@ -1,4 +1,4 @@
-"""`read`: from whatever a user calls data to a `Source`."""
+"""`read`, which opens any supported input as a `Source`."""
 
 import os
 import re
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class ArrowStream(Protocol):
-    """A pandas, Polars or Arrow table, a DuckDB relation, or anything else that speaks Arrow."""
+    """A pandas, Polars or Arrow table, a DuckDB relation, or any other Arrow stream."""
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
 
@@ -72,20 +72,7 @@ def read(
     >>> [batch.to_pydict() for batch in source.batches(["dose"])]
     [{'dose': [1.5, 2.0]}]
     """
-    options = checked(
-        sep=sep,
-        decimal=decimal,
-        encoding=encoding,
-        columns=columns,
-        types=types,
-        na=na,
-        query=query,
-        skip=skip,
-        footer=footer,
-        quote=quote,
-        first_year=first_year,
-        sheet=sheet,
-    )
+    options = checked({name: value for name, value in locals().items() if name != "source"})
     if isinstance(source, Source):
         if options.given:
             raise DataError(f"this source is already open: give {options.given[0]}= to that read")

@@ -1,9 +1,8 @@
 """The options of `read`, checked once."""
 
 import codecs
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
-from functools import partial
 from typing import Any
 
 from relfit.errors import DataError, suggest
@@ -48,21 +47,15 @@ class Options:
                 raise DataError(f"{name}= does not apply to {what}")
 
 
-def checked(**given: Any) -> Options:
+def checked(given: dict[str, Any]) -> Options:
     """Options from a user's arguments, each in its one canonical form."""
-    return Options(**{k: _CHECKS[k](value) for k, value in given.items() if value is not None})
-
-
-def _sep(sep: object) -> str:
-    if not isinstance(sep, str) or not sep or set(sep) & set('"\r\n'):
-        raise DataError(f'sep= must be the text between fields, such as ";", not {sep!r}')
-    return _SEPARATOR_NAMES.get(sep, sep)
-
-
-def _decimal(decimal: object) -> object:
-    if decimal not in (".", ","):
-        raise DataError(f'decimal= must be "." or ",", not {decimal!r}')
-    return decimal
+    options = {name: value for name, value in given.items() if value is not None}
+    for name, value in options.items():
+        if name in _RULES and not _RULES[name][1](value):
+            raise DataError(f"{name}= must {_RULES[name][0]}, not {value!r}")
+        if name in _PARSERS:
+            options[name] = _PARSERS[name](value)
+    return Options(**options)
 
 
 def _encoding(encoding: str) -> str:
@@ -85,19 +78,13 @@ def _columns(columns: object) -> tuple[str, ...]:
     return names
 
 
-def _types(types: object) -> dict[str, str]:
-    if not isinstance(types, Mapping):
-        raise DataError(f'types= must map names to types, as in {{"zip": "text"}}, not {types!r}')
-    kinds = {}
-    for name, kind in types.items():
-        word = str(getattr(kind, "__name__", kind))
-        if word.lower() not in _KINDS:
-            raise DataError(
-                f"types= gives column {name!r} the unknown type {word!r}. "
-                + suggest(word, _SPELLINGS)
-            )
-        kinds[name] = _KINDS[word.lower()]
-    return kinds
+def _kind(name: str, kind: object) -> str:
+    word = str(getattr(kind, "__name__", kind))
+    if word.lower() not in _KINDS:
+        raise DataError(
+            f"types= gives column {name!r} the unknown type {word!r}. {suggest(word, _SPELLINGS)}"
+        )
+    return _KINDS[word.lower()]
 
 
 def _na(na: object) -> tuple[str, ...]:
@@ -107,47 +94,31 @@ def _na(na: object) -> tuple[str, ...]:
     return tuple(str(marker).strip() for marker in markers)
 
 
-def _query(query: object) -> str:
-    if not isinstance(query, str) or not query.strip():
-        raise DataError(f"query= must be the text of a SELECT, not {query!r}")
-    return query
-
-
-def _lines(option: str, lines: object) -> int:
-    if type(lines) is not int or lines < 0:
-        raise DataError(f"{option}= must be a number of lines, 0 or more, not {lines!r}")
-    return lines
-
-
-def _quote(quote: object) -> object:
-    if quote not in ('"', ""):
-        raise DataError(f"""quote= must be '"', or "" for no quoting, not {quote!r}""")
-    return quote
-
-
-def _first_year(year: object) -> int:
-    if type(year) is not int or not 1000 <= year <= 9900:
-        raise DataError(f"first_year= must be a year of four digits, such as 1930, not {year!r}")
-    return year
-
-
-def _sheet(sheet: object) -> object:
-    if not isinstance(sheet, str) and (type(sheet) is not int or sheet < 1):
-        raise DataError(f"sheet= must be a sheet's name, or its number from 1, not {sheet!r}")
-    return sheet
-
-
-_CHECKS: dict[str, Any] = {
-    "sep": _sep,
-    "decimal": _decimal,
+# What each option must be, in words and as a test.
+_RULES: dict[str, tuple[str, Callable[[Any], object]]] = {
+    "sep": (
+        'be the text between fields, such as ";"',
+        lambda x: isinstance(x, str) and x and set(x).isdisjoint('"\r\n'),
+    ),
+    "decimal": ('be "." or ","', lambda x: x in (".", ",")),
+    "types": ('map names to types, as in {"zip": "text"}', lambda x: isinstance(x, Mapping)),
+    "query": ("be the text of a SELECT", lambda x: isinstance(x, str) and x.strip()),
+    "skip": ("be a number of lines, 0 or more", lambda x: type(x) is int and x >= 0),
+    "footer": ("be a number of lines, 0 or more", lambda x: type(x) is int and x >= 0),
+    "quote": ("""be '"', or "" for no quoting""", lambda x: x in ('"', "")),
+    "first_year": (
+        "be a year of four digits, such as 1930",
+        lambda x: type(x) is int and 1000 <= x <= 9900,
+    ),
+    "sheet": (
+        "be a sheet's name, or its number from 1",
+        lambda x: isinstance(x, str) or (type(x) is int and x >= 1),
+    ),
+}
+_PARSERS: dict[str, Callable[[Any], object]] = {
+    "sep": lambda sep: _SEPARATOR_NAMES.get(sep, sep),
     "encoding": _encoding,
     "columns": _columns,
-    "types": _types,
+    "types": lambda types: {name: _kind(name, kind) for name, kind in types.items()},
     "na": _na,
-    "query": _query,
-    "skip": partial(_lines, "skip"),
-    "footer": partial(_lines, "footer"),
-    "quote": _quote,
-    "first_year": _first_year,
-    "sheet": _sheet,
 }

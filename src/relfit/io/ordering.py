@@ -1,4 +1,4 @@
-"""Rows in the stable order of a column, however many there are."""
+"""A stable external sort of batches by one column, on DuckDB."""
 
 import tempfile
 from collections.abc import Iterable, Iterator

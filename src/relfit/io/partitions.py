@@ -2,18 +2,18 @@
 
 import copy
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from relfit.errors import DataError
-from relfit.io.arrow import TEXT, batch_of, is_text, optional_strings
+from relfit.io.arrow import TEXT, batch_of, decoded, is_text, optional_strings
 from relfit.io.conversion import common_type, converted
 from relfit.io.options import Options
-from relfit.io.source import RowReader, Segment, Source
+from relfit.io.source import Segment, Source
 from relfit.io.storage.files import File
 
 KEY_OPTIONS = ("na", "decimal")
@@ -22,7 +22,7 @@ _MISSING = ("", "NA", "NULL")
 
 
 class PartitionKeys:
-    """The partition keys of some files. A column that a file stores itself is no key of that file.
+    """The partition keys of some files. A column stored in a file overrides its key.
 
     `declared(name)` gives the types that the writers noted for a key. With none, or where `types=`
     asks for another, the values are read as a text file's cells are.
@@ -61,7 +61,7 @@ class PartitionKeys:
         return not any(map(is_text, self._declared(name)))
 
     def as_written(self, names: Sequence[str]) -> "PartitionKeys":
-        """These keys, but with those of the names as text whose type would be guessed."""
+        """A copy that reads these keys as text, wherever their type would be inferred."""
         if not (guessed := frozenset(filter(self.is_guessed, names))):
             return self
         twin = copy.copy(self)
@@ -72,9 +72,7 @@ class PartitionKeys:
         if name not in self._columns:
             written = [keys.get(name, _HIVE_MISSING) for keys in self.by_file]
             cells = [None if cell == _HIVE_MISSING else cell for cell in written]
-            column = self._typed(name, cells)
-            plain = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
-            self._columns[name] = plain
+            self._columns[name] = decoded(self._typed(name, cells))
         return self._columns[name]
 
     def _typed(self, name: str, cells: list[str | None]) -> pa.Array:
@@ -158,7 +156,7 @@ class Partitioned(Source):
     def _segments(self, schema: pa.Schema) -> list[Segment]:
         def keyed(index: int, segment: Segment) -> Segment:
             keys = {n: self._keys.value(index, n) for n in schema.names if n in self._keys.names}
-            return Segment(segment.rows, lambda *rows: _Keyed(segment.run(*rows), keys, schema))
+            return segment.map(functools.partial(_with_keys, keys, schema))
 
         segments = self._source._segments(self._source.schema(self._stored(schema.names)))
         return [keyed(*each) for each in zip(range(len(self._keys.by_file)), segments, strict=True)]
@@ -167,18 +165,13 @@ class Partitioned(Source):
         return [name for name in columns if name not in self._keys.names]
 
 
-@dataclass(frozen=True)
-class _Keyed:
-    run: RowReader
-    keys: dict[str, pa.Array]
-    schema: pa.Schema
-
-    def __call__(self) -> Iterator[pa.RecordBatch]:
-        for batch in self.run():
-            columns = [
-                converted(pa.repeat(self.keys[field.name][0], batch.num_rows), field.type)
-                if field.name in self.keys
-                else batch[field.name]
-                for field in self.schema
-            ]
-            yield batch_of(columns, self.schema.names, batch.num_rows)
+def _with_keys(
+    keys: dict[str, pa.Array], schema: pa.Schema, batch: pa.RecordBatch
+) -> pa.RecordBatch:
+    columns = [
+        converted(pa.repeat(keys[field.name][0], batch.num_rows), field.type)
+        if field.name in keys
+        else batch[field.name]
+        for field in schema
+    ]
+    return batch_of(columns, schema.names, batch.num_rows)

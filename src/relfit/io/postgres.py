@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from relfit.errors import DataError, require
 from relfit.io.options import Options
 from relfit.io.source import Source
-from relfit.io.spooling import Spool, Stream, Streamed
+from relfit.io.spooling import Stream, Streamed
 
 # connectorx rounds NUMERIC to ten decimals and fails on many types, so the server converts.
 _KEPT = {"int2", "int4", "int8", "float4", "float8", "bool"}
@@ -50,10 +50,10 @@ def from_query(url: str, options: Options) -> Source:
         chosen = ", ".join(map(_converted, (f"c{i}" for i in positions), kinds))
         return server.run(f"SELECT {chosen} FROM {query} AS q ({aliases})", wanted)
 
-    return _Query(f"the query on {server.label}", names, stream, options, numerics)
+    return _QueryResult(f"the query on {server.label}", names, stream, options, numerics)
 
 
-class _Query(Streamed):
+class _QueryResult(Streamed):
     """`numerics` names the NUMERIC columns that `stream` has met. They arrive as exact digits."""
 
     def __init__(
@@ -62,10 +62,10 @@ class _Query(Streamed):
         super().__init__(label, names, stream, options)
         self._numerics = numerics
 
-    def _type(self, spool: Spool, name: str) -> pa.DataType:
+    def _type(self, name: str) -> pa.DataType:
         if name not in self._numerics or name in self._options.types:
-            return super()._type(spool, name)
-        whole = (pc.match_substring_regex(digits, r"^-?\d+$") for digits in spool.column(name))
+            return super()._type(name)
+        whole = (pc.match_substring_regex(digits, r"^-?\d+$") for digits in self._stored(name)[1])
         return pa.float64() if any(each.false_count for each in whole) else pa.int64()
 
 

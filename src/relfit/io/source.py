@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from operator import methodcaller
 
 import numpy as np
 import pyarrow as pa
@@ -16,25 +18,38 @@ from relfit.io.options import Options
 
 RowReader = Callable[[], Iterator[pa.RecordBatch]]
 """Reads some adjacent rows. It is picklable, and may be called again, from any thread."""
+Transform = Callable[[pa.RecordBatch], pa.RecordBatch]
+
+
+def mapped(transform: Transform, reader: RowReader) -> RowReader:
+    """A reader that applies `transform`, which must be picklable, to each batch of another."""
+    return partial(_map_batches, transform, reader)
+
+
+def _map_batches(transform: Transform, reader: RowReader) -> Iterator[pa.RecordBatch]:
+    return (transform(batch) for batch in reader())
 
 
 @dataclass(frozen=True)
 class Segment:
-    """Rows that are decoded together, such as a row group. `run(start, stop)` picks from them."""
+    """Rows that are decoded together, such as a row group. `reader(start, stop)` reads a range."""
 
     rows: int
-    run: Callable[[int, int], RowReader]
+    reader: Callable[[int, int], RowReader]
+
+    def map(self, transform: Transform) -> "Segment":
+        return Segment(self.rows, lambda start, stop: mapped(transform, self.reader(start, stop)))
 
 
 @dataclass(frozen=True)
 class Part:
     """Adjacent rows of a source. It can be pickled, and read many times from any thread."""
 
-    runs: Sequence[RowReader]
+    readers: Sequence[RowReader]
     rows: int
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        return rebatched(batch for run in self.runs for batch in run())
+        return rebatched(batch for reader in self.readers for batch in reader())
 
 
 class Source(ABC):
@@ -84,21 +99,21 @@ class Source(ABC):
         return self._label
 
     def _as_written(self, columns: Sequence[str], numbers: Sequence[str] = ()) -> "Source":
-        """This source, but a file's `columns` are text, and its `numbers` are surely no dates."""
+        """This source, reading a file's `columns` as text, and never its `numbers` as dates."""
         return self
 
     def _is_guessed(self, column: str) -> bool:
-        """Whether nothing but the spelling of its cells tells a column's type."""
+        """Whether a column's type is inferred from its cells' text, and was not declared."""
         return False
 
     def _parts(self, columns: Sequence[str] | None, n: int) -> list[Part]:
         """The rows in order, cut into at least one and at most `n` parts of near-equal size."""
         schema = self.schema(columns)
         distinct = list(dict.fromkeys(schema.names))
-        parts = _cut(self._segments(self.schema(distinct)), n)
-        if len(distinct) == len(schema):
-            return parts
-        return [Part([_Repeated(part, schema.names)], part.rows) for part in parts]
+        segments = self._segments(self.schema(distinct))
+        if len(distinct) < len(schema):
+            segments = [segment.map(methodcaller("select", schema.names)) for segment in segments]
+        return _cut(segments, n)
 
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
         """All rows in order, of these columns or of all."""
@@ -119,11 +134,11 @@ class Source(ABC):
 
     @abstractmethod
     def _infer_types(self, columns: list[str]) -> list[pa.DataType]:
-        """Find the types of columns that have not been asked for before."""
+        """The types of these columns. `schema` caches them."""
 
     @abstractmethod
     def _segments(self, schema: pa.Schema) -> list[Segment]:
-        """All rows, in order. Their runs give batches of exactly this schema."""
+        """All rows, in order. Their readers give batches of exactly this schema."""
 
     def _check(self, columns: Sequence[str]) -> None:
         for name in columns:
@@ -150,18 +165,6 @@ def all_names(by_file: Sequence[list[str]]) -> list[str]:
     return [*by_file[0], *later]
 
 
-@dataclass(frozen=True)
-class _Repeated:
-    """A part's rows, with some columns given more than once."""
-
-    part: Part
-    names: list[str]
-
-    def __call__(self) -> Iterator[pa.RecordBatch]:
-        for batch in self.part.batches():
-            yield batch_of([batch[name] for name in self.names], self.names, batch.num_rows)
-
-
 def _cut(segments: list[Segment], n: int) -> list[Part]:
     segments = [segment for segment in segments if segment.rows]
     edges = list(itertools.accumulate((segment.rows for segment in segments), initial=0))
@@ -175,10 +178,10 @@ def _cut(segments: list[Segment], n: int) -> list[Part]:
 
     parts = []
     for start, stop in itertools.pairwise(cut_near(total * i // n) for i in range(n + 1)):
-        runs = [
-            segment.run(max(start - first, 0), min(stop - first, segment.rows))
+        readers = [
+            segment.reader(max(start - first, 0), min(stop - first, segment.rows))
             for segment, first in zip(segments, edges, strict=False)
             if first < stop and start < first + segment.rows
         ]
-        parts.append(Part(runs, stop - start))
+        parts.append(Part(readers, stop - start))
     return parts

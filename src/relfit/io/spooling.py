@@ -4,7 +4,6 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -12,10 +11,7 @@ import pyarrow as pa
 
 from relfit.errors import DataError
 from relfit.io.arrow import MAX_BYTES, MAX_ROWS, from_bytes, rebatched, to_bytes
-from relfit.io.conversion import conformed, output_type
-from relfit.io.identifiers import exact_type
-from relfit.io.in_memory import exportable, pickled_with_rows
-from relfit.io.levels import declared_levels
+from relfit.io.in_memory import ArrowSource, exportable
 from relfit.io.options import Options
 from relfit.io.source import Segment, Source
 
@@ -37,16 +33,15 @@ class Spool:
             self._offsets.append(self._offsets[-1] + self._file.write(to_bytes(batch)))
             self.rows.append(batch.num_rows)
 
-    def batch(self, index: int) -> pa.RecordBatch:
+    def table(self, index: int) -> pa.Table:
+        """One batch, as a table."""
         with self._lock:
             self._file.seek(self._offsets[index])
-            return from_bytes(self._file.read(self._offsets[index + 1] - self._offsets[index]))
-
-    def column(self, name: str) -> Iterator[pa.Array]:
-        return (self.batch(index)[name] for index in range(len(self.rows)))
+            stored = self._file.read(self._offsets[index + 1] - self._offsets[index])
+        return pa.Table.from_batches([from_bytes(stored)])
 
 
-class Streamed(Source):
+class Streamed(ArrowSource):
     """`stream` runs on first use, and again only for a column that its last run left out."""
 
     def __init__(self, label: str, names: Sequence[str], stream: Stream, options: Options):
@@ -59,31 +54,18 @@ class Streamed(Source):
     def size_hint(self) -> int | None:
         return sum(self._spool.rows) if self._spool else None
 
-    def levels(self, column: str) -> list[str] | None:
-        self._check([column])
-        spool = self._spooled([column])
-        field = spool.schema.field(column)
-        if not pa.types.is_dictionary(field.type):
-            return None
-        if self._options.types.get(column, "text") != "text":
-            return None
-        return declared_levels(field, (values.dictionary for values in spool.column(column)))
+    def _stored(self, name: str) -> tuple[pa.Field, Iterable[pa.Array]]:
+        spool = self._spooled([name])
+        chunks = (spool.table(index)[name].chunk(0) for index in range(len(spool.rows)))
+        return spool.schema.field(name), chunks
 
     def _infer_types(self, columns: list[str]) -> list[pa.DataType]:
-        spool = self._spooled(columns)
-        return [self._type(spool, name) for name in columns]
-
-    def _type(self, spool: Spool, name: str) -> pa.DataType:
-        stored, asked = spool.schema.field(name).type, self._options.types.get(name)
-        kind = output_type(self._label, name, stored, asked)
-        return kind if asked else exact_type(kind, [stored], spool.column(name))
+        self._spooled(columns)  # One run of the stream, in place of one for each column.
+        return super()._infer_types(columns)
 
     def _segments(self, schema: pa.Schema) -> list[Segment]:
         spool = self._spooled(schema.names)
-        return [
-            Segment(rows, partial(_Spooled, spool, index, schema, self._label))
-            for index, rows in enumerate(spool.rows)
-        ]
+        return [self._segment(n, partial(spool.table, i), schema) for i, n in enumerate(spool.rows)]
 
     def _spooled(self, columns: list[str]) -> Spool:
         held = set(self._spool.schema.names) if self._spool else set()
@@ -113,42 +95,21 @@ def _compacted(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
     return rebatched(batches)
 
 
-@dataclass(frozen=True)
-class _Spooled:
-    spool: Spool
-    index: int
-    schema: pa.Schema
-    label: str
-    start: int
-    stop: int
-
-    def __call__(self) -> Iterator[pa.RecordBatch]:
-        batch = self.spool.batch(self.index).slice(self.start, self.stop - self.start)
-        yield conformed(batch, self.schema, self.label)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return pickled_with_rows(self)
-
-
-def from_reader(label: str, reader: pa.RecordBatchReader, options: Options) -> Source:
-    """A stream that can be read only once."""
-    unread = [reader]
+def from_stream(producer: Any, options: Options) -> Source:
+    """An Arrow stream, which can be read only once."""
+    options.allow("an Arrow stream")
+    try:
+        unread = [pa.RecordBatchReader.from_stream(producer)]
+    except (pa.ArrowException, OSError) as error:
+        raise DataError(f"this {type(producer).__name__} gives no table: {error}") from None
+    label = "the Arrow stream"
 
     def stream(positions: list[int]) -> pa.RecordBatchReader:
         if not unread:
             raise DataError(f"{label} failed part of the way through, and cannot be read again")
         return unread.pop()
 
-    return Streamed(label, reader.schema.names, stream, options)
-
-
-def from_stream(producer: Any, options: Options) -> Source:
-    options.allow("an Arrow stream")
-    try:
-        reader = pa.RecordBatchReader.from_stream(producer)
-    except (pa.ArrowException, OSError) as error:
-        raise DataError(f"this {type(producer).__name__} gives no table: {error}") from None
-    return from_reader("the Arrow stream", reader, options)
+    return Streamed(label, unread[0].schema.names, stream, options)
 
 
 def from_duckdb(relation: Any, options: Options) -> Source:

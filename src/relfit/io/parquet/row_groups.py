@@ -15,9 +15,9 @@ import pyarrow.parquet as pq
 
 from relfit.errors import DataError
 from relfit.io.arrow import batch_of, between, is_text, rows_per_batch
-from relfit.io.conversion import Conformed
+from relfit.io.conversion import conformed
 from relfit.io.parquet.julian import from_julian, julian_columns
-from relfit.io.source import RowReader
+from relfit.io.source import RowReader, mapped
 from relfit.io.storage.files import Disk, File
 
 Origin: TypeAlias = "str | pa.Array"
@@ -33,7 +33,7 @@ _open_parquet = partial(pq.ParquetFile, coerce_int96_timestamp_unit="us")
 
 
 class Footer:
-    """What a Parquet file says about itself."""
+    """A Parquet file's metadata and schema."""
 
     def __init__(self, file: File):
         self.file = file
@@ -90,7 +90,7 @@ class Footer:
 
 @lru_cache(maxsize=8)
 def _metadata(file: File) -> Any:
-    """The footer, for a worker: it gets none with its row groups, and should read it but once."""
+    """A worker's cache of footers, which are not pickled with the row groups."""
     with file.opened() as stream:
         return pq.read_metadata(stream)
 
@@ -115,8 +115,8 @@ class RowGroup:
     def rows(self) -> int:
         return self.stored_rows if self.live is None else int(self.live.true_count)
 
-    def run(self, schema: pa.Schema, start: int, stop: int) -> RowReader:
-        return Conformed(partial(self.read, start, stop), schema, self.file.label)
+    def reader(self, schema: pa.Schema, start: int, stop: int) -> RowReader:
+        return mapped(partial(conformed, schema, self.file.label), partial(self.read, start, stop))
 
     def read(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
         """Live rows `start` to `stop`, under the table's names and in the file's types."""

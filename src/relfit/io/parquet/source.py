@@ -1,7 +1,7 @@
-"""A table of Parquet files."""
+"""Tables of Parquet files: plain ones, and those of Delta Lake and Iceberg."""
 
-from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import pyarrow as pa
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from relfit.collation import collated
 from relfit.errors import DataError
 from relfit.io.arrow import TEXT, is_text
-from relfit.io.conversion import common_type, output_type
+from relfit.io.conversion import column_type, common_type, output_type
 from relfit.io.identifiers import exact_type
 from relfit.io.levels import declared_levels
 from relfit.io.options import Options
@@ -21,41 +21,50 @@ from relfit.io.source import Segment, Source, all_names
 from relfit.io.storage.files import File
 
 
+@dataclass(frozen=True)
+class TableFile:
+    """`origin(name)` says where the file has a column. `live` is false for each deleted row."""
+
+    footer: Footer
+    origin: Callable[[str], Origin]
+    live: pa.Array | None = None
+
+    @property
+    def rows(self) -> int:
+        return int(self.footer.metadata.num_rows if self.live is None else self.live.true_count)
+
+    def groups(self, names: list[str]) -> Iterator[RowGroup]:
+        return self.footer.groups({name: self.origin(name) for name in names}, self.live)
+
+
 class ParquetFiles(Source):
-    """The rows of some Parquet files. A subclass says where each file has each column."""
-
-    def __init__(
-        self, label: str, names: Sequence[str], footers: Sequence[Footer], options: Options
-    ):
-        self._footers = footers
+    def __init__(self, label: str, names: list[str], files: list[TableFile], options: Options):
+        self._files = files
         super().__init__(label, names, options)
-
-    @abstractmethod
-    def _origin(self, index: int, name: str) -> Origin:
-        """Where the file at this index has the column."""
-
-    def _live(self, index: int) -> pa.Array | None:
-        """Which of the file's rows are in the table. None if all are."""
-        return None
 
     @property
     def size_hint(self) -> int:
-        counts = ((self._live(i), footer.metadata) for i, footer in enumerate(self._footers))
-        return sum(stored.num_rows if live is None else live.true_count for live, stored in counts)
+        return sum(file.rows for file in self._files)
 
     def _segments(self, schema: pa.Schema) -> list[Segment]:
-        groups = (g for i in range(len(self._footers)) for g in self._groups(i, schema.names))
-        return [Segment(group.rows, partial(group.run, schema)) for group in groups]
+        groups = (group for file in self._files for group in file.groups(schema.names))
+        return [Segment(group.rows, partial(group.reader, schema)) for group in groups]
 
-    def _groups(self, index: int, names: list[str]) -> Iterator[RowGroup]:
-        origins = {name: self._origin(index, name) for name in names}
-        return self._footers[index].groups(origins, self._live(index))
 
-    def _values(self, name: str, indices: Sequence[int] | None = None) -> Iterator[pa.Array]:
-        """The column as it is stored, in the files at these indices or in all."""
-        for index in range(len(self._footers)) if indices is None else indices:
-            for group in self._groups(index, [name]):
-                yield from (batch[name] for batch in group.read(0, group.rows))
+class Snapshot(ParquetFiles):
+    """The live rows of a Delta Lake or Iceberg table, whose log lists the files and the schema."""
+
+    def __init__(self, label: str, schema: pa.Schema, files: list[TableFile], options: Options):
+        self._declared = schema
+        super().__init__(label, schema.names, files, options)
+
+    def _infer_types(self, columns: list[str]) -> list[pa.DataType]:
+        return list(map(self._type, columns))
+
+    def _type(self, name: str) -> pa.DataType:
+        declared, asked = self._declared.field(name).type, self._options.types.get(name)
+        stored = TEXT if is_text(declared) else declared
+        return column_type(self._label, name, stored, asked, _values(self._files, name))
 
 
 class Parquet(ParquetFiles):
@@ -65,13 +74,14 @@ class Parquet(ParquetFiles):
         self, label: str, footers: Sequence[Footer], keys: PartitionKeys, options: Options
     ):
         options.allow("Parquet", *(KEY_OPTIONS if keys.names else ()))
-        self._keys = keys
+        self._footers, self._keys = footers, keys
         self._levels: dict[str, list[str] | None] = {}
         names = [
             [*(n for n in footer.schema.names if not n.startswith("__index_level_")), *own]
             for footer, own in zip(footers, keys.by_file, strict=True)
         ]
-        super().__init__(label, all_names(names), footers, options)
+        files = [TableFile(footer, partial(_origin, keys, i)) for i, footer in enumerate(footers)]
+        super().__init__(label, all_names(names), files, options)
 
     def levels(self, column: str) -> list[str] | None:
         if column not in self._levels:
@@ -87,9 +97,6 @@ class Parquet(ParquetFiles):
 
     def _is_guessed(self, column: str) -> bool:
         return self._keys.is_guessed(column)
-
-    def _origin(self, index: int, name: str) -> Origin:
-        return self._keys.value(index, name) if name in self._keys.by_file[index] else name
 
     def _infer_types(self, columns: list[str]) -> list[pa.DataType]:
         for footer, keys in zip(self._footers, self._keys.by_file, strict=True):
@@ -117,7 +124,7 @@ class Parquet(ParquetFiles):
                     f"column {name!r} is {here} in {label} but {there} in {first}: "
                     f'choose with types={{"{name}": "text"}} or "number"'
                 )
-        return kind if asked else exact_type(kind, stored, self._values(name))
+        return kind if asked else exact_type(kind, stored, _values(self._files, name))
 
     def _stored_type(self, index: int, name: str) -> pa.DataType:
         footer = self._footers[index]
@@ -149,8 +156,18 @@ class Parquet(ParquetFiles):
         return declared_levels(stored, [pa.chunked_array(distinct, stored.type).unique().sort()])
 
     def _distinct(self, name: str, indices: Sequence[int]) -> Iterator[pa.Array]:
-        for column in self._values(name, indices):
+        for column in _values([self._files[index] for index in indices], name):
             yield column.dictionary if pa.types.is_dictionary(column.type) else pc.unique(column)
+
+
+def _origin(keys: PartitionKeys, index: int, name: str) -> Origin:
+    return keys.value(index, name) if name in keys.by_file[index] else name
+
+
+def _values(files: list[TableFile], name: str) -> Iterator[pa.Array]:
+    """A column as it is stored."""
+    groups = (group for file in files for group in file.groups([name]))
+    return (batch[name] for group in groups for batch in group.read(0, group.rows))
 
 
 def _is_categorical(footer: Footer, name: str) -> bool:

@@ -75,7 +75,7 @@ class File:
     version: tuple[int, int]
     """The size and the time of the last change, when the file was found."""
     folders: tuple[str, ...] = ()
-    """Those that lead to the file from the folder that the user named."""
+    """The folders between the one that the user named and the file."""
 
     @property
     def name(self) -> str:

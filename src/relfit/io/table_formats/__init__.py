@@ -1,1 +1,1 @@
-"""Delta Lake and Iceberg: folders with a log that says which of their rows are live."""
+"""Delta Lake and Iceberg. Each format's library reads the log, and relfit reads the Parquet."""

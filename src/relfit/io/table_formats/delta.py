@@ -12,16 +12,10 @@ import pyarrow as pa
 from relfit.errors import DataError
 from relfit.io.options import Options
 from relfit.io.parquet.row_groups import Footer, Origin
+from relfit.io.parquet.source import Snapshot, TableFile
 from relfit.io.source import Source
 from relfit.io.storage.s3 import S3
 from relfit.io.table_formats.detection import LoggedTable
-from relfit.io.table_formats.snapshots import (
-    LiveFile,
-    Snapshot,
-    listed_file,
-    listed_path,
-    reporting,
-)
 
 # Any other reader feature may change what the files mean.
 _FEATURES = {
@@ -38,7 +32,7 @@ _FEATURES = {
 
 
 def from_table(table: LoggedTable, options: Options) -> Source:
-    with reporting(table):
+    with table.reporting():
         log = _opened(table)
         schema = pa.schema(log.schema().to_arrow())
         mapping = log.metadata().configuration.get("delta.columnMapping.mode", "none").lower()
@@ -47,10 +41,10 @@ def from_table(table: LoggedTable, options: Options) -> Source:
         files = []
         for index, location in enumerate(actions["path"].to_pylist()):
             path = _path(table, location)
-            footer = Footer(listed_file(table, path))
+            footer = Footer(table.listed_file(path))
             keys = _partition_values(actions, index, log.metadata().partition_columns)
             origin = partial(_origin, schema, mapping, footer, keys)
-            files.append(LiveFile(footer, origin, _padded(masks.pop(path, None), footer)))
+            files.append(TableFile(footer, origin, _padded(masks.pop(path, None), footer)))
     if masks:
         raise DataError(f"{table.label} has a deletion vector for {min(masks)}, but no such file")
     return Snapshot(table.label, schema, files, options)
@@ -65,7 +59,7 @@ def _opened(table: LoggedTable) -> deltalake.DeltaTable:
     features = {name.removesuffix("-preview") for name in log.protocol().reader_features or ()}
     if unknown := sorted(features - _FEATURES):
         raise DataError(
-            f"the Delta Lake table {table.label} uses {unknown[0]}, which relfit cannot read. "
+            f"{table} uses {unknown[0]}, which relfit cannot read. "
             "Read it with the system that wrote it, and export the rows to Parquet"
         )
     return log
@@ -74,7 +68,7 @@ def _opened(table: LoggedTable) -> deltalake.DeltaTable:
 def _path(table: LoggedTable, uri: str) -> str:
     """A file's path, from the URI in the log. That of a shallow clone is absolute."""
     is_absolute = re.match(r"/|\w+:/", uri)
-    path = listed_path(table, unquote(uri)) if is_absolute else f"{table.folder}/{unquote(uri)}"
+    path = table.listed_path(unquote(uri)) if is_absolute else f"{table.folder}/{unquote(uri)}"
     return table.store.resolved(path)
 
 

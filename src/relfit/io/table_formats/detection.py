@@ -1,12 +1,13 @@
-"""Folders with a log that says which of their files are live. Their other files hold dead rows."""
+"""Detects table formats. Their logs list the live files, and other files hold deleted rows."""
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-from relfit.errors import DataError
-from relfit.io.storage.files import File, FileStore
+from relfit.errors import DataError, Error
+from relfit.io.storage.files import Disk, File, FileStore, as_path
 
 DELTA, ICEBERG, _SPARK = "Delta Lake", "Iceberg", "Spark streaming"
 ICEBERG_METADATA = re.compile(r"v?(\d+)(?:-[\w-]+)?(?:\.gz)?\.metadata\.json(?:\.gz)?")
@@ -36,10 +37,43 @@ class LoggedTable:
     label: str
     metadata: File | None = None
 
+    def __str__(self) -> str:
+        return f"the {self.format} table {self.label}"
+
     def log_files(self) -> list[File]:
         if self.metadata:
             return [self.metadata]
         return self.store.walk(f"{self.folder}/{_LOGS[self.format][0]}")
+
+    def listed_path(self, location: str) -> str:
+        """The path, in the table's store, of an absolute location in its log."""
+        path = as_path(location)
+        if ("://" not in path) if isinstance(self.store, Disk) else path.startswith("s3://"):
+            return path
+        raise DataError(
+            f"{self} lists {location}, which is in another store than the table. "
+            "Copy the table whole, or give its address there"
+        )
+
+    def listed_file(self, path: str) -> File:
+        if file := self.store.file(path):
+            return file
+        raise DataError(
+            f"{self} lists {path}, which is missing. Restore the file, or copy the table again"
+        )
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Turn a library's failure into an error that names the table."""
+        try:
+            yield
+        except (Error, MemoryError, KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:  # A Rust panic is no Exception.
+            reason = re.sub(r"\x1b\[[\d;]*m", "", str(error)).strip() or type(error).__name__
+            if settings := getattr(self.store, "settings", None):
+                reason = settings.redacted(reason)
+            raise DataError(f"cannot read {self}: {reason}") from None
 
 
 def table_at(store: FileStore, folder: str) -> LoggedTable | None:

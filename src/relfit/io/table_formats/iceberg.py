@@ -20,21 +20,15 @@ from pyiceberg.types import NestedField
 from relfit.errors import DataError
 from relfit.io.options import Options
 from relfit.io.parquet.row_groups import Footer, Origin
+from relfit.io.parquet.source import Snapshot, TableFile
 from relfit.io.source import Source
 from relfit.io.storage.files import File, as_path
 from relfit.io.table_formats.detection import LoggedTable
 from relfit.io.table_formats.iceberg_versions import current_metadata
-from relfit.io.table_formats.snapshots import (
-    LiveFile,
-    Snapshot,
-    listed_file,
-    listed_path,
-    reporting,
-)
 
 
 def from_table(table: LoggedTable, options: Options) -> Source:
-    with reporting(table):
+    with table.reporting():
         metadata = current_metadata(table)
         io = _Files(table, metadata)
         tasks = list(DataScan(metadata, io).plan_files())
@@ -43,7 +37,7 @@ def from_table(table: LoggedTable, options: Options) -> Source:
         schema = schema_to_pyarrow(metadata.schema(), include_field_ids=False)
         fields = {field.name: field for field in metadata.schema().fields}
         files = [
-            LiveFile(
+            TableFile(
                 footer, partial(_origin, metadata, fields, task.file, footer), masks.get(index)
             )
             for index, (task, footer) in enumerate(zip(tasks, footers, strict=True))
@@ -71,13 +65,13 @@ class _Files(FileIO):
     def file(self, location: str) -> File:
         if self._is_here and as_path(location).startswith(self._written_at):
             below = as_path(location).removeprefix(self._written_at).lstrip("/")
-            return listed_file(self._table, f"{self._table.folder}/{below}")
-        return listed_file(self._table, listed_path(self._table, location))
+            return self._table.listed_file(f"{self._table.folder}/{below}")
+        return self._table.listed_file(self._table.listed_path(location))
 
     def footer(self, listed: DataFile) -> Footer:
         if listed.file_format != FileFormat.PARQUET:
             raise DataError(
-                f"the Iceberg table {self._table.label} has {listed.file_format.name} files, and "
+                f"{self._table} has {listed.file_format.name} files, and "
                 "relfit reads only Parquet. Rewrite the table's files as Parquet"
             )
         return Footer(self.file(listed.file_path))
@@ -86,11 +80,10 @@ class _Files(FileIO):
         filesystem, path = self._table.store.arrow(self.file(location).address)
         return PyArrowFile(location, path, filesystem)
 
-    def new_output(self, location: str) -> NoReturn:
+    def new_output(self, location: Any) -> NoReturn:
         raise NotImplementedError("relfit only reads tables")
 
-    def delete(self, location: Any) -> NoReturn:
-        raise NotImplementedError("relfit only reads tables")
+    delete = new_output
 
 
 def _deletion_masks(

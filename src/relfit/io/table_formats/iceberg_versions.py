@@ -9,7 +9,6 @@ from pyiceberg.table.metadata import TableMetadata
 from relfit.errors import DataError
 from relfit.io.storage.files import File
 from relfit.io.table_formats.detection import ICEBERG_METADATA, LoggedTable
-from relfit.io.table_formats.snapshots import listed_file
 
 
 def current_metadata(table: LoggedTable) -> TableMetadata:
@@ -25,7 +24,7 @@ def current_metadata(table: LoggedTable) -> TableMetadata:
     chosen, *rivals = [name for name in last if name in hinted] or [*last, *hinted]
     if rivals:
         raise _ambiguous(table, chosen, rivals[0])
-    file = listed_file(table, f"{folder}/{chosen}")
+    file = table.listed_file(f"{folder}/{chosen}")
     metadata = _loaded(file)
     if hinted:
         return metadata

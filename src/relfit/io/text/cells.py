@@ -1,4 +1,4 @@
-"""Texts that stand outside any file, such as partition keys, typed as a file's cells are."""
+"""Infers the type of a list of texts, such as partition keys, by the rules for a file's cells."""
 
 from collections.abc import Iterator, Sequence
 

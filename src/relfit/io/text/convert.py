@@ -1,4 +1,4 @@
-"""Cells to values of their column's type."""
+"""Converts the texts of cells to values of their column's type."""
 
 import pyarrow as pa
 import pyarrow.compute as pc

@@ -1,4 +1,4 @@
-"""CSV and its kin. Arrow parses each chunk, after a tidying pass if the chunk needs one."""
+"""CSV and other delimited text. Arrow parses each chunk, normalised first if it is irregular."""
 
 import array
 import re

@@ -48,7 +48,7 @@ class Header:
     """Each named column, and the place of its field in a row."""
 
 
-class _Role(Enum):
+class _LineRole(Enum):
     """What a line is, if a later line is the header."""
 
     TITLE = auto()
@@ -86,19 +86,19 @@ class FirstLines:
         for at, line in enumerate(self.lines[1 : MAX_TITLES + 1], 1):
             if self._is_row(line) and len(self.lines[at - 1].filled) >= len(line.filled):
                 break
-            if any(self._role(above, at) is _Role.NO_TITLE for above in range(at)):
+            if any(self._role(above, at) is _LineRole.NO_TITLE for above in range(at)):
                 continue
-            if all(self._role(above, at) is _Role.TITLE for above in range(at)):
+            if all(self._role(above, at) is _LineRole.TITLE for above in range(at)):
                 found, rival = at, None
             else:
                 rival = at
         return found, rival
 
-    def _role(self, above: int, at: int) -> _Role:
+    def _role(self, above: int, at: int) -> _LineRole:
         line, header = self.lines[above], self.lines[at]
         single, shorter = len(line.filled) == 1, line.span < header.span
         if len(line.cells) < len(header.cells) - 1:
-            return _Role.TITLE
+            return _LineRole.TITLE
         marks = [
             line.cells[0].startswith("#"),
             line.spaced and not header.spaced,
@@ -109,19 +109,19 @@ class FirstLines:
         is_row = self._is_row(line)
         if names := self._names_above_values(header):
             if header.filled - line.filled - {0} or (marks[-1] and not is_row):
-                return _Role.TITLE
+                return _LineRole.TITLE
             signs = sum(marks) + (single and not is_row)
             return _by_signs(signs + apart + (signs and not is_row and len(names) > 1))
         # No column of numbers shows that the later line is a header, so titles must be plain.
         if header.values or is_row:
             under_row_names = len(line.cells) < len(header.cells) and self.is_data(header)
             plain = single and shorter and not is_row and not under_row_names
-            return _Role.TITLE if plain else _Role.NO_TITLE
+            return _LineRole.TITLE if plain else _LineRole.NO_TITLE
         if shorter and single:
-            return _Role.TITLE
+            return _LineRole.TITLE
         if line.span < min(header.span, self._usual_span):
             return _by_signs(2 * (any(marks) or apart) + (len(line.cells) == len(header.cells)))
-        return _Role.DOUBTFUL if sum(marks) + apart > 1 else _Role.NO_TITLE
+        return _LineRole.DOUBTFUL if sum(marks) + apart > 1 else _LineRole.NO_TITLE
 
     def _names_above_values(self, line: Line) -> set[str]:
         """The line's cells in the columns of numbers and dates, if they all can be names."""
@@ -197,8 +197,8 @@ class FirstLines:
         return Header(first.number, [(name, i) for i, name in enumerate(columns)])
 
 
-def _by_signs(signs: int) -> _Role:
-    return _Role.TITLE if signs > 1 else _Role.DOUBTFUL if signs else _Role.NO_TITLE
+def _by_signs(signs: int) -> _LineRole:
+    return _LineRole.TITLE if signs > 1 else _LineRole.DOUBTFUL if signs else _LineRole.NO_TITLE
 
 
 def _are_names(line: Line, value_columns: dict[int, str]) -> bool:

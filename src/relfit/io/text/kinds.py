@@ -1,4 +1,4 @@
-"""The type that a column's cells add up to, or the reason why they add up to none."""
+"""Infers a text column's type from the shapes of its cells, or raises if that is ambiguous."""
 
 import json
 import re
@@ -12,7 +12,7 @@ from relfit.io.arrow import TEXT, is_number
 from relfit.io.options import Options
 from relfit.io.text.dates import FIRST_YEAR, doubtful_year, look_like_serials
 from relfit.io.text.labels import Label
-from relfit.io.text.profile import FEW, ColumnProfile, ShapeCount
+from relfit.io.text.profile import FEW, ColumnProfile
 from relfit.io.text.shapes import COMMA, DATES, LOGICALS, NUMBERS, POINT, WHOLE
 
 
@@ -96,14 +96,14 @@ class TypeInference:
             )
         if self._shapes and self._shapes <= NUMBERS:
             advice = f"If the column counts days as Excel does, give {self._types('excel-date')}"
-            raise self._error(self._profile.among(NUMBERS)[0], "in place of dates", advice)
+            raise self._error(self._profile.examples(NUMBERS)[0], "in place of dates", advice)
         return self._dates(None if asked == "date" else asked)
 
     def _text(self) -> ColumnFormat:
         composed = False
         for first, label in self._profile.labels.lookalikes():
             if unicodedata.normalize("NFC", first) != unicodedata.normalize("NFC", label.text):
-                raise self._error_at(
+                raise self._error(
                     label,
                     f"but also {first[:80]!r}, which differs only in letter case, spacing or how "
                     "a character is typed",
@@ -142,23 +142,23 @@ class TypeInference:
         return few_numbers and shapes - WHOLE == {"band"} and (not letters or recurs)
 
     def _codes(self) -> ColumnFormat | None:
-        """Whole numbers that would lose their identity as numbers."""
+        """Text, or an error, for whole numbers that have leading zeros or overflow 64 bits."""
         profile = self._profile
         if not self._shapes <= WHOLE:
             return None
         if "overflow" in profile.flags:
             raise self._error(
-                profile.shapes["long"],
+                profile.shapes["long"].first,
                 "among whole numbers too long to keep exactly",
                 f'Give {self._types("text")} for codes, or "number" to round them',
             )
         if (padded := profile.shapes.get("padded")) is None:
             return None
-        if padded.sheet.padding_is_text:
+        if padded.first.sheet.padding_is_text:
             return ColumnFormat(TEXT)
         if profile.longest_padded > profile.shortest_whole:
             raise self._error(
-                padded,
+                padded.first,
                 "with leading zeros, beside shorter numbers",
                 f'Give {self._types("text")} for codes, or "number" to drop the zeros',
             )
@@ -171,7 +171,7 @@ class TypeInference:
         five_digits = profile.shortest_whole >= 5 >= profile.longest_whole
         if not self._no_dates and five_digits and look_like_serials(self._name, cells):
             raise self._error(
-                profile.among(NUMBERS)[0],
+                profile.examples(NUMBERS)[0],
                 "and only such numbers, which is how Excel counts days",
                 f'Give {self._types("excel-date")} for dates, or "number" if they are not',
             )
@@ -182,7 +182,7 @@ class TypeInference:
     def _decimal(self, profile: ColumnProfile) -> str:
         shapes = set(profile.shapes)
         if given := self._options.decimal:
-            if wrong := profile.among(COMMA if given == "." else POINT):
+            if wrong := profile.examples(COMMA if given == "." else POINT):
                 raise self._error(wrong[0], f'which is no number with decimal="{given}"', "Mend it")
             return given
         dots, commas = POINT | {"point or thousands"}, COMMA | {"comma or thousands"}
@@ -193,35 +193,36 @@ class TypeInference:
         advice = 'Give the decimal mark with decimal="." or decimal=","'
         if shapes & dots and shapes & commas:
             rare, usual = sorted((dots, commas), key=profile.count)
-            beside = f"among numbers such as {profile.among(usual)[0].first!r}"
-            raise self._error(profile.among(rare)[0], beside, f"{advice}, or mend the cell")
+            beside = f"among numbers such as {profile.examples(usual)[0].text!r}"
+            raise self._error(profile.examples(rare)[0], beside, f"{advice}, or mend the cell")
         if shapes & (POINT | COMMA) or not shapes & (dots | commas):
             return "," if shapes & COMMA else "."
         [seen] = profile.among(dots | commas)
         own, other = (".", ",") if shapes & dots else (",", ".")
-        is_decimal = seen.sheet.point_is_decimal if own == "." else seen.sheet.comma_is_decimal
+        sheet = seen.first.sheet
+        is_decimal = sheet.point_is_decimal if own == "." else sheet.comma_is_decimal
         # No format for decimals writes both 12,500 and 987, but one for thousands does.
         wholes = {cell for each in profile.among({"whole"}) for cell in each.distinct} - {"0"}
         padded = wholes and any(cell.endswith("0") for cell in seen.distinct)
         if is_decimal is None or (is_decimal and padded):
-            raise self._error(seen, f"where {own!r} could mark decimals or thousands", advice)
+            raise self._error(seen.first, f"where {own!r} could mark decimals or thousands", advice)
         return own if is_decimal else other
 
     def _dates(self, order: str | None) -> ColumnFormat:
         profile, shapes = self._profile, self._shapes
         self._refuse_all_but(DATES, "dates")
         if order is None and {"dmy", "mdy"} <= shapes:
-            first, second = profile.among({"dmy", "mdy"})
-            raise self._error(second, f"but also {first.first!r}", "Spell the dates in one way")
+            first, second = profile.examples({"dmy", "mdy"})
+            raise self._error(second, f"but also {first.text!r}", "Spell the dates in one way")
         if order is None and "dmy or mdy" in shapes and not shapes & {"dmy", "mdy"}:
             raise self._error(
-                profile.shapes["dmy or mdy"],
+                profile.shapes["dmy or mdy"].first,
                 "which could start with the day or the month",
                 f'Give {self._types("dmy")}, "mdy" or "text"',
             )
         first_year = self._options.first_year
         if first_year is None and (year := doubtful_year(profile.short_years)) is not None:
-            raise self._error_at(
+            raise self._error(
                 profile.short_years[year],
                 f"which could be in 19{year:02} or 20{year:02}",
                 "Write the years in full, or give the earliest that two digits can stand for, as "
@@ -229,7 +230,7 @@ class TypeInference:
             )
         if {"zone", "no zone"} <= profile.flags:
             raise self._error(
-                profile.among(DATES)[0],
+                profile.examples(DATES)[0],
                 "among times of which only some name their zone",
                 "Give every time a zone, or none",
             )
@@ -242,29 +243,26 @@ class TypeInference:
         strays = self._profile.among(self._shapes - allowed)
         if not strays:
             return
-        stray, count = strays[0], sum(seen.count for seen in strays)
+        stray, count = strays[0].first, sum(seen.count for seen in strays)
         problem = f"among {what}" if self._shapes & allowed else f"in place of {what}"
         if count > 1:
             problem += f" ({count:,} such cells in all)"
         mend = "Remove the symbols and units" if "decorated" in self._shapes else "Mend it"
-        markers = json.dumps([*stray.sheet.na, stray.first[:80]], ensure_ascii=False)
+        markers = json.dumps([*stray.sheet.na, stray.text[:80]], ensure_ascii=False)
         advice = (
             f"{mend}, or give na={markers} if it means missing, "
             f"or {self._types('text')} to make the column text on purpose"
         )
-        if not re.search(r"\d", stray.first) and stray.chunk.start < 1000 and count == 1:
+        if not re.search(r"\d", stray.text) and stray.chunk.start < 1000 and count == 1:
             advice += ". If it is the column's real name, give the lines above it with skip="
-        if " " in stray.first:
+        if " " in stray.text:
             advice += ". For notes under the table, give their number of lines with footer="
         raise self._error(stray, problem, advice)
 
     def _types(self, kind: str) -> str:
         return f'types={{"{self._name}": "{kind}"}}'
 
-    def _error(self, seen: ShapeCount, problem: str, advice: str) -> DataError:
-        return self._error_at(Label(seen.first, seen.sheet, seen.chunk), problem, advice)
-
-    def _error_at(self, cell: Label, problem: str, advice: str) -> DataError:
+    def _error(self, cell: Label, problem: str, advice: str) -> DataError:
         place = cell.sheet.locate(cell.chunk, self._name, cell.text)
         return DataError(
             f"{place}: column {self._name!r} has {cell.text[:80]!r} {problem}. {advice}"

@@ -18,7 +18,7 @@ _INVISIBLE = re.compile("[\0\u00ad\u200b\u2060\ufeff]")
 
 
 def plain(label: str) -> str:
-    """The label without the differences that a reader passes over.
+    """The label with its letter case, spacing, punctuation and Unicode form normalised.
 
     >>> plain("St.  John\u2019s.")
     "st. john's"

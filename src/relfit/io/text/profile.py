@@ -1,4 +1,4 @@
-"""What a column's cells look like, added up over all the chunks of all its files."""
+"""Counts a column's cells by shape, over all the chunks of all its files."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -18,12 +18,10 @@ FEW = 30
 
 @dataclass
 class ShapeCount:
-    """The cells of one shape: how many, the first and where it is, and a few more."""
+    """The cells of one shape: their number, the first, and a sample of the distinct texts."""
 
     count: int
-    first: str
-    sheet: Sheet
-    chunk: Chunk
+    first: Label
     distinct: set[str]
 
 
@@ -54,6 +52,9 @@ class ColumnProfile:
         self.labels.add(other.labels)
         self.longest_padded = max(self.longest_padded, other.longest_padded)
 
+    def examples(self, shapes: Iterable[str]) -> list[Label]:
+        return [seen.first for seen in self.among(shapes)]
+
     def among(self, shapes: Iterable[str]) -> list[ShapeCount]:
         wanted = set(shapes)
         return [seen for shape, seen in self.shapes.items() if shape in wanted]
@@ -82,10 +83,9 @@ def profile_of(column: pa.Array, sheet: Sheet, chunk: Chunk, decimal: str) -> Co
         fraction = "point" if decimal == "." else "comma"
         shape = {pa.string(): "whole", pa.float64(): fraction}.get(column.type, "list")
         _note_details(profile, shape, column)
+        count = len(column) - column.null_count
         first = str(next(value for value in column if value.is_valid).as_py())
-        profile.shapes[shape] = ShapeCount(
-            len(column) - column.null_count, first, sheet, chunk, {first}
-        )
+        profile.shapes[shape] = ShapeCount(count, Label(first, sheet, chunk), {first})
         return profile
 
     texts, indices = sheet.cleaned(column, verbatim=False)
@@ -99,7 +99,7 @@ def profile_of(column: pa.Array, sheet: Sheet, chunk: Chunk, decimal: str) -> Co
         else:
             count = pc.is_in(texts, value_set=values).take(indices).true_count
         some = values.slice(0, FEW + 1).to_pylist()
-        profile.shapes[shape] = ShapeCount(count, some[0], sheet, chunk, set(some))
+        profile.shapes[shape] = ShapeCount(count, Label(some[0], sheet, chunk), set(some))
         _note_details(profile, shape, values)
         if shape in DATES:
             for year, date in short_years(values).items():

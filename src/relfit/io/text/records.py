@@ -1,4 +1,4 @@
-"""The grammar of delimited text, with the liberties that real files take.
+"""A lenient grammar of delimited text: it allows padding, backslash escapes and stray quotes.
 
 Arrow parses regular chunks. This finds where records end, and splits those that Arrow cannot.
 """

@@ -1,4 +1,4 @@
-"""What the text of a cell can look like. The patterns suit both Python's `re` and Arrow's RE2."""
+"""Classifies a cell's text by its shape. The patterns suit both Python's `re` and Arrow's RE2."""
 
 import re
 from collections.abc import Iterator

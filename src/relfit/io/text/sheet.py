@@ -1,4 +1,4 @@
-"""What the three formats have in common: a file is a sheet of cells, read a chunk at a time."""
+"""`Sheet`, the interface of CSV, JSON Lines and workbooks: cells, read a chunk at a time."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -44,7 +44,7 @@ class Sheet(ABC):
 
     names: list[str]
     size: int | None = None
-    """What the sizes of the chunks add up to, roughly, if that is known beforehand."""
+    """The approximate sum of the chunks' sizes, if it is known beforehand."""
     quoted: frozenset[str] = frozenset()
     """The columns whose first rows are quoted in a way that marks them as text."""
     quoted_na_is_text = False
@@ -77,7 +77,7 @@ class Sheet(ABC):
         """Where the value stands in the chunk, as in "line 7 of cars.csv"."""
 
     def check(self, chunk: Chunk) -> None:  # noqa: B027
-        """Refuse a chunk whose rows, now counted, could be told apart in another way."""
+        """Raise if the chunk, once parsed, could also be split into rows in another way."""
 
     def unquoted(self, chunk: Chunk, names: list[str]) -> set[str]:
         """Those of the columns that have a value without quotes in this chunk."""

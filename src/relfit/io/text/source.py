@@ -134,7 +134,7 @@ class TextSource(Source):
         segments = []
         for i, (sheet, chunks) in enumerate(zip(self._sheets, self._chunks, strict=True)):
             kinds = {name: self._kinds[name][i] for name in schema.names}
-            rows = _Rows(
+            rows = _ChunkRows(
                 sheet, chunks, kinds, _read_hints(kinds) if self._may_hint else ParseHints()
             )
             segments.append(Segment(sum(chunk.rows for chunk in chunks), rows.narrowed))
@@ -184,7 +184,7 @@ def _in_order(jobs: Iterable[Callable[[], Result]]) -> Iterator[Result]:
 
 
 @dataclass(frozen=True)
-class _Rows:
+class _ChunkRows:
     """Rows `start` to `stop` of some adjacent chunks."""
 
     sheet: Sheet

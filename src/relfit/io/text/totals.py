@@ -1,4 +1,4 @@
-"""Rows of totals, which would pass for observations, and huge ones. docs/data.md has the rules."""
+"""Detects rows of totals, which would be read as huge observations. docs/data.md has the rules."""
 
 import math
 import re

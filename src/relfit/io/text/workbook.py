@@ -183,7 +183,7 @@ def _error_cells(errors: list[Any]) -> dict[tuple[int, int], str]:
 
 
 def _with_faults(columns: list[pa.Array], faults: dict[tuple[int, int], str]) -> list[pa.Array]:
-    """Write these cells in, lest they pass for missing values."""
+    """Write the error codes into their cells, so that they are not read as missing values."""
     patched = list(columns)
     for i in {i for i, _ in faults}:
         texts = strings(faults.get((i, row), "") for row in range(len(columns[i])))

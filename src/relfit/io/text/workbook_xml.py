@@ -1,4 +1,4 @@
-"""What a sheet's XML says and fastexcel does not: merged cells, and formulas with no value."""
+"""Finds merged cells and uncomputed formulas in a sheet's XML, as fastexcel reports neither."""
 
 import io
 import re

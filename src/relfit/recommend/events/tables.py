@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from relfit import progress
 from relfit.errors import DataError
 from relfit.io import Data, Source, read
-from relfit.io.arrow import batch_of, constant, is_number, is_text
+from relfit.io.arrow import batch_of, constant, decoded, is_number, is_text
 from relfit.io.ordering import in_order
 from relfit.recommend.events.batch import Batch, EventFields, Positions, checked_time
 from relfit.recommend.events.columns import (
@@ -177,7 +177,7 @@ class _EventTable:
             first += len(batch)
 
     def _decoded_events(self, batch: pa.RecordBatch, first: int) -> pa.RecordBatch:
-        columns = {"user": _decoded(batch[0]), "item": _decoded(batch[1])}
+        columns = {"user": decoded(batch[0]), "item": decoded(batch[1])}
         if self._time is not None:
             columns["time"] = self._times(batch, first)
         return batch_of(list(columns.values()), list(columns), len(batch))
@@ -185,26 +185,26 @@ class _EventTable:
     def _times(self, batch: pa.RecordBatch, first: int) -> pa.Array:
         """Numbers in the order of the times, with all their precision."""
         times = batch[2]
-        column = _Column(self._source, self._columns[2], "time")
+        column = _ColumnChecker(self._source, self._columns[2], "time")
         column.refuse_missing(times, first)
         if is_number(times.type):
             return times
         if pa.types.is_temporal(times.type):
             return times.view(pa.int64() if times.type.bit_width == 64 else pa.int32())
-        return pa.array(column.map(checked_time, _decoded(times).to_pylist(), first), pa.float64())
+        return pa.array(column.map(checked_time, decoded(times).to_pylist(), first), pa.float64())
 
     def _filter_ratings(self, batch: pa.RecordBatch, first: int) -> pa.RecordBatch:
         if self._fields.min_rating is None or not len(batch):
             return batch
         ratings, name = batch[len(self._columns) - 1], self._fields.rating
-        _Column(self._source, name, "rating").refuse_missing(ratings, first)
+        _ColumnChecker(self._source, name, "rating").refuse_missing(ratings, first)
         if not is_number(ratings.type):
             raise DataError(f"column {name!r} of {self.label} must hold numbers, for min_rating")
         # NumPy compares in the column's own precision, so that 3.3 reaches a minimum of 3.3.
         return batch.filter(ratings.to_numpy() >= float(self._fields.min_rating))
 
 
-class _Column:
+class _ColumnChecker:
     """Checks on a column, whose errors name the row. `first` is a batch's first row, from 0."""
 
     def __init__(self, source: Source, name: str, role: str):
@@ -228,7 +228,7 @@ class _Column:
         return DataError(f"row {row + 1:,} of {self._where}: {problem}")
 
 
-class _IdColumn(_Column):
+class _IdColumn(_ColumnChecker):
     """A column of ids. A text file's are integers if every one is written as a plain integer."""
 
     def __init__(self, source: Source, name: str, role: str):
@@ -257,7 +257,7 @@ class _IdColumn(_Column):
         self.map(partial(checked_id, role=self._role), values, first)
 
     def converted(self, column: pa.Array) -> pa.Array:
-        column = _decoded(column)
+        column = decoded(column)
         if is_text(column.type) and self._patterns == [_WHOLE_FLOAT]:
             column = column.cast(pa.float64())
         elif is_text(column.type) and not self._patterns:
@@ -281,7 +281,3 @@ def _all_match(texts: pa.Array, pattern: str) -> bool:
     except pa.ArrowInvalid:
         return False
     return True
-
-
-def _decoded(column: pa.Array) -> pa.Array:
-    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
