@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 import relfit
 from relfit.errors import DataError
-from tests.io.dressing import dressed, random_table
+from tests.io.text.dressing import dressed, random_table
 
 CLEAN = {"name": ["a b", "c", "d"], "x": [1.5, None, -3.0], "n": [1, 2, 30]}
 BODY = "a b,1.5,1\nc,NA,2\nd,-3,30\n"
