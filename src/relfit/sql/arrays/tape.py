@@ -48,7 +48,7 @@ class _Names(tuple[Any, ...]):
 
 
 @dataclass(frozen=True)
-class _Products:
+class _PendingSum:
     """A sum of products, not yet computed."""
 
     terms: Sequence[tuple[str, str]]
@@ -221,18 +221,19 @@ class _Recorder:
         pairs = [(a + views[0], b + views[1]) for a, b in self._rows([left, right])]
         members = [[row] for row in range(len(pairs))] if groups is None else groups.members
         sums = [
-            _Products([pairs[row] for row in rows], gemm.call.result.rank == 1) for rows in members
+            _PendingSum([pairs[row] for row in rows], gemm.call.result.rank == 1)
+            for rows in members
         ]
         if gemm.defers:
             return _Names(sums)
         return _Names(map(self._multiplied, sums))
 
     def _computed(self, column: Any) -> Any:
-        if isinstance(column, _Names) and any(isinstance(x, _Products) for x in column):
+        if isinstance(column, _Names) and any(isinstance(x, _PendingSum) for x in column):
             return _Names(map(self._multiplied, column))
         return column
 
-    def _multiplied(self, products: _Products) -> str:
+    def _multiplied(self, products: _PendingSum) -> str:
         total = self._new("gemm({}, {})".format(*products.terms[0]))
         self.lines += [f"gemm({a}, {b}, {total})" for a, b in products.terms[1:]]
         return self._new(f"{total}.reshape(-1)") if products.is_vector else total
@@ -249,7 +250,7 @@ class _Recorder:
             scale += "".join(f" {operator} {factor}" for operator, factor in steps)
             copy = f"{base} if {position} in overwrite else " * is_distinct + f"{base}.copy()"
             results.append(target := self._new(copy, self.updates))
-            if isinstance(change, _Products):
+            if isinstance(change, _PendingSum):
                 for a, b in change.terms:
                     into = f"{target}.reshape(len({a}), -1)" if change.is_vector else target
                     self.updates.append(f"gemm({a}, {b}, {into}, {scale})")

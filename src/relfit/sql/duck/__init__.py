@@ -1,1 +1,1 @@
-"""The bridge to DuckDB: its connection, its syntax trees and its types."""
+"""The bridge to DuckDB: its connection, its syntax trees, its types and tables in memory."""

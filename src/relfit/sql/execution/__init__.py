@@ -1,1 +1,1 @@
-"""Compiles each rule for its inputs' types, and runs a plan a frame at a time."""
+"""Runs a plan a frame at a time, or explains it."""

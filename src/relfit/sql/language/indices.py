@@ -67,14 +67,14 @@ def variable(cursor: Cursor, scope: Scope) -> str:
 def span(cursor: Cursor, scope: Scope, name: str | None) -> Range:
     if len(scope) >= _MAX_VARIABLES:
         raise SqlError(f"{_MAX_VARIABLES} indices and loops can be nested at most", cursor.place)
-    low = _Arithmetic(cursor, scope).sum()
+    low = _IndexParser(cursor, scope).sum()
     if not cursor.accept("..."):
         return Range(name, low, low, True)
     is_open = cursor.peek().key in ("]", ":")
-    return Range(name, low, None if is_open else _Arithmetic(cursor, scope).sum(), False)
+    return Range(name, low, None if is_open else _IndexParser(cursor, scope).sum(), False)
 
 
-class _Arithmetic:
+class _IndexParser:
     def __init__(self, cursor: Cursor, scope: Scope):
         self._cursor, self._scope, self._start = cursor, scope, cursor.at
 

@@ -31,7 +31,7 @@ class Matrix(NamedTuple):
     flipped: int
 
 
-class Product(NamedTuple):
+class Gemm(NamedTuple):
     a: Matrix
     b: Matrix
     c: Matrix
@@ -42,7 +42,7 @@ class Product(NamedTuple):
 
 
 @inline_kernel
-def multiply(product: Product, top: int, bottom: int, left: int, right: int, room: Array) -> None:
+def multiply(product: Gemm, top: int, bottom: int, left: int, right: int, room: Array) -> None:
     """Compute rows `top` to `bottom` of C, in columns `left` to `right`."""
     a, width = product.a, 4 * lane_count(room)
     strip = room[_DEPTH * _COLUMNS :]
@@ -95,7 +95,7 @@ def _pack(
 
 @inline_kernel
 def _tile(
-    product: Product,
+    product: Gemm,
     a: Array,
     stride: int,
     panel: Array,
