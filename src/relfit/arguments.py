@@ -1,4 +1,4 @@
-"""Checks on the plain values that users pass. Each gives the value back, as a plain type."""
+"""Validates users' arguments. Each check returns its value, as a built-in type."""
 
 import math
 from collections.abc import Collection
@@ -8,7 +8,7 @@ from relfit.errors import Error, suggest
 
 
 def is_whole(given: object) -> bool:
-    """Whether this is an integer of Python's or NumPy's, and no truth value."""
+    """Whether this is an integer of Python's or NumPy's, and not a bool."""
     return isinstance(given, Integral) and not isinstance(given, bool)
 
 
@@ -20,7 +20,7 @@ def whole(name: str, given: object, least: int, most: float = math.inf) -> int:
 
 
 def number(name: str, given: object, within: tuple[float, float] | None = None) -> float:
-    """`within` includes both of its ends. Without it, NaN passes too."""
+    """A float in the closed range `within`. With no range, any float, even NaN."""
     if isinstance(given, Real) and not isinstance(given, bool):
         try:
             value = float(given)

@@ -1,4 +1,4 @@
-"""How long work reports on itself. Nothing is shown unless a display is installed."""
+"""Progress reports for long tasks. Nothing is shown unless a display is installed."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext

@@ -9,6 +9,7 @@ array([3.])
 """
 
 import re
+from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -93,31 +94,20 @@ class _GLM(_FromFormula):
         return self.model_.predict(table, type=scale)
 
 
+@dataclass(eq=False, repr=False)
 class GLMRegressor(RegressorMixin, _GLM):  # type: ignore[misc]
     """`relfit.glm` as a regressor, with the same options. The fit is `model_`."""
 
-    def __init__(
-        self,
-        formula: str = "~ .",
-        *,
-        family: str = "gaussian",
-        link: str | None = None,
-        power: float | None = None,
-        theta: float | None = None,
-        lambda_: float = 0.0,
-        alpha: float = 0.0,
-        standardize: bool = True,
-        threads: int | None = None,
-    ):
-        self.formula = formula
-        self.family = family
-        self.link = link
-        self.power = power
-        self.theta = theta
-        self.lambda_ = lambda_
-        self.alpha = alpha
-        self.standardize = standardize
-        self.threads = threads
+    formula: str = "~ ."
+    _: KW_ONLY
+    family: str = "gaussian"
+    link: str | None = None
+    power: float | None = None
+    theta: float | None = None
+    lambda_: float = 0.0
+    alpha: float = 0.0
+    standardize: bool = True
+    threads: int | None = None
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit, and set `model_`, `coef_` and `intercept_`."""
@@ -128,25 +118,17 @@ class GLMRegressor(RegressorMixin, _GLM):  # type: ignore[misc]
         return self._score(X, "response")
 
 
+@dataclass(eq=False, repr=False)
 class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
     """A binomial `relfit.glm` as a classifier of two classes. The fit is `model_`."""
 
-    def __init__(
-        self,
-        formula: str = "~ .",
-        *,
-        link: str | None = None,
-        lambda_: float = 0.0,
-        alpha: float = 0.0,
-        standardize: bool = True,
-        threads: int | None = None,
-    ):
-        self.formula = formula
-        self.link = link
-        self.lambda_ = lambda_
-        self.alpha = alpha
-        self.standardize = standardize
-        self.threads = threads
+    formula: str = "~ ."
+    _: KW_ONLY
+    link: str | None = None
+    lambda_: float = 0.0
+    alpha: float = 0.0
+    standardize: bool = True
+    threads: int | None = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -5,10 +5,10 @@ import select
 import socket
 import sys
 import threading
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from queue import Empty, Queue
 
 _THREAD_VARIABLES = ("MKL_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
@@ -75,10 +75,10 @@ class TimedReader:
 
     def __init__(self, descriptor: int, size: int):
         self._descriptor, self._size = descriptor, size
-        self._pending: Queue[bytes | OSError] | None = None
+        self._pending: Future[bytes] | None = None
 
     def read(self, seconds: float) -> bytes | None:
-        """None if nothing came in that time, and no bytes at the end."""
+        """The bytes that are ready: None after a timeout, and empty at the end of the input."""
         if sys.platform == "win32":
             return self._read_on_thread(seconds)
         is_ready = select.select([self._descriptor], [], [], seconds)[0]
@@ -87,20 +87,16 @@ class TimedReader:
     def _read_on_thread(self, seconds: float) -> bytes | None:
         """Windows can `select` on sockets alone."""
 
-        def read(result: Queue[bytes | OSError]) -> None:
+        def read(result: Future[bytes]) -> None:
             try:
-                result.put(os.read(self._descriptor, self._size))
+                result.set_result(os.read(self._descriptor, self._size))
             except OSError as error:
-                result.put(error)
+                result.set_exception(error)
 
         if self._pending is None:
-            self._pending = Queue()
+            self._pending = Future()
             threading.Thread(target=read, args=[self._pending], daemon=True).start()
-        try:
-            chunk = self._pending.get(timeout=seconds)
-        except Empty:
+        if not wait([self._pending], seconds).done:
             return None
-        self._pending = None
-        if isinstance(chunk, OSError):
-            raise chunk
-        return chunk
+        done, self._pending = self._pending, None
+        return done.result()

@@ -1,4 +1,4 @@
-"""The command line: arguments in, text out."""
+"""The command line. It parses arguments and prints results, and has no modelling logic."""
 
 import os
 import sys

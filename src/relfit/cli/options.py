@@ -16,6 +16,9 @@ import relfit
 if TYPE_CHECKING:
     from relfit.io import Source
 
+AsJson = Annotated[bool, Option("--json", help="Print JSON in place of the summary.")]
+PathLambda = Annotated[float | None, Option("--lambda", help="For a path; by default lambda_1se.")]
+
 
 def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the fields of each dataclass that it takes, as flags."""

@@ -12,7 +12,7 @@ import typer
 from typer import Argument, Option
 
 import relfit
-from relfit.cli.options import ReadFlags, WorkerFlags, check_output, with_flag_groups
+from relfit.cli.options import AsJson, ReadFlags, WorkerFlags, check_output, with_flag_groups
 from relfit.errors import require
 
 if TYPE_CHECKING:
@@ -29,7 +29,6 @@ EventsArgument = Annotated[
     ),
 ]
 Length = Annotated[int, Option("-n", "--n", help="The length of a list.")]
-AsJson = Annotated[bool, Option("--json", help="Print JSON in place of the summary.")]
 _SAVE = Option(metavar="MODEL", help="The checkpoint. If it exists, learning goes on from it.")
 
 
@@ -93,10 +92,7 @@ def learn(
     workers: WorkerFlags,
 ) -> None:
     """Learn events into a saved model. Ctrl-C saves it too."""
-    with _open_model_and_events(data, save, model_flags, event_flags, reading, workers) as (
-        rec,
-        source,
-    ):
+    with _open_model_and_events(data, save, model_flags, reading, workers) as (rec, source):
         before, stopped = rec.stats(), True
         with suppress(KeyboardInterrupt):
             rec.learn(source, **event_flags.options(save))
@@ -134,10 +130,7 @@ def evaluate(
         require("matplotlib", "plot").use("Agg")
         if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
             raise relfit.Error(f"cannot draw {plot}: name a .png, .svg or .pdf file")
-    with _open_model_and_events(data, save, model_flags, event_flags, reading, workers) as (
-        rec,
-        source,
-    ):
+    with _open_model_and_events(data, save, model_flags, reading, workers) as (rec, source):
         result = rec.evaluate(source, n=n, protocol=protocol, **event_flags.options(save))
     names = "model", "protocol", "n", "events", "tested", "recall", "popularity"
     described = {name: getattr(result, name) for name in names} | {"load": result.load.to_pylist()}
@@ -172,12 +165,7 @@ def top(
 
 @contextmanager
 def _open_model_and_events(
-    data: str,
-    save: Path | None,
-    model_flags: ModelFlags,
-    event_flags: EventFlags,
-    reading: ReadFlags,
-    workers: WorkerFlags,
+    data: str, save: Path | None, model_flags: ModelFlags, reading: ReadFlags, workers: WorkerFlags
 ) -> Iterator[tuple["Recommender", Any]]:
     from relfit.recommend.events.streams import is_live
 

@@ -1,7 +1,6 @@
 """`relfit glm`, `relfit glmnet` and `relfit predict`."""
 
 import json
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import relfit
-from relfit.cli.options import FitWorkerFlags, ReadFlags, check_output, with_flag_groups
+from relfit.cli import options
+from relfit.cli.options import AsJson, FitWorkerFlags, PathLambda, ReadFlags, check_output
 from relfit.cli.terminal import show
 from relfit.errors import FormulaError
 
@@ -20,7 +20,6 @@ Formula = Annotated[str, Argument(metavar="FORMULA", help="An R formula, such as
 Data = Annotated[str, Argument(metavar="DATA", help="A file, a glob in quotes, or an address.")]
 Alpha = Annotated[float, Option(help="From 0 for ridge to 1 for lasso.")]
 Save = Annotated[Path | None, Option(metavar="MODEL", help="Write the model to this file.")]
-AsJson = Annotated[bool, Option("--json", help="Print JSON in place of the summary.")]
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ class FitFlags:
     seed: Annotated[int, Option(help="For folds and for sgd.")] = 0
 
 
-@with_flag_groups
+@options.with_flag_groups
 def glm(
     formula: Formula,
     data: Data,
@@ -79,7 +78,7 @@ def glm(
         model.save(save)
 
 
-@with_flag_groups
+@options.with_flag_groups
 def glmnet(
     formula: Formula,
     data: Data,
@@ -99,13 +98,13 @@ def glmnet(
     """Fit the elastic net along a path, and choose lambda by cross-validation."""
     source = reading.open(data)
     check_output(save, data)
-    options = {"alpha": alpha, "folds": int(folds) if folds.isdecimal() else folds}
+    chosen = int(folds) if folds.isdecimal() else folds
     with running.started() as arguments:
-        arguments |= options | spec.arguments() | vars(fitting)
+        arguments |= spec.arguments() | vars(fitting) | {"alpha": alpha, "folds": chosen}
         path = relfit.glmnet(formula, source, lambdas=lambdas or 100, **arguments)
     if as_json:
-        show(_json(_path_json(path, validated=bool(options["folds"]))))
-    elif options["folds"]:
+        show(_json(_path_json(path, validated=bool(chosen))))
+    elif chosen:
         show(f"{path.summary()}\n\nAt lambda_1se:\n\n{path.model().summary()}")
     else:
         show(path.summary())
@@ -113,7 +112,7 @@ def glmnet(
         path.save(save)
 
 
-@with_flag_groups
+@options.with_flag_groups
 def predict(
     model: Annotated[Path, Argument(metavar="MODEL", help="A file that --save wrote.")],
     data: Data,
@@ -125,9 +124,7 @@ def predict(
         list[str] | None, Option(metavar="COLUMN", help="Copy this column too. Repeatable.")
     ] = None,
     scale: Annotated[str, Option("--type", help="response or link.")] = "response",
-    lambda_: Annotated[
-        float | None, Option("--lambda", help="For a path; by default lambda_1se.")
-    ] = None,
+    lambda_: PathLambda = None,
     reading: ReadFlags,
 ) -> None:
     """Write a prediction for each row, in order, and NA where an input is missing."""
@@ -157,12 +154,5 @@ def _path_json(path: "LambdaPath", validated: bool) -> dict[str, Any]:
 
 def _json(value: Any) -> str:
     """Strict JSON, in which a number that is not finite is null."""
-
-    def finite(item: Any) -> Any:
-        if isinstance(item, dict):
-            return {key: finite(each) for key, each in item.items()}
-        if isinstance(item, list):
-            return list(map(finite, item))
-        return None if isinstance(item, float) and not math.isfinite(item) else item
-
-    return json.dumps(finite(value), indent=2, allow_nan=False)
+    finite = json.loads(json.dumps(value), parse_constant=lambda name: None)
+    return json.dumps(finite, indent=2)

@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from relfit.cli.options import PathLambda
+
 
 def serve(
     model: Annotated[Path, Argument(metavar="MODEL", help="A saved model of any kind.")],
@@ -16,9 +18,7 @@ def serve(
     new: Annotated[
         bool, Option("--new", help="If there is no such file, start an empty recommender.")
     ] = False,
-    lambda_: Annotated[
-        float | None, Option("--lambda", help="For a path; by default lambda_1se.")
-    ] = None,
+    lambda_: PathLambda = None,
 ) -> None:
     """Answer predictions or recommendations over HTTP, with a status page."""
     from relfit import serve as http

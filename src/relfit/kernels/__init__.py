@@ -1,1 +1,1 @@
-"""What Numba kernels are written with: `jit` compiles them, and `simd` has vector instructions."""
+"""Tools for Numba kernels: `jit` compiles them, and `simd` has vector instructions."""

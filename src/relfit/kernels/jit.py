@@ -1,4 +1,4 @@
-"""How every kernel is compiled. Importing this loads Numba, so do it only where it pays."""
+"""The decorators that compile kernels. Importing this loads Numba, which takes about a second."""
 
 import sys
 import zlib
@@ -17,7 +17,7 @@ Function = TypeVar("Function", bound=Callable[..., object])
 NO_ALLOC = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 as_int64 = cast(Callable[[Any], int], np.int64)
-"""Any integer as one type, so that the kernel that takes it is compiled once."""
+"""Casts any integer to int64, so that a kernel that takes it is compiled for one type."""
 
 
 def kernel(function: Function) -> Function:
@@ -68,7 +68,7 @@ def specialized(function: Any, *examples: Any) -> Callable[..., Any]:
 
 @cache
 def checksum(package: str) -> int:
-    """Changes with any source that a package's kernels may have been compiled from."""
+    """A CRC of the source that a package's kernels depend on, which keys Numba's cache."""
     kernels = Path(__file__).parent
     sources = [kernels / "simd.py", *sorted((kernels.parent / package).rglob("*.py"))]
     return zlib.crc32(b"".join([repr(NO_ALLOC).encode(), *map(Path.read_bytes, sources)]))

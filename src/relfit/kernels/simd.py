@@ -9,11 +9,12 @@ Offsets count the elements of a C-contiguous array from its start, and none is c
 import math
 import operator
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import numba
 from llvmlite import ir
-from numba import types
+from numba import int64, intp, types, void
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import models, overload, register_model
@@ -37,125 +38,111 @@ class Vector(types.Type):  # type: ignore[misc]
 
 
 @register_model(Vector)
-class _Model(models.PrimitiveModel):  # type: ignore[misc]
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, vec: Vector):
         element = manager.lookup(vec.dtype).get_value_type()
         super().__init__(manager, vec, ir.VectorType(element, vec.count))
 
 
-def _pointer(context: Any, builder: Any, kind: Any, arguments: Any, to: Any) -> Any:
-    """The address of an offset, where `arguments` start with the array and that offset."""
-    array, offset, *_ = arguments
-    data = context.make_array(kind)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [offset]), to.as_pointer())
+class _Emitter:
+    """Writes the LLVM code of one call. `kinds` are its arguments' Numba types."""
+
+    def __init__(self, context: Any, builder: Any, signature: Any):
+        self.context, self.builder, self.kinds = context, builder, signature.args
+        self.result = context.get_value_type(signature.return_type)
+
+    def pointer(self, array: Any, offset: Any, to: Any, position: int = 0) -> Any:
+        """The address of an offset in `array`, which is the argument at `position`."""
+        data = self.context.make_array(self.kinds[position])(self.context, self.builder, array).data
+        return self.builder.bitcast(self.builder.gep(data, [offset]), to.as_pointer())
+
+    def call(self, name: str, result: Any, arguments: list[Any], **options: Any) -> Any:
+        kind = ir.FunctionType(result, [argument.type for argument in arguments])
+        function = cgutils.get_or_insert_function(self.builder.module, kind, f"llvm.{name}")
+        return self.builder.call(function, arguments, **options)
+
+    def broadcast(self, value: Any, count: int) -> Any:
+        empty = ir.VectorType(value.type, count)(ir.Undefined)
+        first = self.builder.insert_element(empty, value, _INT(0))
+        return self.builder.shuffle_vector(first, first, ir.VectorType(_INT, count)(None))
 
 
-def _llvm(builder: Any, name: str, result: Any, arguments: list[Any], **options: Any) -> Any:
-    kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}")
-    return builder.call(function, arguments, **options)
+def _intrinsic(signature: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Make an intrinsic of `write(emitter, *llvm_values)`. `signature` types a call to it."""
+
+    def decorate(write: Callable[..., Any]) -> Callable[..., Any]:
+        def generate(context: Any, builder: Any, called: Any, values: Any) -> Any:
+            return write(_Emitter(context, builder, called), *values)
+
+        return llvm_intrinsic(wraps(write)(lambda _, *kinds: (signature(*kinds), generate)))
+
+    return decorate
 
 
-def _broadcast(builder: Any, value: Any, count: int) -> Any:
-    first = builder.insert_element(ir.VectorType(value.type, count)(ir.Undefined), value, _INT(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(_INT, count)(None))
+def _suffix(vector: Any) -> str:
+    return f"v{vector.count}{vector.element.intrinsic_name}"
 
 
-def _suffix(vec: Vector) -> str:
-    return f"v{vec.count}f{vec.dtype.bitwidth}"
-
-
-@llvm_intrinsic
-def lane_count(_: Any, array: Any) -> Any:
+@_intrinsic(lambda array: intp(array))
+def lane_count(emit: _Emitter, array: Any) -> Any:
     """How many of this array's numbers fill a register."""
-
-    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return context.get_constant(types.intp, Vector(array.dtype).count)
-
-    return types.intp(array), write
+    return emit.result(Vector(emit.kinds[0].dtype).count)
 
 
-@llvm_intrinsic
-def load(_: Any, array: Any, offset: Any) -> Any:
+@_intrinsic(lambda array, _: Vector(array.dtype)(array, intp))
+def load(emit: _Emitter, array: Any, offset: Any) -> Any:
     """The numbers from `offset` on."""
-
-    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector = context.get_value_type(signature.return_type)
-        return builder.load(_pointer(context, builder, array, arguments, vector), align=1)
-
-    return Vector(array.dtype)(array, types.intp), write
+    return emit.builder.load(emit.pointer(array, offset, emit.result), align=1)
 
 
-@llvm_intrinsic
-def masked_load(_: Any, array: Any, offset: Any, wanted: Any) -> Any:
+@_intrinsic(lambda array, *_: Vector(array.dtype)(array, intp, intp))
+def masked_load(emit: _Emitter, array: Any, offset: Any, wanted: Any) -> Any:
     """As `load`, but lanes past the first `wanted` are NaN, and their offsets are not read."""
-
-    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector = context.get_value_type(signature.return_type)
-        numbers = ir.VectorType(_INT, vector.count)(list(range(vector.count)))
-        most = _broadcast(builder, builder.trunc(arguments[2], _INT), vector.count)
-        mask = builder.icmp_signed("<", numbers, most)
-        pointer, rest = _pointer(context, builder, array, arguments, vector), vector(math.nan)
-        name = f"masked.load.{_suffix(signature.return_type)}.p0"
-        return _llvm(builder, name, vector, [pointer, _INT(1), mask, rest])
-
-    return Vector(array.dtype)(array, types.intp, types.intp), write
+    builder, vector = emit.builder, emit.result
+    numbers = ir.VectorType(_INT, vector.count)(list(range(vector.count)))
+    most = emit.broadcast(builder.trunc(wanted, _INT), vector.count)
+    mask = builder.icmp_signed("<", numbers, most)
+    arguments = [emit.pointer(array, offset, vector), _INT(1), mask, vector(math.nan)]
+    return emit.call(f"masked.load.{_suffix(vector)}.p0", vector, arguments)
 
 
-@llvm_intrinsic
-def store(_: Any, array: Any, offset: Any, vec: Any) -> Any:
+@_intrinsic(lambda array, *_: void(array, intp, Vector(array.dtype)))
+def store(emit: _Emitter, array: Any, offset: Any, vec: Any) -> None:
     """Write the lanes from `offset` on."""
-
-    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer = _pointer(context, builder, array, arguments, arguments[2].type)
-        builder.store(arguments[2], pointer, align=1)
-
-    return types.void(array, types.intp, Vector(array.dtype)), write
+    emit.builder.store(vec, emit.pointer(array, offset, vec.type), align=1)
 
 
-@llvm_intrinsic
+@_intrinsic(lambda *kinds: void(kinds[0], intp, intp, kinds[3], intp, intp))
 def transpose(
-    _: Any, source: Any, offset: Any, stride: Any, target: Any, new_offset: Any, new_stride: Any
-) -> Any:
+    emit: _Emitter, source: Any, offset: Any, stride: Any, target: Any, at: Any, target_stride: Any
+) -> None:
     """Copy a square a register wide, whose rows lie `stride` apart, and transpose it."""
+    builder, vector = emit.builder, emit.context.get_value_type(Vector(emit.kinds[0].dtype))
+    count = vector.count
 
-    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        vector = context.get_value_type(Vector(source.dtype))
-        count = vector.count
+    def rows(position: int, array: Any, first: Any, stride: Any) -> list[Any]:
+        offsets = (builder.add(first, builder.mul(stride, stride.type(k))) for k in range(count))
+        return [emit.pointer(array, each, vector, position) for each in offsets]
 
-        def rows(kind: Any, array: Any, offset: Any, stride: Any) -> list[Any]:
-            offsets = (
-                builder.add(offset, builder.mul(stride, stride.type(k))) for k in range(count)
-            )
-            return [_pointer(context, builder, kind, (array, each), vector) for each in offsets]
-
-        square = [builder.load(row, align=1) for row in rows(source, *arguments[:3])]
-        for bit in range(count.bit_length() - 1):
-            # Exchange this bit of each element's row with the same bit of its column.
-            step = 1 << bit
-            upper = [k - step + count if k & step else k for k in range(count)]
-            masks = [ir.VectorType(_INT, count)([k + shift for k in upper]) for shift in (0, step)]
-            square = [
-                builder.shuffle_vector(square[k & ~step], square[k | step], masks[k >> bit & 1])
-                for k in range(count)
-            ]
-        for turned, row in zip(square, rows(target, *arguments[3:]), strict=True):
-            builder.store(turned, row, align=1)
-
-    return types.void(source, types.intp, types.intp, target, types.intp, types.intp), write
+    square = [builder.load(row, align=1) for row in rows(0, source, offset, stride)]
+    for bit in range(count.bit_length() - 1):
+        # Exchange this bit of each element's row with the same bit of its column.
+        step = 1 << bit
+        upper = [k - step + count if k & step else k for k in range(count)]
+        masks = [ir.VectorType(_INT, count)([k + shift for k in upper]) for shift in (0, step)]
+        square = [
+            builder.shuffle_vector(square[k & ~step], square[k | step], masks[k >> bit & 1])
+            for k in range(count)
+        ]
+    for turned, row in zip(square, rows(3, target, at, target_stride), strict=True):
+        builder.store(turned, row, align=1)
 
 
 def _prefetcher(locality: int) -> Callable[..., Any]:
-    @llvm_intrinsic
-    def prefetch(_: Any, array: Any, offset: Any) -> Any:
-        def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-            pointer = _pointer(context, builder, array, arguments, ir.IntType(8))
-            for_reading, data = _INT(0), _INT(1)
-            _llvm(
-                builder, "prefetch.p0", ir.VoidType(), [pointer, for_reading, _INT(locality), data]
-            )
-
-        return types.void(array, types.intp), write
+    @_intrinsic(lambda array, _: void(array, intp))
+    def prefetch(emit: _Emitter, array: Any, offset: Any) -> None:
+        pointer, for_reading, data = emit.pointer(array, offset, ir.IntType(8)), _INT(0), _INT(1)
+        emit.call("prefetch.p0", ir.VoidType(), [pointer, for_reading, _INT(locality), data])
 
     return prefetch
 
@@ -166,77 +153,50 @@ prefetch_l2 = _prefetcher(2)
 """The same, but only as far as the second cache, so that the first keeps what is in use."""
 
 
-@llvm_intrinsic
-def splat(_: Any, number: Any) -> Any:
+@_intrinsic(lambda number: Vector(number)(number))
+def splat(emit: _Emitter, number: Any) -> Any:
     """One float in every lane."""
-
-    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _broadcast(builder, arguments[0], signature.return_type.count)
-
-    return Vector(number)(number), write
+    return emit.broadcast(number, emit.result.count)
 
 
-@llvm_intrinsic
-def reduce_add(_: Any, vec: Any) -> Any:
+@_intrinsic(lambda vec: vec.dtype(vec))
+def reduce_add(emit: _Emitter, vec: Any) -> Any:
     """The sum of the lanes."""
-
-    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        element, name = arguments[0].type.element, f"vector.reduce.fadd.{_suffix(vec)}"
-        return _llvm(builder, name, element, [element(-0.0), *arguments], fastmath=["reassoc"])
-
-    return vec.dtype(vec), write
+    name = f"vector.reduce.fadd.{_suffix(vec.type)}"
+    return emit.call(name, emit.result, [emit.result(-0.0), vec], fastmath=["reassoc"])
 
 
-@llvm_intrinsic
-def minimum(_: Any, left: Any, right: Any) -> Any:
+@_intrinsic(lambda left, _: left(left, left))
+def minimum(emit: _Emitter, left: Any, right: Any) -> Any:
     """The lower number of each lane. Where one is NaN, that of `left`."""
-
-    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        old, new = arguments
-        return builder.select(builder.fcmp_ordered("<", new, old), new, old)
-
-    return left(left, left), write
+    return emit.builder.select(emit.builder.fcmp_ordered("<", right, left), right, left)
 
 
-@llvm_intrinsic
-def abs_at_most(_: Any, vec: Any, bound: Any) -> Any:
+@_intrinsic(lambda vec, _: int64(vec, vec.dtype))
+def abs_at_most(emit: _Emitter, vec: Any, bound: Any) -> Any:
     """A bit mask, in which bit i is set if |lane i| <= bound."""
-
-    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        sizes = _llvm(builder, f"fabs.{_suffix(vec)}", arguments[0].type, [arguments[0]])
-        found = builder.fcmp_ordered("<=", sizes, _broadcast(builder, arguments[1], vec.count))
-        return builder.zext(builder.bitcast(found, ir.IntType(vec.count)), ir.IntType(64))
-
-    return types.int64(vec, vec.dtype), write
+    builder, count = emit.builder, vec.type.count
+    sizes = emit.call(f"fabs.{_suffix(vec.type)}", vec.type, [vec])
+    found = builder.fcmp_ordered("<=", sizes, emit.broadcast(bound, count))
+    return builder.zext(builder.bitcast(found, ir.IntType(count)), emit.result)
 
 
-@llvm_intrinsic
-def trailing_zeros(_: Any, bits: Any) -> Any:
+@_intrinsic(lambda _: int64(int64))
+def trailing_zeros(emit: _Emitter, bits: Any) -> Any:
     """The index of the lowest bit that is set."""
-
-    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.cttz(arguments[0], cgutils.false_bit)
-
-    return types.int64(types.int64), write
+    return emit.builder.cttz(bits, cgutils.false_bit)
 
 
-@llvm_intrinsic
-def extract(_: Any, vec: Any, offset: Any) -> Any:
+@_intrinsic(lambda vec, _: vec.dtype(vec, intp))
+def extract(emit: _Emitter, vec: Any, lane: Any) -> Any:
     """The number in one lane."""
-
-    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.extract_element(*arguments)
-
-    return vec.dtype(vec, types.intp), write
+    return emit.builder.extract_element(vec, lane)
 
 
 def _define_arithmetic(operation: Callable[[Any, Any], Any], name: str) -> None:
-    @llvm_intrinsic
-    def apply(_: Any, left: Any, right: Any) -> Any:
-        def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            return getattr(builder, name)(*arguments, flags=["contract"])
-
-        return left(left, right), write
+    @_intrinsic(lambda left, right: left(left, right))
+    def apply(emit: _Emitter, left: Any, right: Any) -> Any:
+        return getattr(emit.builder, name)(left, right, flags=["contract"])
 
     @overload(operation)
     def _(left, right):  # type: ignore[no-untyped-def]

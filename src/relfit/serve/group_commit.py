@@ -24,7 +24,7 @@ class GroupCommitter:
         self._has_work = asyncio.Event()
         self._stopping = False
         self.model_is_free = asyncio.Event()
-        """Clear during long work. Waiting for the model's own lock would stop every route."""
+        """Unset during long writes. Reads await it, as the model's lock would block the loop."""
         self.model_is_free.set()
 
     async def submit(self, write: WriteRequest) -> Outcome:

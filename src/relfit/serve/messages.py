@@ -1,4 +1,4 @@
-"""JSON in and out, and the limits on what comes in."""
+"""Parses requests within limits on their size, and writes JSON responses."""
 
 import json
 from typing import Any, TypeVar
@@ -45,7 +45,7 @@ class RequestError(Exception):
 
 
 def json_response(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    """Faster than FastAPI's encoder, and its escapes carry any text that an id can be."""
+    """A JSON response. It is faster than FastAPI's encoder, and can escape lone surrogates."""
     return Response(json.dumps(value, allow_nan=False), status, headers, "application/json")
 
 

@@ -1,4 +1,4 @@
-"""Open a model, and listen."""
+"""Opens a saved model, binds the port and runs Uvicorn."""
 
 import ipaddress
 import os

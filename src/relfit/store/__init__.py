@@ -1,7 +1,7 @@
-"""Saved files: their one format, and how they are written safely."""
+"""The format of saved models, with atomic writes, locks and the server's journal."""
 
 from relfit.store.atomic import refuse_journaled, replacing
-from relfit.store.locks import FilePath, journal_of, refuse_served, serving, writing
+from relfit.store.locks import FilePath, journal_of, refuse_served, serving
 from relfit.store.records import FORMAT, Record, damage_reported, kind, load, save
 
 __all__ = [
@@ -17,5 +17,4 @@ __all__ = [
     "replacing",
     "save",
     "serving",
-    "writing",
 ]

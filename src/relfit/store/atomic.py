@@ -1,4 +1,4 @@
-"""Replaces a file all at once, unless that would lose a server's events."""
+"""Replaces a file atomically, unless that would lose a server's events."""
 
 import shutil
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from relfit.store.locks import FilePath, drafting, journal_of, refuse_served, re
 
 @contextmanager
 def replacing(path: FilePath, *, is_claimed: bool = False) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` once it is whole and on disk, and not before.
+    """Yield a temporary file, the draft, and then sync it and rename it to `path`.
 
     A path that is being served is refused, as is one whose journal has events that it lacks,
     unless it `is_claimed`: the caller is then `serving` or `writing` it, and answers for those.

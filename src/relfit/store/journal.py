@@ -1,4 +1,4 @@
-"""A file that only grows, in which an entry is on disk by the time it has been appended.
+"""A write-ahead log: an append-only file, which is synced to disk after each entry.
 
 A line is an entry as JSON, after its CRC-32 in eight hex digits and a space. The first line also
 gives the format's version.
@@ -15,6 +15,7 @@ from typing import Any, Self
 
 from relfit import store, system
 from relfit.errors import StoreError
+from relfit.store.locks import writing
 
 FORMAT = 1
 
@@ -22,7 +23,7 @@ Entry = dict[str, Any]
 
 
 class Journal:
-    """The caller sees to it that a journal has one writer."""
+    """It takes no lock, so the caller must ensure that there is one writer."""
 
     def __init__(self, path: Path):
         self.path = path
@@ -35,7 +36,7 @@ class Journal:
         return cls(store.journal_of(model))
 
     def read(self) -> list[Entry]:
-        """All entries, but for a last one that was torn. There are none if there is no file."""
+        """All entries, except a last one that was partly written. A missing file has none."""
         try:
             lines = self.path.read_bytes().splitlines(keepends=True)
         except (FileNotFoundError, NotADirectoryError):
@@ -84,7 +85,7 @@ class Journal:
 
 
 def entries_after(entries: list[Entry], position: int | None) -> list[Entry] | None:
-    """Those that a model at this position has yet to learn. None if they are another model's."""
+    """The entries after a model's position. None if the journal belongs to another model."""
     if position is None or position not in (entry["position"] for entry in entries):
         return None
     return [entry for entry in entries if entry["position"] > position]
@@ -92,12 +93,12 @@ def entries_after(entries: list[Entry], position: int | None) -> list[Entry] | N
 
 @contextmanager
 def claimed(model: store.FilePath, position: int | None) -> Iterator[Callable[[], None]]:
-    """The right to write a recommender at `position` to the file `model`, while no server has it.
+    """Lock the file `model` to save a recommender at `position`. Raises if it is being served.
 
-    If a killed server left events in the journal, the recommender must have learned them. Once it
-    is written, call what this gives: the journal then drops the events, and keeps their keys.
+    If a killed server left events in the journal, the recommender must have learned them. Call the
+    yielded function after saving: it drops those events, and keeps their idempotency keys.
     """
-    with store.writing(model):
+    with writing(model):
         journal = Journal.beside(model)
         entries = journal.read()
         with store.damage_reported(journal.path):

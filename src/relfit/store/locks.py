@@ -1,4 +1,4 @@
-"""Keeps a recommender's server and the other writers of its file apart.
+"""Mutual exclusion between a recommender's server and the other writers of its file.
 
 A server locks `MODEL.lock`, and each writer locks a file of its own beside the target. Each takes
 its own lock before it looks for the other's, so they cannot both go on. A lock ends with its

@@ -22,7 +22,7 @@ _HEADER = "relfit.json"
 
 @dataclass(frozen=True)
 class Record:
-    """What a file holds. `kind` tells which class can make sense of the rest."""
+    """A saved file's contents. `kind` is a key of `registry.KINDS`."""
 
     kind: str
     fields: dict[str, Any]
@@ -58,7 +58,7 @@ def load(path: FilePath) -> Record:
 
 
 def _read_array(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
-    """NumPy allocates whatever a shape asks for, so the shape is held against the bytes first."""
+    """Read an array. Its shape is checked against its size first, as NumPy allocates by shape."""
     entry = archive.getinfo(f"{name}.npy")
     with archive.open(entry) as member:
         np.lib.format.read_magic(member)
@@ -92,7 +92,7 @@ def _opened(path: FilePath) -> Iterator[tuple[zipfile.ZipFile, dict[str, Any]]]:
 
 @contextmanager
 def damage_reported(path: FilePath) -> Iterator[None]:
-    """Blame the file for whatever goes wrong while its contents are taken in."""
+    """Turn any exception in the block into a `StoreError` that says the file is damaged."""
     try:
         yield
     except StoreError:

@@ -87,9 +87,9 @@ def _holds_dates(source: Source, name: str) -> bool:
 
 
 def with_plain_ids(data: Any, fields: EventFields) -> Any:
-    """Data in memory, with id columns that `read` keeps as they are.
+    """Data in memory, with its id columns converted to types that `read` leaves unchanged.
 
-    It would turn categorical integers into text, and refuse integers mixed with text.
+    `read` would turn categorical integers into text, and refuse integers mixed with text.
     """
     ids = {_normalized(fields.user), _normalized(fields.item)}
 
@@ -108,7 +108,7 @@ def with_plain_ids(data: Any, fields: EventFields) -> Any:
 
 
 def _decode_ids(column: Any) -> Any:
-    """Integers become text, which names the same ids, where one column cannot hold them all."""
+    """Decode a categorical. Integers become text if they are mixed with text or pass 64 bits."""
     if hasattr(column, "iloc") and hasattr(column, "cat"):
         column = column.to_numpy()
     if not (isinstance(column, list | tuple) or getattr(column, "dtype", None) is np.dtype(object)):

@@ -1,1 +1,1 @@
-"""What a recommender keeps, whichever ranker it uses."""
+"""The state that all rankers share: ids, seen items and popularity counts."""

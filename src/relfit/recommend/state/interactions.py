@@ -1,4 +1,4 @@
-"""Which users of a shard have seen which items, and where each item's state lies."""
+"""A shard's set of (user, item) pairs, and its map from items to slots in a ranker's arrays."""
 
 from typing import Annotated, NamedTuple
 
