@@ -40,7 +40,7 @@ def load_recommender(path: store.FilePath) -> "Recommender":
     if kind_of(path).task != "recommender":
         raise StoreError(f"{path} holds a regression, not a recommender")
     # The journal first: a server replaces it only after the checkpoint, so no event falls between.
-    journal = Journal.beside(path)
+    journal = Journal(store.journal_of(path))
     entries = journal.read()
     model: Recommender = load_checkpoint(path)
     with store.damage_reported(journal.path):

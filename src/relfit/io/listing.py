@@ -7,8 +7,6 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-import pyarrow as pa
-
 from relfit.errors import DataError, suggest
 from relfit.io.storage.files import FORMATS, Disk, File, FileStore, as_path
 from relfit.io.table_formats.detection import (
@@ -61,7 +59,8 @@ def _find(store: FileStore, path: str, given: str) -> list[File] | LoggedTable:
 
 def _in_folder(store: FileStore, folder: str) -> list[File]:
     files = _below(folder, store.walk(folder))
-    visible = _discovered(store, folder, files)
+    named = (file for file in files if not file.name.startswith((".", "_")))
+    visible = [file for file in named if not any(map(_is_hidden, file.folders))]
     refuse_files_of_tables(store, folder, visible, parquet=True)
     parts = [file for file in visible if _is_part(file)]
     if not parts:
@@ -78,30 +77,8 @@ def _in_folder(store: FileStore, folder: str) -> list[File]:
     return parts
 
 
-def _discovered(store: FileStore, folder: str, files: list[File]) -> list[File]:
-    """The files that Arrow's datasets count in: none whose path has a name in `.` or `_`."""
-    import pyarrow.dataset
-
-    filesystem, root = store.arrow(folder)
-    # A partition's key may start with an underscore too, so such a folder is searched by itself.
-    roots = {root} | {
-        "/".join([root, *file.folders[:depth]])
-        for file in files
-        for depth, name in enumerate(file.folders, 1)
-        if name.startswith("_") and not any(map(_is_hidden, file.folders[:depth]))
-    }
-    datasets = (pyarrow.dataset.dataset(r, pa.schema([]), filesystem=filesystem) for r in roots)
-    paths = {path for dataset in datasets for path in dataset.files}
-    return [file for file in files if store.arrow(file.address)[1] in paths or _is_lost(file)]
-
-
-def _is_lost(file: File) -> bool:
-    """Whether this is a broken symbolic link, which Arrow would skip."""
-    hidden = any(map(_is_hidden, (*file.folders, file.name)))
-    return isinstance(file.store, Disk) and not hidden and not Path(file.address).exists()
-
-
 def _is_hidden(name: str) -> bool:
+    """Hadoop's rule: a leading `.` or `_` hides a name, except that of a partition's folder."""
     return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 

@@ -39,7 +39,7 @@ class JournaledRecommender:
     def __init__(self, path: Path, model: Recommender):
         self.model = model
         self._path = path
-        self._journal = Journal.beside(path)
+        self._journal = Journal(store.journal_of(path))
         self._keys: dict[str, str] = {}
         """From the hash of each recent idempotency key to the hash of its events."""
         self._position = self._saved_position = self._saved_size = 0

@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from relfit import store, system
 from relfit.errors import StoreError
@@ -29,11 +29,6 @@ class Journal:
         self.path = path
         self.size = 0
         """The bytes that hold whole entries."""
-
-    @classmethod
-    def beside(cls, model: store.FilePath) -> Self:
-        """The journal of a served model. Its first entry is the checkpoint's."""
-        return cls(store.journal_of(model))
 
     def read(self) -> list[Entry]:
         """All entries, except a last one that was partly written. A missing file has none."""
@@ -99,7 +94,7 @@ def claimed(model: store.FilePath, position: int | None) -> Iterator[Callable[[]
     yielded function after saving: it drops those events, and keeps their idempotency keys.
     """
     with writing(model):
-        journal = Journal.beside(model)
+        journal = Journal(store.journal_of(model))
         entries = journal.read()
         with store.damage_reported(journal.path):
             is_ahead = len(entries) > 1 and entries_after(entries, position) == []

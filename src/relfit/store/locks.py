@@ -29,6 +29,7 @@ def resolved(path: FilePath) -> Path:
 
 
 def journal_of(model: FilePath) -> Path:
+    """The path of a served model's journal, whose first entry is the checkpoint's."""
     return Path(f"{resolved(model)}{_JOURNAL}")
 
 

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from functools import lru_cache
 from typing import Any
@@ -59,15 +59,9 @@ class S3Settings:
         )
 
     def for_arrow(self) -> dict[str, Any]:
-        return {
-            "endpoint_override": self.endpoint,
-            "force_virtual_addressing": bool(_AWS_ITSELF.fullmatch(self.endpoint)),
-            "region": self.region,
-            "access_key": self.access_key,
-            "secret_key": self.secret_key,
-            "session_token": self.session_token,
-            "anonymous": self.anonymous,
-        }
+        options = asdict(self)  # The other fields have Arrow's names.
+        virtual = bool(_AWS_ITSELF.fullmatch(endpoint := options.pop("endpoint")))
+        return options | {"endpoint_override": endpoint, "force_virtual_addressing": virtual}
 
     def for_deltalake(self) -> dict[str, str]:
         """Given an endpoint, deltalake leaves out AWS's own search for keys and region."""

@@ -37,18 +37,14 @@ def resolve_fields(fields: EventFields, source: Source) -> EventFields:
         if own[option] != option or option in source.names:
             continue
         others = [n for n in source.names if _normalized(n) == option and n not in own.values()]
+        advice = f"Say which is the {option}, with {option}= or --{option}."
         if len(others) > 1:
-            raise DataError(
-                f"{source.label} has the columns {others[0]!r} and {others[1]!r}. "
-                f"Say which is the {option}, with {option}= or --{option}."
-            )
-        if others or option == "time":
-            own[option] = others[0] if others else None
-        else:
-            raise DataError(
-                f"{source.label} has no column {option!r}. {suggest(option, source.names)} "
-                f"Say which is the {option}, with {option}= or --{option}."
-            )
+            both = f"{others[0]!r} and {others[1]!r}"
+            raise DataError(f"{source.label} has the columns {both}. {advice}")
+        if not others and option != "time":
+            hint = suggest(option, source.names)
+            raise DataError(f"{source.label} has no column {option!r}. {hint} {advice}")
+        own[option] = others[0] if others else None
     return replace(fields, **own)
 
 
