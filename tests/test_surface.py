@@ -2,7 +2,7 @@
 
 from tests import surface
 
-ADVICE = "if the change is meant, run: python tests/surface.py"
+ADVICE = "if the change is meant, run: python -m tests.surface"
 
 
 def test_nothing_is_gone_unnoticed():
