@@ -39,7 +39,7 @@ class Numbered(Source):
 
     def _segments(self, schema: pa.Schema) -> list[Segment]:
         def reader(segment: Segment, first: int, start: int, stop: int) -> RowReader:
-            return _NumberedRows(segment.run(start, stop), first + start, schema.names)
+            return _NumberedRows(segment.reader(start, stop), first + start, schema.names)
 
         segments = self._source._segments(self._stored(schema.names))
         firsts = accumulate((segment.rows for segment in segments), initial=1)

@@ -15,7 +15,7 @@ from numba.core import cgutils
 
 from relfit.arrays import Indices
 from relfit.kernels.jit import inline_kernel, llvm_intrinsic, no_alloc_kernel, specialized
-from relfit.tensor.blas.panels import PANEL, ROOM, Gemm, Matrix, multiply
+from relfit.tensor.blas.panels import PANEL, ROOM, GemmOperands, Matrix, multiply
 from relfit.tensor.signature import Array
 
 # Places on the board. Those that several threads write have a cache line each.
@@ -101,7 +101,7 @@ def _take_part(board: Indices, room: Array, scale: Array) -> bool:
     if part < 0:
         return False
     rows, depth, columns, down, across, a, b, c, flip_a, flip_b, adds = board[_JOB : _JOB + 11]
-    product = Gemm(
+    product = GemmOperands(
         _matrix(a, rows, depth, flip_a, room),
         _matrix(b, depth, columns, flip_b, room),
         _matrix(c, rows, columns, np.int64(0), room),

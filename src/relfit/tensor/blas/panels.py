@@ -31,7 +31,7 @@ class Matrix(NamedTuple):
     flipped: int
 
 
-class Gemm(NamedTuple):
+class GemmOperands(NamedTuple):
     a: Matrix
     b: Matrix
     c: Matrix
@@ -42,7 +42,9 @@ class Gemm(NamedTuple):
 
 
 @inline_kernel
-def multiply(product: Gemm, top: int, bottom: int, left: int, right: int, room: Array) -> None:
+def multiply(
+    product: GemmOperands, top: int, bottom: int, left: int, right: int, room: Array
+) -> None:
     """Compute rows `top` to `bottom` of C, in columns `left` to `right`."""
     a, width = product.a, 4 * lane_count(room)
     strip = room[_DEPTH * _COLUMNS :]
@@ -95,7 +97,7 @@ def _pack(
 
 @inline_kernel
 def _tile(
-    product: Gemm,
+    product: GemmOperands,
     a: Array,
     stride: int,
     panel: Array,
