@@ -33,12 +33,13 @@ class Spool:
             self._offsets.append(self._offsets[-1] + self._file.write(to_bytes(batch)))
             self.rows.append(batch.num_rows)
 
-    def table(self, index: int) -> pa.Table:
-        """One batch, as a table."""
+    def batch(self, index: int) -> pa.RecordBatch:
         with self._lock:
             self._file.seek(self._offsets[index])
-            stored = self._file.read(self._offsets[index + 1] - self._offsets[index])
-        return pa.Table.from_batches([from_bytes(stored)])
+            return from_bytes(self._file.read(self._offsets[index + 1] - self._offsets[index]))
+
+    def table(self, index: int) -> pa.Table:
+        return pa.Table.from_batches([self.batch(index)])
 
 
 class Streamed(ArrowSource):
@@ -56,7 +57,7 @@ class Streamed(ArrowSource):
 
     def _stored(self, name: str) -> tuple[pa.Field, Iterable[pa.Array]]:
         spool = self._spooled([name])
-        chunks = (spool.table(index)[name].chunk(0) for index in range(len(spool.rows)))
+        chunks = (spool.batch(index)[name] for index in range(len(spool.rows)))
         return spool.schema.field(name), chunks
 
     def _infer_types(self, columns: list[str]) -> list[pa.DataType]:
