@@ -9,21 +9,21 @@ from relfit.store.journal import Journal, entries_after
 
 if TYPE_CHECKING:
     from relfit.recommend import Recommender
-    from relfit.regression import LambdaPath, Model
+    from relfit.regression import LambdaPath, Regression
 
 
-def load(path: store.FilePath) -> "Model | LambdaPath | Recommender":
+def load(path: store.FilePath) -> "Regression[Any] | LambdaPath | Recommender":
     """The model that `save` wrote to `path`. Loading runs no code from the file.
 
     A recommender that is served, or whose server was killed, also has the events of its journal.
     """
     if kind_of(path).task == "recommender":
         return load_recommender(path)
-    model: Model | LambdaPath = load_checkpoint(path)
+    model: Regression[Any] | LambdaPath = load_checkpoint(path)
     return model
 
 
-def load_regression(path: store.FilePath, lambda_: float | None) -> "Model":
+def load_regression(path: store.FilePath, lambda_: float | None) -> "Regression[Any]":
     """A saved regression, or the one at `lambda_` on a saved path."""
     kind = kind_of(path)
     if kind.task != "regression":
@@ -31,7 +31,7 @@ def load_regression(path: store.FilePath, lambda_: float | None) -> "Model":
     if lambda_ is not None and not kind.is_path:
         raise FitError(f"--lambda chooses from a glmnet path, but {path} is a single model")
     saved = load_checkpoint(path)
-    model: Model = saved.model(lambda_) if kind.is_path else saved
+    model: Regression[Any] = saved.model(lambda_) if kind.is_path else saved
     return model
 
 

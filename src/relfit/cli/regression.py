@@ -14,7 +14,7 @@ from relfit.cli.terminal import show
 from relfit.errors import FormulaError
 
 if TYPE_CHECKING:
-    from relfit.regression import LambdaPath, Model
+    from relfit.regression import LambdaPath, Regression
 
 Formula = Annotated[str, Argument(metavar="FORMULA", help="An R formula, such as 'y ~ a * b'.")]
 Data = Annotated[str, Argument(metavar="DATA", help="A file, a glob in quotes, or an address.")]
@@ -123,25 +123,27 @@ def predict(
     keep: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Copy this column too. Repeatable.")
     ] = None,
-    scale: Annotated[str, Option("--type", help="response or link.")] = "response",
+    scale: Annotated[
+        str | None, Option("--type", help="One of the model's own, such as link or class.")
+    ] = None,
     lambda_: PathLambda = None,
     reading: ReadFlags,
 ) -> None:
     """Write a prediction for each row, in order, and NA where an input is missing."""
     from relfit.cli.output import write_batches
     from relfit.loading import load_regression
-    from relfit.regression.prediction.scoring import labelled_predictions
+    from relfit.regression.labelled import labelled_predictions
 
-    fit = load_regression(model, lambda_)._result
+    fitted = load_regression(model, lambda_)
     source = reading.open(data)
     check_output(output, data, model)
-    write_batches(*labelled_predictions(fit, source, scale, keep or []), output)
+    scale = scale or fitted._PREDICTION_TYPES[0]
+    write_batches(*labelled_predictions(fitted, source, scale, keep or []), output)
 
 
-def _model_json(model: "Model") -> dict[str, Any]:
-    names = ["formula", "family", "link", "coef", "deviance", "null_deviance", "aic", "dispersion"]
-    names += ["df_residual", "nobs", "converged", "theta"]
-    return {name: getattr(model, name) for name in names} | {"tidy": model.tidy().to_pylist()}
+def _model_json(model: "Regression[Any]") -> dict[str, Any]:
+    fields = {name: getattr(model, name) for name in ("coef", *model._STATISTICS)}
+    return model._description() | fields | {"tidy": model.tidy().to_pylist()}
 
 
 def _path_json(path: "LambdaPath", validated: bool) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from relfit.formula.spec import ContrastsArgument, ModelSpec
 from relfit.io import Data
 from relfit.regression.inference.goodness_of_fit import goodness_of_fit
 from relfit.regression.likelihoods.families import make_family
+from relfit.regression.likelihoods.glm import GlmLikelihood
 from relfit.regression.likelihoods.response import response_of
 from relfit.regression.model import Model
 from relfit.regression.result import FitInfo, FitResult
@@ -91,7 +92,7 @@ def glm(
     method = Solver(choice("solver", solver, SOLVERS), elastic_net, sgd, start=start)
     spec = ModelSpec.of(formula, subset, weights, contrasts)
     training = TrainingData(spec, data, memory_limit, threads, cluster)
-    with training.load(spec, distribution) as problem:
+    with training.load(spec, GlmLikelihood(distribution)) as problem:
         return Model(fit_problem(problem, training, method, lambda_), training)
 
 
@@ -114,7 +115,7 @@ def lm(
     """
     spec = ModelSpec.of(formula, subset, weights, contrasts)
     training = TrainingData(spec, data, memory_limit, threads, cluster)
-    with training.load(spec, make_family("gaussian")) as problem:
+    with training.load(spec, GlmLikelihood(make_family("gaussian"))) as problem:
         fit = fit_problem(problem, training, Solver("auto", ElasticNet()), 0.0, linear=True)
     return Model(fit, training)
 

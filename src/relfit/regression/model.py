@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
@@ -13,66 +13,37 @@ from relfit.arrays import Floats
 from relfit.errors import FitError
 from relfit.io import Data
 from relfit.regression import records
-from relfit.regression.inference import deviance_tests, wald
+from relfit.regression.base import PredictedBatches, Regression
+from relfit.regression.inference import deviance_tests
 from relfit.regression.inference.robust import with_robust_vcov
 from relfit.regression.prediction import scoring
 from relfit.regression.prediction.batches import ScoringData
 from relfit.regression.report import summary
 from relfit.regression.report.formatting import PrintedText
 from relfit.regression.result import FitResult, RobustOptions
-from relfit.regression.training_data import TrainingData, require_training
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Model:
+class Model(Regression[FitResult]):
     """What `glm` and `lm` return. Its names and numbers are R's."""
 
-    _result: FitResult
-    _training: TrainingData | None = None
-    """None in a loaded model."""
-
-    @property
-    def deviance(self) -> float:
-        """The residual deviance; for a gaussian fit, the weighted sum of squared residuals."""
-        return self._result.deviance
-
-    @property
-    def null_deviance(self) -> float:
-        """The deviance with the intercept and the offsets alone."""
-        return self._result.null_deviance
-
-    @property
-    def aic(self) -> float:
-        """Akaike's criterion; NaN for quasi families, Tweedie and penalised fits."""
-        return self._result.aic
+    _PREDICTION_TYPES = scoring.SCALES
+    _STATISTICS = (
+        "nobs",
+        "deviance",
+        "null_deviance",
+        "aic",
+        "dispersion",
+        "df_residual",
+        "converged",
+    )
 
     @property
     def dispersion(self) -> float:
         """Pearson's estimate, or 1 where the family fixes it."""
         return self._result.dispersion
-
-    @property
-    def df_residual(self) -> int:
-        """The rows less the coefficients that were estimated."""
-        return self._result.df_residual
-
-    @property
-    def nobs(self) -> int:
-        """The number of complete rows with a weight above 0."""
-        return self._result.nobs
-
-    @property
-    def converged(self) -> bool:
-        """Whether the solver met its tolerance."""
-        return self._result.converged
-
-    @property
-    def formula(self) -> str:
-        """The formula, as it was given."""
-        return self._result.design.formula
 
     @property
     def family(self) -> str:
@@ -90,32 +61,13 @@ class Model:
         return self._result.theta
 
     @property
-    def coef(self) -> dict[str, float]:
-        """The coefficients by name, in R's order; NaN for an aliased column."""
-        return dict(zip(self._result.design.names, self._result.beta.tolist(), strict=True))
-
-    @property
     def r_squared(self) -> float:
         """The share of the null deviance that the model explains."""
         return self._result.r_squared
 
-    def tidy(self) -> pa.Table:
-        """A row for each coefficient: term, estimate, std_error, statistic, p_value."""
-        return pa.table({"term": self._result.design.names, **wald.coefficient_tests(self._result)})
-
     def summary(self) -> PrintedText:
         """The fit in R's layout."""
         return summary.fit_summary(self._result)
-
-    def vcov(self) -> Floats:
-        """The covariance of the coefficients, in the order of `coef`; NaN where aliased."""
-        return wald.vcov(self._result)
-
-    def confint(self, level: float = 0.95) -> pa.Table:
-        """Wald intervals: term, estimate, lower, upper. They use t for `lm`, and z for `glm`."""
-        lower, upper = wald.confidence_intervals(self._result, level)
-        terms = {"term": self._result.design.names, "estimate": self._result.beta}
-        return pa.table(terms | {"lower": lower, "upper": upper})
 
     def robust(self, type: str = "HC0", *, cluster_by: str | None = None) -> Self:
         """The same fit with the standard errors of R's `sandwich`: "HC0" or "HC1".
@@ -125,7 +77,7 @@ class Model:
         """
         options = RobustOptions(choice("type", type, ("HC0", "HC1")), cluster_by)
         column_name("cluster_by", cluster_by)
-        return replace(self, _result=with_robust_vcov(self._result, self._training, options))
+        return self._with(with_robust_vcov(self._result, self._training, options))
 
     def drop1(self, *, test: str | None = None) -> pa.Table:
         """What it costs to drop each term that no other term contains, as R's `drop1`.
@@ -141,8 +93,7 @@ class Model:
         `type` is "response" or "link". Without data, it scores the training data, and gives NaN
         outside the subset.
         """
-        choice("type", type, scoring.SCALES)
-        return scoring.predict(self._result, self._rows(data), type)
+        return self._predict(data, type)
 
     def predict_se(self, data: Data | None = None, *, type: str = "response") -> Floats:
         """The standard error of each prediction, as R's `se.fit`."""
@@ -186,24 +137,26 @@ class Model:
 
         return scoring_sql(self._result, dialect)
 
-    def save(self, path: store.FilePath) -> None:
-        """Write the model to one file, atomically. `relfit.load` opens it."""
-        store.save(path, records.fit_to_record(self._result))
-
-    def __repr__(self) -> str:
-        return f"<relfit {self.family} model: {self.formula}; {self.nobs:,} rows>"
-
     def _repr_html_(self) -> str:
         return summary.fit_html(self._result)
 
-    def _rows(self, data: Data | None) -> ScoringData:
-        if data is None or (self._training is not None and data is self._training.source):
-            return ScoringData(require_training(self._training).source, True, data is None)
-        return ScoringData(self._result.design.open(data))
+    def _predicted_batches(
+        self, data: ScoringData, type: str, extra: Sequence[str] = ()
+    ) -> PredictedBatches:
+        batches = scoring.score_batches(self._result, data, extra=extra)
+        return ((rows.batch, rows.predictions(type)) for rows in batches)
 
-    def __getstate__(self) -> dict[str, Any]:
-        # A copy, such as scikit-learn makes, takes the model without its training data.
-        return {**vars(self), "_training": None}
+    def _losses(self, data: Data) -> pa.Table:
+        return scoring.losses(self._result, data)
+
+    def _loss_names(self) -> Sequence[str]:
+        return scoring.loss_names(self._result.family)
+
+    def _description(self) -> dict[str, Any]:
+        return super()._description() | {"link": self.link, "theta": self.theta}
+
+    def _to_record(self) -> store.Record:
+        return records.fit_to_record(self._result)
 
     @classmethod
     def _from_record(cls, record: store.Record) -> Self:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -17,12 +17,15 @@ from relfit.errors import FitError, warn
 from relfit.formula.spec import ContrastsArgument, ModelSpec
 from relfit.io import Data
 from relfit.regression import records
+from relfit.regression.base import Regression
 from relfit.regression.fit import fit_problem
 from relfit.regression.likelihoods.families import make_family
+from relfit.regression.likelihoods.glm import GlmLikelihood
+from relfit.regression.likelihoods.interface import Likelihood
 from relfit.regression.model import Model
 from relfit.regression.report import summary
 from relfit.regression.report.formatting import PrintedText
-from relfit.regression.result import FitInfo, FitResult, PathResult
+from relfit.regression.result import FitInfo, FitResult, PathResult, RegressionResult
 from relfit.regression.solvers import null_space
 from relfit.regression.solvers.cross_validation import assign_folds, cross_validate
 from relfit.regression.solvers.dispatch import SOLVERS, Solver, penalised_estimability
@@ -40,6 +43,19 @@ if TYPE_CHECKING:
 _MAX_LAMBDAS = 10_000
 _PRINTED_PRECISION = 1e-3
 _MIN_DEVIANCE = 1e-280
+
+
+class _PathKind(NamedTuple):
+    """How the models on a path are made."""
+
+    model: type[Regression[Any]]
+    fit: Callable[[FitProblem, TrainingData, Solver, float], RegressionResult]
+    likelihood: Likelihood | None = None
+    """Before it has seen the response. A GLM's comes from its options."""
+
+
+_GLM = _PathKind(Model, fit_problem)
+_OTHER_FAMILIES: dict[str, _PathKind] = {}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,7 +82,7 @@ class LambdaPath:
         """The largest lambda within one standard error of that."""
         return float(self.lambdas[self._result.chosen()["lambda_1se"]])
 
-    def model(self, lambda_: float | None = None) -> Model:
+    def model(self, lambda_: float | None = None) -> Any:
         """The fit at `lambda_`, by default `lambda_1se`. One off the path is fitted anew."""
         lambda_ = checked_lambda(self.lambda_1se if lambda_ is None else lambda_)
         index = int(np.argmin(np.abs(self.lambdas - lambda_)))
@@ -75,14 +91,14 @@ class LambdaPath:
         is_kept = lambda_ > 0 and math.isclose(nearest, lambda_, rel_tol=1e-12)
         if not is_kept and self._training and self._solver:
             with self._training.reload(self._result.template) as problem:
-                fit = fit_problem(problem, self._training, self._solver, lambda_)
-            return Model(fit, self._training)
+                fit = self._kind.fit(problem, self._training, self._solver, lambda_)
+            return self._kind.model(fit, self._training)
         if not math.isclose(nearest, lambda_, rel_tol=_PRINTED_PRECISION):
             raise FitError(
                 f"{lambda_:g} is not on this path, and a loaded path has no data to fit it to. "
                 f"The nearest is lambdas[{index}], {nearest:g}."
             )
-        return Model(self._result.at(index), self._training)
+        return self._kind.model(self._result.at(index), self._training)
 
     def tidy(self) -> pa.Table:
         """A row for each lambda: nonzero, deviance_ratio, and cv_deviance with its cv_std_error."""
@@ -100,7 +116,12 @@ class LambdaPath:
 
     def save(self, path: store.FilePath) -> None:
         """Write the path to one file, atomically. `relfit.load` opens it."""
-        store.save(path, records.path_to_record(self._result))
+        template = self._kind.model(self._result.template)._to_record()
+        store.save(path, records.path_to_record(self._result, template))
+
+    @property
+    def _kind(self) -> _PathKind:
+        return _OTHER_FAMILIES.get(self._result.template.likelihood.name, _GLM)
 
     def __repr__(self) -> str:
         return f"<relfit {summary.path_heading(self._result)}>"
@@ -110,7 +131,8 @@ class LambdaPath:
 
     @classmethod
     def _from_record(cls, record: store.Record) -> Self:
-        return cls(records.path_from_record(record))
+        kind = _OTHER_FAMILIES[own["name"]] if (own := record.fields.get("likelihood")) else _GLM
+        return cls(records.path_from_record(record, kind.model._from_record(record)._result))
 
 
 def glmnet(
@@ -152,7 +174,7 @@ def glmnet(
     >>> path.model(1.0).coef["z"]
     0.0
     """
-    distribution = make_family(family, link, power=power, theta=theta, variance=variance)
+    likelihood = _likelihood(family, link=link, power=power, theta=theta, variance=variance)
     elastic_net = ElasticNet(alpha, standardize, penalty_factor)
     grid = _grid(lambdas, lambda_min_ratio)
     whole("seed", seed, 0)
@@ -160,11 +182,20 @@ def glmnet(
     if solver == "sgd":
         raise FitError("a path needs exact fits, so its solver is 'auto', 'irls' or 'lbfgs'")
     groups = folds if isinstance(folds, str) else None
-    spec = ModelSpec.of(formula, subset, weights, contrasts)
+    spec = likelihood.spec(ModelSpec.of(formula, subset, weights, contrasts))
     training = TrainingData(spec, data, memory_limit, threads, cluster, groups)
-    with training.load(spec, distribution, groups) as problem:
+    with training.load(spec, likelihood, groups) as problem:
         fold_names = assign_folds(problem, folds, seed)
         return LambdaPath(_fit_path(problem, training, method, grid, fold_names), training, method)
+
+
+def _likelihood(family: str, **options: Any) -> Likelihood:
+    own = _OTHER_FAMILIES.get(str(family).lower(), _GLM).likelihood
+    if own is None:
+        return GlmLikelihood(make_family(family, **options))
+    if given := [name for name, value in options.items() if value is not None]:
+        raise FitError(f"the {own.name} family takes no {given[0]}")
+    return own
 
 
 def _fit_path(
@@ -186,19 +217,27 @@ def _fit_path(
         )
     if not all(path.converged for path in (full, *folds)):
         warn("some fits on the path did not converge. Raise lambda_min_ratio to end it sooner.")
-    betas, alpha = problem.to_design_basis(full.betas.T).T, float(solver.elastic_net.alpha)
-    template = FitResult(
-        design=problem.design,
-        family=problem.family,
-        info=FitInfo(solver.name, 0, problem.frame.dropped, alpha=alpha),
-        beta=betas[0],
-        null_deviance=float(full.null_deviance),
-        df_residual=problem.response.nobs,
-        nobs=problem.response.nobs,
-        converged=bool(full.converged),
-        estimability=penalised_estimability(problem, sets[0], factors),
+    likelihood, alpha = problem.likelihood, float(solver.elastic_net.alpha)
+    solved = problem.to_design_basis(full.betas.T).T
+    betas = [likelihood.canonical_solution(beta, alpha, factors) for beta in solved]
+    betas = [likelihood.to_coefficients(beta) for beta in betas]
+    nobs = likelihood.observations(problem.response)
+    shared: dict[str, Any] = {
+        "design": problem.design,
+        "info": FitInfo(solver.name, 0, problem.frame.dropped, alpha=alpha),
+        "beta": betas[0],
+        "null_deviance": float(full.null_deviance),
+        "df_residual": nobs,
+        "nobs": nobs,
+        "converged": bool(full.converged),
+        "estimability": penalised_estimability(problem, sets[0], factors),
+    }
+    template = (
+        FitResult(family=likelihood.family, **shared)
+        if isinstance(likelihood, GlmLikelihood)
+        else RegressionResult(likelihood=likelihood, rows=problem.response.nobs, **shared)
     )
-    return PathResult(template, full.lambdas, betas, full.deviances, cv, unpenalised)
+    return PathResult(template, full.lambdas, np.array(betas), full.deviances, cv, unpenalised)
 
 
 def _grid(lambdas: int | Sequence[float] | Floats, min_ratio: float | None) -> LambdaGrid:

@@ -1,5 +1,6 @@
 """Results to and from the records of saved files. The keys are part of the format."""
 
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any, get_type_hints
 
@@ -8,49 +9,75 @@ import numpy as np
 from relfit.arrays import Floats
 from relfit.formula import Design
 from relfit.regression.likelihoods.families import make_family
+from relfit.regression.likelihoods.glm import GlmLikelihood
+from relfit.regression.likelihoods.interface import Likelihood
 from relfit.regression.matrix.estimability import Estimability
-from relfit.regression.result import CrossValidation, FitInfo, FitResult, PathResult
+from relfit.regression.result import (
+    CrossValidation,
+    FitInfo,
+    FitResult,
+    PathResult,
+    RegressionResult,
+)
 from relfit.store import Record
 
-_SCALARS = {
-    **dict.fromkeys(("deviance", "null_deviance", "aic", "dispersion"), float),
-    **{"df_residual": int, "nobs": int, "converged": bool},
-}
+_SCALARS = dict.fromkeys(("deviance", "null_deviance", "aic"), float) | {"converged": bool}
+_GLM_SCALARS = _SCALARS | {"dispersion": float, "df_residual": int, "nobs": int}
+_OTHER_SCALARS = _SCALARS | {"df_residual": int | float, "nobs": int | float, "rows": int}
 
 
 def fit_to_record(fit: FitResult) -> Record:
-    fields = {
-        "design": fit.design.to_json(),
-        "family": fit.family.parameters(),
-        "notes": asdict(fit.info),
-        **{name: getattr(fit, name) for name in _SCALARS},
-    }
-    optional = {"root": fit.vcov_root, "signature": fit.fingerprint}
-    arrays = {"beta": fit.beta} | {key: x for key, x in optional.items() if x is not None}
-    return Record("glm", fields, arrays | _estimability_arrays(fit.estimability, "null"))
+    return _to_record("glm", fit, _GLM_SCALARS, {"family": fit.family.parameters()})
 
 
 def fit_from_record(record: Record) -> FitResult:
+    family = make_family(**record.fields["family"])
+    fit = FitResult(family=family, **_read_fit(record, _GLM_SCALARS, GlmLikelihood(family)))
+    if fit.dispersion < 0:
+        raise ValueError("a deviance is negative")
+    return fit
+
+
+def result_to_record(kind: str, fit: RegressionResult, likelihood: dict[str, Any]) -> Record:
+    """For any model but a GLM. `likelihood` is what its `_from_record` makes that from."""
+    own = {"likelihood": {"name": fit.likelihood.name, **likelihood}}
+    return _to_record(kind, fit, _OTHER_SCALARS, own)
+
+
+def result_from_record(record: Record, likelihood: Likelihood) -> RegressionResult:
+    return RegressionResult(likelihood=likelihood, **_read_fit(record, _OTHER_SCALARS, likelihood))
+
+
+def _to_record(
+    kind: str, fit: RegressionResult, scalars: Iterable[str], own: dict[str, Any]
+) -> Record:
+    fields = {"design": fit.design.to_json(), **own, "notes": asdict(fit.info)}
+    fields |= {name: getattr(fit, name) for name in scalars}
+    optional = {"root": fit.vcov_root, "signature": fit.fingerprint}
+    arrays = {"beta": fit.beta} | {key: x for key, x in optional.items() if x is not None}
+    return Record(kind, fields, arrays | _estimability_arrays(fit.estimability, "null"))
+
+
+def _read_fit(record: Record, types: dict[str, Any], likelihood: Likelihood) -> dict[str, Any]:
+    """The fields that all results have."""
     design = Design.from_json(_with_weights(record.fields["design"], record.fields["notes"]))
-    width, scalars = design.layout.width, _typed(record.fields, _SCALARS)
+    width, scalars = design.layout.width, _typed(record.fields, types)
     if not design.response or not 0 < scalars["nobs"] >= scalars["df_residual"]:
         raise ValueError("it has no response, or an impossible number of rows")
-    if any(scalars[name] < 0 for name in ("deviance", "null_deviance", "dispersion")):
+    if any(scalars[name] < 0 for name in ("deviance", "null_deviance")):
         raise ValueError("a deviance is negative")
-    return FitResult(
-        **{name: scalars[name] for name in _SCALARS},
-        design=design,
-        family=make_family(**record.fields["family"]),
-        info=FitInfo(**_typed(record.fields["notes"], get_type_hints(FitInfo))),
-        beta=record.floats("beta", width),
-        vcov_root=record.floats("root", width, width) if "root" in record.arrays else None,
-        estimability=_read_estimability(record, "null", width),
-        fingerprint=record.floats("signature", width) if "signature" in record.arrays else None,
-    )
+    shape = len(likelihood.names(design)), likelihood.size(width)
+    return {name: scalars[name] for name in types} | {
+        "design": design,
+        "info": FitInfo(**_typed(record.fields["notes"], get_type_hints(FitInfo))),
+        "beta": record.floats("beta", shape[0]),
+        "vcov_root": record.floats("root", *shape) if "root" in record.arrays else None,
+        "estimability": _read_estimability(record, "null", width),
+        "fingerprint": record.floats("signature", width) if "signature" in record.arrays else None,
+    }
 
 
-def path_to_record(path: PathResult) -> Record:
-    template = fit_to_record(path.template)
+def path_to_record(path: PathResult, template: Record) -> Record:
     arrays = {"lambdas": path.lambdas, "betas": path.betas, "deviances": path.deviances}
     if path.cv:
         arrays["curve"] = np.array(path.cv)
@@ -58,14 +85,14 @@ def path_to_record(path: PathResult) -> Record:
     return Record("glmnet", template.fields, template.arrays | arrays)
 
 
-def path_from_record(record: Record) -> PathResult:
-    template, count = fit_from_record(record), len(record.arrays["lambdas"])
+def path_from_record(record: Record, template: RegressionResult) -> PathResult:
+    count = len(record.arrays["lambdas"])
     lambdas, deviances = (record.floats(name, count) for name in ("lambdas", "deviances"))
     cv = CrossValidation(*record.floats("curve", 2, count)) if "curve" in record.arrays else None
     if not count or not np.isfinite(lambdas).all() or (np.append(lambdas, deviances) < 0).any():
         raise ValueError("its lambdas or its deviances are impossible")
     betas = record.floats("betas", count, len(template.beta))
-    unpenalised = _read_estimability(record, "unpenalised_null", len(template.beta))
+    unpenalised = _read_estimability(record, "unpenalised_null", template.design.layout.width)
     return PathResult(template, lambdas, betas, deviances, cv, unpenalised)
 
 

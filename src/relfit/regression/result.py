@@ -1,8 +1,8 @@
 """What a fit found, as plain data. Summaries, tests, plots, scoring and saving read these."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from relfit.arrays import Floats, Mask
 from relfit.errors import FitError
 from relfit.formula import Design
 from relfit.regression.likelihoods.base import Family
+from relfit.regression.likelihoods.glm import GlmLikelihood
+from relfit.regression.likelihoods.interface import Likelihood
 from relfit.regression.matrix.estimability import Estimability
 
 
@@ -38,33 +40,89 @@ class RobustOptions(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class FitResult:
-    """One fit of p coefficients. `Model` describes the scalars."""
+class RegressionResult:
+    """One fit of p coefficients, of any kind. `Regression` describes the scalars."""
 
     design: Design
-    family: Family
+    likelihood: Likelihood
     info: FitInfo
     beta: Floats
     """(p,), with NaN for an aliased column."""
     null_deviance: float
-    df_residual: int
-    nobs: int
+    df_residual: float
+    nobs: float
+    rows: int
+    """How many rows have a weight above 0."""
     converged: bool
     deviance: float = math.nan
     aic: float = math.nan
-    dispersion: float = math.nan
     vcov_root: Floats | None = None
-    """F, (p, p), with F F' the covariance. Unlike that, F keeps ill-conditioned fits accurate."""
+    """F, with F F' the covariance. Unlike that, F keeps ill-conditioned fits accurate."""
     estimability: Estimability | None = None
     """None if every row is estimable."""
     fingerprint: Floats | None = None
-    """(p,): numbers on which two fits to the same rows agree. See `Basis.fingerprint`."""
+    """A number for each column, on which fits to the same rows agree. See `Basis.fingerprint`."""
     robust_options: RobustOptions | None = None
     """For refits of a robust model. It is not saved, since they need the training data."""
 
     @property
     def aliased(self) -> Mask:
         return np.isnan(self.beta)
+
+    @property
+    def names(self) -> list[str]:
+        return self.likelihood.names(self.design)
+
+    @property
+    def parameters(self) -> Floats:
+        """The likelihood's own, for the design's columns, with 0 where they are aliased."""
+        return self.likelihood.to_parameters(np.nan_to_num(self.beta))
+
+    @property
+    def log_likelihood(self) -> float:
+        return -self.deviance / 2
+
+    @property
+    def test_df(self) -> float:
+        """Of a coefficient's t test; infinite for a z test."""
+        return math.inf
+
+    def require_vcov_root(self) -> Floats:
+        if self.vcov_root is not None:
+            return self.vcov_root
+        if self.info.lambda_:
+            raise FitError("a penalised fit has no standard errors or tests")
+        raise FitError("this fit has no standard errors: X'WX did not fit. Raise memory_limit.")
+
+    def penalised(self, lambda_: float, beta: Floats, deviance: float) -> Self:
+        """Another fit on the same path."""
+        info, df = replace(self.info, lambda_=lambda_), self.nobs - int(np.count_nonzero(beta))
+        return replace(self, info=info, beta=beta, df_residual=df, deviance=deviance)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FitResult(RegressionResult):
+    """A GLM's."""
+
+    family: Family
+    df_residual: int
+    nobs: int
+    dispersion: float = math.nan
+    likelihood: Likelihood = field(init=False)
+    rows: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "likelihood", GlmLikelihood(self.family))
+        object.__setattr__(self, "rows", self.nobs)
+
+    @property
+    def log_likelihood(self) -> float:
+        scales = self.family.has_scale + self.family.estimates_theta
+        return self.nobs - self.df_residual + scales - self.aic / 2
+
+    @property
+    def test_df(self) -> float:
+        return math.inf if self.family.fixed_dispersion else self.df_residual
 
     @property
     def theta(self) -> float | None:
@@ -79,12 +137,11 @@ class FitResult:
         """Whether the mean is a rate times exp(offset)."""
         return self.family.link.name == "log" and self.design.has_offset
 
-    def require_vcov_root(self) -> Floats:
-        if self.vcov_root is not None:
-            return self.vcov_root
-        if self.info.lambda_:
-            raise FitError("a penalised fit has no standard errors or tests")
-        raise FitError("this fit has no standard errors: X'WX did not fit. Raise memory_limit.")
+    def penalised(self, lambda_: float, beta: Floats, deviance: float) -> Self:
+        fit = super().penalised(lambda_, beta, deviance)
+        df = fit.df_residual
+        dispersion = deviance / df if self.family.least_squares and df > 0 else math.nan
+        return replace(fit, dispersion=1.0 if self.family.fixed_dispersion else dispersion)
 
 
 class CrossValidation(NamedTuple):
@@ -98,7 +155,7 @@ class CrossValidation(NamedTuple):
 class PathResult:
     """A fit at each of m decreasing lambdas."""
 
-    template: FitResult
+    template: RegressionResult
     """All that the fits share, with the first one's coefficients."""
     lambdas: Floats
     betas: Floats
@@ -125,16 +182,15 @@ class PathResult:
         within_1se = mean <= mean[best] + std_error[best]
         return {"lambda_min": best, "lambda_1se": int(np.argmax(within_1se))}
 
-    def at(self, index: int) -> FitResult:
-        fit, lambda_, deviance = self.template, self.lambdas[index], float(self.deviances[index])
-        df = fit.nobs - int(np.count_nonzero(self.betas[index]))
-        dispersion = deviance / df if fit.family.least_squares and df > 0 else math.nan
-        return replace(
-            fit,
-            info=replace(fit.info, lambda_=float(lambda_)),
-            beta=self.betas[index],
-            df_residual=df,
-            deviance=deviance,
-            dispersion=1.0 if fit.family.fixed_dispersion else dispersion,
-            estimability=fit.estimability if lambda_ else self.unpenalised_estimability,
-        )
+    def at(self, index: int) -> RegressionResult:
+        lambda_ = float(self.lambdas[index])
+        fit = self.template.penalised(lambda_, self.betas[index], float(self.deviances[index]))
+        return fit if lambda_ else replace(fit, estimability=self.unpenalised_estimability)
+
+    def slopes(self) -> tuple[list[str], Floats]:
+        """The names and the values, (m, any), of the coefficients that are no intercepts."""
+        likelihood, design = self.template.likelihood, self.design
+        is_slope = np.arange(design.layout.width) >= design.intercept
+        kept = likelihood.to_coefficients(likelihood.per_parameter(is_slope * 1.0)) != 0
+        names = [name for name, keep in zip(self.template.names, kept, strict=True) if keep]
+        return names, self.betas[:, kept]

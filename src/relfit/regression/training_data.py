@@ -8,9 +8,10 @@ from relfit import formula as formulas
 from relfit.errors import DataError, FitError
 from relfit.formula import ModelFrame, ModelSpec
 from relfit.io import Data
-from relfit.regression.likelihoods.base import Family
+from relfit.regression.likelihoods.glm import GlmLikelihood
+from relfit.regression.likelihoods.interface import Likelihood
 from relfit.regression.likelihoods.response import warn_about_response
-from relfit.regression.result import FitResult
+from relfit.regression.result import RegressionResult
 from relfit.regression.solvers.memory import MemoryBudget
 from relfit.regression.solvers.problem import FitProblem
 from relfit.runtime import Runtime, Threads, parse_size
@@ -48,39 +49,40 @@ class TrainingData:
 
     @contextmanager
     def load(
-        self, spec: ModelSpec, family: Family, groups: str | None = None
+        self, spec: ModelSpec, likelihood: Likelihood, groups: str | None = None
     ) -> Iterator[FitProblem]:
         """Learn the formula's design from the rows, and hold them for a solver."""
         options: dict[str, Any] = {"memory_limit": self.memory_limit, "groups": groups}
         options["max_levels"] = self.budget.solver_bytes // self.budget.lbfgs_bytes(1, 1) + 1
         frame = formulas.learn(spec, self.source, self._fit_runtime, **options)
-        with self._hold(frame, family) as problem:
+        with self._hold(frame, likelihood) as problem:
             if frame.design.variables.terms.absorbed:
                 raise FitError(
                     "this model takes no absorbed effects. For a logical or, use I(a | b)."
                 )
-            warn_about_response(frame.design, family, problem.response)
+            if isinstance(likelihood, GlmLikelihood):
+                warn_about_response(frame.design, likelihood.family, problem.response)
             yield problem
 
     @contextmanager
-    def reload(self, fit: FitResult, groups: str | None = None) -> Iterator[FitProblem]:
+    def reload(self, fit: RegressionResult, groups: str | None = None) -> Iterator[FitProblem]:
         """Hold the rows of an earlier fit again, under its design."""
         options: dict[str, Any] = {"memory_limit": self.memory_limit, "groups": groups}
         frame = formulas.place(fit.design, self.source, self.runtime, **options)
-        with self._hold(frame, fit.family) as problem:
-            if problem.response.nobs != fit.nobs:
+        with self._hold(frame, fit.likelihood) as problem:
+            if problem.response.nobs != fit.rows:
                 raise DataError(
-                    f"the data has changed since the fit, from {fit.nobs:,} rows to "
+                    f"the data has changed since the fit, from {fit.rows:,} rows to "
                     f"{problem.response.nobs:,}. Fit the model again."
                 )
             yield problem
 
     @contextmanager
-    def _hold(self, frame: ModelFrame, family: Family) -> Iterator[FitProblem]:
+    def _hold(self, frame: ModelFrame, likelihood: Likelihood) -> Iterator[FitProblem]:
         # Idle BLAS threads spin for a while after each call, on the cores that workers need.
         wide = frame.design.layout.width >= _THREADED_BLAS_MIN_COLUMNS
         with frame, blas_threads(self.threads.partitions if wide else 1):
-            yield FitProblem.from_frame(frame, family)
+            yield FitProblem.from_frame(frame, likelihood)
 
 
 def require_training(training: TrainingData | None) -> TrainingData:

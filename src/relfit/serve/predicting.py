@@ -1,6 +1,7 @@
 """The routes of a regression."""
 
 import bisect
+import math
 from typing import Any
 
 import pyarrow as pa
@@ -12,16 +13,17 @@ from relfit.errors import DataError, Error
 from relfit.formula.columns import KINDS, Column
 from relfit.formula.design import require_columns
 from relfit.formula.expressions import TEXTS
-from relfit.regression import Model
+from relfit.regression import Regression
 from relfit.serve import metrics
 from relfit.serve.messages import ERROR_RESPONSES, RequestError, Row, read_rows, rows_schema
 
 _MAX_SHOWN = 1_000
 # Pydantic writes a number that is not finite as null, here and for any route that returns a value.
-_NUMBERS = TypeAdapter(list[float])
+_Prediction = float | dict[str, float] | None
+_PREDICTIONS = TypeAdapter(list[_Prediction])
 
 
-def routes(model: Model) -> APIRouter:
+def routes(model: Regression[Any]) -> APIRouter:
     router, design = APIRouter(responses=ERROR_RESPONSES), model._result.design
     columns = [design.variables.columns[name] for name in design.columns()]
     levels = {x.name: design.levels.get(x.name, ())[:_MAX_SHOWN] for x in columns}
@@ -29,15 +31,18 @@ def routes(model: Model) -> APIRouter:
     scored = 0
 
     @router.post(
-        "/predict", response_model=list[float | None], openapi_extra=rows_schema(Row, example)
+        "/predict", response_model=list[_Prediction], openapi_extra=rows_schema(Row, example)
     )
     async def predict(request: Request) -> Response:
-        """A prediction for each row, on the response scale; null where an input is missing."""
+        """A prediction for each row, on the response scale; null where an input is missing.
+
+        A model of classes gives an object, with the probability of each.
+        """
         nonlocal scored
         values = await run_in_threadpool(_predictions, model, columns, await read_rows(request))
         scored += len(values)
         metrics.PREDICTIONS.inc(len(values))
-        return Response(_NUMBERS.dump_json(values), media_type="application/json")
+        return Response(_PREDICTIONS.dump_json(values), media_type="application/json")
 
     @router.get("/stats")
     async def stats() -> dict[str, int]:
@@ -49,24 +54,30 @@ def routes(model: Model) -> APIRouter:
         """What is being served: the inputs, and the first 1,000 coefficients."""
         return {
             "kind": "regression",
-            **{name: getattr(model, name) for name in ("formula", "family", "link", "nobs")},
+            **model._description(),
+            "nobs": model.nobs,
             "inputs": [
                 {"name": x.name, "holds": KINDS[x.kind], "levels": levels[x.name]} for x in columns
             ],
-            "width": design.layout.width,
+            "width": len(model.coef),
             "coefficients": model.tidy().slice(0, _MAX_SHOWN).to_pylist(),
         }
 
     return router
 
 
-def _predictions(model: Model, columns: list[Column], rows: list[Row]) -> list[float]:
-    def attempt(count: int) -> list[float] | Error:
+def _predictions(
+    model: Regression[Any], columns: list[Column], rows: list[Row]
+) -> list[_Prediction]:
+    def attempt(count: int) -> list[_Prediction] | Error:
         try:
             table = {x.name: _array(x, rows[:count]) for x in columns} or {"": pa.nulls(count)}
-            return list(model.predict(pa.table(table)).tolist())
+            values = model._predict(pa.table(table), scale := model._PREDICTION_TYPES[0]).tolist()
         except Error as error:
             return error
+        if (labels := model._prediction_labels(scale)) is None:
+            return list(values)
+        return [None if math.isnan(x[0]) else dict(zip(labels, x, strict=True)) for x in values]
 
     if not rows:
         return []

@@ -35,7 +35,7 @@ from relfit.sql.statements.computing import Computation
 
 if TYPE_CHECKING:
     from relfit.recommend import Recommender
-    from relfit.regression import LambdaPath, Model
+    from relfit.regression import LambdaPath, Regression
 
 
 def connect(
@@ -107,7 +107,9 @@ class Connection:
                 result = _run_with_files(engine, statement, parameters)
             yield result
 
-    def register(self, name: str, data: "Data | Model | LambdaPath | Recommender") -> None:
+    def register(
+        self, name: str, data: "Data | Regression[Any] | LambdaPath | Recommender"
+    ) -> None:
         """Make `data`, which is anything that `relfit.read` takes, a table of this connection.
 
         Given a fitted model, it keeps a copy in the database, as CREATE OR REPLACE MODEL does.
@@ -121,7 +123,7 @@ class Connection:
             else:
                 registering.register_table(engine, name, cast(Data, data))
 
-    def model(self, name: str) -> "Model | LambdaPath | Recommender":
+    def model(self, name: str) -> "Regression[Any] | LambdaPath | Recommender":
         """A copy of one of the database's models."""
         with self._using() as engine:
             return engine.models.copy(str(name))

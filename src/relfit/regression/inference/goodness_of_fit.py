@@ -45,9 +45,9 @@ def goodness_of_fit(
 def _sum_goodness(
     local: LocalProblem, packed: Floats, null_intercept: float, has_trials: bool
 ) -> Sums:
-    matrix, family, blocks = local
+    matrix, family = local.matrix, local.family
     sums: Sums = dict.fromkeys(("deviance", "null_deviance", "pearson", "likelihood"), 0.0)
-    for block in map(distinct, blocks):
+    for block in map(distinct, local.blocks):
         y, prior, weights = block.response[0], prior_weights(block), total_weights(block)
         mu = family.link.inverse(matrix.eta(block, packed)[0])
         null_mu = family.link.inverse(with_offset(block, np.array([null_intercept])))

@@ -130,7 +130,7 @@ def _joint_problem(
             raise _IncomparableError(_DIFFERENT_ROWS)
         rows, magnitudes = zip(*blocks, strict=True)
         frame = ModelFrame(large.design, placed, sum(rows), 0, [], np.max(magnitudes, axis=0))
-        problem = FitProblem.from_frame(frame, small.family, _joint_layout(*designs))
+        problem = FitProblem.from_frame(frame, small.likelihood, _joint_layout(*designs))
         training.budget.reserve(problem, "irls", penalised=False)
         yield problem
 

@@ -15,7 +15,6 @@ from relfit.regression.matrix.rows import prior_weights, take
 from relfit.regression.result import FitResult, RobustOptions
 from relfit.regression.solvers.basis import find_basis
 from relfit.regression.solvers.irls import vcov_root_at
-from relfit.regression.solvers.normal_equations import normal_equations
 from relfit.regression.solvers.problem import FitProblem, LocalProblem
 from relfit.regression.training_data import TrainingData, require_training
 from relfit.runtime import Sums
@@ -44,7 +43,7 @@ def robust_vcov_root(
     problem: FitProblem, beta: Floats, aliased: Mask, options: RobustOptions
 ) -> tuple[Floats, str]:
     """F with F F' = B M B, and a description. `beta` is in the problem's basis, F the design's."""
-    nobs, system = problem.response.nobs, normal_equations(problem, beta)
+    nobs, system = problem.response.nobs, problem.evaluate(beta)
     bread, df_residual = vcov_root_at(problem, system, aliased), nobs - np.count_nonzero(~aliased)
     # Scores are divided by this before they are squared, lest extreme weights overflow.
     mean_weight = problem.response.weight / nobs

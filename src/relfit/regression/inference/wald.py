@@ -10,12 +10,12 @@ from relfit.arguments import number
 from relfit.arrays import Floats, Mask
 from relfit.errors import FitError
 from relfit.regression.matrix.scaling import row_norms
-from relfit.regression.result import FitResult
+from relfit.regression.result import RegressionResult
 
 _RANK_TOLERANCE = 1e-12
 
 
-def vcov(fit: FitResult) -> Floats:
+def vcov(fit: RegressionResult) -> Floats:
     root = fit.require_vcov_root()
     with np.errstate(over="ignore"):
         covariance = root @ root.T
@@ -23,7 +23,7 @@ def vcov(fit: FitResult) -> Floats:
     return covariance
 
 
-def coefficient_tests(fit: FitResult) -> dict[str, Floats]:
+def coefficient_tests(fit: RegressionResult) -> dict[str, Floats]:
     """The z or t test that each coefficient is 0, as the columns of `Model.tidy`."""
     errors = np.full_like(fit.beta, np.nan)
     if fit.vcov_root is not None:
@@ -31,12 +31,11 @@ def coefficient_tests(fit: FitResult) -> dict[str, Floats]:
     with np.errstate(all="ignore"):
         # An exact fit leaves no variance to test against, only rounding in the estimates.
         statistics = np.where(errors > 0, fit.beta / errors, np.nan)
-    df = np.inf if fit.family.fixed_dispersion else fit.df_residual
-    p_values = 2 * special.stdtr(df, -np.abs(statistics))
+    p_values = 2 * special.stdtr(fit.test_df, -np.abs(statistics))
     return {"estimate": fit.beta, "std_error": errors, "statistic": statistics, "p_value": p_values}
 
 
-def confidence_intervals(fit: FitResult, level: float) -> tuple[Floats, Floats]:
+def confidence_intervals(fit: RegressionResult, level: float) -> tuple[Floats, Floats]:
     """The lower and upper ends of beta ± quantile × standard error."""
     if not 0 < number("level", level) < 1:
         raise FitError(f"level must lie between 0 and 1, such as 0.95, not {level}")

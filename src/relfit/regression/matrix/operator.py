@@ -118,11 +118,20 @@ class MatrixOperator:
         return np.zeros(self.gram_size if kind else 0)
 
     def add_curvature(self, kind: Curvature, out: Floats, block: Block, weights: Floats) -> None:
-        """Add a packed X'WX, or for its diagonal the `moments`."""
-        if kind == "full":
+        """Add a packed X'WX, or for its diagonal the `moments`. Weights may be negative."""
+        if kind == "full" and weights.min() < 0:
+            # The kernels take the weights' square roots.
+            negative = np.zeros_like(out)
+            self.sandwich(block, np.maximum(weights, 0), out)
+            self.sandwich(block, np.maximum(-weights, 0), negative)
+            out -= negative
+        elif kind == "full":
             self.sandwich(block, weights, out)
         elif kind == "diagonal":
             out += self.moments(block, weights)
+
+    def unpack_curvature(self, kind: Curvature, packed: Floats) -> Floats:
+        return self.unpack_gram(packed) if kind == "full" else self.unpack_moments(packed)
 
     def unpack_gram(self, gram: Floats) -> Floats:
         """A packed X'WX as a symmetric matrix."""

@@ -1,5 +1,6 @@
 """A block's rows, weights and offset."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +17,16 @@ def take(block: Block, rows: Indices) -> Block:
         if isinstance(value, np.ndarray)
     }
     return replace(block, **arrays)
+
+
+def chunks(blocks: Iterable[Block], rows: int) -> Iterator[Block]:
+    """The blocks that are not empty, cut into even pieces of at most so many rows."""
+    for block in blocks:
+        if len(block) > rows:
+            pieces = np.array_split(np.arange(len(block)), -(-len(block) // rows))
+            yield from (take(block, piece) for piece in pieces)
+        elif len(block):
+            yield block
 
 
 def distinct(block: Block) -> Block:

@@ -6,21 +6,23 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from relfit.arguments import choice
 from relfit.arrays import Floats, Mask
-from relfit.errors import FitError
 from relfit.formula import Block
-from relfit.io import Data, Source
+from relfit.io import Data
 from relfit.regression.likelihoods.base import Family
 from relfit.regression.likelihoods.response import encode_response, response_of
 from relfit.regression.matrix.operator import MatrixOperator
-from relfit.regression.matrix.rows import prior_weights, take
+from relfit.regression.matrix.rows import prior_weights
 from relfit.regression.matrix.scaling import row_norms
-from relfit.regression.prediction.batches import ScoringData, encoded_batches
+from relfit.regression.prediction.batches import ScoringData
+from relfit.regression.prediction.linear import linear_batches, pad
 from relfit.regression.result import FitResult
 
 SCALES = ("response", "link")
-LOSSES = ("weight", "actual", "prediction", "deviance", "absolute_error", "squared_error", "hits")
+LOSSES = (
+    *("mean_deviance", "mean_absolute_error", "mean_squared_error"),
+    *("mean_actual", "mean_prediction", "accuracy"),
+)
 RESIDUALS: dict[str, Callable[[Family, Floats, Floats, Floats, Floats], Floats]] = {
     "deviance": lambda family, y, w, eta, mu: (
         np.sign(y - mu) * np.sqrt(w * np.maximum(family.deviance(y, mu), 0))
@@ -44,9 +46,7 @@ class ScoredBatch:
 
     def pad(self, values: Floats) -> Floats:
         """`values` for the rows in `mask`, and NaN for the batch's others."""
-        result = np.full(len(self.mask), np.nan)
-        result[self.mask] = values
-        return result
+        return pad(self.mask, values)
 
     def predictions(self, scale: str) -> Floats:
         return self.pad(self.eta if scale == "link" else self.mu)
@@ -56,48 +56,13 @@ def score_batches(
     fit: FitResult, data: ScoringData, *, response: bool = False, extra: Sequence[str] = ()
 ) -> Iterator[ScoredBatch]:
     """Score each of `encoded_batches`. With `response`, blocks hold it as the solvers see it."""
-    design, family = fit.design, fit.family
-    matrix = MatrixOperator(design.layout, rows=0)
-    packed = matrix.pack(np.nan_to_num(fit.beta)[None])
-    for batch, block, mask in encoded_batches(design, data, response=response, extra=extra):
-        if fit.estimability:
-            estimable = fit.estimability.is_estimable(matrix, block)
-            block = take(block, np.flatnonzero(estimable))
-            mask[mask] = estimable
+    for rows in linear_batches(fit, data, response=response, extra=extra):
+        block, eta = rows.block, rows.eta[0]
         if response:
-            block = encode_response(response_of(design), family, block)
+            block = encode_response(response_of(fit.design), fit.family, block)
         with np.errstate(all="ignore"):
-            eta = matrix.eta(block, packed)[0]
-            mu = family.link.inverse(eta)
-        yield ScoredBatch(batch, mask, block, eta, mu)
-
-
-def predict(fit: FitResult, data: ScoringData, scale: str) -> Floats:
-    batches = score_batches(fit, data)
-    return np.concatenate([np.empty(0), *(rows.predictions(scale) for rows in batches)])
-
-
-def labelled_predictions(
-    fit: FitResult, source: Source, scale: str, keep: Sequence[str]
-) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
-    """The columns `keep`, and then `prediction`. Those that the model ignores stay as written."""
-    choice("type", scale, SCALES)
-    if len({*keep, "prediction"}) <= len(keep):
-        raise FitError("a column is kept twice, or is itself called 'prediction'")
-    used = {name.casefold() for name in fit.design.variables.columns}
-    labels = [name for name in keep if name.casefold() not in used]
-    source = fit.design.open(source._as_written(labels))
-    kept = source.schema([*fit.design.columns(), *keep]).remove_metadata()
-    fields = list(kept)[len(kept) - len(keep) :]
-    fields = [f.with_type(pa.string()) if pa.types.is_dictionary(f.type) else f for f in fields]
-    schema = pa.schema([*fields, ("prediction", pa.float64())])
-
-    def labelled(rows: ScoredBatch) -> pa.RecordBatch:
-        values = pa.array(rows.predictions(scale), from_pandas=True)
-        columns = [*rows.batch.select(keep).columns, values]
-        return pa.record_batch(columns, schema.names).cast(schema)
-
-    return schema, map(labelled, score_batches(fit, ScoringData(source), extra=keep))
+            mu = fit.family.link.inverse(eta)
+        yield ScoredBatch(rows.batch, rows.mask, block, eta, mu)
 
 
 def predict_se(fit: FitResult, data: ScoringData, scale: str) -> Floats:
@@ -123,14 +88,18 @@ def residuals(fit: FitResult, data: ScoringData, kind: str) -> Floats:
     return np.concatenate(pieces)
 
 
+def loss_names(family: Family) -> Sequence[str]:
+    return LOSSES if family.name.endswith("binomial") else LOSSES[:-1]
+
+
 def losses(fit: FitResult, data: Data) -> pa.Table:
-    """For each row its weight, and the rest of `LOSSES` times that; null for an incomplete row."""
-    batches = []
+    """For each row its weight, and each of `loss_names` times that; null for an incomplete row."""
+    batches, names = [], ["weight", *loss_names(fit.family)]
     for rows in score_batches(fit, ScoringData(fit.design.open(data)), response=True):
         y, mu, weights = rows.block.response[0], rows.mu, prior_weights(rows.block)
         with np.errstate(all="ignore"):
             errors = fit.family.deviance(y, mu), abs(y - mu), (y - mu) ** 2
-            values = (np.ones(len(y)), y, mu, *errors, np.where(mu > 0.5, y, 1 - y))
+            values = (np.ones(len(y)), *errors, y, mu, np.where(mu > 0.5, y, 1 - y))
             arrays = [pa.array(rows.pad(weights * x), mask=~rows.mask) for x in values]
-        batches.append(pa.record_batch(arrays, LOSSES))
+        batches.append(pa.record_batch(arrays[: len(names)], names))
     return pa.Table.from_batches(batches)

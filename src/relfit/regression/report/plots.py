@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from relfit.errors import require
 from relfit.regression.inference.wald import coefficient_tests, confidence_intervals
 from relfit.regression.likelihoods.response import response_of
-from relfit.regression.result import FitResult, PathResult
+from relfit.regression.result import FitResult, PathResult, RegressionResult
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -87,9 +87,8 @@ def calibration(fit: FitResult, table: pa.Table, by: str) -> Figure:
 
 def path(result: PathResult) -> Figure:
     """Coefficients against lambda, and held-out deviance where there were folds."""
-    design, positive = result.design, result.lambdas > 0
-    lambdas, first = result.lambdas[positive], int(design.intercept)
-    betas = result.betas[positive, first:]
+    (names, slopes), positive = result.slopes(), result.lambdas > 0
+    lambdas, betas = result.lambdas[positive], slopes[positive]
     figure, panels = _figure(result.template, (11 if result.cv else 7, 4.5), 2 if result.cv else 1)
 
     # The columns that enter first get names and colours.
@@ -97,7 +96,7 @@ def path(result: PathResult) -> Figure:
     named, others = order[:_NAMED_LINES], order[_NAMED_LINES:_MAX_LINES]
     panels[0].plot(lambdas, betas[:, others], color=_GREY, linewidth=0.8)
     lines = panels[0].plot(lambdas, betas[:, named])
-    panels[0].legend(lines, [_label(design.names[first + j]) for j in named], fontsize="small")
+    panels[0].legend(lines, [_label(names[j]) for j in named], fontsize="small")
     panels[0].set_ylabel("coefficient")
     if result.cv:
         mean, error = result.cv.mean[positive], result.cv.std_error[positive]
@@ -114,7 +113,7 @@ def path(result: PathResult) -> Figure:
 
 
 def _figure(
-    fit: FitResult, size: tuple[float, float], panels: int = 1
+    fit: RegressionResult, size: tuple[float, float], panels: int = 1
 ) -> tuple[Figure, list[Axes]]:
     pyplot = require("matplotlib.pyplot", "plot")
     figure, axes = pyplot.subplots(1, panels, figsize=size, layout="constrained", squeeze=False)

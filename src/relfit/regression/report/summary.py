@@ -12,14 +12,14 @@ from relfit.regression.inference.wald import Hypothesis, coefficient_tests
 from relfit.regression.likelihoods.families import NegativeBinomial, Quasi, Tweedie
 from relfit.regression.report import formatting
 from relfit.regression.report.formatting import PrintedText, format_column, format_number, printable
-from relfit.regression.result import FitResult, PathResult
+from relfit.regression.result import FitResult, PathResult, RegressionResult
 
 _LEGEND = "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
 _MAX_HTML_ROWS = 500
 
 
 def fit_summary(fit: FitResult) -> PrintedText:
-    columns, aliased = _coefficient_columns(fit), int(fit.aliased.sum())
+    columns, aliased = coefficient_columns(fit), int(fit.aliased.sum())
     heading = "Coefficients:"
     if aliased:
         heading += f" ({aliased} not defined because of singularities)"
@@ -30,17 +30,24 @@ def fit_summary(fit: FitResult) -> PrintedText:
 
 
 def fit_html(fit: FitResult) -> str:
+    return table_html(_call(fit), fit.design.names, coefficient_columns(fit), _footer(fit))
+
+
+def table_html(
+    caption: str, names: Sequence[str], columns: dict[str, Sequence[str]], lines: Sequence[str]
+) -> str:
+    """A row for each name, over some lines of plain text."""
+
     def row(tag: str, cells: Sequence[str]) -> str:
         return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
-    columns = _coefficient_columns(fit)
-    rows = list(zip(fit.design.names, *columns.values(), strict=True))
+    rows = list(zip(names, *columns.values(), strict=True))
     body = [row("td", cells) for cells in rows[:_MAX_HTML_ROWS]]
     if len(rows) > _MAX_HTML_ROWS:
         body.append(row("td", [f"and {len(rows) - _MAX_HTML_ROWS:,} more: see tidy()"]))
-    footer = escape("\n".join(_footer(fit)))
+    footer = escape("\n".join(lines))
     return (
-        f"<table><caption>{escape(_call(fit))}</caption>"
+        f"<table><caption>{escape(caption)}</caption>"
         f"<thead>{row('th', ['', *columns])}</thead><tbody>{''.join(body)}</tbody></table>"
         f"<pre>{footer}</pre>"
     )
@@ -49,7 +56,7 @@ def fit_html(fit: FitResult) -> str:
 def path_table(path: PathResult) -> pa.Table:
     columns = {
         "lambda": path.lambdas,
-        "nonzero": np.count_nonzero(path.betas[:, path.design.intercept :], axis=1),
+        "nonzero": np.count_nonzero(path.slopes()[1], axis=1),
         "deviance_ratio": 1 - path.deviances / path.template.null_deviance,
     }
     if path.cv:
@@ -67,8 +74,8 @@ def path_summary(path: PathResult) -> PrintedText:
 def path_heading(path: PathResult) -> str:
     fit = path.template
     return printable(
-        f"{fit.family.name} path: {fit.design.formula}; alpha {fit.info.alpha:g}, "
-        f"{len(path.lambdas)} lambdas, {fit.nobs:,} rows, solver {fit.info.solver}"
+        f"{fit.likelihood.name} path: {fit.design.formula}; alpha {fit.info.alpha:g}, "
+        f"{len(path.lambdas)} lambdas, {fit.rows:,} rows, solver {fit.info.solver}"
     )
 
 
@@ -86,10 +93,10 @@ def _call(fit: FitResult) -> str:
     return printable(f"{'lm' if info.linear else 'glm'}({', '.join(arguments)})")
 
 
-def _coefficient_columns(fit: FitResult) -> dict[str, Sequence[str]]:
+def coefficient_columns(fit: RegressionResult) -> dict[str, Sequence[str]]:
     if fit.vcov_root is None:
         return {"Estimate": [format_number(value, 6) if value else "." for value in fit.beta]}
-    tests, letter = coefficient_tests(fit), "z" if fit.family.fixed_dispersion else "t"
+    tests, letter = coefficient_tests(fit), "z" if math.isinf(fit.test_df) else "t"
     estimates, errors = formatting.estimate_columns(tests["estimate"], tests["std_error"])
     return {
         "Estimate": estimates,

@@ -12,8 +12,9 @@ import numpy as np
 
 from relfit.arrays import Floats, Mask
 from relfit.errors import FitError
+from relfit.regression.likelihoods.glm import GlmLikelihood
+from relfit.regression.likelihoods.interface import LossAtPoint
 from relfit.regression.matrix.cholesky import InverseCholesky, inverse_cholesky
-from relfit.regression.solvers.normal_equations import NormalEquations, normal_equations
 from relfit.regression.solvers.problem import FitProblem
 
 # Ratios of a column's squared residual to its squared norm.
@@ -30,6 +31,7 @@ _MAX_ROUNDS = 10
 class Basis:
     problem: FitProblem
     aliased: Mask
+    """Of the columns. `Likelihood.aliased_parameters` gives those of the parameters."""
     beta: Floats
     """The first iterate of IRLS, a by-product of the search."""
     cholesky: InverseCholesky | None
@@ -51,7 +53,7 @@ def find_basis(
     aliased, remaining, rounds = excluded.copy(), _MAX_SUBSTITUTIONS, 0
     while True:
         start = _initial_equations(problem)
-        gram = problem.matrix.unpack_gram(start.gram)
+        gram = problem.matrix.unpack_gram(start.curvature)
         diagonal = gram.diagonal().copy()
         if not rounds:
             squared_norms, norms = diagonal, np.sqrt(diagonal) * np.sqrt(start.eta_square)
@@ -75,8 +77,8 @@ def find_basis(
             return Basis(
                 problem,
                 aliased=~cholesky.kept,
-                beta=cholesky.solve(start.score),
-                cholesky=cholesky if problem.family.least_squares else None,
+                beta=problem.likelihood.first_iterate(problem, cholesky.solve(start.score)),
+                cholesky=cholesky if problem.likelihood.least_squares else None,
                 rms=rms,
                 null_vectors=cholesky.inverse[:, ~cholesky.kept & ~excluded & (rms > 0)],
                 fingerprint=fingerprint,
@@ -87,12 +89,14 @@ def find_basis(
         del cholesky, gram  # A wide model has no memory for a second copy of these.
 
 
-def _initial_equations(problem: FitProblem) -> NormalEquations:
-    start = normal_equations(problem, None)
-    if not np.isfinite(start.gram).all() or not np.isfinite(start.score).all():
-        raise FitError(
-            f"the fit cannot start: the {problem.family.link.name} link cannot reach this "
-            "response, or the response or the weights are so large that they overflow. "
-            "Choose another link, or rescale the data."
-        )
-    return start
+def _initial_equations(problem: FitProblem) -> LossAtPoint:
+    start = problem.likelihood.initial_equations(problem)
+    if np.isfinite(start.curvature).all() and np.isfinite(start.score).all():
+        return start
+    if not isinstance(problem.likelihood, GlmLikelihood):
+        raise FitError("the response or the weights are so large that they overflow. Rescale them.")
+    raise FitError(
+        f"the fit cannot start: the {problem.family.link.name} link cannot reach this "
+        "response, or the response or the weights are so large that they overflow. "
+        "Choose another link, or rescale the data."
+    )

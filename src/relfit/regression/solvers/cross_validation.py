@@ -9,15 +9,11 @@ import numpy as np
 from relfit.arrays import Floats
 from relfit.errors import FitError
 from relfit.formula import Block
-from relfit.regression.matrix.rows import prior_weights, take
 from relfit.regression.result import CrossValidation
 from relfit.regression.solvers.lambda_path import PathSolution
-from relfit.regression.solvers.problem import FitProblem, LocalProblem
-from relfit.runtime import Sums
+from relfit.regression.solvers.problem import FitProblem
 
 MAX_FOLDS = 1_000
-_CHUNK_ROWS = 2_048
-_MIN_PROBABILITY = 1e-5  # cv.glmnet keeps a held-out probability this far from 0 and 1.
 
 
 def assign_folds(problem: FitProblem, folds: int | str | None, seed: int) -> list[str]:
@@ -56,17 +52,16 @@ def cross_validate(
     problem: FitProblem, lambdas: Floats, paths: Sequence[PathSolution]
 ) -> CrossValidation:
     """Score each fold by the path that left it out."""
-    packed = [problem.matrix.pack(_interpolate(path, lambdas)) for path in paths]
-    sums = problem.sum(_sum_held_out, packed)
-    weights, total = sums["weight"], sums["weight"].sum()
-    mean = sums["deviance"].sum(axis=0) / total
-    rows = problem.frame.rows
-    if rows < 3 * len(paths):
+    fits = [_interpolate(path, lambdas) for path in paths]
+    weights, deviances, squares = problem.likelihood.held_out_loss(problem, fits)
+    total, rows = weights.sum(), problem.frame.rows
+    mean = deviances.sum(axis=0) / total
+    if rows < 3 * len(paths) and squares is not None:
         # Means of one or two rows say little, so the variance is taken over rows instead.
-        variance = (sums["square"].sum(axis=0) / total - mean**2) / (rows - 1)
+        variance = (squares.sum(axis=0) / total - mean**2) / (rows - 1)
     else:
         used = weights > 0
-        by_fold = sums["deviance"][used] / weights[used, None]
+        by_fold = deviances[used] / weights[used, None]
         variance = weights[used] @ (by_fold - mean) ** 2 / total / (used.sum() - 1)
     std_error = np.sqrt(np.maximum(variance, 0))
     return CrossValidation(problem.scaling.deviance(mean), problem.scaling.deviance(std_error))
@@ -79,22 +74,3 @@ def _interpolate(path: PathSolution, lambdas: Floats) -> Floats:
     share = (position % 1)[:, None]
     betas: Floats = (1 - share) * path.betas[above] + share * path.betas[below]
     return betas
-
-
-def _sum_held_out(local: LocalProblem, packed: list[Floats]) -> Sums:
-    matrix, family, blocks = local
-    weight = np.zeros(len(packed))
-    deviance, square = np.zeros((2, len(packed), len(packed[0])))
-    for whole in blocks:
-        for fold, betas in enumerate(packed):
-            rows = np.flatnonzero(whole.groups == fold)
-            for low in range(0, len(rows), _CHUNK_ROWS):
-                block = take(whole, rows[low : low + _CHUNK_ROWS])
-                mu = family.link.inverse(matrix.eta(block, betas))
-                if family.name == "binomial" and family.link.name == "logit":
-                    mu = np.clip(mu, _MIN_PROBABILITY, 1 - _MIN_PROBABILITY)
-                losses, prior = family.deviance(block.response[0], mu), prior_weights(block)
-                weight[fold] += prior.sum()
-                deviance[fold] += losses @ prior
-                square[fold] += losses**2 @ prior
-    return {"weight": weight, "deviance": deviance, "square": square}

@@ -10,6 +10,7 @@ from relfit.arguments import number
 from relfit.arrays import Floats, Mask
 from relfit.errors import FitError, some_of
 from relfit.formula.columns import Column
+from relfit.regression.likelihoods.glm import GlmLikelihood
 from relfit.regression.matrix.estimability import Estimability
 from relfit.regression.matrix.operator import Curvature
 from relfit.regression.solvers import null_space
@@ -18,7 +19,6 @@ from relfit.regression.solvers.irls import irls, vcov_root_at
 from relfit.regression.solvers.lbfgs import lbfgs
 from relfit.regression.solvers.memory import MemoryBudget
 from relfit.regression.solvers.negative_binomial import estimate_theta
-from relfit.regression.solvers.normal_equations import normal_equations
 from relfit.regression.solvers.objective import Iterate, SolverRun, run_solvers
 from relfit.regression.solvers.penalty import ElasticNet, Penalty
 from relfit.regression.solvers.problem import FitProblem, Solution
@@ -59,7 +59,7 @@ class Solver:
         _refuse_ids(problem, penalised)
         has_gram = budget.reserve(problem, self.name, penalised, **sizes)
         name = ("irls" if has_gram else "lbfgs") if self.name == "auto" else self.name
-        if problem.family.estimates_theta and (penalised or name != "irls"):
+        if _estimates_theta(problem) and (penalised or name != "irls"):
             raise FitError("theta is estimated only by unpenalised IRLS. Give it with theta=.")
         if self.start is not None and (penalised or name != "irls"):
             raise FitError(
@@ -81,8 +81,12 @@ class Solver:
         # Imported here because it loads Numba, which unpenalised small fits do without.
         from relfit.regression.solvers.proximal_newton import proximal_newton
 
-        quadratic = problem.family.least_squares
+        quadratic = problem.likelihood.least_squares
         return proximal_newton(point, penalty, tolerance=tolerance, quadratic=quadratic)
+
+
+def _estimates_theta(problem: FitProblem) -> bool:
+    return isinstance(problem.likelihood, GlmLikelihood) and problem.family.estimates_theta
 
 
 def _refuse_ids(problem: FitProblem, penalised: bool) -> None:
@@ -105,22 +109,24 @@ def _refuse_ids(problem: FitProblem, penalised: bool) -> None:
 
 def solve(problem: FitProblem, solver: Solver) -> Solution:
     """The maximum-likelihood fit."""
-    if solver.name == "irls" and not problem.family.least_squares:
+    if solver.name == "irls" and not problem.likelihood.least_squares:
         problem.count_duplicates()
     if not solver.has_gram:
         return _solve_without_gram(problem, solver)
     basis = find_basis(problem)
     estimability = null_space.from_basis(basis)
     if solver.start is not None:
-        start = _start_vector(solver.start, problem.design.names)
-        if not problem.family.least_squares:  # That is solved already.
-            start = basis.problem.from_design_basis(np.where(basis.aliased, 0, start))
-            basis = replace(basis, beta=start)
+        likelihood = problem.likelihood
+        start = _start_vector(solver.start, likelihood.names(problem.design))
+        if not problem.likelihood.least_squares:  # That is solved already.
+            held = likelihood.aliased_parameters(basis.problem, basis.aliased)
+            start = np.where(held, 0, likelihood.to_parameters(start))
+            basis = replace(basis, beta=basis.problem.from_design_basis(start))
     if solver.name != "irls":
         basis = replace(basis, cholesky=None)
         solution = _solve_first_order(basis, solver)
     else:
-        solution = estimate_theta(basis) if problem.family.estimates_theta else irls(basis)
+        solution = estimate_theta(basis) if _estimates_theta(problem) else irls(basis)
     return replace(solution, estimability=estimability, fingerprint=basis.fingerprint)
 
 
@@ -138,25 +144,28 @@ def _start_vector(start: Any, names: list[str]) -> Floats:
 
 def _solve_first_order(basis: Basis, solver: Solver) -> Solution:
     problem, (train,) = training_sets(basis.problem, solver.curvature)
-    solution, _ = _run(problem, solver, train, Penalty.fixing(basis.aliased), basis.aliased)
+    aliased = problem.likelihood.aliased_parameters(problem, basis.aliased)
+    solution, _ = _run(problem, solver, train, Penalty.fixing(aliased), aliased)
     diverging = solution.diverging
-    if problem.family.can_separate:
+    if problem.likelihood.can_separate:
         # These solvers stop before estimates have diverged far, so IRLS continues from there.
         basis = replace(basis, problem=problem)
         if np.any(diverging := irls(basis, solution.beta).diverging):
             # It finds all the diverging columns only when it runs from the null model.
             diverging = irls(basis, train.objective.beta(train.start.theta)).diverging
-    root = vcov_root_at(problem, normal_equations(problem, solution.beta), basis.aliased)
+    root = vcov_root_at(problem, problem.evaluate(solution.beta), aliased)
     return replace(solution, vcov_root=root, diverging=diverging)
 
 
 def _solve_without_gram(problem: FitProblem, solver: Solver) -> Solution:
     problem, (train,) = training_sets(problem, solver.curvature)
-    aliased = train.constant if problem.design.intercept else train.empty
+    likelihood = problem.likelihood
+    aliased = likelihood.held_at_zero(train.constant if problem.design.intercept else train.empty)
     solution, point = _run(problem, solver, train, Penalty.fixing(aliased), aliased)
-    diverging = np.zeros(problem.width, bool)
-    if problem.family.can_separate:
-        diverging = separated_levels(problem)
+    diverging = np.zeros(problem.size, bool)
+    if likelihood.can_separate:
+        if isinstance(likelihood, GlmLikelihood):
+            diverging = separated_levels(problem)
         if solver.name == "lbfgs":
             diverging |= point.curvature < 1e-7 * train.start.curvature
     estimability, collinear = null_space.from_conjugate_gradients(problem, train)
@@ -170,7 +179,7 @@ def solve_penalised(problem: FitProblem, solver: Solver, lambda_: float) -> Solu
     factors = solver.elastic_net.factors(problem.design)
     problem, (train,) = penalised_training_sets(problem, solver.curvature, [])
     penalty = train.penalty(solver.elastic_net, factors, lambda_)
-    solution, _ = _run(problem, solver, train, penalty, np.zeros(problem.width, bool))
+    solution, _ = _run(problem, solver, train, penalty, np.zeros(problem.size, bool))
     return replace(solution, estimability=penalised_estimability(problem, train, factors))
 
 
@@ -193,7 +202,8 @@ def _run(
         batch_size = solver.sgd_options.batch_size
         per_batch = batch_size * train.objective.scales**2
         rare = problem.indicator_columns() & (per_batch < 1) & (batch_size < problem.frame.rows)
-        start = replace(start, curvature=start.curvature / np.where(rare, per_batch, 1))
+        shares = problem.likelihood.per_parameter(np.where(rare, per_batch, 1), 1)
+        start = replace(start, curvature=start.curvature / shares)
     run = solver.minimise(problem, start, penalty, _TOLERANCE)
     (point,) = run_solvers(problem, [train.objective], [run])
     beta = train.objective.beta(point.theta)

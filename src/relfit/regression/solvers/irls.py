@@ -1,4 +1,7 @@
-"""Iteratively reweighted least squares: beta += (X'WX)⁻¹ X'W(z - X beta), with step halving."""
+"""Newton's method with step halving: beta += curvature⁻¹ score.
+
+In a GLM that is iteratively reweighted least squares: beta += (X'WX)⁻¹ X'W(z - X beta).
+"""
 
 from typing import NamedTuple
 
@@ -7,9 +10,10 @@ import numpy as np
 from relfit import progress
 from relfit.arrays import Floats, Mask
 from relfit.errors import FitError
+from relfit.regression.likelihoods.glm import GlmLikelihood
+from relfit.regression.likelihoods.interface import LossAtPoint
 from relfit.regression.matrix.cholesky import InverseCholesky, inverse_cholesky
 from relfit.regression.solvers.basis import Basis, find_basis
-from relfit.regression.solvers.normal_equations import NormalEquations, normal_equations
 from relfit.regression.solvers.problem import FitProblem, Solution
 
 MAX_ITERATIONS = 100
@@ -31,9 +35,10 @@ class _NewtonStep(NamedTuple):
 
 def irls(basis: Basis, start: Floats | None = None) -> Solution:
     """Iterate from `start`, or else from the basis's first iterate."""
-    problem, aliased = basis.problem, basis.aliased
+    problem = basis.problem
+    aliased = problem.likelihood.aliased_parameters(problem, basis.aliased)
     beta = basis.beta if start is None else start
-    system = normal_equations(problem, beta, gram=basis.cholesky is None)
+    system = problem.evaluate(beta, "full" if basis.cholesky is None else None)
     if basis.cholesky is not None:
         # Least squares is solved already. One step of refinement removes the rounding error.
         beta = beta + basis.cholesky.solve(system.score)
@@ -50,7 +55,7 @@ def irls(basis: Basis, start: Floats | None = None) -> Solution:
             newton = _NewtonStep(step, float(step @ system.score), cholesky.variances())
             flat = newton.decrease <= _negligible_decrease(problem, system)
             diverging = ~cholesky.kept & ~aliased
-            if flat and previous and problem.family.can_separate:
+            if flat and previous and problem.likelihood.can_separate:
                 # Near a finite optimum the variances stand still. Under separation they grow
                 # by a factor of e or so in each iteration.
                 diverging |= newton.variances > 1.5 * previous.variances
@@ -70,24 +75,28 @@ def irls(basis: Basis, start: Floats | None = None) -> Solution:
     return Solution(problem, beta, aliased, iteration, converged, root, diverging, hit_boundary)
 
 
+def null_fit(problem: FitProblem) -> Floats:
+    """The parameters of the model that has no column but the intercept, if the formula has it."""
+    likelihood = problem.likelihood
+    beta = likelihood.null_parameters(problem)
+    if problem.design.intercept and problem.design.has_offset and likelihood.has_intercept:
+        is_free = likelihood.per_parameter(np.arange(problem.width) == 0, True)
+        beta[is_free] = irls(find_basis(problem.intercept_only())).beta
+    return beta
+
+
 def null_intercept(problem: FitProblem) -> float:
-    """The intercept of the model that has no other column; 0 if the formula has none."""
-    if not problem.design.intercept:
-        return 0.0
-    if problem.design.has_offset:
-        return float(irls(find_basis(problem.intercept_only())).beta[0])
-    with np.errstate(all="ignore"):
-        mean = np.clip(problem.response.mean, *problem.family.mean_range)
-        return float(problem.family.link.link(mean))
+    """Of a GLM's `null_fit`; 0 if the formula has no intercept."""
+    return float(null_fit(problem)[:1].sum())
 
 
-def vcov_root_at(problem: FitProblem, system: NormalEquations, aliased: Mask) -> Floats:
-    """F, (p, p), such that F F' = (X'WX)⁻¹."""
+def vcov_root_at(problem: FitProblem, system: LossAtPoint, aliased: Mask) -> Floats:
+    """A square F, such that F F' is the inverse of the curvature."""
     return _vcov_root(_factor(problem, system, aliased), aliased)
 
 
-def _factor(problem: FitProblem, system: NormalEquations, aliased: Mask) -> InverseCholesky:
-    gram = problem.matrix.unpack_gram(system.gram)
+def _factor(problem: FitProblem, system: LossAtPoint, aliased: Mask) -> InverseCholesky:
+    gram = problem.likelihood.unpack_curvature(problem.matrix, "full", system.curvature)
     return inverse_cholesky(gram, np.where(aliased, np.inf, _MIN_PIVOT * gram.diagonal()))
 
 
@@ -100,9 +109,9 @@ def _vcov_root(cholesky: InverseCholesky, aliased: Mask) -> Floats:
     return root
 
 
-def _negligible_decrease(problem: FitProblem, system: NormalEquations) -> float:
+def _negligible_decrease(problem: FitProblem, system: LossAtPoint) -> float:
     decrease = _DEVIANCE_TOLERANCE * abs(system.deviance)
-    if problem.family.can_separate:
+    if problem.likelihood.can_separate:
         # The floor ends complete separation, where the deviance itself goes to zero. The cap
         # keeps a rare level of a long table from being taken for a separated one.
         mean_weight = problem.response.weight / problem.response.nobs
@@ -113,7 +122,7 @@ def _negligible_decrease(problem: FitProblem, system: NormalEquations) -> float:
 def _has_converged(
     problem: FitProblem,
     beta: Floats,
-    system: NormalEquations,
+    system: LossAtPoint,
     newton: _NewtonStep,
     previous: _NewtonStep | None,
     diverging: Mask,
@@ -128,25 +137,26 @@ def _has_converged(
     return bool((small | diverging).all())
 
 
-def _can_skip_check(problem: FitProblem, system: NormalEquations, newton: _NewtonStep) -> bool:
+def _can_skip_check(problem: FitProblem, system: LossAtPoint, newton: _NewtonStep) -> bool:
     """Whether the step is so small that no further pass need confirm convergence.
 
     With a canonical link IRLS is Newton's method, so the error left is the step's square. The
     weights change as eta does, so the standard errors are good to less than the step.
     """
+    if not problem.likelihood.has_exact_hessian or system.total_weight <= 0:
+        return False
     rms_eta_change = np.sqrt(abs(newton.decrease) / system.total_weight)
-    size = max(np.abs(newton.step).max(initial=0), rms_eta_change)
-    return problem.family.link.name == problem.family.canonical and size <= _MAX_UNCHECKED_STEP
+    return bool(max(np.abs(newton.step).max(initial=0), rms_eta_change) <= _MAX_UNCHECKED_STEP)
 
 
 def _halve_step(
-    problem: FitProblem, beta: Floats, system: NormalEquations, step: Floats
-) -> tuple[Floats, NormalEquations, bool]:
+    problem: FitProblem, beta: Floats, system: LossAtPoint, step: Floats
+) -> tuple[Floats, LossAtPoint, bool]:
     """Halve the step until the deviance does not rise. The flag: a trial's means were invalid."""
     noise = 1e-11 * abs(system.deviance) + 1e-15 * (system.eta_square + problem.response.weight)
     hit_boundary = False
     for _ in range(_MAX_HALVINGS):
-        trial = normal_equations(problem, beta + step)
+        trial = problem.evaluate(beta + step)
         if trial.deviance <= system.deviance + noise:
             return beta + step, trial, hit_boundary
         hit_boundary |= not np.isfinite(trial.deviance)
@@ -154,13 +164,14 @@ def _halve_step(
     return beta, system, True
 
 
-def _valid_start(problem: FitProblem, beta: Floats) -> tuple[Floats, NormalEquations]:
+def _valid_start(problem: FitProblem, beta: Floats) -> tuple[Floats, LossAtPoint]:
     """From a first iterate with invalid means, step back towards the intercept-only model."""
     if problem.design.intercept and problem.width > 1:
-        safe = np.zeros(problem.width)
-        safe[0] = null_intercept(problem)
-        if np.isfinite((system := normal_equations(problem, safe)).deviance):
+        safe = null_fit(problem)
+        if np.isfinite((system := problem.evaluate(safe)).deviance):
             return _halve_step(problem, safe, system, beta - safe)[:2]
+    if not isinstance(problem.likelihood, GlmLikelihood):
+        raise FitError("the fit cannot start: the offsets, or the starting values, are too extreme")
     family = problem.family
     raise FitError(
         f"no coefficients were found that give valid {family.name} means under the "

@@ -34,11 +34,14 @@ class MemoryBudget:
 
         Returns whether X'WX fits as well. Raises if `solver` cannot do without it.
         """
-        width, allowed, nobs = problem.width, self.solver_bytes, problem.response.nobs
-        without_gram = fits * self.lbfgs_bytes(width, problem.matrix.positions, lambdas)
+        width, allowed, nobs = problem.size, self.solver_bytes, problem.response.nobs
+        positions = problem.likelihood.size(problem.matrix.positions)
+        without_gram = fits * self.lbfgs_bytes(width, positions, lambdas)
         with_gram = 8 * width * (width * (2 * fits + 3 if penalised else 2) + fits * lambdas)
         if with_gram <= allowed:
-            with_gram += 8 * fits * self.sum_copies * problem.matrix.gram_size
+            with_gram += (
+                8 * fits * self.sum_copies * problem.likelihood.curvature_size(problem.matrix)
+            )
         has_gram = with_gram <= allowed
 
         if not has_gram and solver == "irls":
@@ -56,8 +59,9 @@ class MemoryBudget:
 
     def _too_wide(self, problem: FitProblem, needed: int, advice: str) -> FitError:
         widest = max(problem.design.terms, key=lambda term: len(term.columns))
+        each = f", with {problem.size:,} coefficients," if problem.size > problem.width else ""
         return FitError(
             f"the model is too wide for memory_limit={format_size(self.limit)}: its "
-            f"{problem.width:,} columns need {format_size(needed)}. The term {widest.label} makes "
-            f"{len(widest.columns):,} of them; drop it, or merge its levels. {advice}"
+            f"{problem.width:,} columns{each} need {format_size(needed)}. The term {widest.label} "
+            f"makes {len(widest.columns):,} of them; drop it, or merge its levels. {advice}"
         )

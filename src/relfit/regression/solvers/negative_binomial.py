@@ -9,6 +9,7 @@ from relfit.arrays import Floats
 from relfit.errors import warn
 from relfit.regression.likelihoods.base import Family
 from relfit.regression.likelihoods.families import NegativeBinomial
+from relfit.regression.likelihoods.glm import GlmLikelihood
 from relfit.regression.matrix.rows import prior_weights
 from relfit.regression.solvers.basis import Basis
 from relfit.regression.solvers.irls import irls
@@ -61,16 +62,17 @@ def _optimise_theta(problem: FitProblem, beta: Floats) -> FitProblem:
         curvature = theta**2 * sums["information"] - slope
         step = slope / curvature if curvature > abs(slope) else np.sign(slope)
         updated = min(float(theta * np.exp(step)), _MAX_THETA)
-        problem = replace(problem, family=NegativeBinomial(problem.family.link, updated, True))
+        family = NegativeBinomial(problem.family.link, updated, True)
+        problem = replace(problem, likelihood=GlmLikelihood(family))
         if _is_close(theta, updated):
             break
     return problem
 
 
 def _sum_derivatives(local: LocalProblem, packed: Floats) -> Sums:
-    matrix, family, blocks = local
+    matrix, family = local.matrix, local.family
     theta, score, information = _theta(family), 0.0, 0.0
-    for block in blocks:
+    for block in local.blocks:
         y, weights = block.response[0], prior_weights(block)
         mu = family.link.inverse(matrix.eta(block, packed)[0])
         # The gamma functions are slow, and counts repeat.

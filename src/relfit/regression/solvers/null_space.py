@@ -78,7 +78,7 @@ def _random_null_vector(problem: FitProblem, train: TrainingSet, free: Mask) -> 
     objective, matrix = train.objective, problem.matrix
 
     def gram_matvec(theta: Floats) -> Floats:
-        packed = matrix.pack(objective.beta(theta * free)[None])
+        packed = matrix.pack(objective.uncentred(theta * free)[None])
         total = matrix.unpack(problem.sum(_sum_gram_matvec, packed)["total"])
         centred = total - objective.centres * total[0]
         return np.where(free, centred / (objective.scales * objective.weight), 0)
@@ -89,7 +89,7 @@ def _random_null_vector(problem: FitProblem, train: TrainingSet, free: Mask) -> 
     residual = start - solved
     if not residual @ gram_matvec(residual) < _ITERATION_TOLERANCE * (residual @ residual):
         return None
-    return objective.beta(
+    return objective.uncentred(
         np.where(np.abs(residual) > _NUMERIC_TOLERANCE * np.abs(residual).max(), residual, 0)
     )
 

@@ -12,10 +12,9 @@ from typing import TypeVar
 import numpy as np
 
 from relfit.arrays import Floats
+from relfit.regression.likelihoods.interface import Likelihood, LossAtPoint, LossRequest
 from relfit.regression.matrix.operator import Curvature, MatrixOperator
-from relfit.regression.matrix.rows import prior_weights, take
-from relfit.regression.solvers.problem import FitProblem, LocalProblem
-from relfit.runtime import Sums
+from relfit.regression.solvers.problem import FitProblem
 
 Outcome = TypeVar("Outcome")
 
@@ -48,35 +47,50 @@ SolverRun = Generator[EvaluationRequest, Iterate, Outcome]
 class Objective:
     """The loss on all rows but those of the fold `held_out`."""
 
+    likelihood: Likelihood
     held_out: int | None
     weight: float
     centres: Floats
-    """All zero without an intercept, which is otherwise column 0."""
+    """Of the columns. All zero without an intercept, which is otherwise column 0."""
     scales: Floats
 
     def beta(self, theta: Floats) -> Floats:
-        """The coefficients of the problem's columns, from θ."""
+        """The likelihood's parameters in the problem's basis, from θ."""
+        coefficients, extras = self.likelihood.split(theta)
+        return np.append(self.uncentred(coefficients), extras)
+
+    def uncentred(self, theta: Floats) -> Floats:
+        """As `beta`, for the coefficients of single predictors, (..., columns)."""
         beta = theta / self.scales
-        beta[:1] -= self.centres @ beta
+        beta[..., :1] -= (beta @ self.centres)[..., None]
         return beta
 
-    def iterate(self, matrix: MatrixOperator, request: EvaluationRequest, sums: Sums) -> Iterate:
-        """Convert a pass's sums, which are packed and in terms of beta, to terms of θ."""
+    def iterate(
+        self, matrix: MatrixOperator, request: EvaluationRequest, found: LossAtPoint
+    ) -> Iterate:
+        """Convert an evaluation, which is in terms of beta, to terms of θ."""
         weight = self.weight / (request.batch[1] if request.batch else 1)
-        centres, scales = self.centres, self.scales
-        score = matrix.unpack(sums["score"])
-        gradient = (centres * score[:1] - score) / (scales * weight)
+        centres, parts = self.centres, self.likelihood.slices(len(self.centres))
+        scales = self.likelihood.per_parameter(self.scales, 1)
+        gradient = -found.score
+        for part in parts:
+            gradient[part] -= centres * gradient[part][:1]
+        gradient /= scales * weight
         curvature = np.empty(0)
+        if request.curvature:
+            curvature = self.likelihood.unpack_curvature(matrix, request.curvature, found.curvature)
         if request.curvature == "full":
-            curvature = matrix.unpack_gram(sums["curvature"])
-            curvature -= np.outer(centres, curvature[0])
-            curvature -= np.outer(curvature[:, 0], centres)
+            for part in parts:
+                curvature[part] -= np.outer(centres, curvature[part.start])
+                curvature[:, part] -= np.outer(curvature[:, part.start], centres)
             curvature /= np.outer(scales, scales * weight)
         elif request.curvature == "diagonal":
-            first, second = matrix.unpack_moments(sums["curvature"])
-            centred = second - 2 * centres * first + centres**2 * first[:1]
+            first, second = curvature[0], curvature[1]
+            centred = second.copy()
+            for part in parts:
+                centred[part] += centres * (centres * first[part][:1] - 2 * first[part])
             curvature = np.maximum(centred, 1e-14 * second) / (scales**2 * weight)
-        return Iterate(request.theta, float(sums["deviance"]) / (2 * weight), gradient, curvature)
+        return Iterate(request.theta, found.deviance / (2 * weight), gradient, curvature)
 
 
 def run_solvers(
@@ -107,42 +121,7 @@ def _evaluate(
     problem: FitProblem, objectives: list[Objective], requests: list[EvaluationRequest]
 ) -> list[Iterate]:
     pairs = list(zip(objectives, requests, strict=True))
-    packed = problem.matrix.pack(np.array([o.beta(request.theta) for o, request in pairs]))
-    wanted = [(objective.held_out, request.curvature) for objective, request in pairs]
-    batch = requests[0].batch
-    sums = problem.sum(_sum_losses, packed, wanted, batch, exact=batch is None)
-    iterates = []
-    for k, (objective, request) in enumerate(pairs):
-        own = {"deviance": sums["deviance"][k], "score": sums["score"][k]}
-        own["curvature"] = sums[f"curvature {k}"]
-        with np.errstate(all="ignore"):
-            iterates.append(objective.iterate(problem.matrix, request, own))
-    return iterates
-
-
-def _sum_losses(
-    local: LocalProblem,
-    packed: Floats,
-    wanted: list[tuple[int | None, Curvature]],
-    batch: tuple[int, int] | None,
-) -> Sums:
-    matrix, family, blocks = local
-    deviance, score = np.zeros(len(packed)), np.zeros_like(packed)
-    curvatures = [matrix.zero_curvature(kind) for _, kind in wanted]
-    for block in blocks:
-        if batch:
-            index, stride = batch
-            block = take(block, np.arange((index - block.start) % stride, len(block), stride))
-            if not len(block):
-                continue
-        prior = prior_weights(block)
-        per_row = matrix.eta(block, packed)
-        for k, (held_out, kind) in enumerate(wanted):
-            weights = prior if held_out is None else prior * (block.groups != held_out)
-            working = family.working(block.response[0], weights, per_row[k])
-            deviance[k] += working.deviance
-            per_row[k] = working.scores
-            matrix.add_curvature(kind, curvatures[k], block, working.weights)
-        score += matrix.transpose_matvec(block, per_row)
-    named = {f"curvature {k}": curvature for k, curvature in enumerate(curvatures)}
-    return {"deviance": deviance, "score": score, **named}
+    wanted = [LossRequest(o.beta(x.theta), x.curvature, o.held_out, x.batch) for o, x in pairs]
+    found = problem.likelihood.evaluate(problem, wanted)
+    with np.errstate(all="ignore"):
+        return [o.iterate(problem.matrix, x, y) for (o, x), y in zip(pairs, found, strict=True)]

@@ -10,9 +10,11 @@ import numpy as np
 from relfit.arrays import Floats, Indices, Mask
 from relfit.formula import Block, BlockLayout, Design, ModelFrame
 from relfit.regression.likelihoods.base import Family
-from relfit.regression.likelihoods.response import ResponseSummary, summarise_response
+from relfit.regression.likelihoods.glm import GlmLikelihood
+from relfit.regression.likelihoods.interface import Likelihood, LossAtPoint, LossRequest
+from relfit.regression.likelihoods.response import ResponseSummary
 from relfit.regression.matrix.estimability import Estimability
-from relfit.regression.matrix.operator import MatrixOperator
+from relfit.regression.matrix.operator import Curvature, MatrixOperator
 from relfit.regression.matrix.scaling import Scaling, rescale
 from relfit.runtime import SpillBuffer, Sums
 
@@ -21,20 +23,24 @@ class LocalProblem(NamedTuple):
     """One partition of a `FitProblem`, as a pass sees it on a worker."""
 
     matrix: MatrixOperator
-    family: Family
+    likelihood: Likelihood
     blocks: SpillBuffer[Block]
+
+    @property
+    def family(self) -> Family:
+        return _family_of(self.likelihood)
 
 
 @dataclass(frozen=True)
 class FitProblem:
-    """A family, and the partitioned rows to fit it to.
+    """A likelihood, and the partitioned rows to fit it to.
 
     Solvers work in the problem's *basis*: the design's columns divided by `scaling`, with some
     replaced by better conditioned combinations that span the same space.
     """
 
     frame: ModelFrame
-    family: Family
+    likelihood: Likelihood
     response: ResponseSummary
     matrix: MatrixOperator
     scaling: Scaling
@@ -42,13 +48,13 @@ class FitProblem:
 
     @classmethod
     def from_frame(
-        cls, frame: ModelFrame, family: Family, layout: BlockLayout | None = None
+        cls, frame: ModelFrame, likelihood: Likelihood, layout: BlockLayout | None = None
     ) -> Self:
         """`layout` is that of the frame's blocks, if they hold more than its design."""
         layout = layout or frame.design.layout
-        scaling = rescale(frame, layout, scale_response=family.least_squares)
+        scaling = rescale(frame, layout, scale_response=likelihood.least_squares)
         matrix = MatrixOperator(layout, rows=frame.rows)
-        return cls(frame, family, summarise_response(frame, family), matrix, scaling)
+        return cls(frame, *likelihood.prepare(frame), matrix, scaling)
 
     @property
     def design(self) -> Design:
@@ -58,9 +64,23 @@ class FitProblem:
     def width(self) -> int:
         return self.matrix.layout.width
 
+    @property
+    def size(self) -> int:
+        """The number of parameters."""
+        return self.likelihood.size(self.width)
+
+    @property
+    def family(self) -> Family:
+        """For code that serves only GLMs."""
+        return _family_of(self.likelihood)
+
+    def evaluate(self, beta: Floats, curvature: Curvature = "full") -> LossAtPoint:
+        """The deviance, the score and the curvature of all rows."""
+        return self.likelihood.evaluate(self, [LossRequest(beta, curvature)])[0]
+
     def sum(self, function: Callable[..., Sums], *arguments: Any, exact: bool = True) -> Sums:
         """One pass: the sum over partitions of `function(LocalProblem, *arguments)`."""
-        call = partial(_run_pass, function, self.matrix, self.family, arguments)
+        call = partial(_run_pass, function, self.matrix, self.likelihood, arguments)
         with np.errstate(all="ignore"):
             return self.frame.placed.sum(call, exact=exact)
 
@@ -104,14 +124,15 @@ class FitProblem:
         return replace(self, matrix=matrix, substitutions=substitutions)
 
     def to_design_basis(self, coefficients: Floats) -> Floats:
-        """Convert coefficients, (p,) or (p, k), to the design's columns, in place."""
-        by_column = self.undo_substitutions(coefficients).T
-        with np.errstate(over="ignore"):
-            by_column *= self.scaling.response / self.scaling.columns
+        """Convert parameters, (size,) or (size, m), to the design's columns, in place."""
+        for part in self.likelihood.slices(self.width):
+            by_column = self.undo_substitutions(coefficients[part]).T
+            with np.errstate(over="ignore"):
+                by_column *= self.scaling.response / self.scaling.columns
         return coefficients
 
     def undo_substitutions(self, coefficients: Floats) -> Floats:
-        """As `to_design_basis`, but still scaled."""
+        """As `to_design_basis` for one predictor's coefficients, but still scaled."""
         for columns, combinations in reversed(self.substitutions):
             weights = coefficients[columns]
             coefficients[columns] = 0
@@ -119,11 +140,14 @@ class FitProblem:
         return coefficients
 
     def from_design_basis(self, beta: Floats) -> Floats:
-        beta = beta / (self.scaling.response / self.scaling.columns)
-        for columns, combinations in self.substitutions:
-            weights = np.linalg.solve(combinations[:, columns].T, beta[columns])
-            beta = beta - combinations.T @ weights
-            beta[columns] = weights
+        beta = beta.copy()
+        for part in self.likelihood.slices(self.width):
+            own = beta[part]
+            own /= self.scaling.response / self.scaling.columns
+            for columns, combinations in self.substitutions:
+                weights = np.linalg.solve(combinations[:, columns].T, own[columns])
+                own -= combinations.T @ weights
+                own[columns] = weights
         return beta
 
 
@@ -133,14 +157,14 @@ class Solution:
 
     problem: FitProblem
     beta: Floats
-    """(p,), with 0 for an aliased column."""
+    """The likelihood's parameters, with 0 for those that are aliased."""
     aliased: Mask
     iterations: int
     converged: bool
     vcov_root: Floats | None = None
-    """F, (p, p), such that F F' = (X'WX)⁻¹."""
+    """A square F, such that F F' is the inverse of the curvature, X'WX in a GLM."""
     diverging: Mask = field(default_factory=lambda: np.zeros(0, bool))
-    """Columns whose estimates run off to infinity; empty if the solver did not look."""
+    """Parameters that run off to infinity; empty if the solver did not look."""
     at_boundary: bool = False
     estimability: Estimability | None = None
     unknown_rank: bool = False
@@ -148,16 +172,21 @@ class Solution:
     fingerprint: Floats | None = None
 
 
+def _family_of(likelihood: Likelihood) -> Family:
+    assert isinstance(likelihood, GlmLikelihood)
+    return likelihood.family
+
+
 def _run_pass(
     function: Callable[..., Sums],
     matrix: MatrixOperator,
-    family: Family,
+    likelihood: Likelihood,
     arguments: tuple[Any, ...],
     blocks: SpillBuffer[Block],
 ) -> Sums:
     # A step that goes too far overflows. The solver sees that in the deviance, and steps back.
     with np.errstate(all="ignore"):
-        return function(LocalProblem(matrix, family, blocks), *arguments)
+        return function(LocalProblem(matrix, likelihood, blocks), *arguments)
 
 
 def _append_values(matrix: MatrixOperator, packed: Floats, block: Block) -> Block:

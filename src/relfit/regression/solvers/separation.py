@@ -28,10 +28,9 @@ def separated_levels(problem: FitProblem) -> Mask:
 
 
 def _count_responses(local: LocalProblem) -> Sums:
-    matrix, family, blocks = local
-    lowest, highest = family.mean_range
+    matrix, (lowest, highest) = local.matrix, local.family.mean_range
     counts = np.zeros((3, matrix.positions))
-    for block in blocks:
+    for block in local.blocks:
         y, prior = block.response[0], prior_weights(block)
         # Whole counts, so that a gradient code's rounding cannot hide a zero.
         indicators = np.sign(prior) * np.array([np.ones(len(y)), y != lowest, y != highest])

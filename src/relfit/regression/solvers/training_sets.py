@@ -6,12 +6,16 @@ import numpy as np
 
 from relfit.arrays import Floats, Mask
 from relfit.errors import FitError
+from relfit.formula import Block
 from relfit.regression.likelihoods.families import QuasiBinomial
+from relfit.regression.likelihoods.glm import GlmLikelihood
+from relfit.regression.likelihoods.interface import LossAtPoint, LossRequest
 from relfit.regression.likelihoods.response import response_of
-from relfit.regression.matrix.operator import Curvature
-from relfit.regression.matrix.rows import prior_weights, take, with_offset
+from relfit.regression.likelihoods.rowwise import RowLikelihood
+from relfit.regression.matrix.operator import Curvature, MatrixOperator
+from relfit.regression.matrix.rows import chunks, prior_weights, take, with_offset
 from relfit.regression.matrix.scaling import Scaling
-from relfit.regression.solvers.irls import null_intercept
+from relfit.regression.solvers.irls import null_fit
 from relfit.regression.solvers.objective import EvaluationRequest, Iterate, Objective
 from relfit.regression.solvers.penalty import ElasticNet, Penalty
 from relfit.regression.solvers.problem import FitProblem, LocalProblem
@@ -47,7 +51,9 @@ class TrainingSet:
             l1 = elastic_net.alpha * strength / scales
             l2 = (1 - elastic_net.alpha) * strength / scales / scales / self.response_scale
         excluded |= np.isinf(l2)
-        return Penalty(np.where(excluded, np.inf, l1), np.where(excluded, 0, l2))
+        likelihood = self.objective.likelihood
+        held, l1, l2 = likelihood.held_at_zero(excluded), *map(likelihood.per_parameter, (l1, l2))
+        return Penalty(np.where(held, np.inf, l1), np.where(held, 0, l2))
 
 
 def training_sets(
@@ -57,11 +63,10 @@ def training_sets(
 
     The first set has all rows. Each later one leaves out a fold.
     """
-    theta = np.zeros(problem.width)
-    theta[:1] = null_intercept(problem)
+    null = EvaluationRequest(null_fit(problem), curvature)
 
     def sum_folds() -> list[Sums]:
-        parts = problem.sum(_sum_folds, theta[:1].sum(), problem.response.mean, curvature, folds)
+        parts = problem.sum(_sum_folds, null, problem.response.mean, folds)
         members = np.vstack([np.ones(folds), 1 - np.eye(folds)]) if folds else np.ones((1, 1))
         return [{k: np.tensordot(row, part, 1) for k, part in parts.items()} for row in members]
 
@@ -74,16 +79,25 @@ def training_sets(
         combinations[:, 0], combinations[np.arange(len(columns)), columns] = -means[columns], 1
         problem = problem.substitute(columns, combinations)
         sets = sum_folds()
-    pairs = zip([None, *range(folds)], sets, strict=True)
-    null = EvaluationRequest(theta, curvature)
-    return problem, [_training_set(problem, null, means, *pair) for pair in pairs]
+    likelihood, held_out = problem.likelihood, [None, *range(folds)]
+    if isinstance(likelihood, RowLikelihood):
+        starts = [likelihood.to_evaluation(problem.matrix, sums) for sums in sets]
+    else:
+        starts = likelihood.evaluate(
+            problem, [LossRequest(null.theta, curvature, fold) for fold in held_out]
+        )
+    each = zip(held_out, sets, starts, strict=True)
+    return problem, [_training_set(problem, null, means, *own) for own in each]
 
 
 def penalised_training_sets(
     problem: FitProblem, curvature: Curvature, folds: list[str]
 ) -> tuple[FitProblem, list[TrainingSet]]:
     """As `training_sets` for these named folds, but refuses one whose response is constant."""
+    problem.likelihood.check_folds(problem, folds)
     problem, sets = training_sets(problem, curvature, len(folds))
+    if not isinstance(problem.likelihood, GlmLikelihood):
+        return problem, sets
     label = response_of(problem.design).label
     state = "has one class only" if isinstance(problem.family, QuasiBinomial) else "is constant"
     if not sets[0].response_varies:
@@ -98,7 +112,12 @@ def penalised_training_sets(
 
 
 def _training_set(
-    problem: FitProblem, null: EvaluationRequest, all_means: Floats, fold: int | None, sums: Sums
+    problem: FitProblem,
+    null: EvaluationRequest,
+    all_means: Floats,
+    fold: int | None,
+    sums: Sums,
+    at_null: LossAtPoint,
 ) -> TrainingSet:
     intercept = problem.design.intercept
     weight, shifted, shifted_square = sums["response"]
@@ -110,56 +129,77 @@ def _training_set(
     scales = np.sqrt(np.where(constant, 1, variances))
     centres = np.where(constant | (not intercept), 0, means)
     constant[:1] &= not intercept
-    objective = Objective(fold, weight, centres, scales)
+    objective = Objective(problem.likelihood, fold, weight, centres, scales)
 
     y_variance = shifted_square / weight - (shifted / weight) ** 2
     varies = y_variance > _CONSTANT_RATIO * shifted_square / weight
     if not intercept:
         y_variance += (shifted / weight + problem.response.mean) ** 2
-    scale = np.sqrt(y_variance) if problem.family.least_squares and varies else 1.0
-    if not np.isfinite(sums["deviance"]):
+    scale = np.sqrt(y_variance) if problem.likelihood.least_squares and varies else 1.0
+    if not np.isfinite(at_null.deviance):
+        if not isinstance(problem.likelihood, GlmLikelihood):
+            raise FitError("the fit cannot start: the offsets are too extreme")
         raise FitError(
             f"this solver starts from the null model, which has no valid {problem.family.name} "
             f"means under the {problem.family.link.name} link. Add an intercept, or change link=."
         )
-    start = objective.iterate(problem.matrix, null, sums)
+    start = objective.iterate(problem.matrix, null, at_null)
     rows, empty = round(float(sums["rows"])), squares == 0
     return TrainingSet(
         objective, rows, start, constant, empty, all_means, problem.scaling, varies, scale
     )
 
 
-def _sum_folds(
-    local: LocalProblem, intercept: float, shift: float, curvature: Curvature, folds: int
-) -> Sums:
-    matrix, family, blocks = local
-    count, positions = max(folds, 1), matrix.positions
+def _sum_folds(local: LocalProblem, null: EvaluationRequest, shift: float, folds: int) -> Sums:
+    """Each fold's moments and, if the loss is a sum over rows, its evaluation at the null model."""
+    matrix, likelihood, blocks = local
+    count, positions, kind = max(folds, 1), matrix.positions, null.curvature
     sums = {
         "rows": np.zeros(count),
         "response": np.zeros((count, 3)),
         "moments": np.zeros((count, 2, positions)),
-        "deviance": np.zeros(count),
-        "score": np.zeros((count, positions)),
-        "curvature": np.array([matrix.zero_curvature(curvature)] * count),
     }
-    moments_in_gram = family.least_squares and curvature == "full"
+    if isinstance(likelihood, RowLikelihood):
+        sums["deviance"] = np.zeros(count)
+        sums["score"] = np.zeros((count, likelihood.predictors, positions))
+        sums["extra"] = np.zeros((count, likelihood.extras))
+        sums["curvature"] = np.array([likelihood.zero_curvature(matrix, kind)] * count)
+    moments_in_gram = likelihood.least_squares and kind == "full"
     for whole in blocks:
         for fold in range(count):
             block = take(whole, np.flatnonzero(whole.groups == fold)) if folds else whole
             if not len(block):
                 continue
-            y, prior = block.response[0], prior_weights(block)
-            working = family.working(y, prior, with_offset(block, np.full(len(block), intercept)))
-            shifted = y - shift
-            if family.least_squares and block.offset is not None:
+            prior, shifted = prior_weights(block), block.response[0] - shift
+            if likelihood.least_squares and block.offset is not None:
                 shifted -= block.offset
             sums["rows"][fold] += len(block)
             sums["response"][fold] += prior.sum(), prior @ shifted, prior @ shifted**2
             if not moments_in_gram:
                 sums["moments"][fold] += matrix.moments(block, prior)
-            sums["deviance"][fold] += working.deviance
-            sums["score"][fold] += matrix.transpose_matvec(block, working.scores[None])[0]
-            matrix.add_curvature(curvature, sums["curvature"][fold], block, working.weights)
+            if isinstance(likelihood, RowLikelihood):
+                _add_null_loss(sums, fold, matrix, likelihood, null, block)
     if moments_in_gram:
         sums["moments"][:] = [matrix.moments_from_gram(gram) for gram in sums["curvature"]]
     return sums
+
+
+def _add_null_loss(
+    sums: Sums,
+    fold: int,
+    matrix: MatrixOperator,
+    likelihood: RowLikelihood,
+    null: EvaluationRequest,
+    whole: Block,
+) -> None:
+    coefficients, extras = likelihood.split(null.theta)
+    intercepts, curvature = coefficients.sum(axis=1, keepdims=True), sums["curvature"][fold]
+    for block in chunks([whole], likelihood.chunk_rows()):
+        eta = with_offset(block, intercepts.repeat(len(block), axis=1))
+        rows = likelihood.derivatives(block, block.weights, eta, extras)
+        score = likelihood.add_curvature(matrix, null.curvature, curvature, block, rows)
+        sums["deviance"][fold] += rows.deviance
+        sums["extra"][fold] += rows.extra_scores.sum(axis=1)
+        sums["score"][fold] += (
+            matrix.transpose_matvec(block, rows.scores) if score is None else score
+        )

@@ -123,14 +123,22 @@ function showRegression({ formula, family, link, nobs, inputs, width, coefficien
   ]);
   fill($("coefficients"), ["term", "estimate", "standard error", "p"], rows);
   const shown = width > rows.length ? ` The first ${count(rows.length)} of ${count(width)}.` : "";
-  $("fit").textContent = `${family} with the ${link} link, fitted to ${count(nobs)} rows.${shown}`;
+  const kind = link ? `${family} with the ${link} link` : family;
+  $("fit").textContent = `${kind}, fitted to ${count(nobs)} rows.${shown}`;
   const fields = inputs.map(field);
   onSubmit($("score"), async () => {
     $("prediction").value = "";
     const body = JSON.stringify([Object.fromEntries(fields.map((read) => read()))]);
     const [value] = await call("predict", { method: "POST", body });
-    $("prediction").value = value === null ? "An input is missing." : figure(value);
+    $("prediction").value = value === null ? "An input is missing." : predictionText(value);
   });
+}
+
+function predictionText(value) {
+  if (typeof value === "number") return figure(value);
+  return Object.entries(value)
+    .map(([name, probability]) => `${name}: ${figure(probability)}`)
+    .join(", ");
 }
 
 async function start() {

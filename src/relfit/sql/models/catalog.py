@@ -18,7 +18,7 @@ from relfit.sql.storage.layout import DatabaseLayout
 
 if TYPE_CHECKING:
     from relfit.recommend import Recommender
-    from relfit.regression import LambdaPath, Model
+    from relfit.regression import LambdaPath, Regression
 
 _PART_BYTES = 32 << 20
 _LISTED = pa.schema(dict.fromkeys(("name", "kind", "description", "options"), pa.string()))
@@ -68,7 +68,7 @@ class Models:
             self._loaded[name.lower()] = file, entry
         return self._loaded[name.lower()][1]
 
-    def copy(self, name: str) -> "Model | LambdaPath | Recommender":
+    def copy(self, name: str) -> "Regression[Any] | LambdaPath | Recommender":
         parts = self._layout.table("model_parts")
         query = f"SELECT bytes FROM {parts} WHERE file = ? AND part = ?"
         file, part = self._required_row(name)[0], 0

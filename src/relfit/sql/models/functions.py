@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from relfit.errors import Error, SqlError
 from relfit.sql.duck.session import Duck
 from relfit.sql.duck.table import exported, whole
+from relfit.sql.duck.types import quoted
 from relfit.sql.files.reading import Reading
 from relfit.sql.language.literals import literal
 from relfit.sql.language.models import ModelCall
@@ -23,7 +24,7 @@ from relfit.sql.models.catalog import Entry, Models, twin
 from relfit.sql.models.options import check_names, evaluated
 
 _EVENT_OPTIONS = {"user": "user", "item": "item", "time": "time", "rating": "rating"}
-_FIT = ("nobs", "deviance", "null_deviance", "aic", "dispersion", "df_residual", "converged")
+_TYPES = {"int64": "BIGINT", "double": "DOUBLE", "bool": "BOOLEAN", "string": "VARCHAR"}
 _TESTED = ("events", "tested", "recall", "popularity")
 
 
@@ -86,15 +87,29 @@ class _Writer:
         return entry.model.model(self._options.get("lambda_")) if is_path else entry.model
 
     def _predict(self, entry: Entry) -> Around:
-        model, scale = self._regression(entry, "type"), self._options.get("type", "response")
+        from relfit.regression.labelled import prediction_columns
+
+        model = self._regression(entry, "type")
         if not self._call.has_input:
             raise SqlError(f"write ML.PREDICT(MODEL {self._call.model}, TABLE name)")
+        scale = self._options.get("type", model._PREDICTION_TYPES[0])
+        schema, inputs = model._prediction_schema(scale), model._result.design.columns()
+        if len({name.lower() for name in schema.names}) < len(schema):
+            raise SqlError("two classes differ only in letter case, so SQL cannot name both")
+
+        is_single = schema.names == ["prediction"]
 
         def predict(rows: pa.Table) -> pa.Array:
-            return pa.array(model.predict(rows, type=scale), from_pandas=True)
+            columns = prediction_columns(schema, model._predict(rows, scale))
+            return columns[0] if is_single else pa.StructArray.from_arrays(columns, schema.names)
 
-        prediction = self._by_row(predict, model._result.design.columns(), "DOUBLE")
-        return Around(f"SELECT * NOT ILIKE 'prediction', {prediction} AS prediction FROM")
+        if is_single:
+            prediction = self._by_row(predict, inputs, _TYPES[str(schema.types[0])])
+            return Around(f"SELECT * NOT ILIKE 'prediction', {prediction} AS prediction FROM")
+        predictions = self._by_row(predict, inputs, _struct_type(schema))
+        replaced = literal([name.lower() for name in schema.names])
+        others = f'COLUMNS(lambda "ml name": lower("ml name") NOT IN {replaced})'
+        return Around(f"SELECT {others}, unnest({predictions}) FROM")
 
     def _weights(self, entry: Entry) -> Around:
         if self._call.has_input:
@@ -102,25 +117,16 @@ class _Writer:
         return self._constant(self._regression(entry).tidy())
 
     def _evaluate(self, entry: Entry) -> Around:
-        from relfit.regression.prediction.scoring import LOSSES, losses
-
-        fit = self._regression(entry)._result
+        model = self._regression(entry)
         if not self._call.has_input:
-            return self._constant(pa.table({name: [getattr(fit, name)] for name in _FIT}))
-        columns = fit.design.columns(response=True)
-        kind = f"STRUCT({', '.join(f'{name} DOUBLE' for name in LOSSES)})"
-        row = self._by_row(lambda rows: losses(fit, rows).to_struct_array(), columns, kind)
-        total = {name: f'sum("ml row".{name})' for name in LOSSES}
-        means = {name: f"{total[name]} / {total['weight']}" for name in LOSSES}
+            return self._constant(pa.table({x: [getattr(model, x)] for x in model._STATISTICS}))
+        columns, means = model._result.design.columns(response=True), model._loss_names()
+        kind = _struct_type(pa.schema((name, pa.float64()) for name in ("weight", *means)))
+        row = self._by_row(lambda rows: model._losses(rows).to_struct_array(), columns, kind)
         items = {
             "nobs": 'count(*) FILTER ("ml row".weight > 0)',
-            "deviance": total["deviance"],
-            "mean_deviance": means["deviance"],
-            "mean_absolute_error": means["absolute_error"],
-            "mean_squared_error": means["squared_error"],
-            "mean_actual": means["actual"],
-            "mean_prediction": means["prediction"],
-        } | ({"accuracy": means["hits"]} if fit.family.name.endswith("binomial") else {})
+            "deviance": 'sum("ml row".mean_deviance)',
+        } | {name: f'sum("ml row".{name}) / sum("ml row".weight)' for name in means}
         listed = ", ".join(f"{sql} AS {name}" for name, sql in items.items())
         return Around(f'SELECT {listed} FROM (SELECT {row} AS "ml row" FROM', ")")
 
@@ -143,7 +149,7 @@ class _Writer:
             found = _as_lists(lists.drop_columns("user"), [*starts, len(lists)])
             return found.take(pc.index_in(users.cast(pa.string()), whole(owners)))
 
-        lists = self._by_row(recommend, [user], self._list_type(schema))
+        lists = self._by_row(recommend, [user], _list_type(schema))
         given = f'COLUMNS({literal([user])}) AS "user"'
         return Around(f"SELECT {given}, unnest({lists}, max_depth := 2) FROM")
 
@@ -162,7 +168,7 @@ class _Writer:
             result = twin(entry.model).evaluate(_named(events.flatten(), names), **options)
             return _as_lists(pa.table([[getattr(result, x)] for x in _TESTED], schema=schema))
 
-        function = self._define(evaluate, self._list_type(schema))
+        function = self._define(evaluate, _list_type(schema))
         wanted = literal([name.lower() for name in names])
         event = f'struct_pack(*COLUMNS(lambda "ml name": lower("ml name") IN {wanted}))'
         return Around(
@@ -173,7 +179,7 @@ class _Writer:
 
     def _constant(self, table: pa.Table) -> Around:
         rows = _as_lists(table)
-        kind = self._list_type(table.schema)
+        kind = _list_type(table.schema)
         function = self._define(lambda ones: rows.take(np.zeros(len(ones), int)), kind)
         return Around(f"SELECT unnest({function}(true), max_depth := 2)")
 
@@ -188,10 +194,13 @@ class _Writer:
         key = call.function, call.model.lower(), call.has_input, literal(self._options or None)
         return self._duck.redefine((*key, kind), function, kind)
 
-    def _list_type(self, schema: pa.Schema) -> str:
-        names = {"int64": "BIGINT", "double": "DOUBLE", "bool": "BOOLEAN", "string": "VARCHAR"}
-        fields = (f'"{field.name}" {names[str(field.type)]}' for field in schema)
-        return f"STRUCT({', '.join(fields)})[]"
+
+def _struct_type(schema: pa.Schema) -> str:
+    return f"STRUCT({', '.join(f'{quoted(x.name)} {_TYPES[str(x.type)]}' for x in schema)})"
+
+
+def _list_type(schema: pa.Schema) -> str:
+    return f"{_struct_type(schema)}[]"
 
 
 def _named(rows: pa.StructArray, names: Sequence[str]) -> pa.Table:
