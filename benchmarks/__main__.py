@@ -39,6 +39,7 @@ BENCHMARKS = {
     "simulation": "cluster.simulation:rounds",
     "frozen": "cluster.frozen:fits",
     "schemes": "cluster.schemes:rounds",
+    "hosts": "cluster.hosts:rounds",
     "coded-sgd": "cluster.sgd:losses",
     "soak": "cluster.soak:faults",
     "starts": "starts:first_and_second",

@@ -31,7 +31,7 @@ def errors():
         best = make_code("expander", n=n, s=s, d=d, graph=graph)
         uniform = make_code("expander", n=n, s=s, d=d, graph=graph, decoder="uniform")
         codes = (make_code("ignore", n=n, s=s), uniform, best)
-        ignoring, *decode_replies = (f"{mean_distance(code, sets):.2f}" for code in codes)
+        ignoring, *decoded = (f"{mean_distance(code, sets):.2f}" for code in codes)
         promised = f"{proven / d * math.sqrt(n * s / (n - s)):.2f}" if proven else "none"
         measured = f"{best.eigenvalue:.2f}", f"{best.bound(s):.2f}"
-        yield f"`{graph}`", n, d, s, ignoring, promised, *measured, *decode_replies
+        yield f"`{graph}`", n, d, s, ignoring, promised, *measured, *decoded

@@ -10,8 +10,8 @@ import numpy as np
 
 from benchmarks.cluster import logistic
 from benchmarks.cluster.pacing import SCENARIOS, Paced, under
+from relfit import Cluster
 from relfit.coding import SCHEMES
-from relfit.runtime import Cluster
 
 
 def mean_round(runtime, rounds=14):

@@ -13,7 +13,7 @@ from scipy.optimize import minimize
 from benchmarks.cluster import logistic
 from benchmarks.cluster.pacing import Paced, heavy_tailed, under
 from benchmarks.common import IMAGES
-from relfit.runtime import Cluster
+from relfit import Cluster
 
 CONTENDERS = {
     "wait for all": ("replicas", 0),

@@ -11,7 +11,7 @@ from benchmarks.cluster.pacing import healthy, heavy_tailed
 from relfit.coding import make_code
 from relfit.runtime.tolerant.runtime import TolerantRuntime
 from relfit.runtime.tolerant.scheduler import Scheduler
-from tests.runtime.simulated import SimulatedTransport
+from tests.runtime.tolerant.simulated import SimulatedTransport
 
 
 def one_stalls(random, n):

@@ -21,12 +21,12 @@ if TYPE_CHECKING:
     from relfit.loading import load
     from relfit.recommend import Recommender
     from relfit.regression import LambdaPath, Model, anova, glm, glmnet, lm
-    from relfit.runtime import Cluster
+    from relfit.runtime.ray.cluster import Cluster
     from relfit.sql import blocks, connect
 
 # Imported on first use, so that `import relfit` and `relfit --help` start at once.
 _HOMES = {
-    "Cluster": "relfit.runtime",
+    "Cluster": "relfit.runtime.ray.cluster",
     "read": "relfit.io",
     "load": "relfit.loading",
     "Recommender": "relfit.recommend",

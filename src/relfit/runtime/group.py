@@ -4,7 +4,6 @@ That suits state too large to replicate. Losing a rank fails the step, and the c
 to its last checkpoint.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
@@ -40,7 +39,9 @@ class Rank:
 Job = Callable[[Rank], Result]
 
 
-class WorkerGroup(ABC):
+class WorkerGroup:
+    """A group of one rank, on the caller's thread. A cluster's subclass has one a worker."""
+
     size: int = 1
     """The number of ranks when none is lost. They count from 0."""
     spares: int = 0
@@ -48,13 +49,16 @@ class WorkerGroup(ABC):
     ranks: Sequence[int] = (0,)
     """The ranks that answered the last `regroup`."""
 
-    @abstractmethod
+    def __init__(self, budget: float):
+        self._rank = Rank(budget)
+
     def run(self, jobs: Mapping[int, Job[Result]]) -> dict[int, Result]:
         """Run one step: each rank's job, in parallel. The first failure ends it."""
+        return {rank: job(self._rank) for rank, job in jobs.items()}
 
-    @abstractmethod
     def close(self) -> None:
         """Free the ranks' memory and disk."""
+        self._rank.blocks.close()
 
     def regroup(self) -> set[int]:
         """Set `ranks` to the workers that answer, and return those that still have their arrays."""
@@ -63,16 +67,3 @@ class WorkerGroup(ABC):
     def replica_ranks(self, rank: int) -> Sequence[int]:
         """The ranks that should hold replicas of `rank`'s arrays, starting with `rank`."""
         return (rank,)
-
-
-class SingleRank(WorkerGroup):
-    """A group of one rank, on the caller's thread."""
-
-    def __init__(self, budget: float):
-        self._rank = Rank(budget)
-
-    def run(self, jobs: Mapping[int, Job[Result]]) -> dict[int, Result]:
-        return {rank: job(self._rank) for rank, job in jobs.items()}
-
-    def close(self) -> None:
-        self._rank.blocks.close()

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, Self, TypeVar
 
-from relfit.runtime.group import SingleRank, WorkerGroup
+from relfit.runtime.group import WorkerGroup
 from relfit.runtime.spill import SpillBuffer
 
 State = TypeVar("State")
@@ -105,4 +105,4 @@ class Runtime(ABC):
 
     def group(self, *, memory_limit: float) -> WorkerGroup:
         """The workers as ranks, each with at most `memory_limit` bytes of arrays in memory."""
-        return SingleRank(memory_limit)
+        return WorkerGroup(memory_limit)

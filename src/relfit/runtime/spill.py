@@ -74,12 +74,12 @@ class SpillBuffer(Generic[Item]):
     Work on it raises `Cancelled` between two items while `interrupted()` is true.
     """
 
-    def __init__(self, budget: int, interrupted: Callable[[], bool] = lambda: False):
+    def __init__(self, budget: int, interrupted: Callable[[], bool]):
         self._budget, self._held = budget, 0
         self._items: list[Item | _SpilledItem] = []
         self._changes: list[Callable[[Any], Any]] = []
         self._file = SpillFile()
-        self._interrupted, self._cancelled = interrupted, False
+        self._interrupted = interrupted
 
     def append(self, item: Item) -> None:
         self.check()
@@ -116,12 +116,8 @@ class SpillBuffer(Generic[Item]):
 
     def check(self) -> None:
         """Raise `Cancelled` if the work on this buffer should stop."""
-        if self._cancelled or self._interrupted():
+        if self._interrupted():
             raise Cancelled
-
-    def cancel(self) -> None:
-        """Make all work on this buffer, present and future, stop at its next item."""
-        self._cancelled = True
 
     def close(self) -> None:
         """Free the memory and the disk."""

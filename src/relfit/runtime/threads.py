@@ -73,8 +73,9 @@ class _ThreadPartitions(Placed[State]):
         threads: int,
     ):
         self._pool = ThreadPoolExecutor(threads, thread_name_prefix="relfit")
+        self._closed = threading.Event()
         self._buffers: list[SpillBuffer[Any]] = [
-            SpillBuffer(memory_limit // len(loaders)) for _ in loaders
+            SpillBuffer(memory_limit // len(loaders), self._closed.is_set) for _ in loaders
         ]
         self._states = self._run(list(map(partial, loaders, self._buffers)))
 
@@ -95,8 +96,7 @@ class _ThreadPartitions(Placed[State]):
         self.gather(function)
 
     def close(self) -> None:
-        for buffer in self._buffers:
-            buffer.cancel()
+        self._closed.set()
         self._pool.shutdown(cancel_futures=True)
         for buffer in self._buffers:
             buffer.close()

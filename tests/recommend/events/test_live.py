@@ -20,7 +20,7 @@ from relfit.recommend.events import streams as sources
 from relfit.recommend.events.batch import EventFields
 from tests.recommend import streams
 from tests.recommend.helpers import kill_twice, one_by_one, pairs, state, table
-from tests.runtime.processes import eventually
+from tests.runtime.ray.processes import eventually
 
 EVENTS = pairs(streams.generate(streams.still, 40_000, users=300, items=300))
 LEARN = [sys.executable, "-m", "relfit", "recommend", "learn", "--model", "disgd"]

@@ -17,7 +17,7 @@ from relfit import store
 from relfit.runtime.tolerant import keyed
 from tests.recommend import streams
 from tests.recommend.helpers import MODELS, items, kill_twice, pairs, part, saved_bytes, state
-from tests.runtime.processes import eventually
+from tests.runtime.ray.processes import eventually
 
 SAMPLES = Path(__file__).parents[2] / "samples"
 STREAM = streams.generate(streams.sessions, 6000, users=100, items=300)

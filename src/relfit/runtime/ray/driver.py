@@ -5,8 +5,9 @@ In a process of its own it touches nothing of the user's, and when the user's pr
 whatever way, this one is left to clean up.
 """
 
+import asyncio
 import ctypes
-import math
+import itertools
 import os
 import shutil
 import signal
@@ -14,69 +15,59 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
 from multiprocessing.connection import Connection
-from queue import Empty, SimpleQueue
 from typing import Any, NoReturn
 
 import ray
-from ray.exceptions import ActorUnschedulableError, RayError
+from ray.exceptions import RayError
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from relfit.runtime.ray.actor import HEARTBEAT_SECONDS, WorkerActor
+from relfit.runtime.ray.actor import WorkerActor
 from relfit.runtime.ray.transport import DriverHeartbeat, DriverOptions
-from relfit.runtime.tolerant.messages import Cancel, Command, Died, OpenTables, Silence, Started
+from relfit.runtime.tolerant.messages import (
+    Cancel,
+    Command,
+    Died,
+    OpenTables,
+    Silence,
+    Started,
+    Worker,
+    WorkerCall,
+)
 
 _SILENCE_SECONDS = 2.0
+_HEARTBEAT_SECONDS = 0.5
+_PROGRESS_SECONDS = 10.0
 _PR_SET_CHILD_SUBREAPER = 36
 # A worker computes on one thread, so that every replica of a partition gives the same numbers.
 _ONE_THREAD = {f"{pool}_NUM_THREADS": "1" for pool in ("MKL", "NUMBA", "OMP", "OPENBLAS")}
 _ONE_THREAD["VECLIB_MAXIMUM_THREADS"] = "1"
-_ACTOR: Any = ray.remote(WorkerActor)
-
-
-@dataclass
-class Incarnation:
-    """One process of a worker. A replacement has the next number."""
-
-    worker: int
-    number: int
-    actor: Any
-    last_heartbeat: float = math.inf
-    silent: bool = False
-    dead: bool = False
 
 
 class RayDriver:
-    """Everything but `exit` happens on the main thread, in the order of one queue."""
+    """Starts the workers, and then supervises each in a coroutine of its own."""
 
     def __init__(self, connection: Connection, options: DriverOptions):
         self._connection, self._options = connection, options
-        self._queue: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self._incarnations: dict[int, Incarnation] = {}
-        self._started: set[int] = set()
+        self._actors: list[Any] = []
+        self._calls: dict[int, asyncio.Queue[WorkerCall]] = {}
         self._tables = OpenTables()
         self._exiting = threading.Lock()
 
-    def serve(self) -> NoReturn:
-        """Start the workers, and pass messages until the user's process hangs up."""
-        threading.Thread(target=self._listen, daemon=True).start()
+    async def serve(self) -> NoReturn:
+        """Pass messages until the user's process hangs up."""
+        loop = asyncio.get_running_loop()
+        threading.Thread(target=self._listen, args=[loop], daemon=True).start()
         try:
             self._connect()
-            self._reserve()
-            deadline = time.monotonic() + self._options.start_timeout
-            while True:
-                self._connection.send(DriverHeartbeat(len(self._incarnations)))
-                until = time.monotonic() + HEARTBEAT_SECONDS
-                with suppress(Empty):
-                    while (left := until - time.monotonic()) > 0:
-                        self._queue.get(timeout=left)()
-                self._check_workers()
-                if until > deadline and len(self._started) < len(self._incarnations):
-                    raise RuntimeError(self._shortage())
+            self._connection.send(processes := self._start_actors())
+            supervisors = asyncio.gather(*map(self._supervise, itertools.count(), processes))
+            while os.getppid() == self._options.parent:
+                self._connection.send(DriverHeartbeat())
+                await asyncio.sleep(_HEARTBEAT_SECONDS)
+                if supervisors.done():
+                    supervisors.result()
         except Exception as error:
             with suppress(OSError):
                 self._connection.send(str(error).strip() or type(error).__name__)
@@ -99,99 +90,94 @@ class RayDriver:
             _temp_dir=self._options.folder,
         )
 
-    def _reserve(self) -> None:
-        """Ask for a CPU for each worker. An autoscaler adds nodes for those that do not fit."""
+    def _start_actors(self) -> list[Worker]:
+        """Ask for a CPU for each worker, and wait. An autoscaler adds nodes for those that lack."""
         workers = self._options.workers or _cpus(ray.available_resources)
         if not workers:
             raise RuntimeError("Ray has no free CPU. Give `workers`, to wait for that many.")
-        self._group = ray.util.placement_group([{"CPU": 1}] * workers, "SPREAD")
-        for worker in range(workers):
-            self._start(worker, 0)
+        group = ray.util.placement_group([{"CPU": 1}] * workers, "SPREAD")
+        self._actors = [
+            ray.remote(WorkerActor)
+            .options(
+                num_cpus=1,
+                max_restarts=-1,
+                max_concurrency=3,  # a call, its cancellation and the heartbeat
+                enable_task_events=False,
+                runtime_env={"env_vars": self._options.environment | _ONE_THREAD},
+                scheduling_strategy=PlacementGroupSchedulingStrategy(group, worker),
+            )
+            .remote()
+            for worker in range(workers)
+        ]
+        ready = [self._begin(worker, 0) for worker in range(workers)]
+        seconds = self._options.start_timeout
+        deadline, pause = time.monotonic() + seconds, min(_PROGRESS_SECONDS, seconds)
+        while ray.wait(ready, num_returns=workers, timeout=pause)[1]:
+            left, lack = deadline - time.monotonic(), _shortage(group)
+            if (pause := min(pause, left)) <= 0:
+                advice = "Add nodes, ask for fewer workers" if lack else "See Ray's logs"
+                raise RuntimeError(
+                    f"the workers did not start in {seconds:g} s: {lack or 'they have their CPUs'}."
+                    f" {advice}, or raise start_timeout."
+                )
+            line = lack and f"Waiting up to {left:.0f} s more for Ray: {lack}"
+            self._connection.send(DriverHeartbeat(progress=line))
+        try:
+            return list(ray.get(ready))
+        except RayError as error:
+            message = f"a worker did not start. Does every node have relfit?\n{error}"
+            raise RuntimeError(message) from error
 
-    def _shortage(self) -> str:
-        workers, seconds = len(self._incarnations), self._options.start_timeout
-        late = f"{workers - len(self._started)} of {workers} workers did not start in {seconds:g} s"
-        if ray.util.placement_group_table(self._group)["state"] == "CREATED":
-            return f"{late}, though they have CPUs. See Ray's logs, or raise start_timeout."
-        free, total = _cpus(ray.available_resources), _cpus(ray.cluster_resources)
-        return (
-            f"{late}. Each needs a CPU, and {free} of Ray's {total} are free. "
-            "Add nodes, ask for fewer workers, or raise start_timeout."
-        )
+    def _begin(self, worker: int, incarnation: int) -> Any:
+        # The retries make the call wait while Ray restarts the actor.
+        return self._actors[worker].begin.options(max_task_retries=-1).remote(incarnation)
 
-    def _listen(self) -> None:
+    def _listen(self, loop: asyncio.AbstractEventLoop) -> None:
         with suppress(EOFError, OSError):
             while True:
-                self._queue.put(partial(self._forward, self._connection.recv()))
+                loop.call_soon_threadsafe(self._forward, self._connection.recv())
         self.exit()
 
     def _forward(self, command: Command) -> None:
         if isinstance(command, OpenTables):
             self._tables = command
-            return
-        current = self._incarnations[command.worker]
-        if isinstance(command, Cancel):
+        elif isinstance(command, Cancel):
             # `ray.cancel` shows only on the call's own thread, and a rank's job runs on another.
-            current.actor.cancel.remote(command.number)
-        elif command.incarnation == current.number:
-            self._await(current, current.actor.run.remote(command), self._connection.send)
+            self._actors[command.worker].cancel.remote(command.number)
+        else:
+            self._calls[command.worker].put_nowait(command)
 
-    def _start(self, worker: int, number: int) -> None:
-        # With Ray's `max_restarts`, a call could reach a restarted actor that has no partitions.
-        actor = _ACTOR.options(
-            num_cpus=1,
-            max_concurrency=3,  # a call, its cancellation and the heartbeat
-            enable_task_events=False,
-            runtime_env={"env_vars": self._options.environment | _ONE_THREAD},
-            scheduling_strategy=PlacementGroupSchedulingStrategy(self._group, worker),
-        ).remote()
-        incarnation = self._incarnations[worker] = Incarnation(worker, number, actor)
-
-        def started(process: Any) -> None:
-            self._started.add(worker)
-            self._connection.send(Started(worker, number, process))
-            self._on_heartbeat(incarnation)
-
-        self._await(incarnation, actor.identify.remote(), started)
-
-    def _on_heartbeat(self, incarnation: Incarnation) -> None:
-        incarnation.last_heartbeat = time.monotonic()
-        if incarnation.silent:
-            incarnation.silent = False
-            self._connection.send(Silence(incarnation.worker, silent=False))
-        heartbeat = incarnation.actor.heartbeat.remote(self._tables)
-        self._await(incarnation, heartbeat, lambda _: self._on_heartbeat(incarnation))
-
-    def _check_workers(self) -> None:
-        if os.getppid() != self._options.parent:
-            self.exit()
-        for each in list(self._incarnations.values()):
-            if each.dead and not self._exiting.locked():
-                self._start(each.worker, each.number + 1)
-            elif not each.silent and time.monotonic() - each.last_heartbeat > _SILENCE_SECONDS:
-                each.silent = True
-                self._connection.send(Silence(each.worker, silent=True))
-
-    def _await(self, incarnation: Incarnation, reference: Any, then: Callable[[Any], None]) -> None:
-        def finish(future: Future[Any]) -> None:
-            if not incarnation.dead:
+    async def _supervise(self, worker: int, process: Worker) -> None:
+        """Report each incarnation's start and end, until Ray gives up restarting the actor."""
+        self._calls[worker] = asyncio.Queue()
+        with suppress(RayError):
+            for incarnation in itertools.count():
+                self._connection.send(Started(worker, incarnation, process))
                 try:
-                    result = future.result()
-                except RayError as error:
-                    self._on_death(incarnation, error)
-                else:
-                    then(result)
+                    async with asyncio.TaskGroup() as tasks:
+                        tasks.create_task(self._run_calls(worker, incarnation))
+                        tasks.create_task(self._watch(worker, incarnation))
+                except* RayError:
+                    self._connection.send(Died(worker))
+                process = await self._begin(worker, incarnation + 1)
 
-        reference.future().add_done_callback(lambda done: self._queue.put(partial(finish, done)))
+    async def _run_calls(self, worker: int, incarnation: int) -> None:
+        while True:
+            call = await self._calls[worker].get()
+            if call.incarnation == incarnation:
+                self._connection.send(await self._actors[worker].run.remote(call))
+            del call  # It may hold a partition's rows.
 
-    def _on_death(self, incarnation: Incarnation, error: RayError) -> None:
-        # A node that has only just joined, or has just died, is unschedulable for a moment.
-        unschedulable = isinstance(error, ActorUnschedulableError)
-        if incarnation.worker not in self._started and not unschedulable:
-            raise RuntimeError(f"a worker did not start. Does every node have relfit?\n{error}")
-        incarnation.dead, incarnation.last_heartbeat = True, math.inf
-        ray.kill(incarnation.actor)
-        self._connection.send(Died(incarnation.worker))
+    async def _watch(self, worker: int, incarnation: int) -> None:
+        """Ray checks the health of nodes alone, and so does not notice a frozen worker."""
+        while True:
+            heartbeat = self._actors[worker].heartbeat.remote(incarnation, self._tables)
+            try:
+                await asyncio.wait_for(heartbeat, _SILENCE_SECONDS)
+            except TimeoutError:
+                self._connection.send(Silence(worker, silent=True))
+                await heartbeat
+                self._connection.send(Silence(worker, silent=False))
 
     def exit(self) -> NoReturn:
         """End this process and those below it. A running Ray then frees the actors and CPUs."""
@@ -205,6 +191,14 @@ class RayDriver:
 
 def _cpus(resources: Callable[[], dict[str, float]]) -> int:
     return int(resources().get("CPU", 0))
+
+
+def _shortage(group: Any) -> str:
+    """Why a placement group is not placed, or "" if it is."""
+    if ray.util.placement_group_table(group)["state"] == "CREATED":
+        return ""
+    free, total = _cpus(ray.available_resources), _cpus(ray.cluster_resources)
+    return f"each of {group.bundle_count} workers needs a CPU, and {free} of Ray's {total} are free"
 
 
 def _kill_descendants() -> None:
@@ -230,4 +224,4 @@ def main() -> None:
     descriptor = int(sys.argv[1])
     os.set_inheritable(descriptor, False)
     connection = Connection(descriptor)
-    RayDriver(connection, connection.recv()).serve()
+    asyncio.run(RayDriver(connection, connection.recv()).serve())

@@ -1,6 +1,7 @@
 """The transport to workers on Ray: starts the driver process, and exchanges messages with it."""
 
 import importlib.util
+import logging
 import os
 import secrets
 import shutil
@@ -17,13 +18,11 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
-from relfit import progress
 from relfit.errors import ClusterError, require
 from relfit.runtime.tolerant.messages import Command, Event, Started, Worker
 
 _SILENCE_SECONDS = 90.0
 _POLL_SECONDS = 0.25
-_START_POLL_SECONDS = 0.02
 _STOP_SECONDS = 20.0
 _CONNECT_SECONDS = 10.0
 # Ray's sockets lie 66 characters deep in its folder, and a socket's path may have 103.
@@ -48,9 +47,9 @@ class DriverOptions(NamedTuple):
 
 
 class DriverHeartbeat(NamedTuple):
-    """The driver is alive, and has asked Ray for this many workers."""
+    """The driver is alive. While it waits for Ray, it may have a line of `progress` to show."""
 
-    workers: int
+    progress: str = ""
 
 
 class RayTransport:
@@ -64,8 +63,7 @@ class RayTransport:
         self.closed = False
         self._silent_seconds = 0.0
         self._error: str | None = None
-        self._count = workers
-        self._processes: dict[int, Worker] = {}
+        self.workers: list[Worker] = []
         self._events: SimpleQueue[Event | None] = SimpleQueue()
         self._commands: SimpleQueue[Command | None] = SimpleQueue()
         self._owner = os.getpid()
@@ -98,30 +96,10 @@ class RayTransport:
         for thread in self._threads:
             thread.start()
 
-    @property
-    def workers(self) -> list[Worker]:
-        return [process for _, process in sorted(self._processes.copy().items())]
-
     def wait_for_workers(self) -> None:
         """Return once every worker runs. The driver enforces `start_timeout`."""
-        while self._count is None:
-            self._wait_for_start()
-        with progress.task(f"Waiting for {self._count} workers", self._count) as advance:
-            for started in range(self._count):
-                while len(self._processes) <= started:
-                    self._wait_for_start()
-                advance(1)
-
-    def _wait_for_start(self) -> None:
-        self._check_driver("cannot start the cluster: ")
-        time.sleep(_START_POLL_SECONDS)
-        self._silent_seconds += _START_POLL_SECONDS
-
-    def _check_driver(self, prefix: str = "") -> None:
-        if self._error:
-            raise ClusterError(prefix + self._error)
-        if self._silent_seconds > _SILENCE_SECONDS:
-            raise ClusterError(f"{prefix}Ray has not answered for {_SILENCE_SECONDS:g} seconds")
+        while not self.workers:
+            self.receive(_POLL_SECONDS)
 
     def now(self) -> float:
         return time.monotonic()
@@ -130,7 +108,10 @@ class RayTransport:
         self._commands.put(command)
 
     def receive(self, timeout: float) -> Event | None:
-        self._check_driver()
+        if self._error:
+            raise ClusterError(self._error)
+        if self._silent_seconds > _SILENCE_SECONDS:
+            raise ClusterError(f"Ray has not answered for {_SILENCE_SECONDS:g} seconds")
         try:
             return self._events.get(timeout=(wait := min(timeout, _POLL_SECONDS)))
         except Empty:
@@ -171,12 +152,15 @@ class RayTransport:
             # A driver that fails sends the reason as text.
             while not isinstance(message := self._connection.recv(), str):
                 self._silent_seconds = 0
-                if isinstance(message, DriverHeartbeat):
-                    self._count = message.workers
-                else:
-                    self._events.put(message)
                 if isinstance(message, Started):
-                    self._processes[message.worker] = message.process
+                    self.workers[message.worker] = message.process
+                if isinstance(message, list):
+                    self.workers = message
+                    self._events.put(None)  # Ends `wait_for_workers` before any event.
+                elif not isinstance(message, DriverHeartbeat):
+                    self._events.put(message)
+                elif message.progress:
+                    logging.getLogger("relfit").warning(message.progress)
         except (EOFError, OSError):
             message = "Ray has stopped."
             with suppress(OSError):

@@ -1,5 +1,6 @@
 """Which workers hold which partitions, and how up to date each replica is."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any
 
@@ -36,7 +37,7 @@ class PlacedTable:
         self.behind = {worker for worker, held in enumerate(assignment.held) if held}
         self.broken: dict[int, Failure] = {}
         self._loaders = list(loaders)
-        self._logs: list[list[bytes]] = [[] for _ in loaders]
+        self._logs: defaultdict[int, list[bytes]] = defaultdict(list)
         # A replica that is added later gets no budget, and so lies on disk.
         self._budgets = [{p: memory_limit // len(held) for p in held} for held in assignment.held]
         # For each worker and each partition that it has loaded, the number of updates applied.
@@ -92,7 +93,7 @@ class PlacedTable:
                 held[worker] = sorted([*held[worker], partition])
                 self.behind.add(worker)
 
-    def close(self) -> None:
+    def clear(self) -> None:
         """Free the loaders and the logs, which may hold rows."""
         self._loaders.clear()
         self._logs.clear()

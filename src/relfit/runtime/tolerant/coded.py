@@ -5,7 +5,7 @@ the decoder's A(K). `relfit.coding` has B and A. A round ends without a total if
 too few workers are left to decode.
 """
 
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -67,10 +67,13 @@ class _CodedRound(Round):
         self._failed = True
 
     def total(self) -> Sums | None:
-        """The decoded sum, if there is one."""
+        """The decoded sum, if there is one, without the imaginary part that rounding leaves."""
         if self._weights is None:
             return None
-        return decode_replies((self._weights[w], self._replies[w]) for w in sorted(self._replies))
+        used = [worker for worker in sorted(self._replies) if self._weights[worker]]
+        total = weighted_sum((self._weights[worker], self._replies[worker]) for worker in used)
+        # What is not finite becomes NaN, since negative weights lose the sign of an infinity.
+        return {name: np.where(np.isfinite(x), np.real(x), np.nan)[()] for name, x in total.items()}
 
 
 class ExactRound(_CodedRound):
@@ -117,17 +120,6 @@ class EstimateRound(_CodedRound):
             return False
         self._weights = self._encoding.weights(without=self._pending)
         return True
-
-
-def decode_replies(terms: Iterable[tuple[complex, Sums]]) -> Sums:
-    """A code's replies added up, without the imaginary part that rounding leaves.
-
-    What is not finite becomes NaN, since negative weights lose the sign of an infinity.
-    """
-    total = weighted_sum(term for term in terms if term[0])
-    return {
-        name: np.where(np.isfinite(sum), np.real(sum), np.nan)[()] for name, sum in total.items()
-    }
 
 
 def assign_rows(support: Mask, nodes: Sequence[str]) -> list[int]:

@@ -1,9 +1,11 @@
 """Which workers were late in which rounds."""
 
 from collections import deque
-from collections.abc import Sequence
 from itertools import groupby
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from relfit.errors import require
 
@@ -23,37 +25,27 @@ _COLOURS = {
 class WorkerOutcome(NamedTuple):
     """What one worker did in one round."""
 
+    round: int
+    step: str
+    worker: int
     status: str
     seconds: float
     backups: int
 
 
-class RoundHistory:
-    """The latest rounds, up to `MAX_ROWS` outcomes in all."""
+class RoundHistory(deque[WorkerOutcome]):
+    """The outcomes of the latest rounds, in order: as many whole rounds as fit in `MAX_ROWS`."""
 
-    def __init__(self) -> None:
-        self._rounds: deque[tuple[int, str, Sequence[WorkerOutcome]]] = deque()
-        self._count = 0
-
-    def add(self, step: str, outcomes: Sequence[WorkerOutcome]) -> None:
-        """Record a round, with an outcome for each worker."""
-        self._count += 1
-        self._rounds.append((self._count, step, outcomes))
-        if len(self._rounds) * len(outcomes) > MAX_ROWS:
-            self._rounds.popleft()
+    def __init__(self, workers: int):
+        super().__init__(maxlen=MAX_ROWS - MAX_ROWS % workers)
 
     def table(self) -> "pa.Table":
         """A row for each worker in each round."""
         import pyarrow as pa
 
-        types = {"round": "int64", "step": "string", "worker": "int64"}
-        types |= {"status": "string", "seconds": "float64", "backups": "int64"}
-        rows = [
-            dict(zip(types, (number, step, worker, *outcome), strict=True))
-            for number, step, outcomes in self._rounds.copy()
-            for worker, outcome in enumerate(outcomes)
-        ]
-        return pa.Table.from_pylist(rows, pa.schema(types.items()))
+        types = "int64", "string", "int64", "string", "float64", "int64"
+        schema = pa.schema(zip(WorkerOutcome._fields, types, strict=True))
+        return pa.Table.from_pylist([row._asdict() for row in list(self)], schema)
 
     def plot(self) -> Any:
         """A figure of each round's time, above a grid of each worker's status in it."""
@@ -65,15 +57,14 @@ class RoundHistory:
         figure, (times, grid) = pyplot.subplots(
             2, sharex=True, figsize=(8, 4.5), height_ratios=(1, 2), layout="constrained"
         )
-        if rounds := self._rounds.copy():
-            edges = [rounds[0][0] - 0.5, *(number + 0.5 for number, _, _ in rounds)]
-            seconds = [max(outcome.seconds for outcome in outcomes) for _, _, outcomes in rounds]
+        if rows := list(self):
+            seconds = [max(r.seconds for r in run) for _, run in groupby(rows, attrgetter("round"))]
+            edges = np.arange(rows[0].round, rows[-1].round + 2) - 0.5
             times.stairs(seconds, edges, fill=True, color="#777777", linewidth=0.6)
-            boxes = _boxes(rounds[0][0], [outcomes for _, _, outcomes in rounds])
-            for status, colour in _COLOURS.items():
+            for status, boxes in _boxes(rows).items():
                 # The outline keeps a single late round visible among thousands.
-                grid.add_collection(PolyCollection(boxes[status], color=colour, linewidth=0.6))
-            grid.set(ylim=(len(rounds[0][2]) - 0.5, -0.5))
+                grid.add_collection(PolyCollection(boxes, color=_COLOURS[status], linewidth=0.6))
+            grid.set(ylim=(rows[-1].worker + 0.5, -0.5))
             for axes in (times, grid):
                 axes.margins(x=0.01)
         times.set(ylabel="seconds")
@@ -85,13 +76,12 @@ class RoundHistory:
         return figure
 
 
-def _boxes(first: int, rounds: Sequence[Sequence[WorkerOutcome]]) -> dict[str, list[Any]]:
+def _boxes(rows: list[WorkerOutcome]) -> dict[str, list[Any]]:
     """By status, the corners of a rectangle for each run of rounds in which a worker had it."""
     boxes: dict[str, list[Any]] = {status: [] for status in _COLOURS}
-    for worker, outcomes in enumerate(zip(*rounds, strict=True)):
-        left, low, high = first - 0.5, worker - 0.45, worker + 0.45
-        for status, run in groupby(outcome.status for outcome in outcomes):
-            right = left + len(list(run))
-            boxes[status].append([(left, low), (right, low), (right, high), (left, high)])
-            left = right
+    by_worker = sorted(rows, key=attrgetter("worker"))
+    for (worker, status), run in groupby(by_worker, attrgetter("worker", "status")):
+        rounds = [row.round for row in run]
+        left, right, low, high = rounds[0] - 0.5, rounds[-1] + 0.5, worker - 0.45, worker + 0.45
+        boxes[status].append([(left, low), (right, low), (right, high), (left, high)])
     return boxes

@@ -5,7 +5,6 @@ import threading
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -22,14 +21,8 @@ MIN_LOG_BYTES = 16 << 20
 _MAX_WAITING = 4096
 
 _KeyCall = tuple[int, Callable[..., Any], Arguments]
-
-
-@dataclass
-class _KeyPartition:
-    """The states of some keys, and their results from the latest change."""
-
-    states: dict[int, Any]
-    results: dict[int, Any] = field(default_factory=dict)
+_Partition = dict[int, Any]
+"""The states of some keys."""
 
 
 class LoggedStates(Keyed[State]):
@@ -41,14 +34,14 @@ class LoggedStates(Keyed[State]):
     def __init__(
         self,
         runtime: Runtime,
-        place: Callable[[Loaders, int], TolerantPartitions[_KeyPartition]],
+        place: Callable[[Loaders, int], TolerantPartitions[_Partition]],
         states: Sequence[State],
     ):
         self._runtime, self._place = runtime, place
         count, keyed = min(len(states), runtime.partitions), list(enumerate(states))
         self._start_from([dumps(dict(keyed[first::count])) for first in range(count)])
         self._waiting: list[_KeyCall] = []
-        self._placed: TolerantPartitions[_KeyPartition] | None = None
+        self._placed: TolerantPartitions[_Partition] | None = None
         self._local: Keyed[State] | None = None
 
     def ask(self, key: int, function: Callable[..., Result], *arguments: Any) -> Result:
@@ -69,7 +62,7 @@ class LoggedStates(Keyed[State]):
             return local.ask_each(function, arguments)
         self._flush()
         calls = [(key, function, own) for key, own in arguments.items()]
-        return self._gather(self._route(_answer, calls), arguments)
+        return self._by_key(self._partitions().gather_each(self._route(calls)), arguments)
 
     def change_each(
         self, function: Callable[..., Result], arguments: Mapping[int, Arguments]
@@ -77,50 +70,45 @@ class LoggedStates(Keyed[State]):
         if local := self._after_closing():
             return local.change_each(function, arguments)
         self._waiting += [(key, function, own) for key, own in arguments.items()]
-        self._send()
-        changed = {key % len(self._snapshots) for key in arguments}
-        results = self._gather(dict.fromkeys(changed, dumps(_latest_results)), arguments)
+        results = self._by_key(self._send(), arguments)
         self._flush()
         return results
 
-    def _route(self, action: Callable[..., object], calls: Iterable[_KeyCall]) -> dict[int, bytes]:
-        """For each partition that owns a key of these calls, `action` bound to its calls."""
+    def _route(self, calls: Iterable[_KeyCall]) -> dict[int, bytes]:
+        """For each partition that owns a key of these calls, a function that makes its calls."""
         routed = defaultdict(list)
         for call in calls:
             routed[call[0] % len(self._snapshots)].append(call)
-        return {partition: dumps(partial(action, own)) for partition, own in routed.items()}
+        return {partition: dumps(partial(_apply, own)) for partition, own in routed.items()}
 
-    def _gather(self, functions: Mapping[int, bytes], keys: Iterable[int]) -> dict[int, Any]:
-        results = self._partitions().gather_each(functions)
+    def _by_key(self, results: Mapping[int, Any], keys: Iterable[int]) -> dict[int, Any]:
         return {key: results[key % len(self._snapshots)][key] for key in keys}
 
     def _flush(self) -> None:
         if self._waiting:
             self._send()
         if self._logged > max(MIN_LOG_BYTES, sum(map(len, self._snapshots))):
-            self._start_from(self._partitions().gather(_pickled_states))
+            self._start_from(self._partitions().gather(dumps))
             self._release()
 
-    def _send(self) -> None:
-        updates, self._waiting = self._route(_change, self._waiting), []
-        for partition, update in updates.items():
-            self._logs[partition].append(update)
-            self._logged += len(update)
-        if self._placed is None:
-            self._partitions()
-            return
+    def _send(self) -> dict[int, Any]:
+        updates, self._waiting = self._route(self._waiting), []
         try:
-            self._placed.update_each(updates)
+            return self._partitions().update_each(updates)
         except (ClusterError, KeyboardInterrupt):
-            # The updates are in the logs, so the next call starts afresh and nothing is lost.
+            # The updates go into the logs, so the next call starts afresh and nothing is lost.
             self._release()
             raise
+        finally:
+            for partition, update in updates.items():
+                self._logs[partition].append(update)
+                self._logged += len(update)
 
     def _start_from(self, snapshots: list[bytes]) -> None:
         self._logs: list[list[bytes]] = [[] for _ in snapshots]
         self._snapshots, self._logged = snapshots, 0
 
-    def _partitions(self) -> TolerantPartitions[_KeyPartition]:
+    def _partitions(self) -> TolerantPartitions[_Partition]:
         if self._placed is None:
             pairs = zip(self._snapshots, map(tuple, self._logs), strict=True)
             self._placed = self._place([partial(_rebuild, *pair) for pair in pairs], 0)
@@ -141,31 +129,19 @@ class LoggedStates(Keyed[State]):
         if self._local is None and self._runtime.closed:
             self._release()
             parts = list(map(_rebuild, self._snapshots, self._logs))
-            whole = _KeyPartition({k: state for part in parts for k, state in part.states.items()})
-            _change(self._waiting, whole)
-            self._local = Threads(len(parts)).keep([whole.states[k] for k in sorted(whole.states)])
+            states = {key: state for part in parts for key, state in part.items()}
+            _apply(self._waiting, states)
+            self._local = Threads(len(parts)).keep([states[key] for key in sorted(states)])
             self._start_from([])
         return self._local
 
 
-def _rebuild(snapshot: bytes, log: Iterable[bytes], buffer: object = None) -> _KeyPartition:
-    partition = _KeyPartition(pickle.loads(snapshot))
+def _rebuild(snapshot: bytes, log: Iterable[bytes], buffer: object = None) -> _Partition:
+    partition: _Partition = pickle.loads(snapshot)
     for update in log:
         pickle.loads(update)(partition)
     return partition
 
 
-def _answer(calls: Iterable[_KeyCall], partition: _KeyPartition) -> dict[int, Any]:
-    return {key: function(partition.states[key], *own) for key, function, own in calls}
-
-
-def _change(calls: Iterable[_KeyCall], partition: _KeyPartition) -> None:
-    partition.results = _answer(calls, partition)
-
-
-def _latest_results(partition: _KeyPartition) -> dict[int, Any]:
-    return partition.results
-
-
-def _pickled_states(partition: _KeyPartition) -> bytes:
-    return dumps(partition.states)
+def _apply(calls: Iterable[_KeyCall], partition: _Partition) -> dict[int, Any]:
+    return {key: function(partition[key], *own) for key, function, own in calls}

@@ -1,6 +1,7 @@
 """The messages between a scheduler and its workers, and the transport that carries them."""
 
 import pickle
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
@@ -40,6 +41,9 @@ class OpenTables(NamedTuple):
 
     def closed(self, table: int) -> bool:
         return table <= self.newest and table not in self.open
+
+
+ALL_CLOSED = OpenTables(newest=sys.maxsize)
 
 
 @dataclass(frozen=True)
@@ -92,7 +96,7 @@ class Started(NamedTuple):
 
 
 class Died(NamedTuple):
-    """A worker's process is gone, and sends nothing more. A replacement is being started."""
+    """A worker's incarnation has ended, and sends nothing more. A replacement may follow."""
 
     worker: int
 

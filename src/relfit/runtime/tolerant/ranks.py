@@ -75,17 +75,12 @@ class _LockstepRound(Round):
     def __init__(self, assignment: Assignment, workers: Iterable[int]):
         super().__init__(assignment, partitions=())
         self.expected = set(workers)
-        self.results: dict[int, Any] = {}
         self._asked: set[int] = set()
 
     def assign(self, idle: Set[int], now: float) -> Iterator[tuple[int, PartitionTask]]:
         for worker in sorted((self.expected & idle) - self._asked):
             self._asked.add(worker)
             yield worker, PartitionTask((worker,))
-
-    def accept(self, worker: int, task: PartitionTask, result: Any, now: float) -> None:
-        super().accept(worker, task, result, now)
-        (self.results[worker],) = result
 
     def finished(self, absent: Set[int], now: float) -> bool:
         return bool(self.failure or self.expected & absent or self.expected == self.results.keys())

@@ -71,7 +71,6 @@ class ReplicaRound(Round):
         self._trusted: dict[int, tuple[PartitionTask, float]] = {}
         self._asked: dict[int, float] = {}
         self._durations: list[float] = []
-        self.results: dict[int, Any] = {}
         self._shares: dict[int, Sums] = {}
 
     def assign(self, idle: Set[int], now: float) -> Iterator[tuple[int, PartitionTask]]:

@@ -23,6 +23,7 @@ class Round:
         self.missing = set(partitions)
         self.expected = {worker for p in self.missing for worker in assignment.holders[p]}
         self.failure: Failure | None = None
+        self.results: dict[int, Any] = {}
         self.answered: dict[int, float] = {}
         self.backups = [0] * len(assignment.held)
         self.cancelled = False
@@ -36,6 +37,7 @@ class Round:
         """Take the result of a task."""
         self.answered.setdefault(worker, now)
         self.missing.difference_update(task.partitions)
+        self.results.update(zip(task.partitions, result, strict=True))
 
     def fail(self, worker: int, task: PartitionTask, failure: Failure, now: float) -> None:
         """Take a failure. That of the earliest partition is kept, as one machine would raise it."""

@@ -42,7 +42,7 @@ class Scheduler:
 
     def __init__(self, transport: Transport, *, timeout: float):
         self.transport = transport
-        self.history = RoundHistory()
+        self.history = RoundHistory(len(transport.workers))
         self._lock = threading.RLock()
         self._timeout = timeout
         self._everyone = frozenset(range(len(transport.workers)))
@@ -50,7 +50,7 @@ class Scheduler:
         self._dead = set(self._everyone)
         self._silent: set[int] = set()
         self._calls: dict[int, WorkerCall] = {}
-        self._numbers = itertools.count(1)
+        self._numbers, self._rounds = itertools.count(1), itertools.count(1)
         self._tables: dict[int, PlacedTable] = {}
         self._open = OpenTables()
 
@@ -71,19 +71,23 @@ class Scheduler:
         """Have the workers free a table, without waiting for them."""
         with self._lock:
             if self._tables.pop(table.number, None):
-                table.close()
+                table.clear()
                 self._open = OpenTables(self._open.newest, frozenset(self._tables))
                 self.transport.send(self._open)
 
-    def catch_up(self, step: str, table: PlacedTable, updates: Functions | None = None) -> None:
+    def catch_up(self, step: str, table: PlacedTable, updates: Functions | None = None) -> Round:
         """Wait until one replica of each partition is loaded, or has applied its new update."""
+        partitions = range(len(table.assignment.holders)) if updates is None else updates
         with self._lock:
-            self._check_open(table)
-            table.log(updates or {})
-            partitions = range(len(table.assignment.holders)) if updates is None else updates
-            self.run(
-                step, table, CatchUpRound(table.assignment, partitions, self._calls.keys()), {}
-            )
+            try:
+                table.log(updates or {})
+                round = CatchUpRound(table.assignment, partitions, self._calls.keys())
+                self.run(step, table, round, {})
+            except BaseException:
+                # Partitions that are half loaded or half changed are of no use.
+                self.close(table)
+                raise
+        return round
 
     def run(self, step: str, table: PlacedTable, round: Round, functions: Functions) -> None:
         """Run a round to its end. Without `functions`, workers only catch up.
@@ -93,17 +97,14 @@ class Scheduler:
         # On a thread of its own, so that Ctrl-C cannot fall between receiving an event and
         # tracking it, which would leave a worker waiting for ever.
         with self._lock, ThreadPoolExecutor(1) as thread:
-            self._check_open(table)
+            if table.number not in self._tables:
+                raise ClusterError("these partitions have been closed")
             try:
                 thread.submit(self._run, step, table, round, functions).result()
             finally:
                 round.cancelled = True
         if round.failure:
             raise pickle.loads(round.failure.error)
-
-    def _check_open(self, table: PlacedTable) -> None:
-        if table.number not in self._tables:
-            raise ClusterError("these partitions have been closed")
 
     def _run(self, step: str, table: PlacedTable, round: Round, functions: Functions) -> None:
         while event := self.transport.receive(0):
@@ -230,10 +231,8 @@ class Scheduler:
                 return "frozen"
             return "late" if worker in round.expected else "idle"
 
-        outcomes = [
-            WorkerOutcome(
-                status(worker), round.answered.get(worker, seconds), round.backups[worker]
-            )
-            for worker in range(len(self._everyone))
+        number = next(self._rounds)
+        self.history += [
+            WorkerOutcome(number, step, w, status(w), round.answered.get(w, seconds), backups)
+            for w, backups in enumerate(round.backups)
         ]
-        self.history.add(step, outcomes)

@@ -36,7 +36,7 @@ class TolerantPartitions(Placed[State]):
             self._coded.assignment if self._coded else replicate(nodes, len(loaders), stragglers)
         )
         self._table = scheduler.open(loaders, self._assignment, memory_limit)
-        self._catch_up("place", None)
+        scheduler.catch_up("place", self._table)
 
     def sum(self, function: Callable[[State], Sums], *, exact: bool = True) -> Sums:
         functions, total = self._for_all(function), None
@@ -58,9 +58,9 @@ class TolerantPartitions(Placed[State]):
         """Run a function on each of some partitions. Only their holders get a call."""
         return self._on_replicas("gather", functions).results
 
-    def update_each(self, functions: Functions) -> None:
-        """Change each of some partitions in place. Only their holders get a call."""
-        self._catch_up("update", functions)
+    def update_each(self, functions: Functions) -> dict[int, Any]:
+        """As `gather_each`, for functions that change their partitions in place."""
+        return self._scheduler.catch_up("update", self._table, functions).results
 
     def close(self) -> None:
         self._scheduler.close(self._table)
@@ -76,11 +76,3 @@ class TolerantPartitions(Placed[State]):
         self._scheduler.run(step, self._table, round, functions)
         self._late = (self._late | round.expected) - round.answered.keys()
         return round
-
-    def _catch_up(self, step: str, updates: Functions | None) -> None:
-        try:
-            self._scheduler.catch_up(step, self._table, updates)
-        except BaseException:
-            # Partitions that are half loaded or half changed are of no use.
-            self.close()
-            raise

@@ -27,7 +27,7 @@ class WorkerState:
         self._buffers: dict[tuple[int, int], SpillBuffer[Any]] = {}
         self._states: dict[tuple[int, int], Any] = {}
         self._busy = threading.Lock()
-        self._running = 0
+        self._running = 0, 0  # the latest call's number and table
         self._cancelled = -1
         self._partition = 0
 
@@ -35,7 +35,7 @@ class WorkerState:
         """Run a call. Whatever it raises goes into the reply."""
         with self._busy:
             self._free(call.tables)
-            self._running, self._partition = call.number, call.task.partitions[0]
+            self._running, self._partition = (call.number, call.table), call.task.partitions[0]
             try:
                 return Reply(call.worker, result=dumps(self._result(call)))
             except Cancelled:
@@ -49,20 +49,18 @@ class WorkerState:
 
     def keep_only(self, tables: OpenTables) -> None:
         """Free the tables that are closed or, in the middle of a call, stop work on them."""
+        number, table = self._running
         if self._busy.acquire(blocking=False):
             try:
                 self._free(tables)
             finally:
                 self._busy.release()
-        for (table, _), buffer in self._buffers.copy().items():
-            if tables.closed(table):
-                buffer.cancel()
+        elif tables.closed(table):
+            self.cancel(number)
 
     def _result(self, call: WorkerCall) -> Any:
         if not call.functions:
-            for partition in self._visit(call):
-                self._catch_up(call, partition)
-            return None
+            return [self._catch_up(call, partition) for partition in self._visit(call)]
         # The partitions mostly share one function, which may hold large arrays.
         load = cache(pickle.loads)
         results = (load(call.functions[p])(self._states[call.table, p]) for p in self._visit(call))
@@ -77,17 +75,19 @@ class WorkerState:
             self._partition = partition
             yield partition
 
-    def _catch_up(self, call: WorkerCall, partition: int) -> None:
-        key = call.table, partition
+    def _catch_up(self, call: WorkerCall, partition: int) -> Any:
+        """Load and update a partition, and return the result of its last update."""
+        key, result = (call.table, partition), None
         if partition in call.loaders:
             loader, budget = call.loaders.pop(partition)
             self._buffers[key] = SpillBuffer(budget, self._is_cancelled)
             self._states[key] = pickle.loads(loader)(self._buffers[key])
         for update in call.updates[partition]:
-            pickle.loads(update)(self._states[key])
+            result = pickle.loads(update)(self._states[key])
+        return result
 
     def _is_cancelled(self) -> bool:
-        return self._running <= self._cancelled
+        return self._running[0] <= self._cancelled
 
     def _free(self, tables: OpenTables) -> None:
         for key in [key for key in self._buffers if tables.closed(key[0])]:

@@ -3,11 +3,11 @@
 import heapq
 import itertools
 import math
-import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 
 from relfit.runtime.tolerant.messages import (
+    ALL_CLOSED,
     Cancel,
     Command,
     Died,
@@ -20,8 +20,6 @@ from relfit.runtime.tolerant.messages import (
     WorkerCall,
 )
 from relfit.runtime.tolerant.worker import WorkerState
-
-_ALL_CLOSED = OpenTables(newest=sys.maxsize)
 
 
 class SimulatedTransport:
@@ -70,7 +68,7 @@ class SimulatedTransport:
             self._calls.pop(worker, None)
             self._incarnations[worker] += 1
             self._thaws[worker] = 0
-            self.states[worker].keep_only(_ALL_CLOSED)
+            self.states[worker].keep_only(ALL_CLOSED)
             self._after(
                 self.RESTART_SECONDS, partial(self._start, worker, self._incarnations[worker])
             )
@@ -82,7 +80,7 @@ class SimulatedTransport:
         """Free what the workers hold."""
         self.closed = True
         for state in self.states:
-            state.keep_only(_ALL_CLOSED)
+            state.keep_only(ALL_CLOSED)
 
     def now(self) -> float:
         return self._clock

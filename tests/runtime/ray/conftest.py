@@ -1,7 +1,7 @@
 import pytest
 
+from relfit import Cluster
 from relfit.coding import make_code
-from relfit.runtime import Cluster
 from relfit.runtime.tolerant.runtime import TolerantRuntime
 
 

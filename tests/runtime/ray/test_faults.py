@@ -11,7 +11,7 @@ import pytest
 
 from relfit.errors import ClusterError, FormulaError
 from tests.runtime import toys
-from tests.runtime.processes import eventually, family, frozen, wait_for_replacement
+from tests.runtime.ray.processes import eventually, family, frozen, wait_for_replacement
 
 
 def place(runtime):

@@ -16,7 +16,7 @@ from relfit.runtime.tolerant import history
 from relfit.runtime.tolerant.runtime import TolerantRuntime
 from relfit.runtime.tolerant.scheduler import Scheduler
 from tests.runtime import toys
-from tests.runtime.simulated import SimulatedTransport
+from tests.runtime.tolerant.simulated import SimulatedTransport
 
 EXACT = toys.SCHEMES[:5]
 TRANSPORTS = []

@@ -10,14 +10,14 @@ from pathlib import Path
 import psutil
 import pytest
 
+from relfit import Cluster
 from relfit.errors import ClusterError, Error
-from relfit.runtime import Cluster
 from tests.runtime import toys
-from tests.runtime.processes import PATIENCE, eventually, family, frozen, running
+from tests.runtime.ray.processes import PATIENCE, eventually, family, frozen, running
 
 DRIVER = """
 import os, signal, time
-from relfit.runtime import Cluster
+from relfit import Cluster
 signal.signal(signal.SIGINT, signal.default_int_handler)
 cluster = Cluster(workers=1)
 os.kill(cluster.workers[0].pid, signal.SIGSTOP)
@@ -98,6 +98,7 @@ def test_nothing_outlives_the_users_process(number, started):
         ({"workers": 5, "scheme": "bch"}, r"\(n=5, s=2\)"),
         ({"workers": 3, "d": 2}, "options of the scheme 'expander'"),
         ({"workers": 3, "timeout": 0}, "timeout must be a positive"),
+        ({"workers": 3, "start_timeout": -1}, "start_timeout must be a positive"),
         ({"address": "head"}, "host:port"),
         ({"address": "ray://127.0.0.1:0"}, "host:port"),
         ({"address": 6379}, "host:port"),

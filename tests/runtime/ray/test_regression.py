@@ -11,7 +11,7 @@ import pytest
 
 import relfit
 from tests.runtime import toys
-from tests.runtime.processes import frozen, wait_for_replacement
+from tests.runtime.ray.processes import frozen, wait_for_replacement
 
 FORMULA = "y ~ a * g + poly(b, 2) + scale(c)"
 SOLVERS = {
