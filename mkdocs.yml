@@ -65,6 +65,7 @@ nav:
       - docs/benchmarks.md
       - docs/sql-benchmarks.md
       - docs/recommender-benchmarks.md
+      - docs/cluster-benchmarks.md
   - Project:
       - CHANGELOG.md
       - CONTRIBUTING.md
