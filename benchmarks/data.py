@@ -15,6 +15,7 @@ from benchmarks.common import FOLDER, Missing, in_new_process
 from tests.recommend import streams
 
 ROW_GROUP = 1_000_000
+PANEL_SLOPES = np.array([0.2, -0.1, 0.05, 0.15, -0.25])
 
 
 def flights():
@@ -38,6 +39,22 @@ def logistic(rows, numbers, levels):
             columns[f"f{j}"] = pa.array([f"L{k:06}" for k in range(len(effect))]).take(codes)
             eta += effect[codes]
         yield pa.table({**columns, "y": (random.random(len(eta)) < expit(eta)).astype(np.int8)})
+
+
+def panel(rows, workers, firms, moves, counts=False):
+    """Workers in no order. With the chance `moves`, a row's firm is any, not the worker's own."""
+    random = np.random.default_rng(0)
+    by_worker, by_firm = random.normal(0, 0.3, workers), random.normal(0, 0.3, firms)
+    homes = random.integers(firms, size=workers)
+    for start in range(0, rows, ROW_GROUP):
+        worker = random.integers(workers, size=(size := min(ROW_GROUP, rows - start)))
+        moved = random.random(size) < moves
+        firm = np.where(moved, random.integers(firms, size=size), homes[worker])
+        x = random.standard_normal((len(PANEL_SLOPES), size)) + by_firm[firm]
+        eta = PANEL_SLOPES @ x + by_worker[worker] + by_firm[firm]
+        y = random.poisson(np.exp(eta)) if counts else eta + random.standard_normal(size)
+        columns = {f"x{j}": column for j, column in enumerate(x)}
+        yield pa.table({**columns, "worker": worker, "firm": firm, "y": y})
 
 
 def correlated(rows, columns, binary, seed=0):
@@ -71,6 +88,7 @@ TABLES = {
     "5M-10": lambda: logistic(50_000_000, 20, [50, 50]),
     "4800-levels": lambda: logistic(2_000_000, 5, [4_800]),
     "100000-levels": lambda: logistic(2_000_000, 5, [100_000]),
+    "panel-counts": lambda: panel(1_000_000, 50_000, 1_000, 1.0, counts=True),
     "lasso": lambda: correlated(200_000, 200, binary=False),
     "lasso-10": lambda: (next(correlated(200_000, 200, False, seed)) for seed in range(10)),
     "logistic-path": lambda: correlated(50_000, 50, binary=True),
@@ -80,16 +98,16 @@ TABLES = {
 }
 
 
-def table(name):
-    """The path of a Parquet file."""
+def table(name, *recipe):
+    """The path of a Parquet file: one of `TABLES`, or what a function and its arguments make."""
     path = FOLDER / f"{name}.parquet"
     if not path.exists():
-        in_new_process(_write, name, path)  # Its memory must not count as a benchmark's.
+        in_new_process(_write, name, path, *recipe)  # Its memory must not count as a benchmark's.
     return path
 
 
-def _write(name, path):
-    pieces, draft = iter(TABLES[name]()), path.with_suffix(".part")
+def _write(name, path, make=None, *arguments):
+    pieces, draft = iter((make or TABLES[name])(*arguments)), path.with_suffix(".part")
     first = next(pieces)
     with parquet.ParquetWriter(draft, first.schema) as writer:
         writer.write_table(first)

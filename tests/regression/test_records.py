@@ -9,6 +9,7 @@ FIELDS = {"design", "family", "notes", "deviance", "null_deviance", "aic", "disp
 FIELDS |= {"df_residual", "nobs", "converged"}
 NOTES = {"solver", "iterations", "dropped", "lambda_", "alpha", "linear"}
 NOTES |= {"theta_std_error", "robust", "unknown_rank"}
+NOTES |= {"infinite_levels", "infinite_rows", "bounded_rank"}
 COLLINEAR = "score ~ x + I(2 * x) + z"
 
 

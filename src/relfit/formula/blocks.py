@@ -93,6 +93,25 @@ class BlockLayout:
             slots.append(Slot(code, 0, np.arange(width, width := width + levels)))
         return replace(self, width=width, slots=tuple(slots))
 
+    def only(self, columns: Indices) -> Self:
+        """The layout of X[:, columns]. They must take all of a slot's columns, or none."""
+        renumbered = np.full(self.width + 1, -1)
+        renumbered[columns] = np.arange(len(columns))
+        slots = [replace(slot, columns=renumbered[slot.columns]) for slot in self.slots]
+        kept = tuple(slot for slot in slots if (slot.columns >= 0).any())
+        return replace(self, width=len(columns), dense=renumbered[self.dense], slots=kept)
+
+    def packing(self) -> Any:
+        """M, as a sparse array (packed columns, columns)."""
+        from scipy import sparse
+
+        picks = sparse.eye_array(self.width + 1, self.width, format="csr")
+        parts = [picks[self.dense]]
+        for slot in self.slots:
+            own = picks[slot.columns]
+            parts.append(own if slot.contrasts is None else slot.contrasts @ own)
+        return sparse.vstack(parts, format="csr")
+
     def pack(self, beta: Floats) -> Floats:
         """M beta: (..., columns) to (..., packed columns)."""
         padded = np.concatenate([beta, np.zeros((*beta.shape[:-1], 1))], axis=-1)

@@ -64,6 +64,7 @@ def glm(
 
     Args:
         formula: an R formula, such as `"claims ~ region * age + offset(log(exposure))"`.
+            Fixed effects after a bar, as in `"y ~ x | worker + firm"`, are absorbed.
         data: a path, a glob, a table, or `relfit.read(...)`.
         family, link: R's names; also "tweedie" and "negative.binomial".
         subset: an R expression for the rows to fit, such as `"paid > 0"` or `"1:100"`.
@@ -92,7 +93,7 @@ def glm(
     method = Solver(choice("solver", solver, SOLVERS), elastic_net, sgd, start=start)
     spec = ModelSpec.of(formula, subset, weights, contrasts)
     training = TrainingData(spec, data, memory_limit, threads, cluster)
-    with training.load(spec, GlmLikelihood(distribution)) as problem:
+    with training.load(spec, GlmLikelihood(distribution), absorbs=True) as problem:
         return Model(fit_problem(problem, training, method, lambda_), training)
 
 
@@ -115,7 +116,7 @@ def lm(
     """
     spec = ModelSpec.of(formula, subset, weights, contrasts)
     training = TrainingData(spec, data, memory_limit, threads, cluster)
-    with training.load(spec, GlmLikelihood(make_family("gaussian"))) as problem:
+    with training.load(spec, GlmLikelihood(make_family("gaussian")), absorbs=True) as problem:
         fit = fit_problem(problem, training, Solver("auto", ElasticNet()), 0.0, linear=True)
     return Model(fit, training)
 
@@ -135,9 +136,17 @@ def fit_problem(
 
 def _to_result(solution: Solution, info: FitInfo) -> FitResult:
     problem, family = solution.problem, solution.problem.family
-    beta, nobs = problem.to_design_basis(solution.beta.copy()), problem.response.nobs
+    estimates = problem.to_design_basis(problem.stack(solution.beta).copy())
+    (beta, effects), nobs = np.split(estimates, [problem.width]), problem.response.nobs
     rank = int(np.count_nonzero(beta if info.lambda_ else ~solution.aliased))
-    goodness = goodness_of_fit(problem, solution.beta, rank, null_intercept(problem))
+    goodness = goodness_of_fit(problem, solution.beta, rank, intercept := null_intercept(problem))
+    if absorbed := problem.effects:
+        null = goodness_of_fit(problem.intercept_only(), np.array([intercept]), 1, intercept)
+        goodness = goodness._replace(null_deviance=null.null_deviance)
+        effects[~absorbed.present] = np.nan
+        infinite = absorbed.infinite_levels, absorbed.infinite_rows
+        info = replace(info, infinite_levels=infinite[0], infinite_rows=infinite[1])
+        info = replace(info, bounded_rank=not absorbed.has_exact_rank)
     if family.estimates_theta:
         info = replace(info, theta_std_error=theta_std_error(problem, solution.beta))
     aic = math.nan if info.lambda_ or solution.unknown_rank else goodness.aic
@@ -154,13 +163,15 @@ def _to_result(solution: Solution, info: FitInfo) -> FitResult:
         info=info,
         beta=np.where(solution.aliased, np.nan, beta),
         null_deviance=goodness.null_deviance,
-        df_residual=nobs - rank,
+        df_residual=nobs - rank - problem.absorbed_rank,
         nobs=nobs,
         converged=bool(solution.converged),
         deviance=goodness.deviance,
         aic=aic,
         dispersion=goodness.dispersion if has_dispersion else math.nan,
         vcov_root=root,
+        sparse_covariance=solution.covariance and solution.covariance.scaled(goodness.scale),
+        effects=effects if absorbed else None,
         estimability=solution.estimability,
         fingerprint=solution.fingerprint,
     )
@@ -169,12 +180,20 @@ def _to_result(solution: Solution, info: FitInfo) -> FitResult:
 def _warn_about_solution(solution: Solution, solver: str) -> None:
     design, family = solution.problem.design, solution.problem.family
     if solution.diverging.any():
-        names = [design.names[j] for j in np.flatnonzero(solution.diverging)]
+        slopes, levels = np.split(solution.diverging, [len(design.names)])
+        names = [design.names[j] for j in np.flatnonzero(slopes)]
+        for label, span in design.effects.items():
+            names += [f"{label} {design.levels[label][j]}" for j in np.flatnonzero(levels[span])]
         edge = "0 or 1" if family.mean_range[1] == 1 else "0"
         warn(
             f"separation: {response_of(design).label} is predicted perfectly in some rows, where "
             f"fitted means reach {edge}. The estimates of {some_of(names)} run off to infinity, "
             "and their tests mean nothing. Merge rare levels, drop the term, or set lambda_."
+        )
+    if (effects := solution.problem.effects) and not effects.has_exact_rank:
+        warn(
+            "too many of the absorbed levels are redundant to be counted, so df_residual is a "
+            "lower bound. The estimates stand, but errors that use it are a little too large."
         )
     if solution.at_boundary:
         warn(

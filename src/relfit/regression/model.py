@@ -69,6 +69,22 @@ class Model(Regression[FitResult]):
         """The fit in R's layout."""
         return summary.fit_summary(self._result)
 
+    def fixed_effects(self) -> pa.Table:
+        """The absorbed effects: variable, level, estimate. They and the slopes add up to eta.
+
+        The effect with the most levels carries the intercept. In each other one, the first level
+        of each connected component is 0. A level whose rows were all dropped has NaN.
+        """
+        design, estimates = self._result.design, self._result.effects
+        if estimates is None:
+            raise FitError("this model has no absorbed effects. They follow a bar: y ~ x | firm")
+        tables = []
+        for label in design.variables.terms.absorbed:
+            levels, own = design.labels[label].cast(pa.string()), estimates[design.effects[label]]
+            variable = pa.repeat(label, len(own))
+            tables.append(pa.table({"variable": variable, "level": levels, "estimate": own}))
+        return pa.concat_tables(tables)
+
     def robust(self, type: str = "HC0", *, cluster_by: str | None = None) -> Self:
         """The same fit with the standard errors of R's `sandwich`: "HC0" or "HC1".
 

@@ -12,6 +12,7 @@ from relfit.regression.likelihoods.families import make_family
 from relfit.regression.likelihoods.glm import GlmLikelihood
 from relfit.regression.likelihoods.interface import Likelihood
 from relfit.regression.matrix.estimability import Estimability
+from relfit.regression.matrix.sparse_covariance import SparseCovariance
 from relfit.regression.result import (
     CrossValidation,
     FitInfo,
@@ -21,6 +22,7 @@ from relfit.regression.result import (
 )
 from relfit.store import Record
 
+_CSR = ("data", "indices", "indptr")
 _SCALARS = dict.fromkeys(("deviance", "null_deviance", "aic"), float) | {"converged": bool}
 _GLM_SCALARS = _SCALARS | {"dispersion": float, "df_residual": int, "nobs": int}
 _OTHER_SCALARS = _SCALARS | {"df_residual": int | float, "nobs": int | float, "rows": int}
@@ -53,8 +55,10 @@ def _to_record(
 ) -> Record:
     fields = {"design": fit.design.to_json(), **own, "notes": asdict(fit.info)}
     fields |= {name: getattr(fit, name) for name in scalars}
-    optional = {"root": fit.vcov_root, "signature": fit.fingerprint}
+    optional = {"root": fit.vcov_root, "signature": fit.fingerprint, "effects": fit.effects}
     arrays = {"beta": fit.beta} | {key: x for key, x in optional.items() if x is not None}
+    if fit.sparse_covariance:
+        arrays |= _covariance_arrays(fit.sparse_covariance)
     return Record(kind, fields, arrays | _estimability_arrays(fit.estimability, "null"))
 
 
@@ -67,12 +71,15 @@ def _read_fit(record: Record, types: dict[str, Any], likelihood: Likelihood) -> 
     if any(scalars[name] < 0 for name in ("deviance", "null_deviance")):
         raise ValueError("a deviance is negative")
     shape = len(likelihood.names(design)), likelihood.size(width)
+    levels = design.layout_with_effects.width - width
     return {name: scalars[name] for name in types} | {
         "design": design,
         "info": FitInfo(**_typed(record.fields["notes"], get_type_hints(FitInfo))),
         "beta": record.floats("beta", shape[0]),
         "vcov_root": record.floats("root", *shape) if "root" in record.arrays else None,
-        "estimability": _read_estimability(record, "null", width),
+        "sparse_covariance": _read_covariance(record, width),
+        "effects": record.floats("effects", levels) if levels else None,
+        "estimability": _read_estimability(record, "null", width + levels),
         "fingerprint": record.floats("signature", width) if "signature" in record.arrays else None,
     }
 
@@ -113,6 +120,29 @@ def _read_estimability(record: Record, prefix: str, width: int) -> Estimability 
     count = len(record.arrays[f"{prefix}_vectors"])
     vectors = record.floats(f"{prefix}_vectors", count, width)
     return Estimability(vectors, record.floats(f"{prefix}_slack", count))
+
+
+def _covariance_arrays(covariance: SparseCovariance) -> dict[str, Any]:
+    arrays = {"mixing": covariance.mixing, "sources": np.array(covariance.own.shape[1:])}
+    for name in "own", "loadings", "shared":
+        arrays |= {f"{name}_{part}": getattr(getattr(covariance, name), part) for part in _CSR}
+    return arrays
+
+
+def _read_covariance(record: Record, width: int) -> SparseCovariance | None:
+    if "mixing" not in record.arrays:
+        return None
+    from scipy import sparse
+
+    others, (sources,) = len(record.arrays["mixing"]), record.arrays["sources"].tolist()
+    if sources > len(record.arrays["own_data"]) + len(record.arrays["shared_data"]):
+        raise ValueError("its covariance is impossibly large")
+    shapes = {"own": (width, sources), "loadings": (width, others), "shared": (others, sources)}
+    parts = {}
+    for name, shape in shapes.items():
+        parts[name] = sparse.csr_array(tuple(record.arrays[f"{name}_{x}"] for x in _CSR), shape)
+        parts[name].check_format()  # Or a damaged index would be followed out of bounds.
+    return SparseCovariance(mixing=record.floats("mixing", others, others), **parts)
 
 
 def _typed(fields: dict[str, Any], types: dict[str, Any]) -> dict[str, Any]:

@@ -13,6 +13,8 @@ from relfit.regression.likelihoods.base import Family
 from relfit.regression.likelihoods.glm import GlmLikelihood
 from relfit.regression.likelihoods.interface import Likelihood
 from relfit.regression.matrix.estimability import Estimability
+from relfit.regression.matrix.scaling import row_norms
+from relfit.regression.matrix.sparse_covariance import SparseCovariance
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,11 @@ class FitInfo:
     """A description of the covariance, if it is robust."""
     unknown_rank: bool = False
     """Whether columns are collinear that are not marked as aliased."""
+    infinite_levels: int = 0
+    """How many absorbed levels were dropped, as their effects would be infinite."""
+    infinite_rows: int = 0
+    bounded_rank: bool = False
+    """Whether more absorbed levels may be redundant than were counted."""
 
 
 class RobustOptions(NamedTuple):
@@ -58,8 +65,12 @@ class RegressionResult:
     aic: float = math.nan
     vcov_root: Floats | None = None
     """F, with F F' the covariance. Unlike that, F keeps ill-conditioned fits accurate."""
+    sparse_covariance: SparseCovariance | None = None
+    """With one wide factor, this stands in for `vcov_root`."""
+    effects: Floats | None = None
+    """Of each level in `Design.effects`: 0 if it is redundant, and NaN if it has no rows."""
     estimability: Estimability | None = None
-    """None if every row is estimable."""
+    """Over the columns of `Design.layout_with_effects`. None if every row is estimable."""
     fingerprint: Floats | None = None
     """A number for each column, on which fits to the same rows agree. See `Basis.fingerprint`."""
     robust_options: RobustOptions | None = None
@@ -79,6 +90,23 @@ class RegressionResult:
         return self.likelihood.to_parameters(np.nan_to_num(self.beta))
 
     @property
+    def stacked(self) -> Floats:
+        """`parameters`, and then any absorbed effects, with 0 for NaN."""
+        if self.effects is None:
+            return self.parameters
+        return np.append(self.parameters, np.nan_to_num(self.effects))
+
+    @property
+    def has_errors(self) -> bool:
+        return self.vcov_root is not None or self.sparse_covariance is not None
+
+    def std_errors(self) -> Floats:
+        """NaN where aliased. Raises if the fit has none."""
+        sparse = self.sparse_covariance
+        errors = sparse.errors if sparse else row_norms(self.require_vcov_root())
+        return np.where(self.aliased, np.nan, errors)
+
+    @property
     def log_likelihood(self) -> float:
         return -self.deviance / 2
 
@@ -90,9 +118,22 @@ class RegressionResult:
     def require_vcov_root(self) -> Floats:
         if self.vcov_root is not None:
             return self.vcov_root
+        if self.sparse_covariance:
+            widest = max(self.design.terms, key=lambda term: len(term.columns)).label
+            raise FitError(
+                f"this needs the dense covariance of {len(self.beta):,} coefficients, which does "
+                f"not fit in memory_limit. Raise the limit, or absorb the factor: ... | {widest}"
+            )
         if self.info.lambda_:
             raise FitError("a penalised fit has no standard errors or tests")
         raise FitError("this fit has no standard errors: X'WX did not fit. Raise memory_limit.")
+
+    def refuse_effects(self, what: str) -> None:
+        if self.effects is not None:
+            raise FitError(
+                f"{what} needs the variance of absorbed effects, which the fit does not estimate. "
+                "Enter them as factors."
+            )
 
     def penalised(self, lambda_: float, beta: Floats, deviance: float) -> Self:
         """Another fit on the same path."""

@@ -7,11 +7,14 @@ from typing import Any
 from relfit import formula as formulas
 from relfit.errors import DataError, FitError
 from relfit.formula import ModelFrame, ModelSpec
+from relfit.formula.syntax import parse
+from relfit.formula.terms import expand
 from relfit.io import Data
 from relfit.regression.likelihoods.glm import GlmLikelihood
 from relfit.regression.likelihoods.interface import Likelihood
 from relfit.regression.likelihoods.response import warn_about_response
 from relfit.regression.result import RegressionResult
+from relfit.regression.solvers.absorption import absorb
 from relfit.regression.solvers.memory import MemoryBudget
 from relfit.regression.solvers.problem import FitProblem
 from relfit.runtime import Runtime, Threads, parse_size
@@ -49,17 +52,22 @@ class TrainingData:
 
     @contextmanager
     def load(
-        self, spec: ModelSpec, likelihood: Likelihood, groups: str | None = None
+        self,
+        spec: ModelSpec,
+        likelihood: Likelihood,
+        groups: str | None = None,
+        absorbs: bool = False,
     ) -> Iterator[FitProblem]:
         """Learn the formula's design from the rows, and hold them for a solver."""
+        if not absorbs and expand(parse(spec.formula), ()).absorbed:
+            raise FitError(
+                "this model takes no absorbed effects, as lm and glm do. Enter them as factors. "
+                "For a logical or, write I(a | b)."
+            )
         options: dict[str, Any] = {"memory_limit": self.memory_limit, "groups": groups}
         options["max_levels"] = self.budget.solver_bytes // self.budget.lbfgs_bytes(1, 1) + 1
         frame = formulas.learn(spec, self.source, self._fit_runtime, **options)
         with self._hold(frame, likelihood) as problem:
-            if frame.design.variables.terms.absorbed:
-                raise FitError(
-                    "this model takes no absorbed effects. For a logical or, use I(a | b)."
-                )
             if isinstance(likelihood, GlmLikelihood):
                 warn_about_response(frame.design, likelihood.family, problem.response)
             yield problem
@@ -82,7 +90,7 @@ class TrainingData:
         # Idle BLAS threads spin for a while after each call, on the cores that workers need.
         wide = frame.design.layout.width >= _THREADED_BLAS_MIN_COLUMNS
         with frame, blas_threads(self.threads.partitions if wide else 1):
-            yield FitProblem.from_frame(frame, likelihood)
+            yield absorb(FitProblem.from_frame(frame, likelihood), self.budget)
 
 
 def require_training(training: TrainingData | None) -> TrainingData:

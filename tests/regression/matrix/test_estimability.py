@@ -128,16 +128,21 @@ def test_a_saved_path_has_no_penalty_at_a_lambda_of_zero(tmp_path):
     assert [not_estimable(path.model(each), CELLS) for each in (0.1, 0)] == [[], [1]]
 
 
-def test_a_wide_model_of_two_markets_that_share_no_worker():
+@pytest.mark.parametrize("solver", ["auto", "lbfgs"])
+def test_a_wide_model_of_two_markets_that_share_no_worker(solver):
     random = np.random.default_rng(0)
     worker = np.repeat(np.arange(2_400), 5)
     firm = random.integers(0, 20, len(worker)) + 20 * (worker % 2)
     table = {"worker": worker, "firm": firm, "y": random.normal(size=len(worker))}
-    model = relfit.glm("y ~ factor(worker) + factor(firm)", table, memory_limit="64MB")
+    formula = "y ~ factor(worker) + factor(firm)"
+    model = relfit.glm(formula, table, solver=solver, memory_limit="64MB")
     assert not not_estimable(model, None)
     assert not_estimable(model, {"worker": [0, 0, 7, 7], "firm": [3, 23, 3, 23]}) == [1, 2]
-    assert np.isnan([model.aic, model.dispersion]).all()
-    assert "Collinear columns share their effect" in model.summary()
+    if solver == "auto":
+        assert model.df_residual == len(worker) - (2_400 + 40 - 2)
+    else:
+        assert np.isnan([model.aic, model.dispersion]).all()
+        assert "Collinear columns share their effect" in model.summary()
 
 
 @pytest.mark.parametrize("seconds", [20, 5_000])

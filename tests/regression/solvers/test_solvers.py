@@ -101,7 +101,8 @@ def wide():
 
 
 def test_a_wide_model_moves_to_lbfgs(wide):
-    model = relfit.glm("y ~ x + shop", wide, memory_limit="100MB")
+    """A slope for each shop is no plain factor, which would be eliminated."""
+    model = relfit.glm("y ~ 0 + x + shop:one", wide.assign(one=1.0), memory_limit="100MB")
     within = wide[["x", "y"]] - wide.groupby("shop")[["x", "y"]].transform("mean")
     slope = within.x @ within.y / (within.x @ within.x)
     assert_allclose(model.coef["x"], slope, rtol=1e-8)
@@ -129,8 +130,8 @@ def test_a_wide_lasso_meets_the_optimality_conditions(wide):
 @pytest.mark.parametrize(
     ("formula", "options", "term"),
     [
-        ("y ~ x + shop", {"solver": "irls", "memory_limit": "100MB"}, "shop makes 3,999"),
-        ("y ~ x + shop:factor(id %% 20)", {}, r"shop:factor\(id%%20\) makes 80,000.*a penalty"),
+        ("y ~ x:shop", {"solver": "irls", "memory_limit": "100MB"}, "x:shop makes 4,000"),
+        ("y ~ x:shop:factor(id %% 20)", {}, r"shop:factor\(id%%20\) makes 80,000.*a penalty"),
     ],
 )
 def test_a_model_too_wide_is_refused_with_the_term_to_blame(wide, formula, options, term):

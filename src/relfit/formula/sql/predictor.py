@@ -81,7 +81,8 @@ class Predictor:
         products = [product for each in sums for product in each]
         factors = tuple(dict.fromkeys(factor for p in products for factor in p.factors))
         shape = self._shape(factors)
-        if all(p.value is None for p in products) and math.prod(shape) <= MAX_CELLS:
+        are_cells = not self._design.effects and all(p.value is None for p in products)
+        if are_cells and math.prod(shape) <= MAX_CELLS:
             # Such as empty cells: the rows can be listed by their levels.
             fails = np.zeros(shape, bool)
             for each, allowed in zip(sums, slack, strict=True):

@@ -109,6 +109,11 @@ def _compare(first: FitResult, second: FitResult, training: TrainingByFit) -> fl
             f"{small.design.formula!r} has robust errors, but the test rests on the covariance of "
             f"the larger model. Call robust() on {large.design.formula!r} too."
         )
+    if large.info.robust and set(small.design.effects) != set(large.design.effects):
+        raise FitError(
+            "a robust test compares models that absorb the same effects, as it has no covariance "
+            "for those. Test the effects without robust(), or enter them as factors."
+        )
     hypothesis = nesting_hypothesis(small, large, training[large])
     return _wald(large, hypothesis) if large.info.robust else None
 
@@ -171,7 +176,8 @@ def _refit(problem: FitProblem, label: str, omitted: Mask) -> tuple[_Submodel, S
     solution = irls(find_basis(problem, omitted))
     rank = int(np.count_nonzero(~solution.aliased))
     goodness = goodness_of_fit(solution.problem, solution.beta, rank, 0.0)
-    return _Submodel(label, problem.response.nobs - rank, goodness.deviance, goodness.aic), solution
+    df_residual = problem.response.nobs - rank - problem.absorbed_rank
+    return _Submodel(label, df_residual, goodness.deviance, goodness.aic), solution
 
 
 def _submodel(fit: FitResult, label: str, wald: float | None = None) -> _Submodel:

@@ -23,8 +23,8 @@ class GoodnessOfFit(NamedTuple):
 def goodness_of_fit(
     problem: FitProblem, beta: Floats, rank: int, null_intercept: float
 ) -> GoodnessOfFit:
-    """Of a fit with `rank` coefficients, and of the null model with this intercept."""
-    family, response = problem.family, problem.response
+    """Of a fit with `rank` coefficients beside any effects, and of this intercept alone."""
+    family, response, rank = problem.family, problem.response, rank + problem.absorbed_rank
     packed = problem.matrix.pack(beta[None])
     sums = problem.sum(_sum_goodness, packed, null_intercept, response.has_multiple_trials)
     deviance = max(float(sums["deviance"]), 0.0)

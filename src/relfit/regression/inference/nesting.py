@@ -14,8 +14,10 @@ from relfit.formula import Block, BlockLayout, Design, ModelFrame
 from relfit.io import Part
 from relfit.regression.inference.goodness_of_fit import goodness_of_fit
 from relfit.regression.inference.wald import Hypothesis
+from relfit.regression.matrix.operator import MatrixOperator
 from relfit.regression.matrix.rows import with_offset
 from relfit.regression.result import FitResult
+from relfit.regression.solvers.absorption import absorb
 from relfit.regression.solvers.basis import ALIAS_TOLERANCE, find_basis
 from relfit.regression.solvers.problem import FitProblem
 from relfit.regression.training_data import TrainingData
@@ -51,6 +53,8 @@ def _by_names(small: FitResult, large: FitResult) -> Hypothesis | None:
         return None
     if not {term.variables for term in ours.terms} <= {term.variables for term in theirs.terms}:
         return None
+    if set(ours.effects) != set(theirs.effects):
+        return None
     if not ours.variables.learned.items() <= theirs.variables.learned.items():
         return None
     indices = {name: j for j, name in enumerate(_column_keys(theirs))}
@@ -75,7 +79,10 @@ def _column_keys(design: Design) -> list[frozenset[str]]:
 
 
 def _by_rows(small: FitResult, large: FitResult, training: TrainingData | None) -> Hypothesis:
-    """Regress the small model's columns, and the difference in offsets, on the large model's."""
+    """Regress the small model's columns, and the difference in offsets, on the large model's.
+
+    The small model's absorbed effects count among its offsets.
+    """
     if training is None:
         raise _IncomparableError(
             "their terms or their rows differ, and a loaded model has no data in which to check "
@@ -92,7 +99,8 @@ def _by_rows(small: FitResult, large: FitResult, training: TrainingData | None) 
         is_small = np.arange(problem.width) >= first
         basis = find_basis(problem, excluded, np.where(is_small, _SPAN_TOLERANCE, ALIAS_TOLERANCE))
     if outside := np.flatnonzero(~basis.aliased[first:]).tolist():
-        names = some_of([*small.design.names, "its offset"][j] for j in outside)
+        last = "the effects or offset" if small.design.effects else "its offset"
+        names = some_of([*small.design.names, last][j] for j in outside)
         raise _IncomparableError(
             f"they are not nested, as the second cannot reproduce {names} of the first. "
             "Compare their aic, or test each against a model that has the terms of both"
@@ -100,7 +108,7 @@ def _by_rows(small: FitResult, large: FitResult, training: TrainingData | None) 
     vectors = basis.problem.undo_substitutions(basis.null_vectors)
     vectors /= problem.scaling.columns[:, None]
     # The columns of `vectors` end with the offsets', unless the two models have the same.
-    count = small.nobs - small.df_residual
+    count = np.count_nonzero(~small.aliased)
     has_offset = vectors.shape[1] > count
     centre = -vectors[:first, -1][kept] / vectors[-1, -1] if has_offset else 0.0
     return Hypothesis(kept, vectors[:first, :count][kept], centre)
@@ -118,7 +126,7 @@ def _joint_problem(
     if not set(names) <= set(source.names):
         raise _IncomparableError(_DIFFERENT_ROWS)
     parts = source._parts(names, training.threads.partitions)
-    loaders = [partial(_load_joint_blocks, *designs, part) for part in parts]
+    loaders = [partial(_load_joint_blocks, large.design, small, part) for part in parts]
     try:
         placed = training.threads.place(loaders, memory_limit=training.memory_limit)
     except DataError as error:
@@ -131,22 +139,25 @@ def _joint_problem(
         rows, magnitudes = zip(*blocks, strict=True)
         frame = ModelFrame(large.design, placed, sum(rows), 0, [], np.max(magnitudes, axis=0))
         problem = FitProblem.from_frame(frame, small.likelihood, _joint_layout(*designs))
+        problem = absorb(problem, training.budget)
         training.budget.reserve(problem, "irls", penalised=False)
         yield problem
 
 
 def _load_joint_blocks(
-    large: Design, small: Design, part: Part, buffer: SpillBuffer[Block]
+    large: Design, small: FitResult, part: Part, buffer: SpillBuffer[Block]
 ) -> SpillBuffer[Block]:
+    matrix = MatrixOperator(small.design.layout_with_effects, rows=0)
+    effects = matrix.pack(np.append(0 * small.parameters, small.stacked[len(small.beta) :])[None])
     for whole in part.batches():
         batch = whole.filter(large.variables.selected(whole))
         block, complete = large.encode(batch, response=True)
         if not len(block):
             continue
-        other, complete = small.encode(batch.filter(complete))
+        other, complete = small.design.encode(batch.filter(complete))
         if not complete.all():
             raise DataError("the smaller model's columns are missing in some of these rows")
-        ours, theirs = (with_offset(x, np.zeros(len(block))) for x in (other, block))
+        ours, theirs = matrix.eta(other, effects)[0], with_offset(block, np.zeros(len(block)))
         offset_gap = np.where(np.isclose(ours, theirs, rtol=1e-12, atol=1e-14), 0, ours - theirs)
         values = np.vstack([block.values, other.values, offset_gap])
         buffer.append(replace(block, values=values, codes=np.vstack([block.codes, other.codes])))

@@ -11,11 +11,14 @@ import numpy as np
 from relfit.arrays import Floats, Mask
 from relfit.errors import FitError
 from relfit.formula import Block
+from relfit.regression.inference.robust_wide import wide_sandwich
 from relfit.regression.matrix.rows import prior_weights, take
 from relfit.regression.result import FitResult, RobustOptions
-from relfit.regression.solvers.basis import find_basis
+from relfit.regression.solvers.basis import at_estimates
+from relfit.regression.solvers.elimination import projected
 from relfit.regression.solvers.irls import vcov_root_at
 from relfit.regression.solvers.problem import FitProblem, LocalProblem
+from relfit.regression.solvers.wide_factor import WideFactor
 from relfit.regression.training_data import TrainingData, require_training
 from relfit.runtime import Sums
 
@@ -26,38 +29,41 @@ _ZERO_EIGENVALUE = 1e-14
 def with_robust_vcov(
     fit: FitResult, training: TrainingData | None, options: RobustOptions
 ) -> FitResult:
-    fit.require_vcov_root()
+    if not fit.sparse_covariance:
+        fit.require_vcov_root()
     if fit.df_residual < 1:
         raise FitError("robust errors need more rows than coefficients")
     training = require_training(training)
     with training.reload(fit, options.cluster_by) as problem:
-        training.budget.reserve(problem, "irls", penalised=False)
-        problem = find_basis(problem, fit.aliased).problem
-        beta = problem.from_design_basis(np.nan_to_num(fit.beta))
-        root, description = robust_vcov_root(problem, beta, fit.aliased, options)
-    info = replace(fit.info, robust=description)
-    return replace(fit, info=info, vcov_root=root, robust_options=options)
+        if fit.sparse_covariance:
+            wide = WideFactor.find(problem, training.budget)
+            covariance, clusters = wide_sandwich(fit, wide, options.cluster_by is not None)
+            correction, description = _correction(options, fit.nobs, fit.df_residual, clusters)
+            fit = replace(fit, sparse_covariance=covariance.scaled(math.sqrt(correction)))
+        else:
+            training.budget.reserve(problem, "irls", penalised=False)
+            problem, beta = at_estimates(problem, fit.aliased, fit.stacked)
+            root, description = robust_vcov_root(problem, beta, fit.aliased, options)
+            fit = replace(fit, vcov_root=root)
+    return replace(fit, info=replace(fit.info, robust=description), robust_options=options)
 
 
 def robust_vcov_root(
     problem: FitProblem, beta: Floats, aliased: Mask, options: RobustOptions
 ) -> tuple[Floats, str]:
     """F with F F' = B M B, and a description. `beta` is in the problem's basis, F the design's."""
+    problem = projected(problem, beta)
     nobs, system = problem.response.nobs, problem.evaluate(beta)
-    bread, df_residual = vcov_root_at(problem, system, aliased), nobs - np.count_nonzero(~aliased)
+    bread = vcov_root_at(problem, system, aliased)
+    df_residual = nobs - int(np.count_nonzero(~aliased)) - problem.absorbed_rank
     # Scores are divided by this before they are squared, lest extreme weights overflow.
     mean_weight = problem.response.weight / nobs
-    packed, description = problem.matrix.pack(beta[None]), options.type
+    packed, clusters = problem.matrix.pack(beta[None]), 0
     if options.cluster_by is None:
         meat = problem.matrix.unpack_gram(problem.sum(_sum_meat, packed, mean_weight)["meat"])
-        correction = nobs / df_residual if options.type == "HC1" else 1.0
     else:
         meat, clusters = _clustered_meat(problem, packed, mean_weight)
-        if clusters < 2:
-            raise FitError(f"clustered errors need 2 or more values of {options.cluster_by!r}")
-        correction = clusters / (clusters - 1)
-        correction *= (nobs - 1) / df_residual if options.type == "HC1" else 1.0
-        description += f", in {clusters:,} clusters by {options.cluster_by}"
+    correction, description = _correction(options, nobs, df_residual, clusters)
     bread *= math.sqrt(mean_weight)
     eigenvalues, eigenvectors = np.linalg.eigh(bread.T @ meat @ bread)
     # Few clusters leave the covariance singular, and tests must be able to tell.
@@ -65,6 +71,19 @@ def robust_vcov_root(
     eigenvalues[eigenvalues < _ZERO_EIGENVALUE * scale] = 0
     root = bread @ (eigenvectors * np.sqrt(correction * eigenvalues))
     return problem.to_design_basis(root), description
+
+
+def _correction(
+    options: RobustOptions, nobs: int, df_residual: int, clusters: int
+) -> tuple[float, str]:
+    """What the covariance is multiplied by for a small sample, and its description."""
+    if options.cluster_by is None:
+        return nobs / df_residual if options.type == "HC1" else 1.0, options.type
+    if clusters < 2:
+        raise FitError(f"clustered errors need 2 or more values of {options.cluster_by!r}")
+    correction = clusters / (clusters - 1)
+    correction *= (nobs - 1) / df_residual if options.type == "HC1" else 1.0
+    return correction, f"{options.type}, in {clusters:,} clusters by {options.cluster_by}"
 
 
 def _clustered_meat(problem: FitProblem, packed: Floats, mean_weight: float) -> tuple[Floats, int]:

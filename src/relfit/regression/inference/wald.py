@@ -25,9 +25,7 @@ def vcov(fit: RegressionResult) -> Floats:
 
 def coefficient_tests(fit: RegressionResult) -> dict[str, Floats]:
     """The z or t test that each coefficient is 0, as the columns of `Model.tidy`."""
-    errors = np.full_like(fit.beta, np.nan)
-    if fit.vcov_root is not None:
-        errors = np.where(fit.aliased, np.nan, row_norms(fit.vcov_root))
+    errors = fit.std_errors() if fit.has_errors else np.full_like(fit.beta, np.nan)
     with np.errstate(all="ignore"):
         # An exact fit leaves no variance to test against, only rounding in the estimates.
         statistics = np.where(errors > 0, fit.beta / errors, np.nan)
@@ -39,9 +37,8 @@ def confidence_intervals(fit: RegressionResult, level: float) -> tuple[Floats, F
     """The lower and upper ends of beta ± quantile × standard error."""
     if not 0 < number("level", level) < 1:
         raise FitError(f"level must lie between 0 and 1, such as 0.95, not {level}")
-    fit.require_vcov_root()
     quantile = special.stdtrit(fit.df_residual if fit.info.linear else np.inf, (1 + level) / 2)
-    margin = quantile * coefficient_tests(fit)["std_error"]
+    margin = quantile * fit.std_errors()
     return fit.beta - margin, fit.beta + margin
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from relfit.arrays import Floats
 from relfit.formula import Block, ModelFrame
-from relfit.regression.likelihoods.base import Family
+from relfit.regression.likelihoods.base import Family, WorkingValues
 from relfit.regression.likelihoods.interface import (
     MIN_PATH_LAMBDAS,
     LossAtPoint,
@@ -77,7 +77,7 @@ class GlmLikelihood(RowLikelihood):
 
     def null_parameters(self, rows: ModelRows) -> Floats:
         beta = np.zeros(rows.matrix.layout.width)
-        if rows.frame.design.intercept:
+        if rows.frame.design.variables.terms.intercept and 0 in rows.matrix.layout.dense[:1]:
             with np.errstate(all="ignore"):
                 beta[0] = self.family.link.link(
                     np.clip(rows.response.mean, *self.family.mean_range)
@@ -113,17 +113,21 @@ class GlmLikelihood(RowLikelihood):
             return bool(last - explained[-MIN_PATH_LAMBDAS] < 1e-4 * last or last > 0.999)
         return super().ends_path(explained)
 
+    def initial_working(self, block: Block, mean: float) -> tuple[WorkingValues, Floats]:
+        """At R's starting means, with W z as the scores; and the eta of those means."""
+        eta = self._initial_eta(block, mean)
+        working = self.family.working(block.response[0], total_weights(block), eta)
+        linear = eta if block.offset is None else eta - block.offset
+        return working._replace(scores=working.scores + working.weights * linear), eta
+
     def _sum_initial(self, local: PartitionRows, mean: float) -> Sums:
         matrix, deviance, eta_square = local.matrix, 0.0, 0.0
         score, gram = np.zeros(matrix.positions), np.zeros(matrix.gram_size)
         for block in map(distinct, local.blocks):
-            eta = self._initial_eta(block, mean)
-            working = self.family.working(block.response[0], total_weights(block), eta)
-            linear = eta if block.offset is None else eta - block.offset
+            working, eta = self.initial_working(block, mean)
             deviance += working.deviance
             eta_square += float((working.weights * eta) @ eta)
-            scores = working.scores + working.weights * linear
-            score += matrix.sandwich(block, working.weights, gram, scores)
+            score += matrix.sandwich(block, working.weights, gram, working.scores)
         sums = {"deviance": deviance, "eta_square": eta_square, "score": score, "curvature": gram}
         return sums | {"extra": np.empty(0)}
 

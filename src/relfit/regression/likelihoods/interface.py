@@ -6,7 +6,7 @@ coefficients, then the second's, and so on, and then the extra ones.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -17,7 +17,7 @@ from relfit.formula import Block, Design, ModelFrame, ModelSpec
 from relfit.regression.likelihoods.response import ResponseSummary
 from relfit.regression.matrix.operator import Curvature, MatrixOperator
 from relfit.regression.matrix.rows import prior_weights
-from relfit.runtime import SpillBuffer, Sums
+from relfit.runtime import Sums
 
 MIN_PATH_LAMBDAS = 5
 
@@ -28,7 +28,7 @@ class PartitionRows(Protocol):
     @property
     def matrix(self) -> MatrixOperator: ...
     @property
-    def blocks(self) -> SpillBuffer[Block]: ...
+    def blocks(self) -> Iterable[Block]: ...
 
 
 class ModelRows(Protocol):

@@ -42,6 +42,12 @@ def summarise_response(frame: ModelFrame, family: Family) -> ResponseSummary:
         frame.placed.update(
             partial(SpillBuffer.map, change=partial(encode_response, response, family))
         )
+    return response_totals(frame, family)
+
+
+def response_totals(frame: ModelFrame, family: Family) -> ResponseSummary:
+    """Of a response that is encoded already."""
+    response = response_of(frame.design)
     sums = frame.placed.sum(partial(_sum_response, response.label, family))
     if round(sums["nobs"]) == 0:
         raise DataError("every row has a weight of zero, so there is nothing to fit")
@@ -111,7 +117,7 @@ def _sum_response(label: str, family: Family, blocks: SpillBuffer[Block]) -> Sum
     sums = dict.fromkeys(("nobs", "weight", "total", "fractional", "multiple_trials"), 0.0)
     for block in blocks:
         y, weights = block.response[0], prior_weights(block)
-        if weights.min() < 0:
+        if weights.min(initial=0) < 0:
             raise DataError(f"weights must not be negative, but one is {weights.min():g}")
         if len(outside := y[~family.supports(y)]):
             raise DataError(

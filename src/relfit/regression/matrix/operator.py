@@ -5,7 +5,7 @@ from functools import cached_property
 from importlib import import_module
 from itertools import combinations_with_replacement
 from types import ModuleType
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -83,8 +83,20 @@ class MatrixOperator:
         """X's entries as (positions, values), each (rows,), for each numeric column and slot."""
         for position in range(self._numeric):
             yield np.full(len(block), position), block.values[position]
+        yield from self.slot_entries(block)
+
+    def slot_entries(self, block: Block) -> Iterator[tuple[Indices, Floats]]:
         for code, value, first, _ in self._slots:
             yield self._numeric + first + block.codes[code], block.values[value]
+
+    def sparse(self, block: Block) -> Any:
+        """The block as a sparse array, (rows, positions)."""
+        from scipy import sparse
+
+        positions, values = (np.column_stack(x) for x in zip(*self.entries(block), strict=True))
+        starts = np.arange(len(block) + 1) * values.shape[1]
+        shape = len(block), self.positions
+        return sparse.csr_array((values.ravel(), positions.ravel(), starts), shape=shape)
 
     @cached_property
     def gram_size(self) -> int:

@@ -28,8 +28,8 @@ def linear_batches(
     fit: RegressionResult, data: ScoringData, *, response: bool = False, extra: Sequence[str] = ()
 ) -> Iterator[LinearBatch]:
     """Apply the fit's parameters to each of `encoded_batches`."""
-    matrix = MatrixOperator(fit.design.layout, rows=0)
-    packed = matrix.pack(fit.likelihood.split(fit.parameters)[0])
+    matrix = MatrixOperator(fit.design.layout_with_effects, rows=0)
+    packed = matrix.pack(fit.likelihood.split(fit.stacked)[0])
     for batch, block, mask in encoded_batches(fit.design, data, response=response, extra=extra):
         if fit.estimability:
             estimable = fit.estimability.is_estimable(matrix, block)

@@ -67,16 +67,30 @@ def score_batches(
 
 def predict_se(fit: FitResult, data: ScoringData, scale: str) -> Floats:
     """|x'F| for each row x, with F F' the covariance; times |d mu / d eta| for the response."""
-    matrix = MatrixOperator(fit.design.layout, rows=data.source.size_hint or 0)
-    root, pieces = matrix.pack(fit.require_vcov_root().T), [np.empty(0)]
+    errors_of, pieces = _link_errors(fit, data.source.size_hint or 0), [np.empty(0)]
     for rows in score_batches(fit, data):
-        errors = np.zeros(len(rows.block))
-        for low in range(0, len(root), _ROOT_COLUMNS_PER_CHUNK):
-            parts = matrix.matvec(rows.block, root[low : low + _ROOT_COLUMNS_PER_CHUNK])
-            errors = np.hypot(errors, row_norms(parts.T))
+        errors = errors_of(rows.block)
         mu_eta = fit.family.link.mu_eta(rows.eta, rows.mu) if scale == "response" else 1
         pieces.append(rows.pad(errors * np.abs(mu_eta)))
     return np.concatenate(pieces)
+
+
+def _link_errors(fit: FitResult, rows: int) -> Callable[[Block], Floats]:
+    fit.refuse_effects("the standard error of a prediction")
+    matrix = MatrixOperator(fit.design.layout, rows=rows)
+    if covariance := fit.sparse_covariance:
+        packing = matrix.layout.packing()
+        return lambda block: covariance.errors_of(matrix.sparse(block) @ packing)
+    root = matrix.pack(fit.require_vcov_root().T)
+
+    def errors_of(block: Block) -> Floats:
+        errors = np.zeros(len(block))
+        for low in range(0, len(root), _ROOT_COLUMNS_PER_CHUNK):
+            parts = matrix.matvec(block, root[low : low + _ROOT_COLUMNS_PER_CHUNK])
+            errors = np.hypot(errors, row_norms(parts.T))
+        return errors
+
+    return errors_of
 
 
 def residuals(fit: FitResult, data: ScoringData, kind: str) -> Floats:

@@ -27,7 +27,7 @@ _NORMAL_TAIL = (
 def scoring_sql(fit: FitResult, dialect: str) -> str:
     target, link = dialect_named(dialect), fit.family.link
     predictor = Predictor(fit.design, target)
-    total = predictor.linear(fit.beta)
+    total = predictor.linear(fit.stacked)
     guards = list(total.guards)
     if fit.estimability:
         vectors, slack = fit.estimability.vectors, fit.estimability.slack

@@ -28,7 +28,7 @@ def coefficients(fit: FitResult) -> Figure:
     """Estimates with 95% intervals. Of many, those furthest from zero, in standard errors."""
     tests, names = coefficient_tests(fit), fit.design.names
     estimates = tests["estimate"]
-    size = np.abs(estimates if fit.vcov_root is None else tests["statistic"])
+    size = np.abs(tests["statistic"] if fit.has_errors else estimates)
     shown = np.flatnonzero(size > 0)
     if fit.design.intercept and len(shown) > 1:
         shown = shown[shown > 0]
@@ -40,7 +40,7 @@ def coefficients(fit: FitResult) -> Figure:
     axes.axvline(0, color=_GREY)
     axes.plot(estimates[shown], positions, "o", markersize=4)
     label = f"estimate on the {fit.family.link.name} scale"
-    if fit.vcov_root is not None:
+    if fit.has_errors:
         lower, upper = confidence_intervals(fit, 0.95)
         axes.hlines(positions, lower[shown], upper[shown])
         label += ", with its 95% interval"

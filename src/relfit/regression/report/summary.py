@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 from scipy import special
 
+from relfit.arrays import Floats, Indices
+from relfit.errors import some_of
 from relfit.regression.inference.wald import Hypothesis, coefficient_tests
 from relfit.regression.likelihoods.families import NegativeBinomial, Quasi, Tweedie
 from relfit.regression.report import formatting
@@ -16,17 +18,33 @@ from relfit.regression.result import FitResult, PathResult, RegressionResult
 
 _LEGEND = "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
 _MAX_HTML_ROWS = 500
+_MAX_TERM_ROWS = 100
+_FOLDED_TERM_ROWS = 3
 
 
 def fit_summary(fit: FitResult) -> PrintedText:
-    columns, aliased = coefficient_columns(fit), int(fit.aliased.sum())
-    heading = "Coefficients:"
+    (shown, folds), aliased = _folded(fit), int(fit.aliased.sum())
+    columns, heading = coefficient_columns(fit, shown), "Coefficients:"
     if aliased:
         heading += f" ({aliased} not defined because of singularities)"
-    table = formatting.table(fit.design.names, columns)
+    table = formatting.table([fit.design.names[j] for j in shown], columns)
+    for row, line in reversed(folds.items()):
+        table.insert(1 + row, line)
     if any(mark.strip() for mark in columns.get("", [])):
         table += ["---", _LEGEND]
     return PrintedText("\n".join(["Call:", _call(fit), "", heading, *table, "", *_footer(fit)]))
+
+
+def _folded(fit: FitResult) -> tuple[Indices, dict[int, str]]:
+    """The columns to list, and the lines that stand for the others, by the rows before each."""
+    shown, folds = np.ones(len(fit.beta), bool), {}
+    for term in fit.design.terms:
+        if len(term.columns) > _MAX_TERM_ROWS:
+            hidden = term.columns[_FOLDED_TERM_ROWS:]
+            shown[hidden.start : hidden.stop] = False
+            line = f"... and {len(hidden):,} more of {printable(term.label)}: see tidy()"
+            folds[int(shown[: hidden.start].sum())] = line
+    return np.flatnonzero(shown), folds
 
 
 def fit_html(fit: FitResult) -> str:
@@ -93,10 +111,13 @@ def _call(fit: FitResult) -> str:
     return printable(f"{'lm' if info.linear else 'glm'}({', '.join(arguments)})")
 
 
-def coefficient_columns(fit: RegressionResult) -> dict[str, Sequence[str]]:
-    if fit.vcov_root is None:
-        return {"Estimate": [format_number(value, 6) if value else "." for value in fit.beta]}
-    tests, letter = coefficient_tests(fit), "z" if math.isinf(fit.test_df) else "t"
+def coefficient_columns(
+    fit: RegressionResult, shown: Indices | slice = slice(None)
+) -> dict[str, Sequence[str]]:
+    if not fit.has_errors:
+        return {"Estimate": [format_number(x, 6) if x else "." for x in fit.beta[shown]]}
+    tests = {name: column[shown] for name, column in coefficient_tests(fit).items()}
+    letter = "z" if math.isinf(fit.test_df) else "t"
     estimates, errors = formatting.estimate_columns(tests["estimate"], tests["std_error"])
     return {
         "Estimate": estimates,
@@ -113,13 +134,15 @@ def _footer(fit: FitResult) -> list[str]:
     missing = [f"  ({info.dropped} observation{plural} deleted due to missingness)"]
     footer = _lm_footer if info.linear else _glm_footer
     lines = footer(fit, missing if info.dropped else [])
+    if fit.effects is not None:
+        lines += _effects_lines(fit, fit.effects)
     if info.robust:
         lines.append(f"Standard errors: robust, {printable(info.robust)}")
     if info.solver == "lbfgs":
         lines.append(f"Solver: L-BFGS, a first-order method; {info.iterations} iterations")
     if info.solver == "sgd":
         lines.append(f"Solver: SGD, {info.iterations} steps; the estimates are approximate")
-    if fit.vcov_root is None and not info.lambda_:
+    if not fit.has_errors and not info.lambda_:
         lines.append("X'WX does not fit in memory: no standard errors")
     if info.unknown_rank:
         lines.append(
@@ -130,37 +153,70 @@ def _footer(fit: FitResult) -> list[str]:
     return lines
 
 
+def _effects_lines(fit: FitResult, effects: Floats) -> list[str]:
+    design, info = fit.design, fit.info
+    labels = design.variables.terms.absorbed
+    counts = [int(np.isfinite(effects[design.effects[label]]).sum()) for label in labels]
+    listed = ", ".join(f"{x} ({_counted(n, 'level')})" for x, n in zip(labels, counts, strict=True))
+    lines = [f"Absorbed effects: {listed}"]
+    if redundant := sum(counts) - (fit.nobs - fit.df_residual - int((~fit.aliased).sum())):
+        lines[0] += (
+            f"; {_counted(redundant, 'level')} {'is' if redundant == 1 else 'are'} redundant"
+        )
+    if info.bounded_rank:
+        lines.append("More levels may be redundant: the degrees of freedom are a lower bound")
+    if info.infinite_rows:
+        rows, groups = (
+            _counted(info.infinite_rows, "observation"),
+            _counted(info.infinite_levels, "group"),
+        )
+        lines.append(f"  ({rows} deleted, in {groups} whose effect would be infinite)")
+    if aliased := [design.names[j] for j in np.flatnonzero(fit.aliased)]:
+        lines.append(f"Collinear with the effects, or with earlier columns: {some_of(aliased)}")
+    return list(map(printable, lines))
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _null_df(fit: FitResult) -> int:
+    return fit.nobs - fit.design.variables.terms.intercept
+
+
 def _lm_footer(fit: FitResult, missing: list[str]) -> list[str]:
-    df_residual, null_df = fit.df_residual, fit.nobs - fit.design.intercept
+    df_residual, null_df = fit.df_residual, _null_df(fit)
     error = format_number(math.sqrt(fit.dispersion))
     lines = [f"Residual standard error: {error} on {df_residual} degrees of freedom", *missing]
     if null_df > df_residual > 0:
         adjusted = 1 - (1 - fit.r_squared) * null_df / df_residual
-        df = null_df - df_residual
-        f = _overall_chi_square(fit) / df
-        name = "Wald F-statistic" if fit.info.robust else "F-statistic"
-        p_value = special.fdtrc(df, df_residual, f)
-        shown = "< 2.2e-16" if p_value < 2.2e-16 else format_number(p_value)
         lines += [
             f"Multiple R-squared:  {fit.r_squared:.4g},\tAdjusted R-squared:  {adjusted:.4g}",
-            f"{name}: {f:.4g} on {df} and {df_residual} DF,  p-value: {shown}",
+            *_overall_test(fit),
         ]
     return lines
 
 
-def _overall_chi_square(fit: FitResult) -> float:
-    """The test that every coefficient but the intercept is 0."""
+def _overall_test(fit: FitResult) -> list[str]:
+    """That every coefficient but the intercept is 0. A robust test leaves absorbed effects free."""
+    name, df = "F-statistic", _null_df(fit) - fit.df_residual
+    gain = fit.null_deviance - fit.deviance
+    chi_square = gain / fit.dispersion if fit.dispersion else math.nan
     if fit.info.robust:
         slopes = ~fit.aliased
         slopes[: int(fit.design.intercept)] = False
-        return Hypothesis(slopes).chi_square(fit.beta, fit.require_vcov_root())
-    gain = fit.null_deviance - fit.deviance
-    return gain / fit.dispersion if fit.dispersion else math.nan
+        if fit.vcov_root is None or not slopes.any():
+            return []
+        name, df = "Wald F-statistic", int(slopes.sum())
+        chi_square = Hypothesis(slopes).chi_square(fit.beta, fit.vcov_root)
+    p_value = special.fdtrc(df, fit.df_residual, f := chi_square / df)
+    shown = "< 2.2e-16" if p_value < 2.2e-16 else format_number(p_value)
+    return [f"{name}: {f:.4g} on {df} and {fit.df_residual} DF,  p-value: {shown}"]
 
 
 def _glm_footer(fit: FitResult, missing: list[str]) -> list[str]:
     info, family = fit.info, fit.family
-    dfs = (fit.nobs - fit.design.intercept, fit.df_residual)
+    dfs = (_null_df(fit), fit.df_residual)
     deviances = format_column([fit.null_deviance, fit.deviance], 5)
     width, df_width = max(map(len, deviances)), len(str(dfs[0]))
     lines = [

@@ -3,7 +3,7 @@
 X'WX squares the condition number, so it alone can neither resolve a cubic in a calendar year nor
 tell such a column from a truly dependent one. So each column in doubt is replaced, row by row,
 by its residual on the columns before it, and X'WX is summed again. A well-conditioned design has
-no such column, and pays nothing.
+no such column, and pays nothing. Absorbed effects count as coming before all the columns.
 """
 
 from dataclasses import dataclass
@@ -15,6 +15,7 @@ from relfit.errors import FitError
 from relfit.regression.likelihoods.glm import GlmLikelihood
 from relfit.regression.likelihoods.interface import LossAtPoint
 from relfit.regression.matrix.cholesky import InverseCholesky, inverse_cholesky
+from relfit.regression.solvers.elimination import Elimination, eliminate, projected
 from relfit.regression.solvers.problem import FitProblem
 
 # Ratios of a column's squared residual to its squared norm.
@@ -33,7 +34,7 @@ class Basis:
     aliased: Mask
     """Of the columns. `Likelihood.aliased_parameters` gives those of the parameters."""
     beta: Floats
-    """The first iterate of IRLS, a by-product of the search."""
+    """The first iterate of IRLS, stacked: a by-product of the search."""
     cholesky: InverseCholesky | None
     """Of X'WX; kept only for least squares, where W never changes."""
     rms: Floats
@@ -43,6 +44,8 @@ class Basis:
     fingerprint: Floats
     """The cosine of each column with the first working response. It depends on the rows, in any
     order, but not on the other columns, so two models of the same rows agree on it."""
+    elimination: Elimination
+    """Of the effects, at the weights that `cholesky` and `null_vectors` were found with."""
 
 
 def find_basis(
@@ -51,14 +54,16 @@ def find_basis(
     """Columns in `excluded` count as aliased. `tolerance` may be given for each column."""
     excluded = np.zeros(problem.width, bool) if excluded is None else excluded
     aliased, remaining, rounds = excluded.copy(), _MAX_SUBSTITUTIONS, 0
+    problem = problem.with_effect_values(None)
     while True:
-        start = _initial_equations(problem)
+        start, elimination = _initial_equations(problem), eliminate(problem, None)
         gram = problem.matrix.unpack_gram(start.curvature)
         diagonal = gram.diagonal().copy()
         if not rounds:
             squared_norms, norms = diagonal, np.sqrt(diagonal) * np.sqrt(start.eta_square)
             fingerprint = start.score / np.where(norms > 0, norms, 1)
         min_pivots = np.maximum(_UNRESOLVED_PIVOT * diagonal, tolerance * squared_norms)
+        gram -= elimination.explained
         cholesky = inverse_cholesky(gram, np.where(aliased, np.inf, min_pivots))
 
         aliased |= ~cholesky.kept & (min_pivots <= tolerance * squared_norms)
@@ -74,19 +79,33 @@ def find_basis(
         columns = np.flatnonzero(doubtful)[:remaining]
         if not len(columns) or rounds == _MAX_ROUNDS:
             rms = np.sqrt(squared_norms / (start.total_weight or 1))
+            solved, _ = elimination.solve(cholesky, start.score)
             return Basis(
                 problem,
                 aliased=~cholesky.kept,
-                beta=problem.likelihood.first_iterate(problem, cholesky.solve(start.score)),
+                beta=problem.likelihood.first_iterate(problem, solved),
                 cholesky=cholesky if problem.likelihood.least_squares else None,
                 rms=rms,
                 null_vectors=cholesky.inverse[:, ~cholesky.kept & ~excluded & (rms > 0)],
                 fingerprint=fingerprint,
+                elimination=elimination,
             )
-        combinations = (cholesky.inverse[:, columns] / cholesky.inverse[columns, columns]).T
-        problem = problem.substitute(columns, combinations)
+        combinations = cholesky.inverse[:, columns] / cholesky.inverse[columns, columns]
+        problem = problem.substitute(columns, elimination.residual_of(combinations).T)
         remaining, rounds = remaining - len(columns), rounds + 1
-        del cholesky, gram  # A wide model has no memory for a second copy of these.
+        del cholesky, gram, elimination  # A wide model has no memory for a second copy of these.
+
+
+def at_estimates(
+    problem: FitProblem, aliased: Mask, estimates: Floats
+) -> tuple[FitProblem, Floats]:
+    """An earlier fit's rows in a good basis, with any effects `projected` out; and its beta there.
+
+    `estimates` are stacked, in the design's basis, with 0 for NaN.
+    """
+    basis = find_basis(problem, aliased)
+    problem, beta = basis.problem.split(basis.problem.from_design_basis(estimates))
+    return projected(problem, beta, basis.elimination if basis.cholesky else None), beta
 
 
 def _initial_equations(problem: FitProblem) -> LossAtPoint:

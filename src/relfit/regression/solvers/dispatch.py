@@ -29,6 +29,7 @@ from relfit.regression.solvers.training_sets import (
     penalised_training_sets,
     training_sets,
 )
+from relfit.regression.solvers.wide_factor import WideFactor
 
 SOLVERS = ("auto", "irls", "lbfgs", "sgd")
 _TOLERANCE = 1e-10
@@ -51,13 +52,24 @@ class Solver:
     has_gram: bool = True
     """Whether X'WX fits in memory."""
     start: Start = None
+    wide_factor: WideFactor | None = None
 
     def prepare(
         self, problem: FitProblem, budget: MemoryBudget, penalised: bool, **sizes: int
     ) -> Self:
         """Resolve "auto", and `reserve` memory. Refuses a problem that this solver cannot fit."""
         _refuse_ids(problem, penalised)
-        has_gram = budget.reserve(problem, self.name, penalised, **sizes)
+        is_newton = self.name in ("auto", "irls") and not penalised and self.start is None
+        if problem.effects and not is_newton:
+            raise FitError(
+                "absorbed effects are fitted by IRLS, with no lambda_, other solver or start. "
+                "For those, enter the effects as factors."
+            )
+        if is_newton and (wide_factor := WideFactor.find(problem, budget)):
+            return replace(self, name="irls", wide_factor=wide_factor)
+        has_gram = budget.reserve(
+            problem, "irls" if problem.effects else self.name, penalised, **sizes
+        )
         name = ("irls" if has_gram else "lbfgs") if self.name == "auto" else self.name
         if _estimates_theta(problem) and (penalised or name != "irls"):
             raise FitError("theta is estimated only by unpenalised IRLS. Give it with theta=.")
@@ -95,7 +107,7 @@ def _refuse_ids(problem: FitProblem, penalised: bool) -> None:
     A small one is a saturated model, as in R. Under a penalty, one that is named may be meant.
     """
     variables, rows = problem.design.variables, problem.frame.rows
-    for label in variables.factors:
+    for label in filter(variables.is_factor, variables.predictors):
         x, count = variables.expressions[label], len(problem.design.levels[label])
         in_dot = isinstance(x, Column) and x.name in variables.terms.dot
         many = count > _ID_LEVELS_IN_DOT if in_dot else count > _ID_LEVELS_NAMED and not penalised
@@ -109,6 +121,8 @@ def _refuse_ids(problem: FitProblem, penalised: bool) -> None:
 
 def solve(problem: FitProblem, solver: Solver) -> Solution:
     """The maximum-likelihood fit."""
+    if wide := solver.wide_factor:
+        return wide.widened(solve(wide.narrow, replace(solver, wide_factor=None)))
     if solver.name == "irls" and not problem.likelihood.least_squares:
         problem.count_duplicates()
     if not solver.has_gram:

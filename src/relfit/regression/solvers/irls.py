@@ -1,6 +1,7 @@
 """Newton's method with step halving: beta += curvature⁻¹ score.
 
 In a GLM that is iteratively reweighted least squares: beta += (X'WX)⁻¹ X'W(z - X beta).
+Within the iteration, beta is stacked: absorbed effects follow the slopes.
 """
 
 from typing import NamedTuple
@@ -13,7 +14,9 @@ from relfit.errors import FitError
 from relfit.regression.likelihoods.glm import GlmLikelihood
 from relfit.regression.likelihoods.interface import LossAtPoint
 from relfit.regression.matrix.cholesky import InverseCholesky, inverse_cholesky
+from relfit.regression.matrix.effects import Effects
 from relfit.regression.solvers.basis import Basis, find_basis
+from relfit.regression.solvers.elimination import Elimination, eliminate
 from relfit.regression.solvers.problem import FitProblem, Solution
 
 MAX_ITERATIONS = 100
@@ -21,6 +24,7 @@ _MAX_HALVINGS = 40
 _DEVIANCE_TOLERANCE = 1e-8  # R's default
 _STEP_TOLERANCE = 1e-8
 _STEP_TOLERANCE_WHEN_SEPARATED = 1e-6
+_MIN_DRIFT = 0.01
 _MIN_PIVOT = 1e-14  # As a share of the diagonal.
 _UNCHECKED_STEP_MIN_ROWS = 250_000
 _MAX_UNCHECKED_STEP = 5e-7
@@ -37,12 +41,13 @@ def irls(basis: Basis, start: Floats | None = None) -> Solution:
     """Iterate from `start`, or else from the basis's first iterate."""
     problem = basis.problem
     aliased = problem.likelihood.aliased_parameters(problem, basis.aliased)
-    beta = basis.beta if start is None else start
+    beta = basis.beta if start is None else problem.stack(start)
     system = problem.evaluate(beta, "full" if basis.cholesky is None else None)
     if basis.cholesky is not None:
         # Least squares is solved already. One step of refinement removes the rounding error.
-        beta = beta + basis.cholesky.solve(system.score)
-        return Solution(problem, beta, aliased, 2, True, _vcov_root(basis.cholesky, aliased))
+        step, _ = basis.elimination.rescored(problem, beta).solve(basis.cholesky, system.score)
+        root = _vcov_root(basis.cholesky, aliased)
+        return Solution(*problem.split(beta + step), aliased, 2, True, root)
 
     met_boundary = not np.isfinite(system.deviance)
     if met_boundary:
@@ -50,27 +55,31 @@ def irls(basis: Basis, start: Floats | None = None) -> Solution:
     previous = None
     with progress.task("Fitting") as advance:
         for iteration in range(2, MAX_ITERATIONS + 1):
-            cholesky = _factor(problem, system, aliased)
-            step = cholesky.solve(system.score)
-            newton = _NewtonStep(step, float(step @ system.score), cholesky.variances())
+            elimination = eliminate(problem, beta)
+            cholesky = _factor(problem, system, aliased, elimination)
+            step, decrease = elimination.solve(cholesky, system.score)
+            variances = np.append(cholesky.variances(), elimination.variances())
+            newton = _NewtonStep(step, decrease, variances)
             flat = newton.decrease <= _negligible_decrease(problem, system)
-            diverging = ~cholesky.kept & ~aliased
+            diverging = np.pad(~cholesky.kept & ~aliased, (0, len(beta) - problem.size))
             if flat and previous and problem.likelihood.can_separate:
                 # Near a finite optimum the variances stand still. Under separation they grow
                 # by a factor of e or so in each iteration.
                 diverging |= newton.variances > 1.5 * previous.variances
+                diverging[problem.size :] |= _keep_drifting(newton, previous)[problem.size :]
             if flat and _has_converged(problem, beta, system, newton, previous, diverging):
                 beta = beta if met_boundary else beta + step
                 root = _vcov_root(cholesky, aliased)
-                return Solution(problem, beta, aliased, iteration, True, root, diverging)
-            del cholesky
+                return Solution(*problem.split(beta), aliased, iteration, True, root, diverging)
+            del cholesky, elimination
             before, previous = system.deviance, newton if flat else None
             beta, system, hit_boundary = _halve_step(problem, beta, system, step)
             met_boundary |= hit_boundary
             advance(1)
             if hit_boundary and before - system.deviance <= 1e-12 * before:
                 break
-    root = vcov_root_at(problem, system, aliased)
+    root = vcov_root_at(problem, system, aliased, eliminate(problem, beta))
+    problem, beta = problem.split(beta)
     converged = bool(flat or iteration < MAX_ITERATIONS)
     return Solution(problem, beta, aliased, iteration, converged, root, diverging, hit_boundary)
 
@@ -79,7 +88,8 @@ def null_fit(problem: FitProblem) -> Floats:
     """The parameters of the model that has no column but the intercept, if the formula has it."""
     likelihood = problem.likelihood
     beta = likelihood.null_parameters(problem)
-    if problem.design.intercept and problem.design.has_offset and likelihood.has_intercept:
+    has_intercept = problem.design.variables.terms.intercept and likelihood.has_intercept
+    if has_intercept and problem.design.has_offset:
         is_free = likelihood.per_parameter(np.arange(problem.width) == 0, True)
         beta[is_free] = irls(find_basis(problem.intercept_only())).beta
     return beta
@@ -87,17 +97,24 @@ def null_fit(problem: FitProblem) -> Floats:
 
 def null_intercept(problem: FitProblem) -> float:
     """Of a GLM's `null_fit`; 0 if the formula has no intercept."""
-    return float(null_fit(problem)[:1].sum())
+    return float(null_fit(problem.intercept_only() if problem.effects else problem)[:1].sum())
 
 
-def vcov_root_at(problem: FitProblem, system: LossAtPoint, aliased: Mask) -> Floats:
-    """A square F, such that F F' is the inverse of the curvature."""
-    return _vcov_root(_factor(problem, system, aliased), aliased)
+def vcov_root_at(
+    problem: FitProblem, system: LossAtPoint, aliased: Mask, elimination: Elimination | None = None
+) -> Floats:
+    """A square F, such that F F' is the inverse of the curvature. Effects need `elimination`."""
+    return _vcov_root(_factor(problem, system, aliased, elimination), aliased)
 
 
-def _factor(problem: FitProblem, system: LossAtPoint, aliased: Mask) -> InverseCholesky:
+def _factor(
+    problem: FitProblem, system: LossAtPoint, aliased: Mask, elimination: Elimination | None
+) -> InverseCholesky:
+    assert elimination or not problem.effects
     gram = problem.likelihood.unpack_curvature(problem.matrix, "full", system.curvature)
-    return inverse_cholesky(gram, np.where(aliased, np.inf, _MIN_PIVOT * gram.diagonal()))
+    min_pivots = np.where(aliased, np.inf, _MIN_PIVOT * gram.diagonal())
+    gram -= elimination.explained if elimination else 0
+    return inverse_cholesky(gram, min_pivots)
 
 
 def _vcov_root(cholesky: InverseCholesky, aliased: Mask) -> Floats:
@@ -107,6 +124,11 @@ def _vcov_root(cholesky: InverseCholesky, aliased: Mask) -> Floats:
     root[:, lost] /= np.sqrt(np.maximum(np.abs(cholesky.pivots[lost]), 1e-30))
     root[:, aliased] = 0
     return root
+
+
+def _keep_drifting(newton: _NewtonStep, previous: _NewtonStep) -> Mask:
+    """Effects can diverge together while each alone stays well determined. Their steps show it."""
+    return np.abs(newton.step) > np.maximum(_MIN_DRIFT, 0.9 * np.abs(previous.step))
 
 
 def _negligible_decrease(problem: FitProblem, system: LossAtPoint) -> float:
@@ -164,10 +186,21 @@ def _halve_step(
     return beta, system, True
 
 
+def _constant_effects(problem: FitProblem, effects: Effects) -> Floats:
+    """The stacked parameters of the intercept-only model."""
+    beta, values = np.zeros(problem.width), np.zeros(effects.codes.size)
+    if problem.design.intercept:
+        beta[0] = null_intercept(problem)
+    else:
+        largest = effects.codes.spans[0]
+        values[largest] = null_intercept(problem) * effects.free[largest]
+    return np.append(beta, values)
+
+
 def _valid_start(problem: FitProblem, beta: Floats) -> tuple[Floats, LossAtPoint]:
     """From a first iterate with invalid means, step back towards the intercept-only model."""
-    if problem.design.intercept and problem.width > 1:
-        safe = null_fit(problem)
+    if problem.effects or (problem.design.intercept and problem.width > 1):
+        safe = _constant_effects(problem, problem.effects) if problem.effects else null_fit(problem)
         if np.isfinite((system := problem.evaluate(safe)).deviance):
             return _halve_step(problem, safe, system, beta - safe)[:2]
     if not isinstance(problem.likelihood, GlmLikelihood):

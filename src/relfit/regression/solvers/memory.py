@@ -27,6 +27,24 @@ class MemoryBudget:
         """What L-BFGS, the leanest solver, needs for a fit at each of some lambdas."""
         return 8 * (columns * (lambdas + 4 * HISTORY_SIZE) + 4 * self.sum_copies * positions)
 
+    def gram_bytes(
+        self, problem: FitProblem, penalised: bool = False, fits: int = 1, lambdas: int = 1
+    ) -> int:
+        """What the solvers that sum X'WX need. Where that is too much, it may be a lower bound."""
+        width = problem.size
+        needed = 8 * width * (width * (2 * fits + 3 if penalised else 2) + fits * lambdas)
+        if needed > self.solver_bytes:
+            return needed
+        return needed + 8 * fits * self.sum_copies * problem.likelihood.curvature_size(
+            problem.matrix
+        )
+
+    def spill(self, problem: FitProblem, needed: int) -> None:
+        """Leave so many bytes free of rows."""
+        if needed > MIN_SOLVER_BYTES / 2:
+            share = 1 - needed / self.solver_bytes
+            problem.frame.placed.update(partial(SpillBuffer.shrink, share=share))
+
     def reserve(
         self, problem: FitProblem, solver: str, penalised: bool, fits: int = 1, lambdas: int = 1
     ) -> bool:
@@ -37,11 +55,7 @@ class MemoryBudget:
         width, allowed, nobs = problem.size, self.solver_bytes, problem.response.nobs
         positions = problem.likelihood.size(problem.matrix.positions)
         without_gram = fits * self.lbfgs_bytes(width, positions, lambdas)
-        with_gram = 8 * width * (width * (2 * fits + 3 if penalised else 2) + fits * lambdas)
-        if with_gram <= allowed:
-            with_gram += (
-                8 * fits * self.sum_copies * problem.likelihood.curvature_size(problem.matrix)
-            )
+        with_gram = self.gram_bytes(problem, penalised, fits, lambdas)
         has_gram = with_gram <= allowed
 
         if not has_gram and solver == "irls":
@@ -52,9 +66,7 @@ class MemoryBudget:
         if not has_gram and without_gram > allowed:
             advice = "Raise the limit" + (", or use fewer folds." if fits > 1 else ".")
             raise self._too_wide(problem, without_gram, advice)
-        needed = with_gram if has_gram else without_gram
-        if needed > MIN_SOLVER_BYTES / 2:
-            problem.frame.placed.update(partial(SpillBuffer.shrink, share=1 - needed / allowed))
+        self.spill(problem, with_gram if has_gram else without_gram)
         return has_gram
 
     def _too_wide(self, problem: FitProblem, needed: int, advice: str) -> FitError:

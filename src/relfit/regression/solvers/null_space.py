@@ -28,7 +28,30 @@ _ITERATION_TOLERANCE = 1e-12
 
 
 def from_basis(basis: Basis) -> Estimability | None:
-    """The estimability of a design with aliased columns. Raises if some are only nearly so."""
+    """The estimability of a design with aliased columns or with effects, stacked.
+
+    Raises if some columns are only nearly aliased.
+    """
+    checks = [x for x in (_of_columns(basis), _of_effects(basis.problem)) if x]
+    if not checks:
+        return None
+    return Estimability(
+        np.vstack([x.vectors for x in checks]), np.hstack([x.slack for x in checks])
+    )
+
+
+def _of_effects(problem: FitProblem) -> Estimability | None:
+    """Rules out a level that has no rows, and levels from different components."""
+    effects = problem.effects
+    if effects is None or (effects.null_vector is None and effects.present.all()):
+        return None
+    known = [] if effects.null_vector is None else [effects.null_vector]
+    vectors = np.pad(np.reshape(known, (-1, len(effects.free))), ((0, 0), (problem.width, 0)))
+    largest = np.maximum(_residuals(problem, vectors)[0], _NOISE)
+    return _estimability(problem, vectors, largest, np.pad(~effects.present, (problem.width, 0)))
+
+
+def _of_columns(basis: Basis) -> Estimability | None:
     if not basis.aliased.any():
         return None
     problem, columns = basis.problem, np.flatnonzero(basis.aliased & (basis.rms > 0))
@@ -37,18 +60,24 @@ def from_basis(basis: Basis) -> Estimability | None:
     groups = np.unique(group)
     members = group[:, None] == groups
     weights = _random_weights(len(columns)) / np.where(dummy, 1, basis.rms[columns])
-    vectors = _without_noise(problem, basis.null_vectors @ (members * weights[:, None]), basis.rms)
+    vectors = basis.elimination.residual_of(basis.null_vectors @ (members * weights[:, None]))
+    rms = np.pad(basis.rms, (0, len(vectors) - problem.width), constant_values=1)
+    vectors = _without_noise(problem, vectors, rms)
     largest, typical = _residuals(problem, vectors)
 
     # `find_basis` substitutes only so many doubtful columns, and takes the rest for aliased.
     limits = np.where(groups == _NUMERIC_VECTORS, _DUMMY_TOLERANCE, _NUMERIC_TOLERANCE)
-    inexact = typical > limits * (np.abs(vectors) * basis.rms).max(axis=1)
+    inexact = typical > limits * (np.abs(vectors) * rms).max(axis=1)
+    if problem.effects and problem.effects.design_columns is not None:
+        columns = problem.effects.design_columns[columns]
     if names := [problem.design.names[j] for j in columns[members[:, inexact].any(axis=1)]]:
         raise FitError(
             f"too many columns are nearly collinear to be fitted accurately, among {some_of(names)}"
             ". Centre their numeric variables, as in I(time - mean(time)), or use poly()."
         )
-    return _estimability(problem, vectors, largest, basis.aliased & (basis.rms == 0))
+    return _estimability(
+        problem, vectors, largest, np.pad(basis.aliased, (0, len(rms) - problem.width)) & (rms == 0)
+    )
 
 
 def from_conjugate_gradients(
@@ -110,7 +139,8 @@ def _residuals(problem: FitProblem, vectors: Floats) -> tuple[Floats, Floats]:
     """The largest |x'n| of the rows that have weight, and its root mean square."""
     if not len(vectors):
         return np.empty(0), np.empty(0)
-    matrix = MatrixOperator(problem.design.layout, rows=problem.frame.rows)
+    layout = problem.effects.layout if problem.effects else problem.design.layout
+    matrix = MatrixOperator(layout, rows=problem.frame.rows)
     found = problem.frame.placed.gather(partial(_partition_residuals, matrix, matrix.pack(vectors)))
     largest, squares = np.swapaxes(found, 0, 1)
     return largest.max(axis=0), np.sqrt(squares.sum(axis=0) / problem.response.weight)
@@ -120,9 +150,9 @@ def _estimability(
     problem: FitProblem, vectors: Floats, largest: Floats, empty: Mask
 ) -> Estimability:
     if empty.any():
-        vectors = np.vstack([vectors, empty * _random_weights(problem.width)])
+        vectors = np.vstack([vectors, empty * _random_weights(len(empty))])
         largest = np.append(largest, 0)
-    return Estimability(vectors / problem.scaling.columns, _SLACK * largest)
+    return Estimability(vectors / problem.divisors(len(empty)), _SLACK * largest)
 
 
 def _partition_residuals(

@@ -1,0 +1,90 @@
+"""Kernels for the indicator columns D of absorbed effects.
+
+`levels` is (effects, rows): the column of D in which each row has its 1, for each effect. Each
+kernel adds to its first argument in place. Unsigned indices spare Numba a check for negative ones.
+"""
+
+import numpy as np
+
+from relfit.arrays import Codes, Floats, Indices
+from relfit.kernels.jit import kernel
+
+
+@kernel
+def gather_levels(out: Floats, levels: Codes, table: Floats) -> None:
+    """out += (D table)', for `table` (levels, c) and `out` (c, rows)."""
+    for level in levels:
+        for i in range(len(level)):
+            for j in range(len(out)):
+                out[j, i] += table[np.uint32(level[i]), j]
+
+
+@kernel
+def scatter_levels(out: Floats, first: int, levels: Codes, values: Floats) -> None:
+    """out[:, :c] += D' values', for `values` (c, rows). Row 0 of `out` is the level `first`."""
+    for level in levels:
+        for i in range(len(level)):
+            at = np.uint64(level[i] - first)
+            if at < np.uint64(len(out)):
+                for j in range(len(values)):
+                    out[at, j] += values[j, i]
+
+
+@kernel
+def scatter_entries(out: Floats, first: int, levels: Codes, columns: Indices, x: Floats) -> None:
+    """As `scatter_levels`, for values that are 0 but for x[i] in the column columns[i]."""
+    for level in levels:
+        for i in range(len(level)):
+            at = np.uint64(level[i] - first)
+            if at < np.uint64(len(out)):
+                out[at, np.uint64(columns[i])] += x[i]
+
+
+@kernel
+def add_pair_weights(sums: Floats, starts: Codes, columns: Codes, levels: Codes, w: Floats) -> None:
+    """Add to the upper triangle of D'WD, whose entries `starts` and `columns` list, as in CSR."""
+    for a in range(len(levels)):
+        for b in range(a + 1, len(levels)):
+            for i in range(len(w)):
+                at, wanted = starts[levels[a, i]], levels[b, i]
+                count = starts[levels[a, i] + 1] - at
+                while count > 1:  # A binary search without branches, which would be mispredicted.
+                    half = count >> 1
+                    at += half * (columns[np.uint32(at + half)] <= wanted)
+                    count -= half
+                sums[np.uint32(at)] += w[i]
+
+
+@kernel
+def subtract_outer_products(
+    lower: Floats, starts: Codes, columns: Codes, entries: Floats, scales: Floats
+) -> None:
+    """The lower triangle of `lower` -= N' diag(scales) N, for N in CSR with sorted columns."""
+    for row in range(len(scales)):
+        own, values = columns[starts[row] : starts[row + 1]], entries[starts[row] : starts[row + 1]]
+        for a in range(len(own)):
+            line, scaled = lower[own[a]], values[a] * scales[row]
+            for b in range(a + 1):
+                line[np.uint32(own[b])] -= scaled * values[b]
+
+
+@kernel
+def join_components(parents: Codes, left: Codes, right: Codes) -> None:
+    """Union-find over the edges (left[i], right[i]). A component's root is its least member."""
+    for i in range(len(left)):
+        a, b = left[i], right[i]
+        while parents[a] != parents[b]:
+            if parents[a] < parents[b]:
+                a, b = b, a
+            above = parents[a]
+            parents[a] = parents[b]
+            if above == a:
+                break
+            a = above
+
+
+@kernel
+def point_to_roots(parents: Codes) -> None:
+    """It relies on no parent being greater than its child."""
+    for node in range(len(parents)):
+        parents[node] = parents[parents[node]]

@@ -1,0 +1,87 @@
+"""A factor that is too wide for a dense X'WX, against the dense fit under a higher limit."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import relfit
+from relfit.regression.solvers import memory
+
+
+@pytest.fixture
+def table():
+    random, rows = np.random.default_rng(0), 3000
+    firm, x = random.integers(300, size=rows), random.normal(size=rows)
+    columns = {"firm": [f"f{k:03}" for k in firm], "x": x, "w": random.uniform(0.5, 2, rows)}
+    columns |= {"g": random.choice(list("abcd"), rows), "year": random.integers(2000, 2020, rows)}
+    return pd.DataFrame(columns | {"y": 1 + random.poisson(np.exp(0.3 * x + firm % 3))})
+
+
+@pytest.fixture
+def fit_wide(monkeypatch):
+    monkeypatch.setattr(memory, "MIN_SOLVER_BYTES", 1)
+
+    def fit(formula, data, **options):
+        model = relfit.glm(formula, data, memory_limit="1MB", **options)
+        with pytest.raises(relfit.Error, match="dense covariance"):
+            model.vcov()
+        return model
+
+    return fit
+
+
+def assert_same(model, expected, new):
+    assert list(model.coef) == list(expected.coef)
+    tables = [(x.tidy().to_pandas(), x.confint().to_pandas()) for x in (model, expected)]
+    for ours, theirs in zip(*tables, strict=True):
+        pd.testing.assert_frame_equal(ours, theirs, rtol=1e-6, atol=1e-9)
+    assert model.predict_se(new) == pytest.approx(expected.predict_se(new), rel=1e-6, nan_ok=True)
+
+
+@pytest.mark.parametrize(
+    ("right", "family"),
+    [
+        ("x + firm", "gaussian"),
+        ("firm", "poisson"),
+        ("0 + firm + x * g", "quasipoisson"),
+        ("0 + g + firm + I(1e120 * x)", "gaussian"),
+        ("C(factor(g), helmert) + firm + year + I(year^2) + x + I(2 * x)", "Gamma"),
+    ],
+)
+def test_it_is_the_dense_fit(table, fit_wide, right, family, tmp_path):
+    options = {"family": family, "weights": "w", "link": None if family == "gaussian" else "log"}
+    model, dense = (fit(f"y ~ {right}", table, **options) for fit in (fit_wide, relfit.glm))
+    assert (model.df_residual, model.aic) == pytest.approx(
+        (dense.df_residual, dense.aic), nan_ok=True
+    )
+    assert_same(model, dense, table)
+    for cluster_by in None, "year":
+        robust = model.robust("HC1", cluster_by=cluster_by)
+        robust.save(tmp_path / "model")
+        expected = dense.robust("HC1", cluster_by=cluster_by)
+        assert_same(relfit.load(tmp_path / "model"), expected, table)
+
+
+def test_a_level_without_claims_gets_the_warning_of_separation(table, fit_wide):
+    table["y"] *= table.firm != "f007"
+    with pytest.warns(relfit.FitWarning, match="estimates of 'firmf007' run off"):
+        model = fit_wide("y ~ x + firm", table, family="poisson")
+    rest = relfit.glm("y ~ x + firm", table, family="poisson", subset="firm != 'f007'")
+    assert model.coef["x"] == pytest.approx(rest.coef["x"])
+
+
+def test_a_column_that_the_factor_determines_is_aliased(table, fit_wide):
+    table["size"] = table.groupby("firm").x.transform("mean")
+    model, dense = (fit("y ~ firm + size + x", table) for fit in (fit_wide, relfit.glm))
+    assert_same(model, dense, pd.concat([table, table.assign(size=0.0)]))
+
+
+def test_fifty_thousand_levels_have_their_errors_and_a_short_summary():
+    firm = np.repeat(np.arange(50_000), 2)
+    x, y = np.random.default_rng(0).normal(size=(2, len(firm)))
+    model = relfit.lm("y ~ x + factor(firm)", {"firm": firm, "x": x, "y": y})
+    means, within = (x[::2] + x[1::2]) / 2, np.sum((x[::2] - x[1::2]) ** 2) / 2
+    variances = model.dispersion * (1 + (means[1:] - means[0]) ** 2 / within)
+    assert model.tidy()["std_error"].to_numpy()[2:] == pytest.approx(np.sqrt(variances))
+    assert len(model.summary().splitlines()) < 25
+    assert "49,996 more of factor(firm): see tidy()" in model.summary()
