@@ -83,6 +83,9 @@ class WorkerFlags:
     workers: Annotated[int | None, Option(help="Run on this many Ray workers.")] = None
     address: Annotated[str | None, Option(help="Join the Ray cluster at this address.")] = None
     stragglers: Annotated[int | None, Option(help="How many workers may be late.")] = None
+    start_timeout: Annotated[
+        float | None, Option(help="Seconds to wait for the workers. By default, 300.")
+    ] = None
 
     @contextmanager
     def started(self) -> Iterator[dict[str, Any]]:
@@ -93,7 +96,8 @@ class WorkerFlags:
             yield here
             return
         if self.workers is None and self.address is None:
-            raise relfit.Error(f"--{next(iter(asked))} needs --workers or --address")
+            flag = next(iter(asked)).replace("_", "-")
+            raise relfit.Error(f"--{flag} needs --workers or --address")
         with relfit.Cluster(**asked) as cluster:
             yield here | {"cluster": cluster}
 

@@ -40,7 +40,7 @@ Job = Callable[[Rank], Result]
 
 
 class WorkerGroup:
-    """A group of one rank, on the caller's thread. A cluster's subclass has one a worker."""
+    """A group of one rank, on the caller's thread. On a cluster, each worker is a rank."""
 
     size: int = 1
     """The number of ranks when none is lost. They count from 0."""

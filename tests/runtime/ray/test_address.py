@@ -98,7 +98,7 @@ def test_workers_take_cpus_from_a_head_and_give_them_back(folder):
                 if address == "auto":
                     with pytest.raises(ClusterError, match="no free CPU"):
                         Cluster(address=address)
-                    with pytest.raises(ClusterError, match=r"in 1 s: .* 0 of Ray's 2 are free"):
+                    with pytest.raises(ClusterError, match=r"in 1 s: .* only 0 free, of 2"):
                         Cluster(address=address, workers=3, start_timeout=1)
                 workers[0].suspend()
                 with cluster.place(toys.loaders(2), memory_limit=1000) as placed:
@@ -131,7 +131,7 @@ def test_workers_wait_for_a_node_spread_over_nodes_and_outlive_one(folder, caplo
         address = next(line.split()[1] for line in nodes.stdout if line.startswith("address"))
         starting = thread.submit(Cluster, address=address, workers=4, start_timeout=PATIENCE)
         eventually(lambda: caplog.messages or starting.done())
-        assert "each of 4 workers needs a CPU, and 3 of Ray's 3 are free" in caplog.text
+        assert "the workers need 4 CPUs, but Ray has only 3 free, of 3" in caplog.text
         print(3, file=nodes.stdin, flush=True)
         with starting.result() as cluster:
             workers = cluster.workers

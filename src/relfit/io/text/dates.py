@@ -62,7 +62,7 @@ def doubtful_year(short: Iterable[int]) -> int | None:
 
 
 def from_serials(days: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Excel's day numbers, to the second. It counts 29 February 1900, so they start after that."""
+    """Excel's day numbers, to the second. They are a day off before March 1900, and refused."""
     first, end, epoch, day = (
         constant(text, pa.float64()) for text in (*_SERIALS, _SERIAL_OF_1970, "86400")
     )

@@ -198,7 +198,7 @@ def _shortage(group: Any) -> str:
     if ray.util.placement_group_table(group)["state"] == "CREATED":
         return ""
     free, total = _cpus(ray.available_resources), _cpus(ray.cluster_resources)
-    return f"each of {group.bundle_count} workers needs a CPU, and {free} of Ray's {total} are free"
+    return f"the workers need {group.bundle_count} CPUs, but Ray has only {free} free, of {total}"
 
 
 def _kill_descendants() -> None:

@@ -1,4 +1,4 @@
-"""Fused kernels, as nodes call them. One that gives None finds that the columns do not suit it."""
+"""Fused kernels. Each returns None for columns that it cannot take, and the unfused code runs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -38,10 +38,10 @@ def _product(operators: Sequence[str], factors: Sequence[Numbers], count: int) -
 
 @dataclass(frozen=True)
 class Updater:
-    """Takes a base, a change, a number for each of `operators`, and then what `mode` needs.
+    """base + change × factors, where `operators` says which factors multiply and which divide.
 
-    A row with no change is NULL if the mode is "always". It keeps its base in the others: "if
-    present", "unless" a test holds, and with the change "or zeros".
+    Where the change is NULL, the result is NULL if `mode` is "always". It is the base in the modes
+    "if present", "or zeros" and "unless". The last two take a further column: zeros, or a test.
     """
 
     mode: str
