@@ -46,7 +46,7 @@ without an underscore.
 """
 # Users are given objects of these classes, and never make one.
 GIVEN = [relfit.Model, relfit.LambdaPath, ModelMatrix, Source, Worker, Connection, Evaluation]
-GIVEN += [relfit.coding.Code, ExpanderCode]
+GIVEN += [relfit.CoxModel, relfit.coding.Code, ExpanderCode]
 # The runtime's side of a cluster, which only relfit's own algorithms call.
 INTERNAL = {"Cluster": {"place", "keep", "group", "partitions", "closed"}}
 ADDITIONS = {

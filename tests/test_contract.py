@@ -68,6 +68,10 @@ class Regression(Kind):
             self.answers(model, pa.table({"x": [0], "z": [0], "area": ["island"]}))
 
 
+class Cox(Regression):
+    formula = "Surv(1 / (1 + y), z < 1) ~ x + z + strata(area)"
+
+
 class Recommending(Kind):
     rows = pa.table(streams.generate(streams.sessions, 2000, users=50, items=100))
 
@@ -118,6 +122,10 @@ class RegressionInSql(CreatedInSql, Regression):
         db.register("asked", rows)
         scored = db.sql("SELECT prediction FROM ML.PREDICT(MODEL m, TABLE asked)")
         return scored[0].to_numpy().tolist()
+
+
+class CoxInSql(RegressionInSql):
+    formula = Cox.formula
 
 
 class RecommendingInSql(CreatedInSql, Recommending):
@@ -174,9 +182,11 @@ KINDS = {
     "glm": Regression("glm", family="poisson"),
     "penalised glm": Regression("glm", family="poisson", lambda_=0.02, alpha=0.5),
     "glmnet": Regression("glmnet", folds=3, lambdas=30),
+    "coxph": Cox("coxph"),
     **{model: Recommending(model=model) for model in MODELS},
     **{f"{model} on a grid": Recommending(model=model, splits=2, extra=1) for model in MODELS},
     "glm in SQL": RegressionInSql("glm", family="poisson"),
+    "coxph in SQL": CoxInSql("coxph", ties="breslow"),
     "disgd in SQL": RecommendingInSql(model="disgd", splits=2),
     "a SQL program": Program(),
 }

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from relfit.io import read
     from relfit.loading import load
     from relfit.recommend import Recommender
-    from relfit.regression import LambdaPath, Model, anova, glm, glmnet, lm
+    from relfit.regression import CoxModel, LambdaPath, Model, anova, coxph, glm, glmnet, lm
     from relfit.runtime.ray.cluster import Cluster
     from relfit.sql import blocks, connect
 
@@ -31,6 +31,7 @@ _HOMES = {
     "load": "relfit.loading",
     "Recommender": "relfit.recommend",
     **dict.fromkeys(("blocks", "connect"), "relfit.sql"),
+    **dict.fromkeys(("CoxModel", "coxph"), "relfit.regression"),
     **dict.fromkeys(("RFormula", "model_matrix"), "relfit.formula"),
     **dict.fromkeys(("LambdaPath", "Model", "anova", "glm", "glmnet", "lm"), "relfit.regression"),
 }
@@ -38,6 +39,7 @@ _HOMES = {
 __all__ = [
     "Cluster",
     "ClusterError",
+    "CoxModel",
     "DataError",
     "Error",
     "FitError",
@@ -53,6 +55,7 @@ __all__ = [
     "blocks",
     "coding",
     "connect",
+    "coxph",
     "glm",
     "glmnet",
     "lm",

@@ -33,6 +33,7 @@ KINDS = {
     kind.name: kind
     for kind in (
         ModelKind("glm", "regression", "relfit.regression", "Model", ("glm", "lm")),
+        ModelKind("coxph", "regression", "relfit.regression", "CoxModel", ("coxph",)),
         ModelKind("glmnet", "regression", "relfit.regression", "LambdaPath", ("glmnet",), True),
         ModelKind(
             "recommender",

@@ -132,6 +132,10 @@ def _place(
     max_levels: int = MAX_COLUMNS,
 ) -> ModelFrame:
     grouping = None if groups is None else _grouping(source, groups)
+    if label := variables.terms.cluster:
+        if groups is not None:
+            raise FormulaError(f"{label} groups the rows already, so {groups!r} cannot as well")
+        grouping = as_factor(variables.expressions[label])
     used = *variables.expressions.values(), variables.subset, variables.weights, grouping
     names = list(dict.fromkeys(name for x in used if x for name in x.columns()))
     parts = numbered_for(variables, source)._parts(names, runtime.partitions)

@@ -1,7 +1,8 @@
 """The algebra of a formula: from a syntax tree to R's list of terms."""
 
+import itertools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from relfit.errors import FormulaError
 from relfit.formula.deparse import deparse
@@ -21,6 +22,10 @@ MAX_ORDER = 50
 # Powers and crossings form far more products than they keep.
 _MAX_PRODUCTS = 2_000_000
 _OPERATORS = {"+", "-", "*", "/", ":", "^", "%in%"}
+_PLACES = {
+    "Surv": "Surv() must be the whole response, on the left of ~",
+    "cluster": "cluster() is for coxph: once, as a term by itself. For others, see robust().",
+}
 
 _Set = dict[frozenset[int], None]
 """Terms in order, without repeats. A term is the positions of its variables."""
@@ -40,6 +45,13 @@ class Terms:
     """The columns that `.` stands for."""
     absorbed: tuple[str, ...] = ()
     """The variables after `|`: fixed effects."""
+    is_survival: bool = False
+    """Whether the response is a `Surv`. Only then are `strata` and `cluster` special."""
+    strata: tuple[str, ...] = ()
+    """The `strata` variables. They have columns only in interactions."""
+    stratum: str | None = None
+    """The variable that combines those."""
+    cluster: str | None = None
 
     @property
     def intercept_column(self) -> bool:
@@ -49,7 +61,7 @@ class Terms:
     @property
     def groupings(self) -> tuple[str, ...]:
         """The variables that group the rows, and have codes but no columns."""
-        return self.absorbed
+        return (*self.absorbed, self.stratum) if self.stratum else self.absorbed
 
 
 def uses_dot(formula: Formula) -> bool:
@@ -66,9 +78,9 @@ def expand(formula: Formula, dot: Sequence[str]) -> Terms:
     found = expander.expand(right, adding=True)
     absorbed = dict.fromkeys(i for node in effects for i in expander.variable(node))
     labels = list(expander.nodes)
-    offsets = [i for i, node in enumerate(expander.nodes.values()) if _is_offset(node)]
+    offsets = [i for i, node in enumerate(expander.nodes.values()) if _is_call_of("offset", node)]
     kept = sorted((sorted(term) for term in found if term.isdisjoint(offsets)), key=len)
-    return Terms(
+    terms = Terms(
         variables=expander.nodes,
         response=labels[0] if formula.left else None,
         offsets=tuple(labels[i] for i in offsets if i or not formula.left),
@@ -77,6 +89,44 @@ def expand(formula: Formula, dot: Sequence[str]) -> Terms:
         dot=tuple(dot),
         absorbed=tuple(labels[i] for i in absorbed),
     )
+    return _with_specials(terms, formula)
+
+
+def _with_specials(terms: Terms, formula: Formula) -> Terms:
+    """Find a survival model's strata, and take its `cluster` out of the terms."""
+    is_survival, variables = _is_call_of("Surv", formula.left), terms.variables
+    used = set(itertools.chain(*terms.terms))
+    clusters = [x for x in variables if _is_call_of("cluster", variables[x]) and x in used][:1]
+    in_interaction = any(x in term and len(term) > 1 for x in clusters for term in terms.terms)
+    placed = [terms.response, *([] if in_interaction else clusters)] if is_survival else []
+    for label, node in variables.items():
+        for part in children(node) if label in placed else [node]:
+            _refuse_misplaced(part, formula.text)
+    if not is_survival:
+        return terms
+    strata = tuple(x for x in variables if _is_call_of("strata", variables[x]) and x in used)
+    stratum = strata[0] if strata else None
+    if len(strata) > 1:
+        nodes = tuple(variables[label] for label in strata)
+        joint = FunctionCall("strata", nodes, (None,) * len(nodes), nodes[0].position)
+        variables = variables | {(stratum := deparse(joint)): joint}
+    return replace(
+        terms,
+        variables=variables,
+        terms=tuple(term for term in terms.terms if term != tuple(clusters)),
+        intercept=True,  # The baseline hazard stands for it, so factors are always contrasted.
+        is_survival=True,
+        strata=strata,
+        stratum=stratum,
+        cluster=clusters[0] if clusters else None,
+    )
+
+
+def _refuse_misplaced(node: Node, text: str) -> None:
+    if isinstance(node, FunctionCall) and node.function in _PLACES:
+        raise FormulaError(_PLACES[node.function], text, node.position)
+    for child in children(node):
+        _refuse_misplaced(child, text)
 
 
 def _split_effects(formula: Formula) -> tuple[Node, tuple[Node, ...]]:
@@ -112,8 +162,8 @@ def _is_chain_of(operator: str, node: Node) -> bool:
     return isinstance(node, OperatorChain) and all(o.name == operator for o in node.operators)
 
 
-def _is_offset(node: Node) -> bool:
-    return isinstance(node, FunctionCall) and node.function == "offset"
+def _is_call_of(function: str, node: Node | None) -> bool:
+    return isinstance(node, FunctionCall) and node.function == function
 
 
 class _Expander:

@@ -60,7 +60,9 @@ class Variables:
         self.columns = columns
         self.learned = learned
         # R codes the other terms as if the response's own term were there, and then drops it.
-        self.fitted = [term for term in terms.terms if term != (terms.response,)]
+        # It does the same with strata.
+        dropped = {(label,) for label in (terms.response, *terms.strata)}
+        self.fitted = [term for term in terms.terms if term not in dropped]
         self.predictors = list(dict.fromkeys(label for term in self.fitted for label in term))
         self.expressions = self._bind(Binder(formula, columns, learned, statistics))
         self.factors = [label for label in self.predictors if self.is_factor(label)]

@@ -4,5 +4,7 @@ from relfit.regression.base import Regression
 from relfit.regression.fit import glm, lm
 from relfit.regression.model import Model, anova
 from relfit.regression.path import LambdaPath, glmnet
+from relfit.regression.survival.fit import coxph
+from relfit.regression.survival.model import CoxModel
 
-__all__ = ["LambdaPath", "Model", "Regression", "anova", "glm", "glmnet", "lm"]
+__all__ = ["CoxModel", "LambdaPath", "Model", "Regression", "anova", "coxph", "glm", "glmnet", "lm"]

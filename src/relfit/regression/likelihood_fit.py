@@ -20,7 +20,7 @@ def fit_likelihood(
     """Fit rows that are already loaded."""
     solver = solver.prepare(problem, data.budget, penalised=lambda_ > 0)
     solution = solve_penalised(problem, solver, lambda_) if lambda_ else solve(problem, solver)
-    _warn_about_solution(solution, solver.name)
+    warn_about_solution(solution, solver.name)
     info = FitInfo(solver.name, solution.iterations, problem.frame.dropped)
     if lambda_:
         info = replace(info, lambda_=lambda_, alpha=float(solver.elastic_net.alpha))
@@ -59,7 +59,7 @@ def _to_result(solution: Solution, solver: Solver, info: FitInfo) -> RegressionR
     )
 
 
-def _warn_about_solution(solution: Solution, solver: str) -> None:
+def warn_about_solution(solution: Solution, solver: str) -> None:
     design, likelihood = solution.problem.design, solution.problem.likelihood
     if solution.diverging.any():
         marked = np.isnan(likelihood.to_coefficients(np.where(solution.diverging, np.nan, 0)))

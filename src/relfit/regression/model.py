@@ -21,6 +21,7 @@ from relfit.regression.prediction.batches import ScoringData
 from relfit.regression.report import summary
 from relfit.regression.report.formatting import PrintedText
 from relfit.regression.result import FitResult, RobustOptions
+from relfit.regression.survival.model import CoxModel
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -179,19 +180,26 @@ class Model(Regression[FitResult]):
         return cls(records.fit_from_record(record))
 
 
-def anova(*models: Model, test: str | None = None) -> pa.Table:
+def anova(*models: Model | CoxModel, test: str | None = None) -> pa.Table:
     """Compare nested models, each with the one before; or add one model's terms in order.
 
     The columns are model (or term), df_residual, residual_deviance, df, deviance, statistic and
     p_value. `test` is "Chisq" or "F"; by default F wherever the dispersion is estimated.
     Where the larger of two models is `robust`, the test is Wald's, on its covariance.
+    Cox models compare with each other, by their partial likelihoods.
 
     >>> from relfit import lm
     >>> data = {"x": [1, 2, 3, 4, 5], "y": [1.0, 4.2, 8.9, 16.3, 24.8]}
     >>> anova(lm("y ~ x", data), lm("y ~ x + I(x^2)", data))["df"].to_pylist()
     [None, 1]
     """
-    if not models or not all(isinstance(model, Model) for model in models):
-        raise FitError("anova takes one or more fitted models, as in anova(small, large)")
-    fits = [model._result for model in models]
-    return deviance_tests.anova(fits, {model._result: model._training for model in models}, test)
+    glms = [model for model in models if isinstance(model, Model)]
+    coxes = [model for model in models if isinstance(model, CoxModel)]
+    if not 0 < len(models) == max(len(glms), len(coxes)):
+        raise FitError("anova takes one or more fitted models of one kind: anova(small, large)")
+    if coxes:
+        from relfit.regression.survival.anova import cox_anova
+
+        return cox_anova([x._result for x in coxes], [x._training for x in coxes], test)
+    training = {model._result: model._training for model in glms}
+    return deviance_tests.anova([model._result for model in glms], training, test)

@@ -68,7 +68,9 @@ def _read_fit(record: Record, types: dict[str, Any], likelihood: Likelihood) -> 
     width, scalars = design.layout.width, _typed(record.fields, types)
     if not design.response or not 0 < scalars["nobs"] >= scalars["df_residual"]:
         raise ValueError("it has no response, or an impossible number of rows")
-    if any(scalars[name] < 0 for name in ("deviance", "null_deviance")):
+    # Under small weights, a partial likelihood can exceed 1.
+    is_negative = any(scalars[name] < 0 for name in ("deviance", "null_deviance"))
+    if is_negative and not likelihood.takes_survival_times:
         raise ValueError("a deviance is negative")
     shape = len(likelihood.names(design)), likelihood.size(width)
     levels = design.layout_with_effects.width - width

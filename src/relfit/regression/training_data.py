@@ -59,7 +59,14 @@ class TrainingData:
         absorbs: bool = False,
     ) -> Iterator[FitProblem]:
         """Learn the formula's design from the rows, and hold them for a solver."""
-        if not absorbs and expand(parse(spec.formula), ()).absorbed:
+        terms = expand(parse(spec.formula), ())
+        if terms.is_survival != likelihood.takes_survival_times:
+            raise FitError(
+                "a Surv() response is for coxph, or for glmnet with family='cox'"
+                if terms.is_survival
+                else "a Cox model needs the response Surv(time, status) or Surv(start, stop, event)"
+            )
+        if not absorbs and terms.absorbed:
             raise FitError(
                 "this model takes no absorbed effects, as lm and glm do. Enter them as factors. "
                 "For a logical or, write I(a | b)."

@@ -98,6 +98,19 @@ class SpillBuffer(Generic[Item]):
                 self._held -= _size(item)
                 self._items[index] = self._admit(change(item))
 
+    def rewrite(self, change: Callable[[Item], Any]) -> None:
+        """As `map`, for a change that costs more than to write the items on disk again."""
+        for index, item in enumerate(self._items):
+            self.check()
+            if isinstance(item, _SpilledItem):
+                changed = change(self._read(item))
+                for array in item.arrays.values():
+                    self._file.free(array)
+            else:
+                self._held -= _size(item)
+                changed = change(item)
+            self._items[index] = self._admit(changed)
+
     def shrink(self, share: float) -> None:
         """Keep only this share of the budget, and spill what no longer fits."""
         self._budget = int(self._budget * share)

@@ -67,6 +67,19 @@ def test_coefficients_with_a_frozen_worker_are_those_of_one_machine(
         assert_same_fit(path, under(scheme), **SOLVERS[solver])
 
 
+@pytest.mark.parametrize("scheme", toys.SCHEMES)
+def test_a_cox_model_with_a_frozen_worker_is_that_of_one_machine(cluster, under, path, scheme):
+    """Its times are continuous, and its clusters span the workers."""
+    formula = "Surv(c - 1, c + exp(b), y) ~ a + b + strata(g) + cluster(round(c, 1))"
+    expected = relfit.coxph(formula, path)
+    with frozen(cluster.workers[toys.SCHEMES.index(scheme) % 4]):
+        model = relfit.coxph(formula, path, cluster=under(scheme))
+    assert model.summary() == expected.summary()
+    assert model.vcov() == pytest.approx(expected.vcov(), rel=1e-8)
+    assert model.concordance_std_error == pytest.approx(expected.concordance_std_error, rel=1e-8)
+    assert model.residuals() == pytest.approx(expected.residuals(), rel=1e-7)
+
+
 def test_sgd_on_biased_estimates_says_that_it_missed_the_optimum(cluster, under, path):
     """The rows are sorted, so an estimate that always lacks the same worker is biased."""
     options = {"family": "binomial", "solver": "sgd", "steps": 125}

@@ -12,7 +12,7 @@ from relfit.errors import suggest
 from relfit.formula.column_statistics import ColumnStatistics
 from relfit.formula.expressions import NUMBERS, BindError, Constant, Expression, Text
 from relfit.formula.operators import require_numbers, texts, vector
-from relfit.formula.syntax import FunctionCall, Name
+from relfit.formula.syntax import FunctionCall, Name, Node
 
 Learn = Callable[[str, Callable[[ColumnStatistics], Any]], list[Any]]
 """Gives the named list of numbers or texts: found now in training, and recalled ever after."""
@@ -42,7 +42,8 @@ class Arguments:
         self.function = call.function
         self.rest: list[Expression] = []
         """What `...` takes."""
-        self.rest_names: list[str] = []
+        self.rest_keywords: list[str | None] = []
+        self.rest_nodes: list[Node] = []
         self.learn = learn
         self._given: dict[str, Expression] = {}
         names = function.parameters.split()
@@ -57,7 +58,8 @@ class Arguments:
                 self._given[str(keyword)] = value
             elif "..." in names and (keyword is None or function.named_rest):
                 self.rest.append(value)
-                self.rest_names.append(keyword or (node.name if isinstance(node, Name) else ""))
+                self.rest_keywords.append(keyword)
+                self.rest_nodes.append(node)
             elif keyword:
                 known = [name for name in names if name != "..."]
                 raise BindError(
@@ -65,6 +67,12 @@ class Arguments:
                 )
             else:
                 raise BindError(f"too many arguments for {self.function}({', '.join(names)})")
+
+    @property
+    def rest_names(self) -> list[str]:
+        """Each one's keyword, or else the name that it is, or else nothing."""
+        pairs = zip(self.rest_keywords, self.rest_nodes, strict=True)
+        return [keyword or (x.name if isinstance(x, Name) else "") for keyword, x in pairs]
 
     def __contains__(self, name: str) -> bool:
         return name in self._given and self._given[name].kind != "null"

@@ -40,11 +40,11 @@ from relfit.formula.operators import (
 _TRUTHS = ("FALSE", "TRUE", "F", "T", "false", "true", "False", "True")
 
 
-def _labelled(position: Expression, labels: Sequence[str]) -> Expression:
+def labelled(position: Expression, labels: Sequence[str]) -> Expression:
     return Lookup("factor", (position,), tuple(labels), levels=tuple(dict.fromkeys(labels)))
 
 
-def _check_labels(count: int, longest: int) -> None:
+def check_labels(count: int, longest: int) -> None:
     if count > MAX_COLUMNS or count * longest > MAX_CHARACTERS:
         raise BindError(
             f"this factor is too large: it would have {count:,} levels, "
@@ -102,17 +102,21 @@ def _unordered_factor(call: Arguments) -> Expression:
         raise BindError("levels of factor() must be one or more distinct values")
     labels = call.texts("labels") if "labels" in call else list(levels)
     if len(labels) == 1 < len(levels):
-        _check_labels(len(levels), len(labels[0]))
+        check_labels(len(levels), len(labels[0]))
         labels = [f"{labels[0]}{number}" for number in range(1, len(levels) + 1)]
     if len(labels) != len(levels):
         raise BindError(f"factor() has {len(levels)} levels, but is given {len(labels)} labels")
-    return _labelled(Position("integer", (x,), levels, closed="levels" not in call), labels)
+    return labelled(Position("integer", (x,), levels, closed="levels" not in call), labels)
 
 
 def _add_na(call: Arguments) -> Expression:
     x = as_factor(call["x"])
-    if "NA" in (levels := call.levels(x)):
-        raise BindError("addNA() would merge the missing values with the level 'NA'; rename that")
+    return with_na_level(x, call.levels(x))
+
+
+def with_na_level(x: Expression, levels: tuple[str, ...]) -> Expression:
+    if "NA" in levels:
+        raise BindError("this would merge the missing values with the level 'NA'; rename that")
     missing = IsIn("logical", (x,), (), or_missing=True)
     filled = Choose("text", (missing, Constant("text", (), ("NA",)), x))
     return Text("factor", (filled,), levels=(*levels, "NA"))
@@ -140,13 +144,13 @@ def _interaction(call: Arguments) -> Expression:
     levels = [call.levels(x, f"levels {number}") for number, x in enumerate(factors, 1)]
     separator = "".join(call.texts("sep")) if "sep" in call else "."
     longest = sum(max(map(len, among), default=0) + len(separator) for among in levels)
-    _check_labels(math.prod(map(len, levels)), longest)
+    check_labels(math.prod(map(len, levels)), longest)
     order = slice(None, None, 1 if call.flag("lex.order", False) else -1)
     cell: Expression = constant(0)
     for x, among in list(zip(factors, levels, strict=True))[order]:
         position = Position("integer", (x,), among, closed=True)
         cell = apply("+", apply("*", cell, constant(len(among))), position)
-    x = _labelled(cell, [separator.join(c[order]) for c in itertools.product(*levels[order])])
+    x = labelled(cell, [separator.join(c[order]) for c in itertools.product(*levels[order])])
     return Text("factor", (x,), drops_unused=call.flag("drop", False), levels=x.levels)
 
 
@@ -168,7 +172,7 @@ def _intervals_of(call: Arguments) -> Expression:
     right, lowest = call.flag("right", True), call.flag("include.lowest", False)
     position = Bin("integer", (x,), tuple(breaks.tolist()), right, lowest)
     if "labels" not in call:
-        return _labelled(
+        return labelled(
             position, _intervals(breaks, call.whole("dig.lab", 1, 50, 3), right, lowest)
         )
     if call["labels"].kind == "logical" and call.texts("labels") == ["FALSE"]:
@@ -177,7 +181,7 @@ def _intervals_of(call: Arguments) -> Expression:
         raise BindError(
             f"cut() makes {len(breaks) - 1} intervals, but is given {len(labels)} labels"
         )
-    return _labelled(position, labels)
+    return labelled(position, labels)
 
 
 def _find_interval(call: Arguments) -> Expression:

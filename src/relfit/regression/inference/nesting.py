@@ -9,6 +9,7 @@ from itertools import chain
 
 import numpy as np
 
+from relfit.arrays import Floats
 from relfit.errors import DataError, FitError, some_of
 from relfit.formula import Block, BlockLayout, Design, ModelFrame
 from relfit.io import Part
@@ -16,7 +17,7 @@ from relfit.regression.inference.goodness_of_fit import goodness_of_fit
 from relfit.regression.inference.wald import Hypothesis
 from relfit.regression.matrix.operator import MatrixOperator
 from relfit.regression.matrix.rows import with_offset
-from relfit.regression.result import FitResult
+from relfit.regression.result import FitResult, RegressionResult
 from relfit.regression.solvers.absorption import absorb
 from relfit.regression.solvers.basis import ALIAS_TOLERANCE, find_basis
 from relfit.regression.solvers.problem import FitProblem
@@ -36,7 +37,7 @@ class _IncomparableError(Exception):
 
 
 def nesting_hypothesis(
-    small: FitResult, large: FitResult, training: TrainingData | None
+    small: RegressionResult, large: RegressionResult, training: TrainingData | None
 ) -> Hypothesis:
     """The constraint on `large`'s coefficients that gives `small`. Raises if there is none."""
     try:
@@ -46,7 +47,7 @@ def nesting_hypothesis(
         raise FitError(f"{formulas} cannot be compared: {reason}.") from reason.__cause__
 
 
-def _by_names(small: FitResult, large: FitResult) -> Hypothesis | None:
+def _by_names(small: RegressionResult, large: RegressionResult) -> Hypothesis | None:
     """The usual case, which needs no data: `large` has the columns of `small`, and more."""
     ours, theirs = small.design, large.design
     if set(ours.variables.terms.offsets) != set(theirs.variables.terms.offsets):
@@ -58,11 +59,12 @@ def _by_names(small: FitResult, large: FitResult) -> Hypothesis | None:
     if not ours.variables.learned.items() <= theirs.variables.learned.items():
         return None
     indices = {name: j for j, name in enumerate(_column_keys(theirs))}
-    kept, tested = ~small.aliased, ~large.aliased
+    kept, tested = (~np.isnan(_by_column(fit)) for fit in (small, large))
     shared = np.array([indices.get(name, -1) for name in _column_keys(ours)], int)[kept]
     if len(indices) < len(tested) or (shared < 0).any() or not tested[shared].all():
         return None
-    comparable = ours.intercept == theirs.intercept and small.theta == large.theta
+    thetas = {getattr(fit, "theta", None) for fit in (small, large)}
+    comparable = ours.intercept == theirs.intercept and len(thetas) == 1
     if comparable and not math.isclose(small.null_deviance, large.null_deviance, rel_tol=1e-6):
         return None
     if small.fingerprint is not None and large.fingerprint is not None:
@@ -73,12 +75,19 @@ def _by_names(small: FitResult, large: FitResult) -> Hypothesis | None:
     return Hypothesis(tested)
 
 
+def _by_column(fit: RegressionResult) -> Floats:
+    """A coefficient for each column of the design, which includes a Cox model's intercept."""
+    return fit.likelihood.to_parameters(fit.beta)
+
+
 def _column_keys(design: Design) -> list[frozenset[str]]:
     """The columns' names, but with a:b the same as b:a."""
     return [frozenset(name.split(":")) for name in design.names]
 
 
-def _by_rows(small: FitResult, large: FitResult, training: TrainingData | None) -> Hypothesis:
+def _by_rows(
+    small: RegressionResult, large: RegressionResult, training: TrainingData | None
+) -> Hypothesis:
     """Regress the small model's columns, and the difference in offsets, on the large model's.
 
     The small model's absorbed effects count among its offsets.
@@ -88,14 +97,19 @@ def _by_rows(small: FitResult, large: FitResult, training: TrainingData | None) 
             "their terms or their rows differ, and a loaded model has no data in which to check "
             "that one is a special case of the other. Fit the larger one again"
         )
-    first, kept = len(large.beta), ~large.aliased
+    ours, theirs = _by_column(small), _by_column(large)
+    first, kept = len(theirs), ~np.isnan(theirs)
     with _joint_problem(small, large, training) as problem:
-        beta = np.concatenate([np.zeros(first), np.nan_to_num(small.beta), [1]])
-        deviance = goodness_of_fit(problem, problem.from_design_basis(beta), 0, 0.0).deviance
-        noise = _ROUNDING**2 * small.null_deviance
+        beta = np.concatenate([np.zeros(first), np.nan_to_num(ours), [1]])
+        beta = problem.from_design_basis(beta)
+        if isinstance(small, FitResult):
+            deviance = goodness_of_fit(problem, beta, 0, 0.0).deviance
+        else:
+            deviance = problem.evaluate(beta, None).deviance + problem.likelihood.saturated_deviance
+        noise = _ROUNDING**2 * abs(small.null_deviance)
         if not math.isclose(deviance, small.deviance, rel_tol=1e-6, abs_tol=noise):
             raise _IncomparableError(_DIFFERENT_ROWS)
-        excluded = np.isnan(np.concatenate([large.beta, small.beta, [0]]))
+        excluded = np.isnan(np.concatenate([theirs, ours, [0]]))
         is_small = np.arange(problem.width) >= first
         basis = find_basis(problem, excluded, np.where(is_small, _SPAN_TOLERANCE, ALIAS_TOLERANCE))
     if outside := np.flatnonzero(~basis.aliased[first:]).tolist():
@@ -108,7 +122,7 @@ def _by_rows(small: FitResult, large: FitResult, training: TrainingData | None) 
     vectors = basis.problem.undo_substitutions(basis.null_vectors)
     vectors /= problem.scaling.columns[:, None]
     # The columns of `vectors` end with the offsets', unless the two models have the same.
-    count = np.count_nonzero(~small.aliased)
+    count = np.count_nonzero(~np.isnan(ours))
     has_offset = vectors.shape[1] > count
     centre = -vectors[:first, -1][kept] / vectors[-1, -1] if has_offset else 0.0
     return Hypothesis(kept, vectors[:first, :count][kept], centre)
@@ -116,7 +130,7 @@ def _by_rows(small: FitResult, large: FitResult, training: TrainingData | None) 
 
 @contextmanager
 def _joint_problem(
-    small: FitResult, large: FitResult, training: TrainingData
+    small: RegressionResult, large: RegressionResult, training: TrainingData
 ) -> Iterator[FitProblem]:
     """The large model's rows, with its columns, the small one's, and the offsets' difference."""
     designs = large.design, small.design
@@ -145,7 +159,7 @@ def _joint_problem(
 
 
 def _load_joint_blocks(
-    large: Design, small: FitResult, part: Part, buffer: SpillBuffer[Block]
+    large: Design, small: RegressionResult, part: Part, buffer: SpillBuffer[Block]
 ) -> SpillBuffer[Block]:
     matrix = MatrixOperator(small.design.layout_with_effects, rows=0)
     effects = matrix.pack(np.append(0 * small.parameters, small.stacked[len(small.beta) :])[None])

@@ -97,6 +97,11 @@ class Likelihood(ABC):
         return True
 
     @property
+    def takes_survival_times(self) -> bool:
+        """Whether the response is a `Surv`."""
+        return False
+
+    @property
     def can_separate(self) -> bool:
         """Whether estimates can run off to infinity."""
         return True
@@ -109,6 +114,11 @@ class Likelihood(ABC):
     def has_exact_hessian(self) -> bool:
         """Whether the curvature is the observed Hessian, so that Newton's steps square."""
         return True
+
+    @property
+    def saturated_deviance(self) -> float:
+        """What a fit's deviance has beyond the one that `evaluate` gives."""
+        return 0.0
 
     def spec(self, given: ModelSpec) -> ModelSpec:
         """The user's specification, with what this model implies."""

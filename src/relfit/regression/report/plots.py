@@ -35,7 +35,7 @@ def coefficients(fit: FitResult) -> Figure:
     total = len(shown)
     shown = np.sort(shown[np.argsort(-size[shown])[:_MAX_LABELS]])
 
-    figure, (axes,) = _figure(fit, (7.5, 1.6 + 0.22 * len(shown)))
+    figure, (axes,) = new_figure(fit, (7.5, 1.6 + 0.22 * len(shown)))
     positions = np.arange(len(shown))
     axes.axvline(0, color=_GREY)
     axes.plot(estimates[shown], positions, "o", markersize=4)
@@ -46,7 +46,7 @@ def coefficients(fit: FitResult) -> Figure:
         label += ", with its 95% interval"
     if total > len(shown):
         label += f" (the {len(shown)} strongest of {total:,})"
-    axes.set_yticks(positions, [_label(names[j]) for j in shown])
+    axes.set_yticks(positions, [short_label(names[j]) for j in shown])
     axes.set(xlabel=label, ylim=(len(shown) - 0.3, -0.7))
     return figure
 
@@ -61,7 +61,7 @@ def calibration(fit: FitResult, table: pa.Table, by: str) -> Figure:
         label += f" (the {_MAX_LABELS} largest groups of {len(table):,})"
         table = table.take(np.sort(np.argsort(-table["weight"].to_numpy())[:_MAX_LABELS]))
 
-    figure, (axes,) = _figure(fit, (8, 4.5))
+    figure, (axes,) = new_figure(fit, (8, 4.5))
     positions: Any = table["value"].to_numpy() if is_continuous else np.arange(len(table))
     bars = axes.twinx()
     thickness = min(14, 200 / max(len(table), 1))
@@ -76,11 +76,11 @@ def calibration(fit: FitResult, table: pa.Table, by: str) -> Figure:
     axes.plot(positions, table["actual"].to_numpy(), f"o{line}", label="actual")
     axes.plot(positions, table["expected"].to_numpy(), f"x{line}", label="expected")
     if not is_continuous:
-        values = ["NA" if x is None else _label(str(x)) for x in table["value"].to_pylist()]
+        values = ["NA" if x is None else short_label(str(x)) for x in table["value"].to_pylist()]
         axes.set_xticks(positions, values, rotation=90 if sum(map(len, values)) > 60 else 0)
         axes.set_xlim(-0.7, len(values) - 0.3)
     mean = "{} per unit of exposure" if fit.has_exposure else "mean {}"
-    axes.set(xlabel=_label(label, 90), ylabel=mean.format(_label(y.label)))
+    axes.set(xlabel=short_label(label, 90), ylabel=mean.format(short_label(y.label)))
     axes.legend()
     return figure
 
@@ -89,14 +89,16 @@ def path(result: PathResult) -> Figure:
     """Coefficients against lambda, and held-out deviance where there were folds."""
     (names, slopes), positive = result.slopes(), result.lambdas > 0
     lambdas, betas = result.lambdas[positive], slopes[positive]
-    figure, panels = _figure(result.template, (11 if result.cv else 7, 4.5), 2 if result.cv else 1)
+    figure, panels = new_figure(
+        result.template, (11 if result.cv else 7, 4.5), 2 if result.cv else 1
+    )
 
     # The columns that enter first get names and colours.
     order = np.lexsort((-np.abs(betas).sum(axis=0), -np.count_nonzero(betas, axis=0)))
     named, others = order[:_NAMED_LINES], order[_NAMED_LINES:_MAX_LINES]
     panels[0].plot(lambdas, betas[:, others], color=_GREY, linewidth=0.8)
     lines = panels[0].plot(lambdas, betas[:, named])
-    panels[0].legend(lines, [_label(names[j]) for j in named], fontsize="small")
+    panels[0].legend(lines, [short_label(names[j]) for j in named], fontsize="small")
     panels[0].set_ylabel("coefficient")
     if result.cv:
         mean, error = result.cv.mean[positive], result.cv.std_error[positive]
@@ -112,15 +114,15 @@ def path(result: PathResult) -> Figure:
     return figure
 
 
-def _figure(
+def new_figure(
     fit: RegressionResult, size: tuple[float, float], panels: int = 1
 ) -> tuple[Figure, list[Axes]]:
     pyplot = require("matplotlib.pyplot", "plot")
     figure, axes = pyplot.subplots(1, panels, figsize=size, layout="constrained", squeeze=False)
-    figure.suptitle(textwrap.fill(_label(fit.design.formula, 160), 80), fontsize="medium")
+    figure.suptitle(textwrap.fill(short_label(fit.design.formula, 160), 80), fontsize="medium")
     return figure, list(axes[0])
 
 
-def _label(text: str, max_length: int = 45) -> str:
+def short_label(text: str, max_length: int = 45) -> str:
     """Users' text, shortened, and with no dollar sign that Matplotlib would read as TeX."""
     return (text if len(text) <= max_length else text[: max_length - 1] + "…").replace("$", r"\$")

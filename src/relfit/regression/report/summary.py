@@ -16,7 +16,7 @@ from relfit.regression.report import formatting
 from relfit.regression.report.formatting import PrintedText, format_column, format_number, printable
 from relfit.regression.result import FitResult, PathResult, RegressionResult
 
-_LEGEND = "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
+LEGEND = "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
 _MAX_HTML_ROWS = 500
 _MAX_TERM_ROWS = 100
 _FOLDED_TERM_ROWS = 3
@@ -31,7 +31,7 @@ def fit_summary(fit: FitResult) -> PrintedText:
     for row, line in reversed(folds.items()):
         table.insert(1 + row, line)
     if any(mark.strip() for mark in columns.get("", [])):
-        table += ["---", _LEGEND]
+        table += ["---", LEGEND]
     return PrintedText("\n".join(["Call:", _call(fit), "", heading, *table, "", *_footer(fit)]))
 
 

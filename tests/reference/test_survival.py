@@ -1,0 +1,66 @@
+"""`coxph` against R's survival package. `survival.R` writes the answers."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pyarrow.csv
+import pytest
+
+import relfit
+from relfit.regression.survival import concordance
+from relfit.regression.survival.likelihood import CoxLikelihood
+
+HERE = Path(__file__).parent
+CASES = json.loads((HERE / "survival.json").read_text())
+
+
+def close(ours, theirs, atol=1e-9):
+    np.testing.assert_allclose(ours, np.array(theirs, float), rtol=1e-6, atol=atol)
+
+
+@pytest.fixture(params=["whole", "in pieces"])
+def options(request, monkeypatch):
+    """The pieces are what a long table brings: rows on disk, windows of times, bands of risk."""
+    if request.param == "whole":
+        return {"threads": 1}
+    monkeypatch.setattr(CoxLikelihood, "table_numbers", 200)
+    monkeypatch.setattr(concordance, "_BYTES_PER_ROW", 1_000_000)
+    return {"threads": 3, "memory_limit": 1}
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case['data']} {case['formula']}")
+def test_a_fit_gives_rs_numbers(case, options):
+    table = pyarrow.csv.read_csv(HERE / "data" / "survival" / f"{case['data']}.csv")
+    model = relfit.coxph(case["formula"], table, **dict(case["options"]), **options)
+    assert (list(model.coef), model.nobs) == (case["names"], case["nobs"])
+    assert f"n= {case['n']}," in model.summary()
+    close(list(model.coef.values()), case["coef"])
+    close([-model.null_deviance / 2, model.log_likelihood], case["loglik"])
+    close([model.concordance, model.concordance_std_error], case["concordance"])
+    close(model.residuals()[case["rows"]], case["martingale"])
+    close(model.residuals(type="deviance")[case["rows"]], case["deviance"])
+    if base := case.get("baseline"):
+        ours = model.baseline_hazard().to_pydict()
+        assert len(ours["time"]) == base["count"]
+        assert ours.get("strata", [])[::5] == base.get("strata", [])
+        close([ours["time"][::5], ours["hazard"][::5]], [base["time"], base["hazard"]])
+    if not case["names"]:
+        return
+    close(np.nan_to_num(model.vcov()), case["vcov"], atol=1e-12)
+    close(model.aic, case["aic"])
+    tests = model.tests()["statistic"].to_pylist()
+    close(tests[1:3], case["tests"])
+    if "offset" not in case["formula"]:  # R leaves the offsets out of this test.
+        close(tests[3:], np.ravel(case["robust_score"] or []))
+    close(model.predict(type="lp")[case["rows"]], case["lp"])
+    close(model.predict(table.take(case["rows"])), np.exp(case["lp"]))
+    if base:
+        close(model.baseline_hazard(centered=False)["hazard"][-1].as_py(), case["at_zero"], atol=0)
+    for curve in case["curves"]:
+        row = table.take([curve["row"]])
+        close(model.survival(row, case["times"])[0], curve["surv"])
+        interval = model.survival_interval(row, case["times"])
+        close([interval["lower"], interval["upper"]], [curve["lower"], curve["upper"]])
+    if case["anova"]:
+        close(relfit.anova(model)["residual_deviance"], -2 * np.array(case["anova"]))
