@@ -12,7 +12,6 @@ from relfit.regression.inference.wald import Hypothesis
 from relfit.regression.likelihood_fit import warn_about_solution
 from relfit.regression.likelihoods.interface import LossAtPoint, LossRequest
 from relfit.regression.matrix.cholesky import InverseCholesky, inverse_cholesky
-from relfit.regression.matrix.scaling import row_norms
 from relfit.regression.result import FitInfo
 from relfit.regression.solvers import null_space
 from relfit.regression.solvers.basis import Basis, find_basis
@@ -146,7 +145,7 @@ def _with_robust_errors(
         fit,
         info=replace(fit.info, robust=f"in {clusters:,} clusters" if clusters else "by row"),
         vcov_root=problem.to_design_basis(root)[1:],
-        naive_errors=np.where(fit.aliased, np.nan, row_norms(fit.require_vcov_root())),
+        naive_vcov_root=fit.vcov_root,
         robust_score_test=score_test,
     )
 

@@ -75,8 +75,8 @@ class CoxResult(RegressionResult):
     concordance: Concordance = field(default_factory=Concordance)
     score_test: float = math.nan
     robust_score_test: float = math.nan
-    naive_errors: Floats | None = None
-    """The model's own standard errors, where `vcov_root` is robust."""
+    naive_vcov_root: Floats | None = None
+    """That of the model's own covariance, where `vcov_root` is robust."""
     cluster_by: str | None = None
 
     @property
@@ -97,7 +97,7 @@ def as_cox_result(fit: RegressionResult, **own: Any) -> CoxResult:
 def to_record(fit: CoxResult) -> Record:
     record = records.result_to_record("coxph", fit, {"ties": fit.ties})
     arrays = {"statistics": np.array([*fit.concordance, fit.score_test, fit.robust_score_test])}
-    optional = {"centres": fit.centres, "naive_errors": fit.naive_errors}
+    optional = {"centres": fit.centres, "naive_root": fit.naive_vcov_root}
     arrays |= {name: x for name, x in optional.items() if x is not None}
     if base := fit.baseline:
         arrays["baseline"] = np.array([base.times, base.cumulative, base.spared])
@@ -112,7 +112,8 @@ def from_record(record: Record) -> CoxResult:
         raise ValueError("its response is no Surv")
     strata, cluster_by = len(stratum_labels(fit.design)), record.fields["cluster_by"]
     estimate, error, score, robust_score = record.floats("statistics", 4).tolist()
-    shapes = {"centres": strata, "naive_errors": len(fit.beta)}
+    shapes = {"centres": (strata,), "naive_root": (len(fit.beta), fit.design.layout.width)}
+    arrays = {name: record.floats(name, *x) for name, x in shapes.items() if name in record.arrays}
     return as_cox_result(
         fit,
         baseline=_read_baseline(record, strata) if "baseline" in record.arrays else None,
@@ -120,7 +121,8 @@ def from_record(record: Record) -> CoxResult:
         score_test=score,
         robust_score_test=robust_score,
         cluster_by=None if cluster_by is None else str(cluster_by),
-        **{name: record.floats(name, n) for name, n in shapes.items() if name in record.arrays},
+        centres=arrays.get("centres"),
+        naive_vcov_root=arrays.get("naive_root"),
     )
 
 

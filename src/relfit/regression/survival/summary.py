@@ -8,6 +8,7 @@ import pyarrow as pa
 from scipy import special
 
 from relfit.regression.inference.wald import Hypothesis, coefficient_tests, confidence_intervals
+from relfit.regression.matrix.scaling import row_norms
 from relfit.regression.report import formatting
 from relfit.regression.report.formatting import PrintedText, format_column, format_number, printable
 from relfit.regression.report.summary import LEGEND, coefficient_columns, table_html
@@ -85,8 +86,9 @@ def _coefficient_columns(fit: CoxResult) -> dict[str, Sequence[str]]:
         return {"coef": usual["Estimate"], "exp(coef)": format_column(ratios, 4)}
     errors = coefficient_tests(fit)["std_error"]
     numbers = {"exp(coef)": ratios, "se(coef)": errors}
-    if fit.naive_errors is not None:
-        numbers |= {"se(coef)": fit.naive_errors, "robust se": errors}
+    if fit.naive_vcov_root is not None:
+        naive = np.where(fit.aliased, np.nan, row_norms(fit.naive_vcov_root))
+        numbers |= {"se(coef)": naive, "robust se": errors}
     estimates, others = formatting.estimate_columns(fit.beta, np.concatenate([*numbers.values()]))
     count = len(estimates)
     columns = {name: others[i * count : (i + 1) * count] for i, name in enumerate(numbers)}
