@@ -19,5 +19,5 @@ def test_models_that_do_not_compare_are_refused(policies):
 def test_a_column_is_named_by_text(policies):
     model = relfit.lm("score ~ x", policies)
     for call in model.plot, model.actual_vs_expected, lambda by: model.robust(cluster_by=by):
-        with pytest.raises(relfit.Error, match="must be a column's name, not a list"):
-            call(["x"])
+        with pytest.raises(relfit.Error, match="must be a column's name, not a set"):
+            call({"x"})

@@ -24,7 +24,7 @@ class Block:
     offset: Floats | None = None
     weights: Floats | None = None
     groups: Codes | None = None
-    """The code of a grouping column, such as a fold or a cluster."""
+    """The code of a grouping column, such as a fold or a cluster: (n,), or (m, n) for several."""
     start: int = 0
     """How many complete rows of the table come before this block."""
     copies: Codes | None = None

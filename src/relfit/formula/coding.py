@@ -24,6 +24,8 @@ class Term:
     label: str
     columns: range
     variables: frozenset[str]
+    contrasted: frozenset[str]
+    """Its factors that are coded by contrasts, and not by every level."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,8 @@ class Coding:
                     slots.append(Slot(code, row, kept, contrasts))
                 else:
                     dense[row] = first
-            self.terms.append(Term(":".join(term), range(width, width + count), frozenset(term)))
+            span, contrasted = range(width, width + count), frozenset(self._contrasted[term])
+            self.terms.append(Term(":".join(term), span, frozenset(term), contrasted))
             width += count
         self.layout = BlockLayout(width, dense, tuple(slots))
         self.code_rows = {

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
@@ -52,9 +52,13 @@ class ModelFrame:
     dropped: int
     """How many rows lack a variable of the formula, or their weight."""
     group_levels: list[str]
-    """What `Block.groups` indexes."""
+    """What `Block.groups` indexes, or its first row."""
     magnitudes: Floats
     """The largest of each `Block.magnitudes`."""
+    missing: frozenset[str] = frozenset()
+    """The variables that some row lacks."""
+    group_counts: tuple[int, ...] = ()
+    """How many values each grouping column has."""
 
     def __enter__(self) -> Self:
         return self
@@ -74,7 +78,7 @@ def learn(
     runtime: Runtime,
     *,
     memory_limit: int,
-    groups: str | None = None,
+    groups: str | Sequence[str] | None = None,
     response: bool = True,
     max_levels: int = MAX_COLUMNS,
 ) -> ModelFrame:
@@ -88,8 +92,9 @@ def learn(
     parsed = parse(formula)
     if response and parsed.left is None:
         raise FormulaError("a model needs a response on the left of ~", formula, formula.index("~"))
-    require_columns([] if groups is None else [groups], source.names)
-    taken = {groups, *(name.name for name in (names_in(parsed.left) if parsed.left else ()))}
+    extras = [groups] if isinstance(groups, str) else list(groups or ())
+    require_columns(extras, source.names)
+    taken = {*extras, *(name.name for name in (names_in(parsed.left) if parsed.left else ()))}
     terms = expand(parsed, [n for n in source.names if n not in taken] if uses_dot(parsed) else [])
     known = dict.fromkeys(source.names)
     trees = [(formula, node) for node in terms.variables.values()]
@@ -104,7 +109,7 @@ def learn(
     if variables.subset is None:
         check_continuous_factors(variables, source, max_levels)
     train = partial(_train, variables)
-    return _place(variables, train, source, runtime, memory_limit, groups, max_levels)
+    return _place(variables, train, source, runtime, memory_limit, extras, max_levels)
 
 
 def place(
@@ -113,11 +118,10 @@ def place(
     runtime: Runtime,
     *,
     memory_limit: int,
-    groups: str | None = None,
+    groups: Sequence[str] = (),
 ) -> ModelFrame:
     """Place a table's rows, response and all, under a design that is already trained."""
-    extras = [] if groups is None else [groups]
-    require_columns(design.columns(response=True) + extras, source.names)
+    require_columns([*design.columns(response=True), *groups], source.names)
     check = partial(_check_levels, design)
     return _place(design.variables, check, source, runtime, memory_limit, groups)
 
@@ -128,20 +132,20 @@ def _place(
     source: Source,
     runtime: Runtime,
     memory_limit: int,
-    groups: str | None,
+    groups: Sequence[str],
     max_levels: int = MAX_COLUMNS,
 ) -> ModelFrame:
-    grouping = None if groups is None else _grouping(source, groups)
+    groupings = [_grouping(source, name) for name in groups]
     if label := variables.terms.cluster:
-        if groups is not None:
-            raise FormulaError(f"{label} groups the rows already, so {groups!r} cannot as well")
-        grouping = as_factor(variables.expressions[label])
-    used = *variables.expressions.values(), variables.subset, variables.weights, grouping
+        if groups:
+            raise FormulaError(f"{label} groups the rows already, so {groups[0]!r} cannot as well")
+        groupings = [as_factor(variables.expressions[label])]
+    used = *variables.expressions.values(), variables.subset, variables.weights, *groupings
     names = list(dict.fromkeys(name for x in used if x for name in x.columns()))
     parts = numbered_for(variables, source)._parts(names, runtime.partitions)
     with ExitStack() as on_failure:
         with progress.task("Reading", source.size_hint) as advance:
-            reader = BlockEncoder(variables, grouping, RowProgress(advance), max_levels)
+            reader = BlockEncoder(variables, groupings, RowProgress(advance), max_levels)
             loaders = [partial(reader.load, index, part) for index, part in enumerate(parts)]
             placed = on_failure.enter_context(runtime.place(loaders, memory_limit=memory_limit))
         summaries = placed.gather(summary_of)
@@ -153,15 +157,18 @@ def _place(
         for label, labels in levels.items():
             check_level_count(variables, label, len(labels), max_levels)
         design = design_for({label: labels.to_pylist() for label, labels in levels.items()})
-        found = distinct(summary.groups.labels for summary in filled).to_pylist()
-        group_levels = sort_levels(found, grouping.levels, grouping.by_number) if grouping else []
+        found = [distinct(t.groups[i].labels for t in filled) for i in range(len(groupings))]
+        group_levels = [
+            sort_levels(labels.to_pylist(), x.levels, x.by_number)
+            for labels, x in zip(found, groupings, strict=True)
+        ]
         y = design.response
         placed.update(
             Recoder(
                 levels=design.labels,
                 factors=variables.factors,
                 response=y.label if y and y.kind == "factor" else None,
-                groups=arrow.from_strings(group_levels),
+                groups=list(map(arrow.from_strings, group_levels)),
                 cells=design.coding.cells,
                 starts=starts,
             )
@@ -169,7 +176,10 @@ def _place(
         on_failure.pop_all()
     dropped = sum(summary.dropped for summary in summaries)
     magnitudes = np.max([summary.magnitudes for summary in filled], axis=0)
-    return ModelFrame(design, PlacedBlocks(placed), rows, dropped, group_levels, magnitudes)
+    missing = frozenset(label for summary in summaries for label in summary.missing)
+    first, counts = next(iter(group_levels), []), tuple(map(len, group_levels))
+    blocks = PlacedBlocks(placed)
+    return ModelFrame(design, blocks, rows, dropped, first, magnitudes, missing, counts)
 
 
 def _train(variables: Variables, found: dict[str, list[str]]) -> Design:

@@ -33,7 +33,7 @@ class PartitionSummary:
     dropped: int = 0
     missing: Counter[str] = field(default_factory=Counter)
     factors: dict[str, Vocabulary] = field(default_factory=dict)
-    groups: Vocabulary = field(default_factory=Vocabulary)
+    groups: list[Vocabulary] = field(default_factory=list)
     magnitudes: Floats = field(default_factory=lambda: np.zeros(1))
 
 
@@ -49,12 +49,12 @@ class BlockEncoder:
     """Writes blocks whose `codes` hold one row a factor, numbered by the partition itself."""
 
     variables: Variables
-    groups: Expression | None
+    groups: Sequence[Expression]
     row_progress: RowProgress
     max_levels: int
 
     def load(self, index: int, part: Part, buffer: SpillBuffer[Block]) -> Partition:
-        summary = PartitionSummary()
+        summary = PartitionSummary(groups=[Vocabulary() for _ in self.groups])
         for batch in self._batches(part):
             rows = self.variables.evaluate(batch, True)
             count = rows.values.shape[1]
@@ -86,11 +86,12 @@ class BlockEncoder:
         if isinstance(response, Coded):
             label = str(self.variables.terms.response)
             response = self._number(summary, label, response)[None].astype(float)
-        groups = None
-        if self.groups:
-            groups = summary.groups.add(self.groups.evaluate(batch)[rows.complete])
-            if groups.min() < 0:
-                name = self.groups.columns()[0]
+        groups = np.empty((len(self.groups), codes.shape[1]), np.int32) if self.groups else None
+        for i, (x, vocabulary) in enumerate(zip(self.groups, summary.groups, strict=True)):
+            assert groups is not None
+            groups[i] = vocabulary.add(x.evaluate(batch)[rows.complete])
+            if groups[i].min() < 0:
+                name = x.columns()[0]
                 raise DataError(f"column {name!r} gives the groups, but is missing in some rows")
         return Block(rows.values, codes, response, rows.offset, rows.weights, groups, summary.rows)
 
@@ -109,7 +110,7 @@ class Recoder:
     factors: list[str]
     response: str | None
     """Its label, if it is a factor."""
-    groups: pa.Array
+    groups: list[pa.Array]
     cells: Cells
     starts: Sequence[int]
 
@@ -121,7 +122,7 @@ class Recoder:
             }
             factors = [tables[label] for label in self.factors]
             response = tables[self.response].astype(float) if self.response else None
-            groups = arrow.positions(summary.groups.labels, self.groups)
+            groups = list(map(arrow.positions, (x.labels for x in summary.groups), self.groups))
             start = self.starts[partition.index]
             partition.buffer.map(partial(_recode, self.cells, factors, response, groups, start))
 
@@ -130,16 +131,17 @@ def _recode(
     cells: Cells,
     factors: list[Codes],
     response: Floats | None,
-    groups: Codes,
+    groups: list[Codes],
     start: int,
     block: Block,
 ) -> Block:
     codes = [table.take(row) for table, row in zip(factors, block.codes, strict=True)]
+    own = [] if block.groups is None else [x[block.groups[i]] for i, x in enumerate(groups)]
     return replace(
         block,
         codes=cells.codes(codes, len(block)),
         response=block.response if response is None else response[block.response.astype(np.intp)],
-        groups=None if block.groups is None else groups.take(block.groups),
+        groups=np.array(own) if len(own) > 1 else next(iter(own), None),
         start=start + block.start,
     )
 

@@ -14,14 +14,19 @@ from relfit.errors import FitError
 from relfit.io import Data
 from relfit.regression import records
 from relfit.regression.base import PredictedBatches, Regression
-from relfit.regression.inference import deviance_tests
-from relfit.regression.inference.robust import with_robust_vcov
+from relfit.regression.glm_fit import fit_problem
+from relfit.regression.inference import deviance_tests, influence, intervals
+from relfit.regression.inference.robust import robust_fit, robust_options, with_robust_vcov
 from relfit.regression.prediction import scoring
 from relfit.regression.prediction.batches import ScoringData
 from relfit.regression.report import summary
 from relfit.regression.report.formatting import PrintedText
-from relfit.regression.result import FitResult, RobustOptions
+from relfit.regression.result import FitResult
+from relfit.regression.solvers.dispatch import Solver
+from relfit.regression.solvers.penalty import ElasticNet
+from relfit.regression.solvers.problem import FitProblem
 from relfit.regression.survival.model import CoxModel
+from relfit.regression.training_data import TrainingData
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -86,22 +91,26 @@ class Model(Regression[FitResult]):
             tables.append(pa.table({"variable": variable, "level": levels, "estimate": own}))
         return pa.concat_tables(tables)
 
-    def robust(self, type: str = "HC0", *, cluster_by: str | None = None) -> Self:
-        """The same fit with the standard errors of R's `sandwich`: "HC0" or "HC1".
+    def robust(
+        self, type: str | None = None, *, cluster_by: str | Sequence[str] | None = None
+    ) -> Self:
+        """The same fit with the standard errors of R's `sandwich`: "HC0", "HC1", "HC2" or "HC3".
 
-        With `cluster_by`, rows that share that column's value may be correlated. `anova`,
-        `drop1` and the summary's F then give Wald tests on this covariance.
+        With `cluster_by`, rows that share the value of any of those columns may be correlated. The
+        default type is sandwich's: HC3, but with clusters HC1 for `lm` and HC0 for `glm`. `anova`,
+        `drop1`, `add1` and the summary's F then give Wald tests on this covariance.
         """
-        options = RobustOptions(choice("type", type, ("HC0", "HC1")), cluster_by)
-        column_name("cluster_by", cluster_by)
+        options = robust_options(self._result, type, cluster_by)
         return self._with(with_robust_vcov(self._result, self._training, options))
 
-    def drop1(self, *, test: str | None = None) -> pa.Table:
-        """What it costs to drop each term that no other term contains, as R's `drop1`.
+    def update(self, formula: str | None = None, **options: Any) -> Self:
+        """Fit again, with a changed formula, other options of `glm` or `lm`, or other `data`.
 
-        `test` is "Chisq" or "F"; by default F wherever the dispersion is estimated.
+        In `formula`, a dot stands for the same side of this model's, as in `". ~ . + a:b"`. Robust
+        errors carry over.
         """
-        return deviance_tests.drop1(self._result, self._training, test)
+        new, own = super().update(formula, **options), self._result.robust_options
+        return new._with(with_robust_vcov(new._result, new._training, own)) if own else new
 
     def predict(self, data: Data | None = None, *, type: str = "response") -> Floats:
         """A value for each row, in order, and NaN where an input is missing.
@@ -116,6 +125,33 @@ class Model(Regression[FitResult]):
         """The standard error of each prediction, as R's `se.fit`."""
         choice("type", type, scoring.SCALES)
         return scoring.predict_se(self._result, self._rows(data), type)
+
+    def predict_interval(
+        self,
+        data: Data | None = None,
+        *,
+        kind: str = "confidence",
+        level: float = 0.95,
+        type: str = "response",
+        weights: str | float | None = None,
+    ) -> pa.Table:
+        """An interval for each row: fit, lower, upper.
+
+        "confidence" is for the row's mean, and is symmetric on the link scale. "prediction" is for
+        a new response of a linear model, whose variance is `dispersion / weights`. `weights` is a
+        number, a column or an expression; by default the fit's own.
+        """
+        return intervals.predict_interval(
+            self._result, self._rows(data), kind, level, type, weights
+        )
+
+    def leverage(self) -> Floats:
+        """R's `hatvalues`, for each row of the training data; NaN for one that was not fitted."""
+        return influence.leverage(self._result, self._training)
+
+    def cooks_distance(self) -> Floats:
+        """How far the estimates move without each row. It lines up as `leverage` does."""
+        return influence.cooks_distance(self._result, self._training)
 
     def residuals(self, data: Data | None = None, *, type: str = "deviance") -> Floats:
         """A residual for each row, and NaN for an incomplete one.
@@ -162,6 +198,11 @@ class Model(Regression[FitResult]):
     ) -> PredictedBatches:
         batches = scoring.score_batches(self._result, data, extra=extra)
         return ((rows.batch, rows.predictions(type)) for rows in batches)
+
+    def _fit_rows(self, problem: FitProblem, training: TrainingData, robust: bool) -> FitResult:
+        solver, options = Solver("auto", ElasticNet()), self._result.robust_options
+        fit = fit_problem(problem, training, solver, 0.0, self._result.info.linear)
+        return robust_fit(fit, problem, training.budget, options) if robust and options else fit
 
     def _losses(self, data: Data) -> pa.Table:
         return scoring.losses(self._result, data)

@@ -18,7 +18,7 @@ from relfit.formula.spec import ContrastsArgument, ModelSpec
 from relfit.io import Data
 from relfit.regression import records
 from relfit.regression.base import Regression
-from relfit.regression.fit import fit_problem
+from relfit.regression.glm_fit import fit_problem
 from relfit.regression.likelihoods.families import make_family
 from relfit.regression.likelihoods.glm import GlmLikelihood
 from relfit.regression.likelihoods.interface import Likelihood

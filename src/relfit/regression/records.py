@@ -56,6 +56,7 @@ def _to_record(
     fields = {"design": fit.design.to_json(), **own, "notes": asdict(fit.info)}
     fields |= {name: getattr(fit, name) for name in scalars}
     optional = {"root": fit.vcov_root, "signature": fit.fingerprint, "effects": fit.effects}
+    optional["signs"] = fit.vcov_signs
     arrays = {"beta": fit.beta} | {key: x for key, x in optional.items() if x is not None}
     if fit.sparse_covariance:
         arrays |= _covariance_arrays(fit.sparse_covariance)
@@ -78,6 +79,7 @@ def _read_fit(record: Record, types: dict[str, Any], likelihood: Likelihood) -> 
         "design": design,
         "info": FitInfo(**_typed(record.fields["notes"], get_type_hints(FitInfo))),
         "beta": record.floats("beta", shape[0]),
+        "vcov_signs": record.floats("signs", shape[1]) if "signs" in record.arrays else None,
         "vcov_root": record.floats("root", *shape) if "root" in record.arrays else None,
         "sparse_covariance": _read_covariance(record, width),
         "effects": record.floats("effects", levels) if levels else None,

@@ -2,19 +2,21 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from relfit.arrays import Floats, Mask
 from relfit.errors import FitError
-from relfit.formula import Design
+from relfit.formula import Design, Term
 from relfit.regression.likelihoods.base import Family
 from relfit.regression.likelihoods.glm import GlmLikelihood
 from relfit.regression.likelihoods.interface import Likelihood
 from relfit.regression.matrix.estimability import Estimability
-from relfit.regression.matrix.scaling import row_norms
+from relfit.regression.matrix.scaling import signed_norms
 from relfit.regression.matrix.sparse_covariance import SparseCovariance
+
+_CHUNK_NUMBERS = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class FitInfo:
 
 class RobustOptions(NamedTuple):
     type: str
-    cluster_by: str | None
+    cluster_by: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -65,6 +67,8 @@ class RegressionResult:
     aic: float = math.nan
     vcov_root: Floats | None = None
     """F, with F F' the covariance. Unlike that, F keeps ill-conditioned fits accurate."""
+    vcov_signs: Floats | None = None
+    """s, if the covariance is F diag(s) F'. Clustering in several ways can leave it indefinite."""
     sparse_covariance: SparseCovariance | None = None
     """With one wide factor, this stands in for `vcov_root`."""
     effects: Floats | None = None
@@ -79,6 +83,16 @@ class RegressionResult:
     @property
     def aliased(self) -> Mask:
         return np.isnan(self.beta)
+
+    @property
+    def rank(self) -> int:
+        """How many coefficients were estimated, with any absorbed effects."""
+        return round(self.nobs - self.df_residual)
+
+    @property
+    def cluster_columns(self) -> tuple[str, ...]:
+        """Those that its robust errors need, beside the formula's."""
+        return self.robust_options.cluster_by if self.robust_options else ()
 
     @property
     def names(self) -> list[str]:
@@ -100,11 +114,29 @@ class RegressionResult:
     def has_errors(self) -> bool:
         return self.vcov_root is not None or self.sparse_covariance is not None
 
+    def coefficients_of(self, term: Term) -> Mask:
+        is_own = np.isin(np.arange(self.design.layout.width), term.columns)
+        own = self.likelihood.to_coefficients(self.likelihood.per_parameter(is_own * 1.0))
+        return own.astype(bool)
+
     def std_errors(self) -> Floats:
         """NaN where aliased. Raises if the fit has none."""
         sparse = self.sparse_covariance
-        errors = sparse.errors if sparse else row_norms(self.require_vcov_root())
+        errors = (
+            sparse.errors if sparse else signed_norms(self.require_vcov_root(), self.vcov_signs)
+        )
         return np.where(self.aliased, np.nan, errors)
+
+    def errors_of(self, rows: Any) -> Floats:
+        """The standard error of x'beta, for each row x of an (m, p) array, dense or sparse."""
+        if self.sparse_covariance:
+            from scipy import sparse
+
+            return self.sparse_covariance.errors_of(sparse.csr_array(rows))
+        root = self.require_vcov_root()
+        step = max(1, _CHUNK_NUMBERS // max(1, len(root)))
+        chunks = (rows[low : low + step] @ root for low in range(0, rows.shape[0], step))
+        return np.concatenate([[], *(signed_norms(x, self.vcov_signs) for x in chunks)])
 
     @property
     def log_likelihood(self) -> float:

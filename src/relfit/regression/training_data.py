@@ -1,8 +1,9 @@
 """Where a model's rows come from, and where the work on them runs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 from relfit import formula as formulas
 from relfit.errors import DataError, FitError
@@ -40,6 +41,14 @@ class TrainingData:
         self.source = formulas.open_for(spec, data, groups)
         self.memory_limit, self.threads = parse_size(memory_limit), Threads(threads)
         self._fit_runtime = cluster or self.threads
+        self.call: tuple[Callable[..., Any], dict[str, Any]] | None = None
+        """The fitting function and its options, for `update`."""
+
+    def reopened(self, spec: ModelSpec) -> Self:
+        """For another formula on the same rows."""
+        other = copy(self)
+        other.source, other._fit_runtime = formulas.open_for(spec, self.source), self.runtime
+        return other
 
     @property
     def runtime(self) -> Runtime:
@@ -55,7 +64,7 @@ class TrainingData:
         self,
         spec: ModelSpec,
         likelihood: Likelihood,
-        groups: str | None = None,
+        groups: str | Sequence[str] | None = None,
         absorbs: bool = False,
     ) -> Iterator[FitProblem]:
         """Learn the formula's design from the rows, and hold them for a solver."""
@@ -80,7 +89,7 @@ class TrainingData:
             yield problem
 
     @contextmanager
-    def reload(self, fit: RegressionResult, groups: str | None = None) -> Iterator[FitProblem]:
+    def reload(self, fit: RegressionResult, groups: Sequence[str] = ()) -> Iterator[FitProblem]:
         """Hold the rows of an earlier fit again, under its design."""
         options: dict[str, Any] = {"memory_limit": self.memory_limit, "groups": groups}
         frame = formulas.place(fit.design, self.source, self.runtime, **options)

@@ -44,7 +44,7 @@ def test_tests_after_robust_are_wald_tests(policies, tmp_path):
 
 def test_wald_tests_of_a_glm(policies):
     small, large = (
-        relfit.glm(f"claims ~ x + {terms} + {EXPOSURE}", policies, family="poisson").robust()
+        relfit.glm(f"claims ~ x + {terms} + {EXPOSURE}", policies, family="poisson").robust("HC0")
         for terms in ("cover + region", "region * cover")
     )
     assert_allclose(last_test(small, large), [5.81544608639, 0.120942663363], rtol=1e-6)

@@ -80,6 +80,24 @@ def test_a_cox_model_with_a_frozen_worker_is_that_of_one_machine(cluster, under,
     assert model.residuals() == pytest.approx(expected.residuals(), rel=1e-7)
 
 
+@pytest.mark.parametrize("scheme", ["replicas", "reed-solomon"])
+def test_building_and_inference_with_a_frozen_worker_are_those_of_one_machine(
+    cluster, under, table, scheme
+):
+    table = table.append_column("id", pa.array(np.arange(len(table)) % 40))
+
+    def numbers(**options):
+        model = relfit.glm("y ~ c", table, family="binomial", **options)
+        last = model.step("~ . + a * g + poly(b, 2)")
+        robust = last.robust("HC3").vcov(), last.robust(cluster_by=["id", "g"]).vcov()
+        lower = last.confint(method="profile", terms=["a"])["lower"]
+        return np.concatenate([last.step_path["aic"], lower, last.leverage(), *np.vstack(robust)])
+
+    with frozen(cluster.workers[1]):
+        found = numbers(cluster=under(scheme))
+    assert found == pytest.approx(numbers(), rel=1e-7)
+
+
 def test_sgd_on_biased_estimates_says_that_it_missed_the_optimum(cluster, under, path):
     """The rows are sorted, so an estimate that always lacks the same worker is biased."""
     options = {"family": "binomial", "solver": "sgd", "steps": 125}

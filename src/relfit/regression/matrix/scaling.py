@@ -33,10 +33,17 @@ class Scaling:
 
 def rescale(frame: ModelFrame, layout: BlockLayout, scale_response: bool) -> Scaling:
     """Divide the frame's blocks in place."""
-    divisors = _divisors(frame.magnitudes)
-    values, response = divisors[:-1], float(divisors[-1]) if scale_response else 1.0
+    scaling = scaling_for(frame.magnitudes, layout, scale_response)
+    values, response = _divisors(frame.magnitudes)[:-1], scaling.response
     if (values != 1).any() or response != 1:
         frame.placed.update(partial(SpillBuffer.map, change=partial(_divide, values, response)))
+    return scaling
+
+
+def scaling_for(magnitudes: Floats, layout: BlockLayout, scale_response: bool) -> Scaling:
+    """Of blocks with these `Block.magnitudes`."""
+    divisors = _divisors(magnitudes)
+    values, response = divisors[:-1], float(divisors[-1]) if scale_response else 1.0
     columns = np.ones(layout.width + 1)
     columns[layout.dense] = values
     for slot in layout.slots:
@@ -56,6 +63,19 @@ def row_norms(rows: Floats) -> Floats:
         extreme = (norms < 1e-140) | (norms > 1e140)
         norms[extreme] = np.hypot.reduce(rows[extreme], axis=1, initial=0)
     return norms
+
+
+def signed_norms(rows: Floats, signs: Floats | None) -> Floats:
+    """√Σ s x² of each row x, and NaN where that sum is negative. No signs s means ones."""
+    if signs is None:
+        return row_norms(rows)
+    return root_of_difference(row_norms(rows[:, signs > 0]), row_norms(rows[:, signs < 0]))
+
+
+def root_of_difference(a: Floats, b: Floats) -> Floats:
+    """√(a² - b²), without overflow."""
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.sqrt(a - b) * np.sqrt(a + b))
 
 
 def _divisors(magnitudes: Floats) -> Floats:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ from relfit.regression.likelihoods.base import Family
 from relfit.regression.likelihoods.response import encode_response, response_of
 from relfit.regression.matrix.operator import MatrixOperator
 from relfit.regression.matrix.rows import prior_weights
-from relfit.regression.matrix.scaling import row_norms
+from relfit.regression.matrix.scaling import root_of_difference, row_norms
 from relfit.regression.prediction.batches import ScoringData
 from relfit.regression.prediction.linear import linear_batches, pad
 from relfit.regression.result import FitResult
@@ -67,7 +68,7 @@ def score_batches(
 
 def predict_se(fit: FitResult, data: ScoringData, scale: str) -> Floats:
     """|x'F| for each row x, with F F' the covariance; times |d mu / d eta| for the response."""
-    errors_of, pieces = _link_errors(fit, data.source.size_hint or 0), [np.empty(0)]
+    errors_of, pieces = link_errors(fit, data.source.size_hint or 0), [np.empty(0)]
     for rows in score_batches(fit, data):
         errors = errors_of(rows.block)
         mu_eta = fit.family.link.mu_eta(rows.eta, rows.mu) if scale == "response" else 1
@@ -75,22 +76,28 @@ def predict_se(fit: FitResult, data: ScoringData, scale: str) -> Floats:
     return np.concatenate(pieces)
 
 
-def _link_errors(fit: FitResult, rows: int) -> Callable[[Block], Floats]:
+def link_errors(fit: FitResult, rows: int) -> Callable[[Block], Floats]:
+    """A function that gives the standard error of each row's eta."""
     fit.refuse_effects("the standard error of a prediction")
     matrix = MatrixOperator(fit.design.layout, rows=rows)
     if covariance := fit.sparse_covariance:
         packing = matrix.layout.packing()
         return lambda block: covariance.errors_of(matrix.sparse(block) @ packing)
-    root = matrix.pack(fit.require_vcov_root().T)
+    root, signs = matrix.pack(fit.require_vcov_root().T), fit.vcov_signs
+    if signs is None:
+        return partial(projected_norms, matrix, root)
+    return lambda block: root_of_difference(
+        *(projected_norms(matrix, root[signs == sign], block) for sign in (1, -1))
+    )
 
-    def errors_of(block: Block) -> Floats:
-        errors = np.zeros(len(block))
-        for low in range(0, len(root), _ROOT_COLUMNS_PER_CHUNK):
-            parts = matrix.matvec(block, root[low : low + _ROOT_COLUMNS_PER_CHUNK])
-            errors = np.hypot(errors, row_norms(parts.T))
-        return errors
 
-    return errors_of
+def projected_norms(matrix: MatrixOperator, packed: Floats, block: Block) -> Floats:
+    """|x'F| for each row x. `packed` has a row for each column of F."""
+    norms = np.zeros(len(block))
+    for low in range(0, len(packed), _ROOT_COLUMNS_PER_CHUNK):
+        parts = matrix.matvec(block, packed[low : low + _ROOT_COLUMNS_PER_CHUNK])
+        norms = np.hypot(norms, row_norms(parts.T))
+    return norms
 
 
 def residuals(fit: FitResult, data: ScoringData, kind: str) -> Floats:

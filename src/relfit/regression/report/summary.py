@@ -208,7 +208,7 @@ def _overall_test(fit: FitResult) -> list[str]:
         if fit.vcov_root is None or not slopes.any():
             return []
         name, df = "Wald F-statistic", int(slopes.sum())
-        chi_square = Hypothesis(slopes).chi_square(fit.beta, fit.vcov_root)
+        chi_square = Hypothesis(slopes).statistic(fit)
     p_value = special.fdtrc(df, fit.df_residual, f := chi_square / df)
     shown = "< 2.2e-16" if p_value < 2.2e-16 else format_number(p_value)
     return [f"{name}: {f:.4g} on {df} and {fit.df_residual} DF,  p-value: {shown}"]

@@ -15,7 +15,7 @@ from relfit.errors import FitError
 from relfit.regression.likelihoods.glm import GlmLikelihood
 from relfit.regression.likelihoods.interface import LossAtPoint
 from relfit.regression.matrix.cholesky import InverseCholesky, inverse_cholesky
-from relfit.regression.solvers.elimination import Elimination, eliminate, projected
+from relfit.regression.solvers.elimination import Elimination, eliminate
 from relfit.regression.solvers.problem import FitProblem
 
 # Ratios of a column's squared residual to its squared norm.
@@ -94,18 +94,6 @@ def find_basis(
         problem = problem.substitute(columns, elimination.residual_of(combinations).T)
         remaining, rounds = remaining - len(columns), rounds + 1
         del cholesky, gram, elimination  # A wide model has no memory for a second copy of these.
-
-
-def at_estimates(
-    problem: FitProblem, aliased: Mask, estimates: Floats
-) -> tuple[FitProblem, Floats]:
-    """An earlier fit's rows in a good basis, with any effects `projected` out; and its beta there.
-
-    `estimates` are stacked, in the design's basis, with 0 for NaN.
-    """
-    basis = find_basis(problem, aliased)
-    problem, beta = basis.problem.split(basis.problem.from_design_basis(estimates))
-    return projected(problem, beta, basis.elimination if basis.cholesky else None), beta
 
 
 def _initial_equations(problem: FitProblem) -> LossAtPoint:

@@ -4,6 +4,7 @@ from relfit.arguments import choice, column_name
 from relfit.errors import FitError
 from relfit.formula.spec import ContrastsArgument, ModelSpec
 from relfit.io import Data
+from relfit.regression.building.call import updatable
 from relfit.regression.solvers.problem import FitProblem
 from relfit.regression.survival.likelihood import TIES, CoxLikelihood, cox_of
 from relfit.regression.survival.model import CoxModel
@@ -11,6 +12,7 @@ from relfit.regression.training_data import TrainingData
 from relfit.runtime import Runtime, format_size
 
 
+@updatable
 def coxph(
     formula: str,
     data: Data,

@@ -14,9 +14,11 @@ from relfit.io import Data
 from relfit.regression.base import PredictedBatches, Regression
 from relfit.regression.prediction.batches import ScoringData
 from relfit.regression.report.formatting import PrintedText
+from relfit.regression.solvers.basis import Basis
+from relfit.regression.solvers.problem import FitProblem, Solution
 from relfit.regression.survival import prediction, result, summary
 from relfit.regression.survival.result import CoxResult
-from relfit.regression.training_data import require_training
+from relfit.regression.training_data import TrainingData, require_training
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -111,6 +113,16 @@ class CoxModel(Regression[CoxResult]):
         self, data: ScoringData, type: str, extra: Sequence[str] = ()
     ) -> PredictedBatches:
         return prediction.predictions(self._result, data, type, extra)
+
+    def _maximise(self, basis: Basis) -> Solution:
+        from relfit.regression.survival.estimation import maximise
+
+        return maximise(basis)[0]
+
+    def _fit_rows(self, problem: FitProblem, training: TrainingData, robust: bool) -> CoxResult:
+        from relfit.regression.survival.estimation import fit_cox
+
+        return fit_cox(problem, robust, self._result.cluster_by)
 
     def _description(self) -> dict[str, Any]:
         return super()._description() | {"ties": self._result.ties}

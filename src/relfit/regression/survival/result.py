@@ -80,6 +80,10 @@ class CoxResult(RegressionResult):
     cluster_by: str | None = None
 
     @property
+    def cluster_columns(self) -> tuple[str, ...]:
+        return () if self.cluster_by is None else (self.cluster_by,)
+
+    @property
     def ties(self) -> str:
         assert isinstance(self.likelihood, CoxLikelihood)
         return self.likelihood.ties
