@@ -39,6 +39,7 @@ nav:
       - docs/data.md
       - docs/data-stores.md
       - docs/penalised.md
+      - docs/classes.md
       - docs/survival.md
       - docs/after-the-fit.md
       - docs/export.md

@@ -72,6 +72,15 @@ class Cox(Regression):
     formula = "Surv(1 / (1 + y), z < 1) ~ x + z + strata(area)"
 
 
+class Classes(Regression):
+    """Its answers are the probabilities of the last class."""
+
+    formula = "pmin(y, 2) ~ x + z + area"
+
+    def answers(self, model, rows):
+        return [probabilities[-1] for probabilities in super().answers(model, rows)]
+
+
 class Recommending(Kind):
     rows = pa.table(streams.generate(streams.sessions, 2000, users=50, items=100))
 
@@ -115,17 +124,23 @@ class CreatedInSql:
 
 
 class RegressionInSql(CreatedInSql, Regression):
+    column = "prediction"
+
     def in_sql(self):
         return {"model_type": self.function, "formula": self.formula, **self.options}
 
     def answers(self, db, rows):
         db.register("asked", rows)
-        scored = db.sql("SELECT prediction FROM ML.PREDICT(MODEL m, TABLE asked)")
+        scored = db.sql(f"SELECT {self.column} FROM ML.PREDICT(MODEL m, TABLE asked)")
         return scored[0].to_numpy().tolist()
 
 
 class CoxInSql(RegressionInSql):
     formula = Cox.formula
+
+
+class ClassesInSql(RegressionInSql):
+    formula, column = Classes.formula, "prediction_2"
 
 
 class RecommendingInSql(CreatedInSql, Recommending):
@@ -182,10 +197,15 @@ KINDS = {
     "glm": Regression("glm", family="poisson"),
     "penalised glm": Regression("glm", family="poisson", lambda_=0.02, alpha=0.5),
     "glmnet": Regression("glmnet", folds=3, lambdas=30),
+    "multinom": Classes("multinom"),
+    "polr": Classes("polr", method="probit"),
+    "multinomial glmnet": Classes("glmnet", family="multinomial", folds=3, lambdas=30),
     "coxph": Cox("coxph"),
     **{model: Recommending(model=model) for model in MODELS},
     **{f"{model} on a grid": Recommending(model=model, splits=2, extra=1) for model in MODELS},
     "glm in SQL": RegressionInSql("glm", family="poisson"),
+    "multinom in SQL": ClassesInSql("multinom"),
+    "polr in SQL": ClassesInSql("polr", method="cloglog"),
     "coxph in SQL": CoxInSql("coxph", ties="breslow"),
     "disgd in SQL": RecommendingInSql(model="disgd", splits=2),
     "a SQL program": Program(),

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from relfit.loading import load
     from relfit.recommend import Recommender
     from relfit.regression import CoxModel, LambdaPath, Model, anova, coxph, glm, glmnet, lm
+    from relfit.regression.classes import MultinomialModel, OrdinalModel, multinom, polr
     from relfit.runtime.ray.cluster import Cluster
     from relfit.sql import blocks, connect
 
@@ -34,6 +35,7 @@ _HOMES = {
     **dict.fromkeys(("CoxModel", "coxph"), "relfit.regression"),
     **dict.fromkeys(("RFormula", "model_matrix"), "relfit.formula"),
     **dict.fromkeys(("LambdaPath", "Model", "anova", "glm", "glmnet", "lm"), "relfit.regression"),
+    **dict.fromkeys(("MultinomialModel", "OrdinalModel", "multinom", "polr"), "relfit.regression"),
 }
 
 __all__ = [
@@ -47,6 +49,8 @@ __all__ = [
     "FormulaError",
     "LambdaPath",
     "Model",
+    "MultinomialModel",
+    "OrdinalModel",
     "RFormula",
     "Recommender",
     "SqlError",
@@ -61,6 +65,8 @@ __all__ = [
     "lm",
     "load",
     "model_matrix",
+    "multinom",
+    "polr",
     "read",
 ]
 

@@ -35,6 +35,8 @@ KINDS = {
         ModelKind("glm", "regression", "relfit.regression", "Model", ("glm", "lm")),
         ModelKind("coxph", "regression", "relfit.regression", "CoxModel", ("coxph",)),
         ModelKind("glmnet", "regression", "relfit.regression", "LambdaPath", ("glmnet",), True),
+        ModelKind("multinom", "regression", "relfit.regression", "MultinomialModel", ("multinom",)),
+        ModelKind("polr", "regression", "relfit.regression", "OrdinalModel", ("polr",)),
         ModelKind(
             "recommender",
             "recommender",

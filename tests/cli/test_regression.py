@@ -55,6 +55,22 @@ def test_predict_writes_a_value_for_each_row(run, policies_csv, output):
     assert_allclose(written["prediction"], relfit.load("m").predict(policies_csv))
 
 
+@pytest.mark.parametrize("command", [["multinom"], ["polr", "--method", "probit"]])
+def test_a_model_of_classes_is_fitted_and_predicts(run, policies_csv, command):
+    arguments = *command, "factor(region) ~ gap + cover", policies_csv, "--weights", "w"
+    out, _ = run(*arguments, "--save", "m")
+    model = relfit.load("m")
+    assert out == model.summary() + "\n"
+    assert ('method = "probit"' in out) == ("polr" in command)
+    assert json.loads(run(*arguments, "--json")[0])["classes"] == model.classes
+    written = pd.read_csv(io.StringIO(run("predict", "m", policies_csv)[0]))
+    assert list(written) == [f"prediction_{label}" for label in model.classes]
+    assert_allclose(written, model.predict(policies_csv))
+    run("predict", "m", policies_csv, "--type", "class", "-o", "out.parquet")
+    written = pd.read_parquet("out.parquet")["prediction"].fillna("")
+    assert list(written) == [x or "" for x in model.predict(policies_csv, type="class")]
+
+
 def test_glmnet_saves_a_path_that_predict_uses(run, policies_csv):
     out, _ = run(
         "glmnet", "score ~ x + z", policies_csv, "--folds", "fold", "--save", "p", "--json"

@@ -130,6 +130,16 @@ def test_predictions_are_pythons(tariff):
     assert tariff.post("/predict", json=[]).json() == []
 
 
+def test_a_model_of_classes_gives_the_probability_of_each(tmp_path):
+    model = relfit.polr("y ~ x", {"x": [1, 2, 3, 4, 5, 6], "y": [1, 2, 1, 3, 2, 3]})
+    model.save(tmp_path / "model")
+    expected = dict(zip("123", model.predict({"x": [2.5]})[0], strict=True))
+    with served(tmp_path / "model") as client:
+        assert client.post("/predict", json=[{"x": 2.5}, {"x": None}]).json() == [expected, None]
+        described = client.get("/model").json()
+    assert (described["classes"], described["link"]) == (["1", "2", "3"], "logistic")
+
+
 @pytest.mark.parametrize(
     ("change", "reason"),
     [

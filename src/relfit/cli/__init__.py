@@ -22,6 +22,8 @@ app = typer.Typer(
 )
 app.command()(regression.glm)
 app.command()(regression.glmnet)
+app.command()(regression.multinom)
+app.command()(regression.polr)
 app.command()(regression.predict)
 app.command()(sql.sql)
 app.add_typer(recommend.app, name="recommend")

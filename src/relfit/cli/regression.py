@@ -1,7 +1,9 @@
-"""`relfit glm`, `relfit glmnet` and `relfit predict`."""
+"""The commands that fit regressions, and `relfit predict`."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -38,7 +40,7 @@ class SpecFlags:
 
 @dataclass(frozen=True)
 class FitFlags:
-    family: Annotated[str, Option(help="R's name, tweedie or negative.binomial.")] = "gaussian"
+    family: Annotated[str, Option(help="R's name, such as poisson or tweedie.")] = "gaussian"
     link: Annotated[str | None, Option(help="By default, the family's own.")] = None
     variance: Annotated[str | None, Option(help="The quasi family's, such as mu^2.")] = None
     power: Annotated[float | None, Option(help="The Tweedie family's variance power.")] = None
@@ -66,13 +68,59 @@ def glm(
     running: FitWorkerFlags,
 ) -> None:
     """Fit a generalised linear model, and print its summary."""
+    sgd = {"steps": steps, "step_size": step_size, "batch_size": batch_size}
+    own: dict[str, Any] = vars(fitting) | {name: x for name, x in sgd.items() if x is not None}
+    fit = partial(relfit.glm, formula, lambda_=lambda_, alpha=alpha, **own)
+    _fit_and_show(fit, data, spec, save, as_json, reading, running)
+
+
+@options.with_flag_groups
+def multinom(
+    formula: Formula,
+    data: Data,
+    *,
+    spec: SpecFlags,
+    save: Save = None,
+    as_json: AsJson = False,
+    reading: ReadFlags,
+    running: FitWorkerFlags,
+) -> None:
+    """Fit a multinomial logit of unordered classes, and print its summary."""
+    _fit_and_show(partial(relfit.multinom, formula), data, spec, save, as_json, reading, running)
+
+
+@options.with_flag_groups
+def polr(
+    formula: Formula,
+    data: Data,
+    *,
+    spec: SpecFlags,
+    method: Annotated[
+        str, Option(help="logistic, probit, loglog, cloglog or cauchit.")
+    ] = "logistic",
+    save: Save = None,
+    as_json: AsJson = False,
+    reading: ReadFlags,
+    running: FitWorkerFlags,
+) -> None:
+    """Fit a model of ordered classes, and print its summary."""
+    fit = partial(relfit.polr, formula, method=method)
+    _fit_and_show(fit, data, spec, save, as_json, reading, running)
+
+
+def _fit_and_show(
+    fit: Callable[..., "Regression[Any]"],
+    data: str,
+    spec: SpecFlags,
+    save: Path | None,
+    as_json: bool,
+    reading: ReadFlags,
+    running: FitWorkerFlags,
+) -> None:
     source = reading.open(data)
     check_output(save, data)
-    sgd = {"steps": steps, "step_size": step_size, "batch_size": batch_size}
     with running.started() as arguments:
-        arguments |= spec.arguments() | vars(fitting)
-        arguments |= {name: x for name, x in sgd.items() if x is not None}
-        model = relfit.glm(formula, source, lambda_=lambda_, alpha=alpha, **arguments)
+        model = fit(source, **arguments, **spec.arguments())
     show(_json(_model_json(model)) if as_json else model.summary())
     if save:
         model.save(save)

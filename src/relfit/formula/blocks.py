@@ -22,6 +22,7 @@ class Block:
     response: Floats
     """(r, n): r is 2 for `cbind`, 0 without a response. A factor gives its code, a logical 0/1."""
     offset: Floats | None = None
+    """(n,); or (classes, n), where `ModelSpec.classes` allows it."""
     weights: Floats | None = None
     groups: Codes | None = None
     """The code of a grouping column, such as a fold or a cluster: (n,), or (m, n) for several."""

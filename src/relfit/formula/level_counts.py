@@ -8,9 +8,16 @@ from relfit.formula.labels import MAX_COLUMNS
 from relfit.formula.variables import Variables, too_wide
 from relfit.io import Source
 
+MAX_CLASSES = 1_000
+
 
 def check_level_count(variables: Variables, label: str, count: int, max_levels: int) -> None:
     """`max_levels` bounds the factors that have columns."""
+    if count > MAX_CLASSES and variables.spec.classes and label == variables.terms.response:
+        raise FitError(
+            f"the response {label} has more than {MAX_CLASSES:,} classes. If it is a "
+            "measurement, fit it with lm or glm, or put it in bands with cut()."
+        )
     if count > MAX_COLUMNS:
         raise too_wide(label, count)
     if count > max_levels and label not in variables.terms.absorbed:

@@ -21,6 +21,9 @@ class ModelSpec:
     """A column's name, or an R expression."""
     contrasts: Mapping[str, Contrasts] = field(default_factory=dict)
     """By the label of a factor."""
+    classes: bool = False
+    """Whether the response names classes. It is then a factor, whatever its column holds, and an
+    offset may have a column for each class."""
 
     @classmethod
     def of(

@@ -27,6 +27,7 @@ def write(variables: Variables, levels: Levels) -> dict[str, Any]:
         "subset": variables.spec.subset,
         "weights": variables.spec.weights,
         "contrasts": {label: asdict(x) for label, x in variables.spec.contrasts.items()},
+        **({"classes": True} if variables.spec.classes else {}),
         "dot": list(variables.terms.dot),
         "columns": {name: _write_column(x) for name, x in variables.columns.items()},
         "learned": {
@@ -50,6 +51,7 @@ def read(data: Any, build: Callable[[Variables, Levels], Built]) -> Built:
         }
         contrasts = {x: _read_contrasts(given) for x, given in data.get("contrasts", {}).items()}
         spec = ModelSpec.of(text, data.get("subset"), data.get("weights"), contrasts)
+        spec = replace(spec, classes=data.get("classes") is True)
         for node in terms.variables.values():
             check_names(formula.text, node, columns)
         for parsed in spec.row_expressions(columns).values():

@@ -16,7 +16,7 @@ from relfit.formula.column_statistics import ColumnStatistics
 from relfit.formula.columns import Column
 from relfit.formula.contrasts import Contrasts
 from relfit.formula.deparse import deparse
-from relfit.formula.expressions import Expression
+from relfit.formula.expressions import TEXTS, Expression
 from relfit.formula.labels import MAX_COLUMNS, Coded
 from relfit.formula.operators import as_factor
 from relfit.formula.row_selection import as_subset, as_weights
@@ -141,7 +141,20 @@ class Variables:
                 raise FormulaError(message, self.formula, node.position)
             if label in self.terms.groupings:
                 expressions[label] = self._grouping(label, expressions[label], node)
+            elif label in self.terms.offsets and expressions[label].width > 1:
+                self._allow_offset_matrix(expressions[label], node)
+        if self.spec.classes and (y := self.terms.response) and y not in self.predictors:
+            is_number = expressions[y].width == 1 and expressions[y].kind not in TEXTS
+            expressions[y] = as_factor(expressions[y]) if is_number else expressions[y]
         return expressions
+
+    def _allow_offset_matrix(self, x: Expression, node: Node) -> None:
+        if not self.spec.classes:
+            message = f"expected one value a row, not a matrix of {x.width} columns"
+            raise FormulaError(message, self.formula, node.position)
+        if len(self.terms.offsets) > 1:
+            message = "a matrix must be the only offset: add the others to its columns"
+            raise FormulaError(message, self.formula, node.position)
 
     def _grouping(self, label: str, x: Expression, node: Node) -> Expression:
         is_number = x.kind not in ("text", "factor", "logical")
@@ -250,7 +263,8 @@ class _CompleteRows:
         return values
 
     def total(self, labels: Iterable[str]) -> Floats | None:
-        parts = [self.numbers(label)[0] for label in labels]
+        """(rows,), or (width, rows) for a matrix."""
+        parts = [x if len(x) > 1 else x[0] for x in map(self.numbers, labels)]
         return sum(parts[1:], parts[0].copy()) if parts else None
 
     def factor(self, label: str) -> Coded:

@@ -89,7 +89,7 @@ class Regression(ABC, Generic[Result_co]):
 
     @property
     def df_residual(self) -> float:
-        """`nobs` less the coefficients that were estimated."""
+        """R's residual degrees of freedom. In a GLM, `nobs` less the estimated coefficients."""
         return self._result.df_residual
 
     @property

@@ -29,8 +29,9 @@ def fit_likelihood(
 
 def _to_result(solution: Solution, solver: Solver, info: FitInfo) -> RegressionResult:
     problem, likelihood = solution.problem, solution.problem.likelihood
-    deviance, null_deviance = (
-        problem.evaluate(beta, None).deviance for beta in (solution.beta, null_fit(problem))
+    deviance = solution.deviance or problem.evaluate(solution.beta, None).deviance
+    null_deviance = (
+        likelihood.null_deviance(problem) or problem.evaluate(null_fit(problem), None).deviance
     )
     parameters = problem.to_design_basis(solution.beta.copy())
     if info.lambda_:
@@ -47,7 +48,7 @@ def _to_result(solution: Solution, solver: Solver, info: FitInfo) -> RegressionR
         info=info,
         beta=beta,
         null_deviance=null_deviance,
-        df_residual=nobs - rank,
+        df_residual=likelihood.free_values(nobs, problem.response.nobs) - rank,
         nobs=nobs,
         rows=problem.response.nobs,
         converged=bool(solution.converged),

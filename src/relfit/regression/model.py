@@ -14,8 +14,9 @@ from relfit.errors import FitError
 from relfit.io import Data
 from relfit.regression import records
 from relfit.regression.base import PredictedBatches, Regression
+from relfit.regression.classes import ClassModel, class_traits
 from relfit.regression.glm_fit import fit_problem
-from relfit.regression.inference import deviance_tests, influence, intervals
+from relfit.regression.inference import deviance_tests, influence, intervals, likelihood_ratio
 from relfit.regression.inference.robust import robust_fit, robust_options, with_robust_vcov
 from relfit.regression.prediction import scoring
 from relfit.regression.prediction.batches import ScoringData
@@ -221,26 +222,26 @@ class Model(Regression[FitResult]):
         return cls(records.fit_from_record(record))
 
 
-def anova(*models: Model | CoxModel, test: str | None = None) -> pa.Table:
+def anova(*models: Regression[Any], test: str | None = None) -> pa.Table:
     """Compare nested models, each with the one before; or add one model's terms in order.
 
     The columns are model (or term), df_residual, residual_deviance, df, deviance, statistic and
     p_value. `test` is "Chisq" or "F"; by default F wherever the dispersion is estimated.
     Where the larger of two models is `robust`, the test is Wald's, on its covariance.
-    Cox models compare with each other, by their partial likelihoods.
+    Models of `multinom`, `polr` or `coxph` compare with their own kind, by their likelihoods.
 
     >>> from relfit import lm
     >>> data = {"x": [1, 2, 3, 4, 5], "y": [1.0, 4.2, 8.9, 16.3, 24.8]}
     >>> anova(lm("y ~ x", data), lm("y ~ x + I(x^2)", data))["df"].to_pylist()
     [None, 1]
     """
-    glms = [model for model in models if isinstance(model, Model)]
-    coxes = [model for model in models if isinstance(model, CoxModel)]
-    if not 0 < len(models) == max(len(glms), len(coxes)):
+    if len({type(model) for model in models}) != 1 or not isinstance(models[0], Regression):
         raise FitError("anova takes one or more fitted models of one kind: anova(small, large)")
-    if coxes:
+    fits, trainings = [model._result for model in models], [model._training for model in models]
+    if isinstance(models[0], ClassModel):
+        return likelihood_ratio.anova(fits, trainings, test, class_traits(fits))
+    if isinstance(models[0], CoxModel):
         from relfit.regression.survival.anova import cox_anova
 
-        return cox_anova([x._result for x in coxes], [x._training for x in coxes], test)
-    training = {model._result: model._training for model in glms}
-    return deviance_tests.anova([model._result for model in glms], training, test)
+        return cox_anova(fits, trainings, test)
+    return deviance_tests.anova(fits, dict(zip(fits, trainings, strict=True)), test)

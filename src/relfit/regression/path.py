@@ -18,10 +18,12 @@ from relfit.formula.spec import ContrastsArgument, ModelSpec
 from relfit.io import Data
 from relfit.regression import records
 from relfit.regression.base import Regression
+from relfit.regression.classes import MultinomialModel, refit_multinomial
 from relfit.regression.glm_fit import fit_problem
 from relfit.regression.likelihoods.families import make_family
 from relfit.regression.likelihoods.glm import GlmLikelihood
 from relfit.regression.likelihoods.interface import Likelihood
+from relfit.regression.likelihoods.multinomial import MultinomialLikelihood
 from relfit.regression.model import Model
 from relfit.regression.report import summary
 from relfit.regression.report.formatting import PrintedText
@@ -55,7 +57,11 @@ class _PathKind(NamedTuple):
 
 
 _GLM = _PathKind(Model, fit_problem)
-_OTHER_FAMILIES: dict[str, _PathKind] = {}
+_OTHER_FAMILIES = {
+    "multinomial": _PathKind(
+        MultinomialModel, refit_multinomial, MultinomialLikelihood(symmetric=True)
+    ),
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -165,6 +171,7 @@ def glmnet(
     via Coordinate Descent. Other arguments are as in `glm`.
 
     Args:
+        family: one of `glm`'s, or "multinomial", with a response as in `multinom`.
         lambdas: the lambdas themselves, or the most that the default path may have.
         lambda_min_ratio: where the default path ends, as a share of its largest lambda.
         folds: how many folds to draw from `seed`, or the column that gives them, or None.
@@ -227,7 +234,7 @@ def _fit_path(
         "info": FitInfo(solver.name, 0, problem.frame.dropped, alpha=alpha),
         "beta": betas[0],
         "null_deviance": float(full.null_deviance),
-        "df_residual": nobs,
+        "df_residual": likelihood.free_values(nobs, problem.response.nobs),
         "nobs": nobs,
         "converged": bool(full.converged),
         "estimability": penalised_estimability(problem, sets[0], factors),

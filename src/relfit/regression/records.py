@@ -7,6 +7,7 @@ from typing import Any, get_type_hints
 import numpy as np
 
 from relfit.arrays import Floats
+from relfit.errors import Error
 from relfit.formula import Design
 from relfit.regression.likelihoods.families import make_family
 from relfit.regression.likelihoods.glm import GlmLikelihood
@@ -47,7 +48,8 @@ def result_to_record(kind: str, fit: RegressionResult, likelihood: dict[str, Any
 
 
 def result_from_record(record: Record, likelihood: Likelihood) -> RegressionResult:
-    return RegressionResult(likelihood=likelihood, **_read_fit(record, _OTHER_SCALARS, likelihood))
+    fields = _read_fit(record, _OTHER_SCALARS, likelihood)
+    return RegressionResult(likelihood=likelihood.for_design(fields["design"]), **fields)
 
 
 def _to_record(
@@ -67,7 +69,12 @@ def _read_fit(record: Record, types: dict[str, Any], likelihood: Likelihood) -> 
     """The fields that all results have."""
     design = Design.from_json(_with_weights(record.fields["design"], record.fields["notes"]))
     width, scalars = design.layout.width, _typed(record.fields, types)
-    if not design.response or not 0 < scalars["nobs"] >= scalars["df_residual"]:
+    try:
+        likelihood = likelihood.for_design(design)
+    except Error as error:
+        raise ValueError(error) from None
+    values = likelihood.free_values(scalars["nobs"], scalars.get("rows", 0))
+    if not design.response or not scalars["nobs"] > 0 or not values >= scalars["df_residual"]:
         raise ValueError("it has no response, or an impossible number of rows")
     # Under small weights, a partial likelihood can exceed 1.
     is_negative = any(scalars[name] < 0 for name in ("deviance", "null_deviance"))

@@ -87,7 +87,7 @@ class RegressionResult:
     @property
     def rank(self) -> int:
         """How many coefficients were estimated, with any absorbed effects."""
-        return round(self.nobs - self.df_residual)
+        return round(self.likelihood.free_values(self.nobs, self.rows) - self.df_residual)
 
     @property
     def cluster_columns(self) -> tuple[str, ...]:
@@ -169,7 +169,8 @@ class RegressionResult:
 
     def penalised(self, lambda_: float, beta: Floats, deviance: float) -> Self:
         """Another fit on the same path."""
-        info, df = replace(self.info, lambda_=lambda_), self.nobs - int(np.count_nonzero(beta))
+        df = self.likelihood.free_values(self.nobs, self.rows) - int(np.count_nonzero(beta))
+        info = replace(self.info, lambda_=lambda_)
         return replace(self, info=info, beta=beta, df_residual=df, deviance=deviance)
 
 

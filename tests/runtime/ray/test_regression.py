@@ -98,6 +98,21 @@ def test_building_and_inference_with_a_frozen_worker_are_those_of_one_machine(
     assert found == pytest.approx(numbers(), rel=1e-7)
 
 
+@pytest.mark.parametrize("scheme", toys.SCHEMES)
+@pytest.mark.parametrize("function", ["multinom", "polr"])
+def test_classes_with_a_frozen_worker_are_those_of_one_machine(
+    cluster, under, path, scheme, function
+):
+    """The rows are sorted, so that no worker sees every class."""
+    fit, formula = getattr(relfit, function), "factor(g) ~ a + poly(b, 2) + y"
+    expected = fit(formula, path)
+    with frozen(cluster.workers[toys.SCHEMES.index(scheme) % 4]):
+        model = fit(formula, path, cluster=under(scheme))
+    assert model.coef == pytest.approx(expected.coef, rel=1e-8, abs=1e-8)
+    assert model.vcov() == pytest.approx(expected.vcov(), rel=1e-8, abs=1e-12)
+    assert (model.nobs, model.aic) == (expected.nobs, pytest.approx(expected.aic, rel=1e-9))
+
+
 def test_sgd_on_biased_estimates_says_that_it_missed_the_optimum(cluster, under, path):
     """The rows are sorted, so an estimate that always lacks the same worker is biased."""
     options = {"family": "binomial", "solver": "sgd", "steps": 125}

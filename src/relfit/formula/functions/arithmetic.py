@@ -65,7 +65,7 @@ def _is_na(call: Arguments) -> Expression:
 
 
 def _offset(call: Arguments) -> Expression:
-    return call.column("object")
+    return call["object"] if call["object"].width > 1 else call.column("object")
 
 
 def _plogis(call: Arguments) -> Expression:

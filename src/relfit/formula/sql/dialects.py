@@ -14,6 +14,8 @@ class Dialect:
     name: str
     quote_name: Callable[[str], str]
     quote_text: Callable[[str], str]
+    shown_text: str = "{a}"
+    """Makes text of a `quote_text`, which may be bytes."""
     name_key: Callable[[str], str | bytes]
     """Two names with one key are one column."""
 
@@ -181,6 +183,7 @@ POSTGRES = Dialect(
     name="postgres",
     quote_name=partial(quoting.quoted, mark='"'),
     quote_text=quoting.postgres_text,
+    shown_text="CONVERT_FROM({a}, 'UTF8')",
     name_key=lambda name: name.encode()[:63].decode(errors="ignore"),
     number="{x}::FLOAT8",
     not_number="{x}::FLOAT8 = 'NaN'",
@@ -234,6 +237,7 @@ MYSQL = Dialect(
     name="mysql",
     quote_name=quoting.mysql_name,
     quote_text=quoting.mysql_text,
+    shown_text="CONVERT({a} USING utf8mb4)",
     name_key=str.lower,
     number=_MYSQL_NUMBER,
     not_number=_MYSQL_NOT_NUMBER,

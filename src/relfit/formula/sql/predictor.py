@@ -28,7 +28,7 @@ from relfit.formula.sql.values import (
 )
 
 MAX_CELLS = 500_000
-_MAX_CHARACTERS = 200 * MAX_CELLS
+MAX_SQL_CHARACTERS = 200 * MAX_CELLS
 
 
 @dataclass(frozen=True)
@@ -58,20 +58,24 @@ class Predictor:
     def __init__(self, design: Design, dialect: Dialect):
         if sum(slot.cells for slot in design.layout_with_effects.slots) > MAX_CELLS:
             raise too_large()
-        _check_names(design.columns(), dialect)
+        check_names(design.columns(), dialect)
         self._design, self._dialect = design, dialect
         self._arithmetic = Arithmetic(dialect)
         self._translator = Translator(self._arithmetic)
 
-    def linear(self, beta: Floats) -> Sum:
+    def linear(self, beta: Floats, offset_weights: Sequence[float] = (1.0,)) -> Sum:
         """X beta and the offsets. NaN in `beta` counts as 0. Absorbed effects follow the slopes.
 
         It is NULL, or a guard is true, where `Design.encode` would drop the row or refuse it.
+        Each column of an offset is multiplied by its weight.
         """
         variables = self._design.variables
         offsets = [
-            _Product((), np.array(1.0), self._translator.number(variables.expressions[label]))
+            _Product((), np.array(weight), column)
             for label in variables.terms.offsets
+            for weight, column in zip(
+                offset_weights, self._translator.columns(variables.expressions[label]), strict=True
+            )
         ]
         return self._sum([*self._products(np.nan_to_num(beta), curves=True), *offsets])
 
@@ -132,7 +136,7 @@ class Predictor:
         scale, parts, size = self._scale(products), [], 0
         for product in products:
             parts.append(part := self._summand(product, scale, sparse))
-            if (size := size + len(require_fits(part.sql))) > _MAX_CHARACTERS:
+            if (size := size + len(require_fits(part.sql))) > MAX_SQL_CHARACTERS:
                 raise too_large()
         guards = guards_of(parts)
         require_fits("".join(guards))
@@ -183,7 +187,7 @@ class Predictor:
         }
         outcomes = {level: number.sql for level, number in inner.items()}
         outer = self._translator.switch(x, outcomes, zero or "NULL", levels)
-        if len(outer.sql) > _MAX_CHARACTERS:
+        if len(outer.sql) > MAX_SQL_CHARACTERS:
             raise too_large()
         return replace(outer, guards=guards_of([outer, *inner.values()]))
 
@@ -196,7 +200,7 @@ def _broadcast(product: _Product, factors: tuple[str, ...]) -> Floats:
     return weights.transpose([axes.index(factor) for factor in factors])
 
 
-def _check_names(columns: list[str], dialect: Dialect) -> None:
+def check_names(columns: list[str], dialect: Dialect) -> None:
     firsts: dict[str | bytes, str] = {}
     for name in columns:
         if "\0" in name:

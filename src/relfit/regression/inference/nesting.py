@@ -76,8 +76,9 @@ def _by_names(small: RegressionResult, large: RegressionResult) -> Hypothesis | 
 
 
 def _by_column(fit: RegressionResult) -> Floats:
-    """A coefficient for each column of the design, which includes a Cox model's intercept."""
-    return fit.likelihood.to_parameters(fit.beta)
+    """A coefficient for each column of the design, as the last predictor has them."""
+    by_predictor: Floats = fit.likelihood.split(fit.likelihood.to_parameters(fit.beta))[0]
+    return by_predictor[-1, :]
 
 
 def _column_keys(design: Design) -> list[frozenset[str]]:
@@ -97,11 +98,17 @@ def _by_rows(
             "their terms or their rows differ, and a loaded model has no data in which to check "
             "that one is a special case of the other. Fit the larger one again"
         )
+    offsets = [(fit.design, fit.design.variables.terms.offsets) for fit in (small, large)]
+    has_matrix = any(x.variables.expressions[y].width > 1 for x, labels in offsets for y in labels)
+    if has_matrix and offsets[0][1] != offsets[1][1]:
+        raise _IncomparableError("their offsets differ. Give both the same")
     ours, theirs = _by_column(small), _by_column(large)
     first, kept = len(theirs), ~np.isnan(theirs)
     with _joint_problem(small, large, training) as problem:
-        beta = np.concatenate([np.zeros(first), np.nan_to_num(ours), [1]])
-        beta = problem.from_design_basis(beta)
+        coefficients, extras = small.likelihood.split(small.parameters)
+        beta = np.pad(coefficients, [(0, 0), (first, 1)])
+        beta[-1, -1] = 1
+        beta = problem.from_design_basis(np.append(beta, extras))
         if isinstance(small, FitResult):
             deviance = goodness_of_fit(problem, beta, 0, 0.0).deviance
         else:
@@ -162,7 +169,8 @@ def _load_joint_blocks(
     large: Design, small: RegressionResult, part: Part, buffer: SpillBuffer[Block]
 ) -> SpillBuffer[Block]:
     matrix = MatrixOperator(small.design.layout_with_effects, rows=0)
-    effects = matrix.pack(np.append(0 * small.parameters, small.stacked[len(small.beta) :])[None])
+    levels = np.empty(0) if small.effects is None else np.nan_to_num(small.effects)
+    effects = matrix.pack(np.append(np.zeros(small.design.layout.width), levels)[None])
     for whole in part.batches():
         batch = whole.filter(large.variables.selected(whole))
         block, complete = large.encode(batch, response=True)
@@ -171,7 +179,10 @@ def _load_joint_blocks(
         other, complete = small.design.encode(batch.filter(complete))
         if not complete.all():
             raise DataError("the smaller model's columns are missing in some of these rows")
-        ours, theirs = matrix.eta(other, effects)[0], with_offset(block, np.zeros(len(block)))
+        ours, theirs = (
+            matrix.eta(other, effects)[0],
+            with_offset(block, np.zeros((1, len(block))))[0],
+        )
         offset_gap = np.where(np.isclose(ours, theirs, rtol=1e-12, atol=1e-14), 0, ours - theirs)
         values = np.vstack([block.values, other.values, offset_gap])
         buffer.append(replace(block, values=values, codes=np.vstack([block.codes, other.codes])))

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from relfit.arrays import Floats
+from relfit.arrays import Floats, Mask
 from relfit.formula import Block, ModelFrame
 from relfit.regression.likelihoods.base import Family, WorkingValues
 from relfit.regression.likelihoods.interface import (
@@ -88,7 +88,7 @@ class GlmLikelihood(RowLikelihood):
         """IRLS's first equations, as R starts it: with means from the response, and beta = 0."""
         return self.to_evaluation(rows.matrix, rows.sum(self._sum_initial, rows.response.mean))
 
-    def first_iterate(self, rows: ModelRows, solved: Floats) -> Floats:
+    def first_iterate(self, rows: ModelRows, solved: Floats, aliased: Mask) -> Floats:
         return solved
 
     def held_out_deviances(self, block: Block, eta: Floats, extras: Floats) -> Floats:

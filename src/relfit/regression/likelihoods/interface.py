@@ -120,6 +120,10 @@ class Likelihood(ABC):
         """What a fit's deviance has beyond the one that `evaluate` gives."""
         return 0.0
 
+    def for_design(self, design: Design) -> Self:
+        """With what the design says of the response, such as its classes."""
+        return self
+
     def spec(self, given: ModelSpec) -> ModelSpec:
         """The user's specification, with what this model implies."""
         return given
@@ -153,8 +157,11 @@ class Likelihood(ABC):
         score = rows.matrix.unpack(sums["score"])
         return LossAtPoint(0.0, score, sums["gram"], float(sums["square"]), float(sums["gram"][0]))
 
-    def first_iterate(self, rows: ModelRows, solved: Floats) -> Floats:
-        """Where Newton's method starts. `solved` solves the `initial_equations`."""
+    def first_iterate(self, rows: ModelRows, solved: Floats, aliased: Mask) -> Floats:
+        """Where Newton's method starts: at 0 for the aliased columns.
+
+        `solved` solves the `initial_equations`.
+        """
         return self.null_parameters(rows)
 
     def aliased_parameters(self, rows: ModelRows, columns: Mask) -> Mask:
@@ -168,6 +175,14 @@ class Likelihood(ABC):
     def observations(self, response: ResponseSummary) -> float:
         """R's `nobs`."""
         return response.nobs
+
+    def free_values(self, nobs: float, rows: int) -> float:
+        """The residual degrees of freedom before any coefficient is estimated."""
+        return nobs
+
+    def null_deviance(self, rows: ModelRows) -> float | None:
+        """That of the model without columns, if it is known without a pass."""
+        return None
 
     def names(self, design: Design) -> list[str]:
         """Of the coefficients that users see."""
@@ -223,8 +238,8 @@ class Likelihood(ABC):
         rest = np.full(self.extras, extra, columns.dtype)
         return np.concatenate([*[columns] * self.predictors, rest])
 
-    def held_at_zero(self, columns: Mask) -> Mask:
-        """The parameters of these columns, and the intercept of a likelihood that has none."""
+    def held_at_zero(self, columns: Mask, penalised: Mask | None = None) -> Mask:
+        """The parameters of these columns, and those that neither loss nor penalty identifies."""
         held = self.per_parameter(columns)
         held[:1] |= not self.has_intercept
         return held

@@ -18,7 +18,14 @@ from relfit.regression.likelihoods.interface import (
     PartitionRows,
 )
 from relfit.regression.matrix.operator import Curvature, MatrixOperator
-from relfit.regression.matrix.rows import chunks, distinct, prior_weights, take, total_weights
+from relfit.regression.matrix.rows import (
+    chunks,
+    distinct,
+    prior_weights,
+    take,
+    total_weights,
+    with_offset,
+)
 from relfit.runtime import Sums
 
 # Blocks are cut, so that arrays with a row for each predictor hold no more numbers than this.
@@ -123,7 +130,8 @@ class RowLikelihood(Likelihood):
         selected = (_in_batch(block, batch) if batch else distinct(block) for block in local.blocks)
         for block in chunks(selected, self.chunk_rows(len(packed))):
             # Each request's scores take the place of its eta, so that one product serves all.
-            per_row = matrix.eta(block, stacked).reshape(len(packed), -1, len(block))
+            per_row = matrix.matvec(block, stacked).reshape(len(packed), -1, len(block))
+            per_row = with_offset(block, per_row)
             for i, (held_out, kind) in enumerate(wanted):
                 weights = total_weights(block)
                 if held_out is not None:
@@ -150,8 +158,9 @@ class RowLikelihood(Likelihood):
                 rows = np.flatnonzero(whole.groups == fold)
                 for low in range(0, len(rows), step):
                     block = take(whole, rows[low : low + step])
-                    eta = local.matrix.eta(block, packed.reshape(-1, positions))
-                    eta, prior = eta.reshape(count, predictors, -1), prior_weights(block)
+                    eta = local.matrix.matvec(block, packed.reshape(-1, positions))
+                    eta = with_offset(block, eta.reshape(count, predictors, -1))
+                    prior = prior_weights(block)
                     losses = self.held_out_deviances(block, eta, extras)
                     weight[fold] += prior.sum()
                     deviance[fold] += losses @ prior

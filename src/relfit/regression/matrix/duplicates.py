@@ -17,7 +17,7 @@ _HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 def count_duplicates(block: Block) -> Block:
     """The block with `copies` set, if at least half of its rows are duplicates."""
-    extras = [array[None] for array in (block.offset, block.weights) if array is not None]
+    extras = [np.atleast_2d(x) for x in (block.offset, block.weights) if x is not None]
     fields = tuple(array.view(np.uint64) for array in (block.values, block.response, *extras))
     sample = _count_copies(fields, block.codes, min(len(block), _SAMPLE_ROWS))
     if len(sample) - np.count_nonzero(sample) < _MIN_SAMPLE_DUPLICATES:

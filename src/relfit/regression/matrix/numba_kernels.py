@@ -65,8 +65,8 @@ def sandwich(
     """X'WX and X'r in one read of the block, in tiles of W^½ X that fit the L1 cache."""
     numeric = len(values)
     width = -(-numeric // DOUBLES) * DOUBLES
-    tile, transposed = _aligned_zeros(width + 2, _STRIDE), _aligned_zeros(DOUBLES, width)
-    by_cell, squares = _aligned_zeros(len(mixed), width), np.zeros((len(dense) + 2, len(dense) + 2))
+    tile, transposed = aligned_zeros(width + 2, _STRIDE), aligned_zeros(DOUBLES, width)
+    by_cell, squares = aligned_zeros(len(mixed), width), np.zeros((len(dense) + 2, len(dense) + 2))
     sqrt_w = np.empty(_TILE_ROWS)
     for low in range(0, len(weights), _TILE_ROWS):
         high = min(low + _TILE_ROWS, len(weights))
@@ -180,7 +180,7 @@ def _add_to_pairs(
 
 
 @kernel
-def _aligned_zeros(rows: int, columns: int) -> Floats:
+def aligned_zeros(rows: int, columns: int) -> Floats:
     """Zeros that start at a cache line, so that no SIMD load straddles two."""
     numbers = np.zeros(rows * columns + 8)
     start = -np.intp(numbers.ctypes.data) % 64 // 8

@@ -47,10 +47,14 @@ class MatrixOperator:
     def matvec(self, block: Block, packed: Floats) -> Floats:
         """X b for each row b of `packed`: (k, positions) to (k, rows)."""
         eta = packed[:, : self._numeric] @ block.values[: self._numeric]
+        self.add_cells(eta, block, packed)
+        return eta
+
+    def add_cells(self, eta: Floats, block: Block, packed: Floats) -> None:
+        """Add the factors' part of `matvec` to `eta`."""
         if self._cells:
             tables = np.ascontiguousarray(packed[:, self._numeric :])
             self._kernels.gather(eta, tables, block.values, block.codes, self._slots)
-        return eta
 
     def eta(self, block: Block, packed: Floats) -> Floats:
         """The linear predictors X b + offset: (k, positions) to (k, rows)."""
@@ -58,10 +62,14 @@ class MatrixOperator:
 
     def transpose_matvec(self, block: Block, rows: Floats) -> Floats:
         """X'r for each row r of `rows`: (k, rows) to (k, positions)."""
+        return np.hstack([rows @ block.values[: self._numeric].T, self.cell_sums(block, rows)])
+
+    def cell_sums(self, block: Block, rows: Floats) -> Floats:
+        """The factors' part of `transpose_matvec`: (k, cells)."""
         tables = np.zeros((len(rows), self._cells))
         if self._cells:
             self._kernels.scatter(tables, rows, block.values, block.codes, self._slots)
-        return np.hstack([rows @ block.values[: self._numeric].T, tables])
+        return tables
 
     def moments(self, block: Block, weights: Floats) -> Floats:
         """Σ w x and Σ w x² of each position: (2, positions)."""

@@ -1,6 +1,6 @@
 """A block's rows, weights and offset."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +17,16 @@ def take(block: Block, rows: Indices) -> Block:
         if isinstance(value, np.ndarray)
     }
     return replace(block, **arrays)
+
+
+def joined(blocks: Sequence[Block]) -> Block:
+    """The rows of one or more blocks, in one."""
+    arrays: dict[str, Any] = {
+        name: np.concatenate([getattr(block, name) for block in blocks], axis=-1)
+        for name, value in vars(blocks[0]).items()
+        if isinstance(value, np.ndarray)
+    }
+    return replace(blocks[0], **arrays)
 
 
 def chunks(blocks: Iterable[Block], rows: int) -> Iterator[Block]:

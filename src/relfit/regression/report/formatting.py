@@ -1,7 +1,7 @@
 """Numbers and tables as R prints them."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -64,7 +64,7 @@ def stars(p_value: float) -> str:
     return next((mark for bound, mark in marks if p_value < bound), "")
 
 
-def table(labels: Sequence[str], columns: dict[str, Sequence[str]]) -> list[str]:
+def table(labels: Sequence[str], columns: Mapping[str, Sequence[str]]) -> list[str]:
     """Lines of a table: labels to the left, and each column to the right under its heading."""
     names = ["", *map(printable, labels)]
     cells = [[heading, *texts] for heading, texts in columns.items()]

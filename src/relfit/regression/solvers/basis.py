@@ -83,7 +83,7 @@ def find_basis(
             return Basis(
                 problem,
                 aliased=~cholesky.kept,
-                beta=problem.likelihood.first_iterate(problem, solved),
+                beta=problem.likelihood.first_iterate(problem, solved, ~cholesky.kept),
                 cholesky=cholesky if problem.likelihood.least_squares else None,
                 rms=rms,
                 null_vectors=cholesky.inverse[:, ~cholesky.kept & ~excluded & (rms > 0)],

@@ -4,6 +4,7 @@ In a GLM that is iteratively reweighted least squares: beta += (X'WX)⁻¹ X'W(z
 Within the iteration, beta is stacked: absorbed effects follow the slopes.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -70,7 +71,10 @@ def irls(basis: Basis, start: Floats | None = None) -> Solution:
             if flat and _has_converged(problem, beta, system, newton, previous, diverging):
                 beta = beta if met_boundary else beta + step
                 root = _vcov_root(cholesky, aliased)
-                return Solution(*problem.split(beta), aliased, iteration, True, root, diverging)
+                found = Solution(*problem.split(beta), aliased, iteration, True, root, diverging)
+                is_quadratic = problem.likelihood.has_exact_hessian and not diverging.any()
+                deviance = system.deviance - (0 if met_boundary else decrease)
+                return replace(found, deviance=deviance) if is_quadratic else found
             del cholesky, elimination
             before, previous = system.deviance, newton if flat else None
             beta, system, hit_boundary = _halve_step(problem, beta, system, step)

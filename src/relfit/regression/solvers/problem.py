@@ -212,6 +212,8 @@ class Solution:
     unknown_rank: bool = False
     """Whether columns are collinear that are not marked as aliased."""
     fingerprint: Floats | None = None
+    deviance: float | None = None
+    """At `beta`, if the solver knows it."""
     covariance: SparseCovariance | None = None
     """With one wide factor, this stands in for `vcov_root`. It is in the design's basis."""
 

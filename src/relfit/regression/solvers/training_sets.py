@@ -52,7 +52,8 @@ class TrainingSet:
             l2 = (1 - elastic_net.alpha) * strength / scales / scales / self.response_scale
         excluded |= np.isinf(l2)
         likelihood = self.objective.likelihood
-        held, l1, l2 = likelihood.held_at_zero(excluded), *map(likelihood.per_parameter, (l1, l2))
+        held = likelihood.held_at_zero(excluded, penalised=factors > 0)
+        l1, l2 = map(likelihood.per_parameter, (l1, l2))
         return Penalty(np.where(held, np.inf, l1), np.where(held, 0, l2))
 
 
