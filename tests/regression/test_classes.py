@@ -214,6 +214,21 @@ def test_an_outlier_whose_probability_underflows_is_fitted(method):
     assert_same(model, relfit.polr("stars ~ x", table[1:], method=method))
 
 
+@pytest.mark.parametrize(("fit", "y"), [(relfit.multinom, "late"), (relfit.polr, "stars")])
+def test_an_offset_far_from_zero_moves_only_the_intercepts(fit, y):
+    model, expected = (fit(f"{y} ~ x + offset(lift + {shift})", TRIPS) for shift in (500, 0))
+    assert_allclose(model.predict(), expected.predict(), rtol=1e-7)
+
+
+def test_an_offset_can_rule_a_class_out():
+    table = TRIPS.assign(no_car=(TRIPS["age"] < 40) & (TRIPS["mode"] != "car"))
+    model, expected = (
+        relfit.multinom(f"mode ~ x + offset(cbind(0, -{size} * no_car, 0, 0))", table)
+        for size in (1e6, 40)
+    )
+    assert_same(model, expected)
+
+
 @both
 def test_separation_is_named(fit):
     table = TRIPS.assign(sure=(TRIPS["stars"] == 20) & (TRIPS["age"] > 60))
@@ -261,6 +276,7 @@ def test_a_hessian_beyond_the_limit_leaves_estimates_without_errors(fit, monkeyp
         (relfit.multinom, "late ~ offset(x) + offset(cbind(x, km))", {}, "the only offset"),
         (relfit.multinom, "stars ~ x:stars", {}, "also stand on the right"),
         (relfit.multinom, "mode ~ x | town", {}, "no absorbed effects"),
+        (relfit.glm, "mode ~ x", {"family": "multinomial"}, "Use multinom"),
         (relfit.glm, "km ~ offset(cbind(x, km))", {}, "not a matrix of 2 columns"),
         (relfit.glmnet, "mode ~ x", {"family": "multinomial", "link": "log"}, "takes no link"),
         (relfit.glmnet, "mode ~ x", {"family": "multinomial", "folds": "mode"}, "class 'bus'"),

@@ -113,6 +113,17 @@ def test_classes_with_a_frozen_worker_are_those_of_one_machine(
     assert (model.nobs, model.aic) == (expected.nobs, pytest.approx(expected.aic, rel=1e-9))
 
 
+def test_a_sampled_start_and_a_multinomial_path_with_a_frozen_worker(cluster, under, table):
+    long, formula = pa.concat_tables([table] * 44), "g ~ a + b + y"
+    options = {"family": "multinomial", "folds": 3, "lambdas": 6}
+    with frozen(cluster.workers[1]):
+        model = relfit.multinom(formula, long, cluster=under("reed-solomon"))
+        path = relfit.glmnet(formula, table, cluster=under("reed-solomon"), **options)
+    assert model.coef == pytest.approx(relfit.multinom(formula, table).coef, rel=1e-7, abs=1e-8)
+    expected = relfit.glmnet(formula, table, **options).tidy()["cv_deviance"].to_pylist()
+    assert path.tidy()["cv_deviance"].to_pylist() == pytest.approx(expected, rel=1e-7)
+
+
 def test_sgd_on_biased_estimates_says_that_it_missed_the_optimum(cluster, under, path):
     """The rows are sorted, so an estimate that always lacks the same worker is biased."""
     options = {"family": "binomial", "solver": "sgd", "steps": 125}

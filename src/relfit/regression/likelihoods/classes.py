@@ -14,7 +14,7 @@ from relfit.regression.likelihoods.interface import ModelRows
 from relfit.regression.likelihoods.response import ResponseSummary, response_of
 from relfit.regression.likelihoods.rowwise import RowLikelihood
 from relfit.regression.likelihoods.sample_start import fit_to_sample
-from relfit.regression.matrix.rows import prior_weights
+from relfit.regression.matrix.rows import chunks, prior_weights, with_offset
 from relfit.runtime import SpillBuffer, Sums
 
 # Numbers are measurements if more than this many are distinct, and most occur once or twice.
@@ -28,6 +28,8 @@ class ClassLikelihood(RowLikelihood):
     classes: tuple[str, ...] = ()
     totals: tuple[float, ...] = ()
     """The weight of each class. A loaded model has none."""
+    offset_totals: tuple[float, ...] = ()
+    """Each class's weighted sum of `own_offsets`, which the start takes out of the intercepts."""
 
     def spec(self, given: ModelSpec) -> ModelSpec:
         return replace(given, classes=True)
@@ -55,7 +57,7 @@ class ClassLikelihood(RowLikelihood):
         label, count = response.label, len(own.classes)
         if response.kind == "matrix":
             frame.placed.update(partial(SpillBuffer.map, change=partial(to_shares, label)))
-        sums = frame.placed.sum(partial(_sum_classes, count))
+        sums = frame.placed.sum(own._sum_classes)
         rows, weight = round(float(sums["rows"])), float(sums["totals"].sum())
         if not rows:
             raise DataError("every row has a weight of zero, so there is nothing to fit")
@@ -71,7 +73,8 @@ class ClassLikelihood(RowLikelihood):
                 "cannot be fitted. Leave it out."
             )
         summary = ResponseSummary(rows, weight, 0.0, has_multiple_trials=False, fractional=0)
-        return replace(own, totals=tuple(sums["totals"].tolist())), summary
+        totals, offsets = (tuple(sums[name].tolist()) for name in ("totals", "offsets"))
+        return replace(own, totals=totals, offset_totals=offsets), summary
 
     def observations(self, response: ResponseSummary) -> float:
         """The total weight: as in R, weights count cases."""
@@ -90,6 +93,26 @@ class ClassLikelihood(RowLikelihood):
     @abstractmethod
     def log_probabilities(self, block: Block, eta: Floats, extras: Floats) -> Floats:
         """Of each class, (classes, n), from `eta`, (k, n)."""
+
+    def own_offsets(self, block: Block) -> Floats:
+        """What the offset adds to each class's predictor: (classes, n), or (n,) for all."""
+        return with_offset(block, np.zeros(len(block)))
+
+    def _sum_classes(self, blocks: SpillBuffer[Block]) -> Sums:
+        count = len(self.classes)
+        rows, (totals, present, offsets) = 0, np.zeros((3, count))
+        for block in blocks:
+            weights = prior_weights(block)
+            if weights.min() < 0:
+                raise DataError(f"weights must not be negative, but one is {weights.min():g}")
+            rows += int(np.count_nonzero(weights))
+            totals += (own := class_totals(block, count, weights))
+            present += own > 0  # Whole counts, so that a gradient code's rounding hides no zero.
+            for part in chunks([block], self.chunk_rows()) if block.offset is not None else ():
+                offsets += (class_shares(part, count) * self.own_offsets(part)) @ prior_weights(
+                    part
+                )
+        return {"rows": float(rows), "totals": totals, "present": present, "offsets": offsets}
 
 
 def to_shares(label: str, block: Block) -> Block:
@@ -113,15 +136,3 @@ def class_totals(block: Block, count: int, weights: Floats) -> Floats:
     if len(block.response) > 1:
         return block.response @ weights
     return np.bincount(block.response[0].astype(np.intp), weights, count).astype(float)
-
-
-def _sum_classes(count: int, blocks: SpillBuffer[Block]) -> Sums:
-    rows, (totals, present) = 0, np.zeros((2, count))
-    for block in blocks:
-        weights = prior_weights(block)
-        if weights.min() < 0:
-            raise DataError(f"weights must not be negative, but one is {weights.min():g}")
-        rows += int(np.count_nonzero(weights))
-        totals += (own := class_totals(block, count, weights))
-        present += own > 0  # Whole counts, so that a gradient code's rounding cannot hide a zero.
-    return {"rows": float(rows), "totals": totals, "present": present}

@@ -294,6 +294,8 @@ def make_family(
     """The family of that name, in any letter case, with `_` or a space for R's dot."""
     spelling = str(family).lower().replace("_", ".").replace(" ", ".")
     kind = next((kind for name, kind in FAMILIES.items() if name.lower() == spelling), None)
+    if spelling == "multinomial":
+        raise FitError("glm has no multinomial family. Use multinom, or glmnet for a penalty.")
     if kind is None:
         raise FitError(f"there is no family {family!r}. {suggest(str(family), FAMILIES)}")
     if link is not None and link not in kind.links:

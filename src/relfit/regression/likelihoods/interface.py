@@ -148,7 +148,7 @@ class Likelihood(ABC):
         return matrix.gram_size
 
     def null_parameters(self, rows: ModelRows) -> Floats:
-        """The best fit with intercepts and extra parameters alone, if there were no offsets."""
+        """The best fit with intercepts and extra parameters alone; with offsets, a start for it."""
         return np.zeros(self.size(rows.matrix.layout.width))
 
     def initial_equations(self, rows: ModelRows) -> LossAtPoint:

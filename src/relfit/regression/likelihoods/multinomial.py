@@ -32,6 +32,7 @@ from relfit.runtime import Sums
 
 _SHIFT_CURVATURE = 1e-8
 _BLAS_MIN_COLUMNS = 128
+_KERNEL_MIN_PRODUCTS = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -87,8 +88,14 @@ class MultinomialLikelihood(ClassLikelihood):
     def null_parameters(self, rows: ModelRows) -> Floats:
         beta = np.zeros((self.predictors, rows.matrix.layout.width))
         if rows.frame.design.intercept:
-            beta[:, 0] = np.log(np.array(self.totals) / self.totals[0])
+            logs = np.log(self.totals) - np.divide(self.offset_totals, self.totals)
+            beta[:, 0] = logs - logs[0]
         return beta.ravel()
+
+    def own_offsets(self, block: Block) -> Floats:
+        offsets = self.logits(block, with_offset(block, np.zeros((self.predictors, len(block)))))
+        shifted: Floats = offsets - offsets.max(axis=0)
+        return shifted
 
     def logits(self, block: Block, eta: Floats) -> Floats:
         """`eta`, (..., classes, n), but a single offset belongs to the second of two classes."""
@@ -178,7 +185,8 @@ class MultinomialLikelihood(ClassLikelihood):
         rows: RowDerivatives,
     ) -> Floats | None:
         p, numeric = rows.curvature, len(matrix.layout.dense)
-        has_kernel = matrix.compiled and not matrix.layout.slots and numeric < _BLAS_MIN_COLUMNS
+        is_long = matrix.compiled or len(out) * len(block) > _KERNEL_MIN_PRODUCTS
+        has_kernel = is_long and not matrix.layout.slots and numeric < _BLAS_MIN_COLUMNS
         if kind == "full" and has_kernel and len(p) > 2:
             from relfit.regression.likelihoods.multinomial_kernels import pair_sandwiches
 

@@ -132,6 +132,7 @@ class OrdinalLikelihood(ClassLikelihood):
 
     def null_parameters(self, rows: ModelRows) -> Floats:
         cuts = METHODS[self.method].quantile(np.cumsum(self.totals)[:-1] / sum(self.totals))
+        cuts += sum(self.offset_totals) / sum(self.totals)
         return self.to_parameters(np.append(np.zeros(rows.matrix.layout.width - 1), cuts))
 
     def log_probabilities(self, block: Block, eta: Floats, extras: Floats) -> Floats:
