@@ -110,6 +110,9 @@ def ask_regression(model):
     model.tidy()
     model.predict(POLICIES)
     model.to_sql().encode()
+    if hasattr(model, "classes"):
+        model.predict(POLICIES, type="class")
+        return
     model.residuals(POLICIES)
     with suppress(relfit.Error):
         model.predict_se(POLICIES)
