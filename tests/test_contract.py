@@ -201,6 +201,7 @@ KINDS = {
     "polr": Classes("polr", method="probit"),
     "multinomial glmnet": Classes("glmnet", family="multinomial", folds=3, lambdas=30),
     "coxph": Cox("coxph"),
+    "glmnet for Cox": Cox("glmnet", family="cox", folds=3, lambdas=8),
     **{model: Recommending(model=model) for model in MODELS},
     **{f"{model} on a grid": Recommending(model=model, splits=2, extra=1) for model in MODELS},
     "glm in SQL": RegressionInSql("glm", family="poisson"),

@@ -55,6 +55,18 @@ def test_predict_writes_a_value_for_each_row(run, policies_csv, output):
     assert_allclose(written["prediction"], relfit.load("m").predict(policies_csv))
 
 
+def test_a_cox_model_is_fitted_and_predicts(run, policies_csv):
+    formula = "Surv(w, gap > 0) ~ cover + strata(region)"
+    arguments = "coxph", formula, policies_csv, "--ties", "breslow", "--robust"
+    model = relfit.coxph(formula, policies_csv, ties="breslow", robust=True)
+    assert run(*arguments, "--save", "m")[0] == model.summary() + "\n"
+    assert json.loads(run(*arguments, "--json")[0])["concordance"] == model.concordance
+    written = pd.read_csv(io.StringIO(run("predict", "m", policies_csv, "--type", "lp")[0]))
+    assert_allclose(written["prediction"], model.predict(policies_csv, type="lp"))
+    path = run("glmnet", formula, policies_csv, "--family", "cox", "--folds", "3")[0]
+    assert path.startswith("cox path")
+
+
 @pytest.mark.parametrize("command", [["multinom"], ["polr", "--method", "probit"]])
 def test_a_model_of_classes_is_fitted_and_predicts(run, policies_csv, command):
     arguments = *command, "factor(region) ~ gap + cover", policies_csv, "--weights", "w"

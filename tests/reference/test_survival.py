@@ -1,4 +1,7 @@
-"""`coxph` against R's survival package. `survival.R` writes the answers."""
+"""`coxph` against R's survival package, and the cox family against glmnet.
+
+`survival.R` and `survival_paths.R` write the answers.
+"""
 
 import json
 from pathlib import Path
@@ -13,6 +16,7 @@ from relfit.regression.survival.likelihood import CoxLikelihood
 
 HERE = Path(__file__).parent
 CASES = json.loads((HERE / "survival.json").read_text())
+PATHS = json.loads((HERE / "survival_paths.json").read_text())
 
 
 def close(ours, theirs, atol=1e-9):
@@ -64,3 +68,18 @@ def test_a_fit_gives_rs_numbers(case, options):
         close([interval["lower"], interval["upper"]], [curve["lower"], curve["upper"]])
     if case["anova"]:
         close(relfit.anova(model)["residual_deviance"], -2 * np.array(case["anova"]))
+
+
+@pytest.mark.parametrize("case", PATHS, ids=lambda case: f"{case['data']} {case['formula']}")
+def test_a_path_gives_glmnets_numbers(case):
+    table = pyarrow.csv.read_csv(HERE / "data" / "survival" / f"{case['data']}.csv")
+    table = table.append_column("fold", [table["pair"].to_numpy() % 4])
+    options = {"family": "cox", "folds": "fold", "lambdas": 40} | case["options"]
+    path = relfit.glmnet(case["formula"], table, **options)
+    close(path.lambdas, case["lambdas"])
+    close([list(path.model(x).coef.values()) for x in path.lambdas], case["coef"], atol=1e-6)
+    close(path.model().null_deviance, case["null_deviance"])
+    close(path.tidy()["deviance_ratio"], case["deviance_ratio"], atol=1e-7)
+    for name in "cv_deviance", "cv_std_error":
+        close(path.tidy()[name], case[name], atol=1e-5)  # The folds are fitted to 1e-5.
+    close([path.lambda_min, path.lambda_1se], case["chosen"])

@@ -269,3 +269,72 @@ def test_the_sample_opens():
     assert stored.summary() == fresh.summary()
     assert_allclose(stored.predict(rows), fresh.predict(rows))
     assert_allclose(stored.survival(rows, [100, 500]), fresh.survival(rows, [100, 500]))
+
+
+def breslow(data, beta, rows):
+    """By hand, on some rows: the deviance from the saturated model, and the score."""
+    start, time, status, site, x, z = (
+        data[k][rows] for k in ("start", "time", "status", "site", "x", "z")
+    )
+    columns, alike = np.array([x, z]).T, site[:, None] == site
+    risks = (alike & (start < time[:, None]) & (time[:, None] <= time)) * np.exp(columns @ beta)
+    tied = (alike & (time[:, None] == time)) @ status
+    logs = np.log(risks.sum(axis=1) / np.maximum(tied, 1)) - columns @ beta
+    return 2 * status @ logs, status @ (columns - risks @ columns / risks.sum(axis=1)[:, None])
+
+
+@pytest.mark.parametrize("solver", ["irls", "lbfgs"])
+def test_a_path_with_strata_and_start_times_is_optimal_and_cross_validated(solver):
+    data = DATA | {"start": DATA["start"] * DATA["time"]}
+    formula = "Surv(start, time, status) ~ x + z + strata(site)"
+    options = {"family": "cox", "alpha": 0.5, "lambdas": [0.1, 0.002], "solver": solver}
+    path, scales = (
+        relfit.glmnet(formula, data, folds="n", **options),
+        np.std([data["x"], data["z"]], axis=1),
+    )
+    for lambda_ in 0.1, 0.03, 0.002:
+        model = path.model(lambda_)
+        deviance, score = breslow(data, beta := coefficients(model), slice(None))
+        pull = (score / 200 / scales - lambda_ * beta * scales / 2) / (lambda_ / 2)
+        assert_allclose(np.where(beta, pull, np.trunc(pull)), np.sign(beta), atol=1e-3)
+        assert model.deviance == pytest.approx(deviance)
+        assert_allclose(model.predict(type="lp"), beta @ [data["x"], data["z"]])
+    gains = 0
+    for fold in range(3):
+        rest = relfit.glmnet(formula, data, folds=None, subset=f"n != {fold}", **options)
+        beta = coefficients(rest.model(0.1))
+        gains += breslow(data, beta, slice(None))[0] - breslow(data, beta, data["n"] != fold)[0]
+    assert path.tidy()["cv_deviance"][0].as_py() == pytest.approx(
+        gains / data["status"].sum(), rel=1e-5
+    )
+    assert path.model(0).coef == pytest.approx(relfit.coxph(formula, data, ties="breslow").coef)
+
+
+def test_a_path_is_saved_and_says_what_it_lacks(tmp_path):
+    path = relfit.glmnet(Y + "x + z + strata(site)", DATA, family="cox", folds=3)
+    path.save(tmp_path / "m")
+    model = relfit.load(tmp_path / "m").model()
+    assert model.summary() == path.model().summary()
+    assert_array_equal(model.predict(DATA), path.model().predict())
+    assert np.isnan([model.log_likelihood, model.concordance]).all()
+    for call in model.baseline_hazard, model.tests, model.plot:
+        with pytest.raises(relfit.Error, match="a penalised fit has no"):
+            call()
+    with pytest.raises(relfit.Error, match=r"Take out cluster\(n\)"):
+        relfit.glmnet(Y + "x + cluster(n)", DATA, family="cox")
+    with pytest.raises(relfit.Error, match="all the events are in fold status = 1"):
+        relfit.glmnet(Y + "x + z", DATA, family="cox", folds="status")
+
+
+def test_a_path_takes_more_columns_than_rows():
+    columns = np.random.default_rng(0).normal(size=(300, 200))
+    data = {name: DATA[name] for name in ("time", "status", "x")}
+    data |= {f"v{j}": column for j, column in enumerate(columns)}
+    path = relfit.glmnet(Y + ".", data, family="cox", folds=3, lambdas=12, lambda_min_ratio=0.1)
+    assert max(path.model().coef, key=path.model().coef.get) == "x"
+
+
+def test_the_sample_of_a_path_opens():
+    stored = relfit.load(TESTS / "samples" / "glmnet-cox-2.relfit").model(0.01)
+    fresh = relfit.glmnet(stored.formula, LUNG, family="cox", lambdas=[0.01], folds=None)
+    assert_allclose(stored.predict(LUNG), fresh.model(0.01).predict(), rtol=1e-6)

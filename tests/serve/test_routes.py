@@ -130,6 +130,16 @@ def test_predictions_are_pythons(tariff):
     assert tariff.post("/predict", json=[]).json() == []
 
 
+def test_a_cox_model_gives_relative_risks(tmp_path):
+    rows = {"t": [1, 2, 3, 4, 5, 6], "x": [3, 1, 2, 0, 2, 1], "g": [*"aaabbb"]}
+    (model := relfit.coxph("Surv(t) ~ x + strata(g)", rows)).save(tmp_path / "model")
+    with served(tmp_path / "model") as client:
+        found = client.post("/predict", json=[{"x": 2.5, "g": "b"}, {"x": 1, "g": None}]).json()
+        described = client.get("/model").json()
+    assert found == [model.predict({"x": [2.5], "g": ["b"]})[0], None]
+    assert (described["family"], described["ties"]) == ("cox", "efron")
+
+
 def test_a_model_of_classes_gives_the_probability_of_each(tmp_path):
     model = relfit.polr("y ~ x", {"x": [1, 2, 3, 4, 5, 6], "y": [1, 2, 1, 3, 2, 3]})
     model.save(tmp_path / "model")

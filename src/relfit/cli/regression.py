@@ -108,6 +108,29 @@ def polr(
     _fit_and_show(fit, data, spec, save, as_json, reading, running)
 
 
+@options.with_flag_groups
+def coxph(
+    formula: Formula,
+    data: Data,
+    *,
+    spec: SpecFlags,
+    ties: Annotated[str, Option(help="efron or breslow.")] = "efron",
+    cluster_by: Annotated[
+        str | None, Option(metavar="COLUMN", help="For robust errors, in these clusters.")
+    ] = None,
+    robust: Annotated[
+        bool | None, Option(help="By default, with clusters or weights that are not whole.")
+    ] = None,
+    save: Save = None,
+    as_json: AsJson = False,
+    reading: ReadFlags,
+    running: FitWorkerFlags,
+) -> None:
+    """Fit Cox's proportional hazards, and print its summary."""
+    fit = partial(relfit.coxph, formula, ties=ties, cluster_by=cluster_by, robust=robust)
+    _fit_and_show(fit, data, spec, save, as_json, reading, running)
+
+
 def _fit_and_show(
     fit: Callable[..., "Regression[Any]"],
     data: str,

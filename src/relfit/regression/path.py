@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -36,6 +36,10 @@ from relfit.regression.solvers.objective import run_solvers
 from relfit.regression.solvers.penalty import ElasticNet, PenaltyFactors, checked_lambda
 from relfit.regression.solvers.problem import FitProblem
 from relfit.regression.solvers.training_sets import penalised_training_sets
+from relfit.regression.survival.fit import refit_cox
+from relfit.regression.survival.likelihood import CoxLikelihood
+from relfit.regression.survival.model import CoxModel
+from relfit.regression.survival.result import CoxResult
 from relfit.regression.training_data import TrainingData
 from relfit.runtime import Runtime
 
@@ -54,6 +58,7 @@ class _PathKind(NamedTuple):
     fit: Callable[[FitProblem, TrainingData, Solver, float], RegressionResult]
     likelihood: Likelihood | None = None
     """Before it has seen the response. A GLM's comes from its options."""
+    result: type[RegressionResult] = RegressionResult
 
 
 _GLM = _PathKind(Model, fit_problem)
@@ -61,6 +66,7 @@ _OTHER_FAMILIES = {
     "multinomial": _PathKind(
         MultinomialModel, refit_multinomial, MultinomialLikelihood(symmetric=True)
     ),
+    "cox": _PathKind(CoxModel, refit_cox, CoxLikelihood("breslow"), CoxResult),
 }
 
 
@@ -171,7 +177,8 @@ def glmnet(
     via Coordinate Descent. Other arguments are as in `glm`.
 
     Args:
-        family: one of `glm`'s, or "multinomial", with a response as in `multinom`.
+        family: one of `glm`'s; "multinomial", with a response as in `multinom`; or "cox", with a
+            formula as in `coxph`.
         lambdas: the lambdas themselves, or the most that the default path may have.
         lambda_min_ratio: where the default path ends, as a share of its largest lambda.
         folds: how many folds to draw from `seed`, or the column that gives them, or None.
@@ -191,6 +198,8 @@ def glmnet(
     groups = folds if isinstance(folds, str) else None
     spec = likelihood.spec(ModelSpec.of(formula, subset, weights, contrasts))
     training = TrainingData(spec, data, memory_limit, threads, cluster, groups)
+    if isinstance(likelihood, CoxLikelihood):
+        likelihood = replace(likelihood, budget=training.budget)
     with training.load(spec, likelihood, groups) as problem:
         fold_names = assign_folds(problem, folds, seed)
         return LambdaPath(_fit_path(problem, training, method, grid, fold_names), training, method)
@@ -242,7 +251,9 @@ def _fit_path(
     template = (
         FitResult(family=likelihood.family, **shared)
         if isinstance(likelihood, GlmLikelihood)
-        else RegressionResult(likelihood=likelihood, rows=problem.response.nobs, **shared)
+        else _OTHER_FAMILIES[likelihood.name].result(
+            likelihood=likelihood, rows=problem.response.nobs, **shared
+        )
     )
     return PathResult(template, full.lambdas, np.array(betas), full.deviances, cv, unpenalised)
 

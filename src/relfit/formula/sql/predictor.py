@@ -63,11 +63,16 @@ class Predictor:
         self._arithmetic = Arithmetic(dialect)
         self._translator = Translator(self._arithmetic)
 
-    def linear(self, beta: Floats, offset_weights: Sequence[float] = (1.0,)) -> Sum:
+    def linear(
+        self,
+        beta: Floats,
+        offset_weights: Sequence[float] = (1.0,),
+        by_stratum: Floats | None = None,
+    ) -> Sum:
         """X beta and the offsets. NaN in `beta` counts as 0. Absorbed effects follow the slopes.
 
         It is NULL, or a guard is true, where `Design.encode` would drop the row or refuse it.
-        Each column of an offset is multiplied by its weight.
+        Each column of an offset is multiplied by its weight. `by_stratum` has an addend for each.
         """
         variables = self._design.variables
         offsets = [
@@ -77,6 +82,8 @@ class Predictor:
                 offset_weights, self._translator.columns(variables.expressions[label]), strict=True
             )
         ]
+        if by_stratum is not None and (stratum := variables.terms.stratum):
+            offsets.append(_Product((stratum,), by_stratum, None))
         return self._sum([*self._products(np.nan_to_num(beta), curves=True), *offsets])
 
     def not_orthogonal(self, vectors: Floats, tolerance: float, slack: Floats) -> list[str]:

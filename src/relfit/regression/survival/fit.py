@@ -5,9 +5,12 @@ from relfit.errors import FitError
 from relfit.formula.spec import ContrastsArgument, ModelSpec
 from relfit.io import Data
 from relfit.regression.building.call import updatable
+from relfit.regression.likelihood_fit import fit_likelihood
+from relfit.regression.solvers.dispatch import Solver
 from relfit.regression.solvers.problem import FitProblem
 from relfit.regression.survival.likelihood import TIES, CoxLikelihood, cox_of
 from relfit.regression.survival.model import CoxModel
+from relfit.regression.survival.result import CoxResult, as_cox_result
 from relfit.regression.training_data import TrainingData
 from relfit.runtime import Runtime, format_size
 
@@ -62,6 +65,16 @@ def coxph(
     with training.load(spec, CoxLikelihood(ties, training.budget), cluster_by) as problem:
         _require_memory(problem, training)
         return CoxModel(fit_cox(problem, _is_robust(problem, robust), cluster_by), training)
+
+
+def refit_cox(problem: FitProblem, data: TrainingData, solver: Solver, lambda_: float) -> CoxResult:
+    """At a lambda off `glmnet`'s path. Without a penalty, that is `coxph`'s fit."""
+    from relfit.regression.survival.estimation import fit_cox
+
+    if lambda_:
+        return as_cox_result(fit_likelihood(problem, data, solver, lambda_))
+    _require_memory(problem, data)
+    return fit_cox(problem, _is_robust(problem, None), None)
 
 
 def _is_robust(problem: FitProblem, wanted: bool | None) -> bool:

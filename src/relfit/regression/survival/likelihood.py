@@ -5,7 +5,7 @@ X'(w status - r Λ). The curvature is X' diag(r Λ) X, less Σ m x̄ x̄' over t
 mean of a death's risk set.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
@@ -14,8 +14,11 @@ import numpy as np
 from scipy import special
 
 from relfit.arrays import Floats
+from relfit.errors import FitError
 from relfit.formula import Design, ModelFrame
 from relfit.regression.likelihoods.interface import (
+    MIN_PATH_LAMBDAS,
+    HeldOutLoss,
     Likelihood,
     LossAtPoint,
     LossRequest,
@@ -24,6 +27,7 @@ from relfit.regression.likelihoods.interface import (
 )
 from relfit.regression.likelihoods.response import ResponseSummary
 from relfit.regression.matrix.operator import Curvature, MatrixOperator
+from relfit.regression.matrix.rows import prior_weights
 from relfit.regression.solvers.memory import MIN_SOLVER_BYTES, MemoryBudget
 from relfit.regression.solvers.problem import FitProblem
 from relfit.regression.survival.timeline import (
@@ -111,9 +115,8 @@ class CoxLikelihood(Likelihood):
         return hazards(rows, self.timeline, self.ties == "efron", points)
 
     def evaluate(self, rows: ModelRows, requests: Sequence[LossRequest]) -> list[LossAtPoint]:
-        found, step = [], max(1, self.table_numbers // (4 * len(self.timeline)))
-        for low in range(0, len(requests), step):
-            served = requests[low : low + step]
+        found = []
+        for served in self._groups(requests):
             kinds = (request.curvature for request in served)
             found += self.derivatives(
                 rows, list(zip(self.hazards(rows, served), kinds, strict=True))
@@ -138,6 +141,40 @@ class CoxLikelihood(Likelihood):
     def curvature_size(self, matrix: MatrixOperator) -> int:
         return matrix.gram_size + matrix.positions**2
 
+    def check_folds(self, rows: ModelRows, folds: Sequence[str]) -> None:
+        if label := rows.frame.design.variables.terms.cluster:
+            raise FitError(f"a penalised fit has no errors to cluster. Take out {label}.")
+        if folds:
+            deaths = rows.sum(_sum_by_fold, len(folds))["totals"][0].round()
+            if np.count_nonzero(deaths) < 2:
+                raise FitError(
+                    f"all the events are in fold {folds[deaths.argmax()]}. Choose others."
+                )
+
+    def held_out_loss(self, rows: ModelRows, fits: Sequence[Floats]) -> HeldOutLoss:
+        """What a fold adds to the deviance of the other rows, as it has few risk sets of its own.
+
+        As in glmnet, each of the two deviances has its weights scaled to a mean of 1.
+        """
+        deaths, events, counts, weights = rows.sum(_sum_by_fold, len(fits))["totals"]
+        gains = []
+        for fold, own in enumerate(fits):
+            requests = [LossRequest(beta, None, left) for left in (None, fold) for beta in own]
+            each = (x.deviance for some in self._groups(requests) for x in self.hazards(rows, some))
+            whole, rest = np.fromiter(each, float).reshape(2, -1)
+            rest *= (counts.sum() - counts[fold]) / (weights.sum() - weights[fold])
+            gains.append(whole * counts.sum() / weights.sum() - rest)
+        return HeldOutLoss(events * (deaths > 0.5), np.array(gains))
+
+    def ends_path(self, explained: Floats) -> bool:
+        last = explained[-1]
+        return bool(last - explained[-MIN_PATH_LAMBDAS] < 1e-3 * last or last > 0.99)
+
+    def _groups(self, requests: Sequence[LossRequest]) -> Iterator[Sequence[LossRequest]]:
+        """As many as have room for their hazards at once."""
+        step = max(1, self.table_numbers // (4 * len(self.timeline)))
+        return (requests[low : low + step] for low in range(0, len(requests), step))
+
     def _squared_means(self, rows: ModelRows, hazard: "Hazard") -> Floats:
         """Σ m x̄ x̄' = Z'Z, where Z has the Cholesky factor of each time's 2 × 2 weights."""
         from relfit.regression.survival.risk_sets import risk_set_totals
@@ -160,6 +197,19 @@ class CoxLikelihood(Likelihood):
 def cox_of(problem: FitProblem) -> CoxLikelihood:
     assert isinstance(problem.likelihood, CoxLikelihood)
     return problem.likelihood
+
+
+def _sum_by_fold(local: PartitionRows, folds: int) -> Sums:
+    """The count and the weight of each fold's deaths, and then of its rows."""
+    totals = np.zeros((4, folds))
+    for block in local.blocks:
+        assert block.groups is not None
+        status, weights = block.response[0], prior_weights(block)
+        for total, x in zip(
+            totals, (status, status * weights, np.ones(len(block)), weights), strict=True
+        ):
+            total += np.bincount(block.groups, x, folds)
+    return {"totals": totals}
 
 
 def _sum_rows(local: PartitionRows, wanted: list[tuple["CoxPoint", Floats, Curvature]]) -> Sums:

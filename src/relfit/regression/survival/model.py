@@ -106,6 +106,12 @@ class CoxModel(Regression[CoxResult]):
 
         return curves(self._result, None if data is None else self._rows(data))
 
+    def to_sql(self, dialect: str = "duckdb", *, type: str = "risk") -> str:
+        """One SQL expression for what `predict` gives a row. See `Model.to_sql`."""
+        from relfit.regression.survival.sql import risk_sql
+
+        return risk_sql(self._result, dialect, choice("type", type, self._PREDICTION_TYPES))
+
     def _repr_html_(self) -> str:
         return summary.cox_html(self._result)
 

@@ -67,7 +67,10 @@ def _pairs(strata: Codes | Indices, times: Floats) -> Any:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CoxResult(RegressionResult):
-    """Its deviance is -2 times the log partial likelihood. A penalised fit has the defaults."""
+    """Its deviance is -2 times the log partial likelihood.
+
+    A fit on a path has the defaults, and glmnet's deviance, which is from the saturated model.
+    """
 
     centres: Floats | None = None
     """What `predict` takes from eta, in each stratum."""
@@ -87,6 +90,10 @@ class CoxResult(RegressionResult):
     def ties(self) -> str:
         assert isinstance(self.likelihood, CoxLikelihood)
         return self.likelihood.ties
+
+    @property
+    def log_likelihood(self) -> float:
+        return math.nan if self.baseline is None else super().log_likelihood
 
     def require_baseline(self) -> Baseline:
         if self.baseline is None:
