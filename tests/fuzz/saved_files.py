@@ -19,6 +19,7 @@ from tests.fuzz import harness
 TESTS = Path(__file__).parent.parent
 SAMPLES = sorted(TESTS.glob(f"samples/{''.join(sys.argv[3:4])}*.relfit"))
 POLICIES = csv.read_csv(TESTS / "reference/data/policies.csv").slice(0, 30)
+PATIENTS = csv.read_csv(TESTS / "reference/data/survival/lung.csv").slice(0, 30)
 NUMBERS = [0, 1, 2, -1, -2, 3, 7, 100, 255, 2**31 - 1, -(2**31), 2**63 - 1, -(2**63)]
 FLOATS = [*NUMBERS, 0.5, 1e-320, 1e38, 1e308, -1e308, math.inf, -math.inf, math.nan]
 VALUES = [*FLOATS, 10**400, None, True, False, "", "x", "\ud800", "1", [], [1], ["a"], [[]], {}]
@@ -108,6 +109,9 @@ def ask_regression(model):
         model = model.model()
     model.summary().encode()
     model.tidy()
+    if isinstance(model, relfit.CoxModel):
+        ask_cox(model)
+        return
     model.predict(POLICIES)
     model.to_sql().encode()
     if hasattr(model, "classes"):
@@ -118,6 +122,15 @@ def ask_regression(model):
         model.predict_se(POLICIES)
         model.confint()
         model.vcov()
+
+
+def ask_cox(model):
+    model.predict(PATIENTS)
+    model.to_sql().encode()
+    with suppress(relfit.Error):
+        model.baseline_hazard(centered=False)
+        model.survival(PATIENTS, [0, 100, 2000])
+        model.confint()
 
 
 def ask_recommender(recommender):
