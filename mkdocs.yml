@@ -43,6 +43,8 @@ nav:
       - docs/survival.md
       - docs/after-the-fit.md
       - docs/export.md
+      - docs/choosing-terms.md
+      - docs/pricing.md
       - docs/sql.md
       - docs/sql-models.md
       - docs/sql-database.md

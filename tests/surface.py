@@ -25,6 +25,8 @@ from relfit.formula.functions import FUNCTIONS
 from relfit.io import Source
 from relfit.recommend import Evaluation
 from relfit.regression.likelihoods.families import FAMILIES
+from relfit.regression.pricing.lift import Lift
+from relfit.regression.report.comparison import Comparison
 from relfit.runtime.tolerant.messages import Worker
 from relfit.serve import predicting, recommending
 from relfit.serve.app import fastapi_app
@@ -47,6 +49,7 @@ without an underscore.
 # Users are given objects of these classes, and never make one.
 GIVEN = [relfit.Model, relfit.LambdaPath, ModelMatrix, Source, Worker, Connection, Evaluation]
 GIVEN += [relfit.CoxModel, relfit.coding.Code, ExpanderCode]
+GIVEN += [Lift, Comparison]
 # The runtime's side of a cluster, which only relfit's own algorithms call.
 INTERNAL = {"Cluster": {"place", "keep", "group", "partitions", "closed"}}
 ADDITIONS = {

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from relfit.recommend import Recommender
     from relfit.regression import CoxModel, LambdaPath, Model, anova, coxph, glm, glmnet, lm
     from relfit.regression.classes import MultinomialModel, OrdinalModel, multinom, polr
+    from relfit.regression.comparing import compare
     from relfit.runtime.ray.cluster import Cluster
     from relfit.sql import blocks, connect
 
@@ -30,6 +31,7 @@ _HOMES = {
     "Cluster": "relfit.runtime.ray.cluster",
     "read": "relfit.io",
     "load": "relfit.loading",
+    "compare": "relfit.regression",
     "Recommender": "relfit.recommend",
     **dict.fromkeys(("blocks", "connect"), "relfit.sql"),
     **dict.fromkeys(("CoxModel", "coxph"), "relfit.regression"),
@@ -58,6 +60,7 @@ __all__ = [
     "anova",
     "blocks",
     "coding",
+    "compare",
     "connect",
     "coxph",
     "glm",

@@ -17,7 +17,7 @@ case <- function(formula, family, upper, data = "policies", by = c("agent", "fol
 cases <- list(
   case("Fertility ~ .", "lm", "~ .^2", "swiss", c("Education", "Examination")),
   case("low ~ age + lwt + factor(race) + smoke + ht + ui", "binomial", "~ .^2 + I(age^2) + ftv",
-       "birthwt", c("age", "lwt")),
+       "birthwt", c("age", "lwt"), margins = c("age", "smoke")),
   case("Claims ~ factor(District) + Group + Age + offset(log(Holders))", "poisson", "~ .^2",
        "insurance", c("Holders", "Claims")),
   case("Days ~ Sex + Age + Eth * Lrn", "negative.binomial", "~ .^2", "quine", "Days"),
@@ -25,7 +25,10 @@ cases <- list(
   case("score ~ value + cover", "lm", "~ urban * region * cover + poly(age, 2) * poly(x, 2) + value"),
   case("trend ~ year + I((year - 1950)^2) + z", "lm", "~ . + I((year - 1950)^3) + cover * z", subset = "age > 25"),
   case("score ~ I(x + gap / 9) + z + region", "gaussian", "~ . + age + gap:region", by = c("agent", "fold", "year")),
-  case("cost ~ x + log(value) + cover", "Gamma", "~ .^2 + urban + age", link = "log", weights = "w"),
+  case("cost ~ x + log(value) + cover", "Gamma", "~ .^2 + urban + age", link = "log", weights = "w",
+       margins = c("value", "cover")),
+  case("lapsed ~ ns(age, 3) + region * x + urban + I(x * value)", "binomial", "~ . + z", link = "cloglog",
+       margins = c("age", "region", "x", "urban", "value")),
   case("cost ~ x + region", "Gamma", "~ . + urban * age"),
   case("cbind(wins, trials - wins) ~ z + value + region", "binomial", "~ . + x * urban + age",
        link = "probit", subset = "trials > 0"),
@@ -90,6 +93,26 @@ path <- function(case, fit, ...) {
        deviance = I(moves$`Resid. Dev`), names = I(names(coef(last))), coef = I(unname(coef(last))))
 }
 
+# Average marginal effects by a five-point derivative, with the delta method.
+margins <- function(fit, name) {
+  terms <- delete.response(terms(fit))
+  # The mean, and then its gradient.
+  mean_at <- function(values) {
+    X <- model.matrix(terms, model.frame(terms, replace(d, name, list(values)), xlev = fit$xlevels))
+    eta <- drop(X %*% coef(fit))
+    drop(proportions(fit$prior.weights) %*% cbind(fit$family$linkinv(eta), fit$family$mu.eta(eta) * X))
+  }
+  x <- d[[name]]
+  effects <- if (is.numeric(x)) {
+    sapply(c(-2, -1, 1, 2) * 1e-3, function(step) mean_at(x + step)) %*% c(1, -8, 8, -1) / 12e-3
+  } else {
+    means <- sapply(sort(unique(x)), mean_at)
+    means[, -1, drop = FALSE] - means[, 1]
+  }
+  J <- effects[-1, , drop = FALSE]
+  cbind(effects[1, ], sqrt(diag(t(J) %*% vcov(fit) %*% J)))
+}
+
 answer <- function(case) {
   d <<- tables[[case$data]]
   fit <- fit_case(case)
@@ -125,6 +148,8 @@ answer <- function(case) {
     link <- predict(fit, d[first, ], se.fit = TRUE)
     ends <- fit$family$linkinv(link$fit + outer(link$se.fit, qnorm(c(0.05, 0.95))))
     result$confidence <- unname(cbind(fit$family$linkinv(link$fit), t(apply(ends, 1, sort))))
+    if (length(case$margins)) result$effects <- unname(do.call(rbind, lapply(case$margins, margins, fit = fit)))
+    if (case$data == "insurance") result$relativities <- unname(exp(cbind(coef(fit), confint.default(fit))))
     result$profile <- t(sapply(1:3, profile_ends, fit = fit))
     result$spline <- unname(suppressMessages(confint(fit, 1:3, level = 0.9)))
   }

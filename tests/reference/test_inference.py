@@ -55,6 +55,15 @@ def check_rows(model, case):
         assert numbers(table, "fit", "lower", "upper")[rows] == close(case[kind])
 
 
+def check_effects(model, case):
+    if "effects" in case:
+        table = model.marginal_effects(variables=case["margins"])
+        assert numbers(table, "estimate", "std_error") == close(case["effects"])
+    if "relativities" in case:
+        table = numbers(model.relativities(), "relativity", "lower", "upper")
+        assert table[table[:, 0] != 1] == close(case["relativities"])
+
+
 def check_profile(model, case):
     if "profile" in case:
         ends = numbers(model.confint(0.9, "profile", list(model.coef)[:3]), "lower", "upper")
@@ -84,7 +93,8 @@ def check_step(model, case):
             assert list(last.coef.values()) == close(expected["coef"])
 
 
-CHECKS = check_robust, check_wald, check_rows, check_profile, check_single_terms, check_step
+CHECKS = check_robust, check_wald, check_rows, check_effects, check_profile
+CHECKS += check_single_terms, check_step
 each_check = pytest.mark.parametrize("check", CHECKS)
 
 

@@ -164,6 +164,16 @@ def test_cox_models_keep_their_strata():
         model.add1("strata(celltype)")
 
 
+def test_multinomial_models():
+    """The numbers are those of MASS's addterm and stepAIC."""
+    model = relfit.multinom("mode ~ km + lift", DATA / "trips.csv", subset="!is.na(x)")
+    assert_allclose(model.add1(["town", "age"])["statistic"][1:], [21.1643180844, 17.9399532288])
+    last = model.step("~ . + town * x + age")
+    assert last.step_path["step"].to_pylist() == ["", "+ x", "+ town", "+ age", "- lift"]
+    assert_allclose(last.aic, 872.837893340)
+    assert_same(last, model.update(last.formula), DATA / "trips.csv")
+
+
 @pytest.mark.parametrize(("term", "by"), [(" + cluster(diagtime)", None), ("", "diagtime")])
 def test_cox_models_with_clusters_get_wald_tests(term, by):
     model = relfit.coxph(f"Surv(time, status) ~ age{term}", VETERAN, cluster_by=by)

@@ -2,6 +2,7 @@
 
 from relfit.regression.base import Regression
 from relfit.regression.classes import MultinomialModel, OrdinalModel, multinom, polr
+from relfit.regression.comparing import compare
 from relfit.regression.fit import glm, lm
 from relfit.regression.model import Model, anova
 from relfit.regression.path import LambdaPath, glmnet
@@ -16,6 +17,7 @@ __all__ = [
     "OrdinalModel",
     "Regression",
     "anova",
+    "compare",
     "coxph",
     "glm",
     "glmnet",

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 
 from relfit import store
-from relfit.arguments import choice, column_name
+from relfit.arguments import choice
 from relfit.arrays import Floats
 from relfit.errors import FitError
 from relfit.io import Data
@@ -17,10 +17,15 @@ from relfit.regression.base import PredictedBatches, Regression
 from relfit.regression.classes import ClassModel, class_traits
 from relfit.regression.glm_fit import fit_problem
 from relfit.regression.inference import deviance_tests, influence, intervals, likelihood_ratio
+from relfit.regression.inference.marginal_effects import marginal_effects
 from relfit.regression.inference.robust import robust_fit, robust_options, with_robust_vcov
 from relfit.regression.prediction import scoring
 from relfit.regression.prediction.batches import ScoringData
-from relfit.regression.report import summary
+from relfit.regression.pricing import calibration, relativities
+from relfit.regression.pricing import plots as pricing_plots
+from relfit.regression.pricing.exposure import axis_labels
+from relfit.regression.pricing.lift import Lift, lift
+from relfit.regression.report import plots, summary
 from relfit.regression.report.formatting import PrintedText
 from relfit.regression.result import FitResult
 from relfit.regression.solvers.dispatch import Solver
@@ -31,6 +36,8 @@ from relfit.regression.training_data import TrainingData
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+Breaks = Sequence[Any] | Mapping[str, Sequence[Any]] | None
 
 
 class Model(Regression[FitResult]):
@@ -162,24 +169,89 @@ class Model(Regression[FitResult]):
         choice("type", type, scoring.RESIDUALS)
         return scoring.residuals(self._result, self._rows(data), type)
 
-    def actual_vs_expected(self, by: str, data: Data | None = None, *, bins: int = 20) -> pa.Table:
-        """The weighted mean response and prediction for each value of a column.
+    def marginal_effects(
+        self, data: Data | None = None, *, variables: Sequence[str] | None = None
+    ) -> pa.Table:
+        """The average change in the predicted response, with the columns of `tidy`.
 
-        A numeric column with more than `bins` values is cut into bands of about equal size.
-        With a log link and offsets, the means are per unit of exposure, which is exp(offset).
+        A numeric column gets its slope through all its terms, and a factor's level its contrast
+        with the first. It averages the fitted rows by their weights, or those of `data` evenly.
         """
-        from relfit.regression.prediction.calibration import actual_vs_expected
+        return marginal_effects(self._result, self._rows(data), variables)
 
-        column_name("by", by)
-        return actual_vs_expected(self._result, self._rows(data), by, bins)
+    def relativities(
+        self,
+        *,
+        at: Mapping[str, Sequence[Any]] | None = None,
+        base: Mapping[str, Any] | None = None,
+        level: float = 0.95,
+    ) -> pa.Table:
+        """The model as a tariff: term, level, relativity, lower, upper.
 
-    def plot(self, by: str | None = None, data: Data | None = None, *, bins: int = 20) -> Figure:
-        """The coefficients with their intervals or, given a column, actual against expected."""
-        from relfit.regression.report import plots
+        The first row is the rate with each rating factor at its `base`, for an exposure of 1. That
+        times one row of each other term is the prediction; under the logit link, the odds.
 
+        Args:
+            at: the values to show, by factor. By default a column that enters as it is gets one row
+                "per unit", and any other number its own values, or some quantiles of them.
+            base: by factor. The default is the first value, 0 for "per unit", or else the median.
+        """
+        tables = relativities.rating_tables(self._result, self._training, at, base, level)
+        return relativities.relativities_table(tables)
+
+    def plot_relativities(
+        self,
+        *,
+        at: Mapping[str, Sequence[Any]] | None = None,
+        base: Mapping[str, Any] | None = None,
+        level: float = 0.95,
+    ) -> Figure:
+        """`relativities`, with a panel for each term."""
+        tables = relativities.rating_tables(self._result, self._training, at, base, level)
+        return pricing_plots.relativities(self._result, tables, level)
+
+    def lift(self, data: Data | None = None, exposure: str | None = None, bins: int = 10) -> Lift:
+        """Actual against expected in bins of equal exposure, in order of the predicted rate.
+
+        `exposure` is as for `actual_vs_expected`. The result has `table`, `gini` and `plot()`.
+        """
+        return lift(self._result, self._rows(data), exposure, bins)
+
+    def actual_vs_expected(
+        self,
+        by: str | Sequence[str],
+        data: Data | None = None,
+        bins: int = 20,
+        breaks: Breaks = None,
+        exposure: str | None = None,
+    ) -> pa.Table:
+        """Totals per unit of exposure in each group: value, rows, weight, actual, expected.
+
+        Args:
+            by: a column, or two; the second's values are in `value2`.
+            bins: a column with more numbers than this is cut into bands of about equal size, and a
+                band's value is its mean.
+            breaks: the ends of your own bands, which include the upper one; or a dict by column.
+            exposure: a column or an expression. The default is exp(offset) under a log link, and
+                otherwise the prior weight.
+        """
+        rows = self._rows(data)
+        return calibration.actual_vs_expected(self._result, rows, by, bins, breaks, exposure)
+
+    def plot(
+        self,
+        by: str | Sequence[str] | None = None,
+        data: Data | None = None,
+        bins: int = 20,
+        breaks: Breaks = None,
+        exposure: str | None = None,
+    ) -> Figure:
+        """The coefficients with their intervals or, given `by`, `actual_vs_expected`."""
         if by is None:
             return plots.coefficients(self._result)
-        return plots.calibration(self._result, self.actual_vs_expected(by, data, bins=bins), by)
+        table = self.actual_vs_expected(by, data, bins, breaks, exposure)
+        labels = axis_labels(self._result, exposure)
+        return pricing_plots.calibration(self._result, table, calibration.by_columns(by), labels)
 
     def to_sql(self, dialect: str = "duckdb") -> str:
         """One SQL expression that scores a row, on the response scale.

@@ -93,6 +93,18 @@ def test_the_profile_of_a_separated_coefficient_has_one_end():
     assert_allclose(first["upper"], np.log(np.expm1(3.841458820694124 / 20)), rtol=1e-6)
 
 
+def test_a_model_of_effects_alone_has_nothing_to_profile(policies):
+    assert not relfit.glm("claims ~ 1 | agent", policies, family="poisson").confint(0.9, "profile")
+
+
+def test_a_fit_at_the_boundary_has_no_profile():
+    data = {"x": [0, 1, 2, 3, 4, 5], "y": [0, 0, 0, 2, 5, 9]}
+    with pytest.warns(relfit.FitWarning, match="boundary"):
+        model = relfit.glm("y ~ x", data, family="poisson", link="identity")
+    with pytest.raises(relfit.FitError, match="or at a boundary"):
+        model.confint(method="profile")
+
+
 def test_a_prediction_interval_needs_the_weight_of_the_new_row(policies):
     model, new = relfit.lm("score ~ x", policies, weights="w"), {"x": [0.0, 0.0], "n": [4, None]}
     with pytest.raises(relfit.FitError, match="Give weights="):

@@ -44,6 +44,10 @@ def test_plots_show_the_fit_and_keep_text_as_text(awkward):
     model, path = relfit.lm(formula, awkward), relfit.glmnet(formula, awkward)
     figures = [model.plot(), model.plot('the "area"; x'), model.plot("age"), path.plot()]
     figures.append(path.model(path.lambda_min).plot())
+    area = 'the "area"; x'
+    rates = relfit.glm(f"claims ~ `{area}` * ns(age, 2) + x", awkward, family="poisson")
+    figures += rates.plot_relativities(), rates.lift().plot(), rates.plot(["gap", area], bins=3)
+    figures.append(rates.plot([area, "gap"], bins=3))
     for figure in figures:
         figure.canvas.draw()
     assert_allclose(figures[0].axes[0].lines[1].get_xdata(), list(model.coef.values())[1:])
@@ -59,3 +63,32 @@ def test_a_notebook_table_keeps_text_as_text(awkward):
     assert "&lt;b&gt;" in html
     assert "<b>" not in html
     assert len(re.findall("<tr>", html)) == 5
+
+
+def test_compare_lines_up_models_of_any_kind(policies):
+    line = relfit.lm("score ~ x", policies)
+    models = {"line": line, "panel": line.update("~ . + z | agent").robust(cluster_by="agent")}
+    models["cox"] = relfit.coxph("Surv(value, lapsed) ~ x", policies)
+    models["ridge"] = relfit.glm("score ~ x", policies, lambda_=1)
+    lines = relfit.compare(models, digits=5).to_markdown().splitlines()[2:-2]
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines]
+    for i, model in enumerate(models.values(), 1):
+        expected = next(row for row in model.tidy().to_pylist() if row["term"] == "x")
+        found = [float(rows[line][i].strip("()\\*") or "nan") for line in (2, 3)]
+        assert_allclose(found, [expected["estimate"], expected["std_error"]], rtol=1e-4)
+    facts = {label: cells for label, *cells in rows}
+    assert facts["Absorbed"] == ["", "agent", "", ""]
+    assert facts["Observations"] == ["400"] * 4
+    assert "Intercept" not in repr(relfit.compare([line], terms=["x"]))
+    with pytest.raises(relfit.FitError, match="a dict or a list"):
+        relfit.compare(line)
+
+
+def test_compare_keeps_text_as_text(awkward):
+    table = relfit.compare({"[a] & b|c\n": relfit.lm('score ~ `the "area"; x`', awkward)})
+    assert "<b>" not in table.to_html()
+    assert "&lt;b&gt;" in table._repr_html_()
+    assert {len(re.findall(r"(?<!\\)\|", x)) for x in table.to_markdown().splitlines()[:-2]} == {3}
+    latex = table.to_latex()
+    assert r"\$\textbackslash{}x\$ 5\%" in latex
+    assert r"{[}a{]} \& b\textbar{}c\textbackslash{}n" in latex

@@ -39,6 +39,7 @@ def cluster_sums(
         raise FitError("these columns have too many combinations of values. Cluster by fewer.")
     partitions = len(problem.frame.placed.gather(len))
     numbers = min(partitions * cells * width, problem.frame.rows * per_row)
+    numbers *= 2 if per_row < width else 1  # A sparse array has an index for each.
     buckets = max(1, math.ceil(numbers / _NUMBERS_PER_PASS))
     for bucket in range(buckets):
         parts = problem.gather(_sum_bucket, sizes, values, per_row, bucket, buckets)

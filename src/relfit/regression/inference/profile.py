@@ -25,6 +25,7 @@ from relfit.regression.training_data import TrainingData, require_training
 _MAX_PASSES = 300
 _TOLERANCE = 1e-9
 _MAX_GROWTH = 4
+_MAX_SHORTFALL = 1e-3
 # An end that lies further out than this many of Wald's half-widths is taken to be infinite.
 _MAX_REACH = 1e3
 
@@ -69,7 +70,11 @@ def profile_intervals(
         aliased = likelihood.aliased_parameters(problem, basis.aliased)
         aliased |= np.isnan(likelihood.to_parameters(fit.beta))
         best = _quadratic(problem, aliased, problem.from_design_basis(fit.stacked), math.inf)
-        assert best is not None
+        if best is None or best.decrease > _MAX_SHORTFALL * rise:
+            raise FitError(
+                "a profile starts from the maximum of the likelihood, and this fit stopped short "
+                "of one, or at a boundary"
+            )
         rows = likelihood.to_coefficients(problem.to_design_basis(np.eye(problem.size)))
         for j in wanted:
             size = np.abs(rows[j]).max()
@@ -94,7 +99,8 @@ def _quadratic(
         return None
     elimination = eliminate(problem, parameters)
     root = vcov_root_at(problem, system, aliased, elimination)
-    step, decrease = elimination.solve(InverseCholesky(root, ~aliased, root[0]), system.score)
+    cholesky = InverseCholesky(root, ~aliased, pivots=np.empty(0))
+    step, decrease = elimination.solve(cholesky, system.score)
     return _Quadratic(parameters, system.deviance, step, decrease, root, elimination)
 
 

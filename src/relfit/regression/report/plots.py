@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import textwrap
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from relfit.errors import require
 from relfit.regression.inference.wald import coefficient_tests, confidence_intervals
-from relfit.regression.likelihoods.response import response_of
 from relfit.regression.result import FitResult, PathResult, RegressionResult
 
 if TYPE_CHECKING:
@@ -51,40 +48,6 @@ def coefficients(fit: FitResult) -> Figure:
     return figure
 
 
-def calibration(fit: FitResult, table: pa.Table, by: str) -> Figure:
-    """Mean actual and expected response by group, over bars of each group's weight."""
-    label, kind = by, table["value"].type
-    is_continuous = pa.types.is_floating(kind) or pa.types.is_temporal(kind)
-    if is_continuous:
-        table = table.filter(pc.invert(pc.is_null(table["value"], nan_is_null=True)))
-    elif len(table) > _MAX_LABELS:
-        label += f" (the {_MAX_LABELS} largest groups of {len(table):,})"
-        table = table.take(np.sort(np.argsort(-table["weight"].to_numpy())[:_MAX_LABELS]))
-
-    figure, (axes,) = new_figure(fit, (8, 4.5))
-    positions: Any = table["value"].to_numpy() if is_continuous else np.arange(len(table))
-    bars = axes.twinx()
-    thickness = min(14, 200 / max(len(table), 1))
-    bars.vlines(positions, 0, table["weight"].to_numpy(), color="0.88", linewidth=thickness)
-    y = response_of(fit.design)
-    weight = "weight" if fit.design.spec.weights else "trials" if y.width > 1 else "rows"
-    bars.set_ylabel("exposure" if fit.has_exposure else weight, color="0.45")
-    bars.set_ylim(0, 3 * (pc.max(table["weight"]).as_py() or 1))
-    axes.set_zorder(1)
-    axes.patch.set_visible(False)
-    line = "-" if is_continuous or pa.types.is_integer(kind) else ""
-    axes.plot(positions, table["actual"].to_numpy(), f"o{line}", label="actual")
-    axes.plot(positions, table["expected"].to_numpy(), f"x{line}", label="expected")
-    if not is_continuous:
-        values = ["NA" if x is None else short_label(str(x)) for x in table["value"].to_pylist()]
-        axes.set_xticks(positions, values, rotation=90 if sum(map(len, values)) > 60 else 0)
-        axes.set_xlim(-0.7, len(values) - 0.3)
-    mean = "{} per unit of exposure" if fit.has_exposure else "mean {}"
-    axes.set(xlabel=short_label(label, 90), ylabel=mean.format(short_label(y.label)))
-    axes.legend()
-    return figure
-
-
 def path(result: PathResult) -> Figure:
     """Coefficients against lambda, and held-out deviance where there were folds."""
     (names, slopes), positive = result.slopes(), result.lambdas > 0
@@ -115,12 +78,12 @@ def path(result: PathResult) -> Figure:
 
 
 def new_figure(
-    fit: RegressionResult, size: tuple[float, float], panels: int = 1
+    fit: RegressionResult, size: tuple[float, float], panels: int = 1, rows: int = 1
 ) -> tuple[Figure, list[Axes]]:
     pyplot = require("matplotlib.pyplot", "plot")
-    figure, axes = pyplot.subplots(1, panels, figsize=size, layout="constrained", squeeze=False)
+    figure, axes = pyplot.subplots(rows, panels, figsize=size, layout="constrained", squeeze=False)
     figure.suptitle(textwrap.fill(short_label(fit.design.formula, 160), 80), fontsize="medium")
-    return figure, list(axes[0])
+    return figure, list(axes.flat)
 
 
 def short_label(text: str, max_length: int = 45) -> str:

@@ -1,0 +1,1 @@
+"""A tariff's tables and checks: relativities, lift, and actual against expected."""

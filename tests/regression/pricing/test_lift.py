@@ -1,0 +1,45 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import relfit
+from relfit.regression.pricing import lift
+
+
+def pairwise_gini(rate, exposure, actual):
+    """The chance that a unit of loss outranks a unit of exposure, less that of the reverse."""
+    order = np.sign(np.subtract.outer(rate.round(9), rate.round(9)))
+    return actual @ order @ exposure / actual.sum() / exposure.sum()
+
+
+@pytest.mark.parametrize("terms", ["region + urban", "x + ns(age, 2)", "1"])
+def test_gini_equals_a_sum_over_pairs_and_ties_have_no_order(policies, terms):
+    model = relfit.glm(f"claims ~ {terms} + offset(log(exposure))", policies, family="poisson")
+    exposure, claims = policies.exposure.to_numpy(), policies.claims.to_numpy()
+    expected = pairwise_gini(model.predict() / exposure, exposure, claims)
+    for found in model.lift(), model.lift(policies.sort_values("claims"), "exposure"):
+        assert found.gini == pytest.approx(expected, abs=1e-12)
+        assert_allclose(found.table["weight"], exposure.sum() / 10)
+        assert_allclose(np.mean(found.table["actual"]), claims.sum() / exposure.sum())
+
+
+def test_bins_hold_the_rows_in_order_of_prediction_even_below_zero(policies):
+    model = relfit.lm("x ~ z", policies)
+    rows = pd.DataFrame({"actual": policies.x, "expected": model.predict()})
+    means = rows.sort_values("expected").groupby(np.arange(400) // 100).mean()
+    assert_allclose(model.lift(bins=4).table.to_pandas()[["actual", "expected"]], means, rtol=1e-6)
+    assert "Gini" in repr(model.lift())
+
+
+def test_too_many_rates_are_merged_with_their_neighbours(policies, monkeypatch):
+    model = relfit.glm("claims ~ x + age + offset(log(exposure))", policies, family="poisson")
+    exact = model.lift()
+    monkeypatch.setattr(lift, "_MAX_RATES", 100)
+    # Only pairs within one of 50 to 100 groups lose their order.
+    assert 0 < abs(model.lift().gini - exact.gini) < 0.002
+
+
+def test_a_claim_without_exposure_is_refused(policies):
+    with pytest.raises(relfit.DataError, match="its exposure w0 is 0"):
+        relfit.glm("claims ~ x", policies, family="poisson").lift(exposure="w0")
