@@ -35,6 +35,13 @@ class InverseCholesky:
 
 def inverse_cholesky(gram: Floats, min_pivots: Floats) -> InverseCholesky:
     """Factor `gram`, (p, p), in place. Column j is kept if its pivot exceeds `min_pivots[j]`."""
+    pivots = cholesky(gram, min_pivots)
+    inverse = lapack.dtrtri(gram.T, lower=True, overwrite_c=True)[0].T if len(gram) else gram
+    return InverseCholesky(inverse, pivots > min_pivots, pivots)
+
+
+def cholesky(gram: Floats, min_pivots: Floats) -> Floats:
+    """Overwrite `gram` with R, from its upper triangle. Returns the pivots."""
     size = len(gram)
     pivots = np.empty(size)
     for low in range(0, size, _PANEL_COLUMNS):
@@ -47,8 +54,7 @@ def inverse_cholesky(gram: Floats, min_pivots: Floats) -> InverseCholesky:
         if high < size:
             rest = solve_triangular(rows[:, low:high], rows[:, high:], "T", check_finite=False)
             rows[:, high:] = rest * (pivots[low:high] > min_pivots[low:high])[:, None]
-    inverse = lapack.dtrtri(gram.T, lower=True, overwrite_c=True)[0].T if size else gram
-    return InverseCholesky(inverse, pivots > min_pivots, pivots)
+    return pivots
 
 
 def _factor_panel(panel: Floats, min_pivots: Floats) -> Floats:

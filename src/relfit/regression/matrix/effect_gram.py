@@ -15,10 +15,11 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
 from relfit.arrays import Floats, Mask
 from relfit.errors import FitError
-from relfit.regression.matrix.cholesky import InverseCholesky, inverse_cholesky
+from relfit.regression.matrix.cholesky import cholesky
 from relfit.regression.matrix.effects import effect_kernels
 
 MAX_DENSE_LEVELS = 2_000
@@ -129,23 +130,37 @@ class TabulatedGram(EffectGram):
         return np.asarray(self._rest @ rest - self.from_largest(self.to_largest(rest)))
 
     def solve_schur(self, sums: Floats, targets: Floats) -> Floats:
-        if len(sums) > MAX_DENSE_LEVELS:
+        # Where most levels meet most others, S is dear to form, and few iterations are needed.
+        if len(sums) > MAX_DENSE_LEVELS or self._products > _PATIENCE * self._crossed.nnz:
             return self.conjugate_gradients(sums, targets)
-        inverse, kept = self.cholesky.inverse, self.cholesky.kept
-        return inverse @ (kept[:, None] * (inverse.T @ sums))
+        return self._solve_dense(sums)
 
     @cached_property
-    def cholesky(self) -> InverseCholesky:
-        """Of S, as a dense matrix."""
+    def _products(self) -> float:
+        """How many multiplications it takes to form S."""
+        return float(np.square(np.diff(self._crossed.indptr), dtype=float).sum())
+
+    def _solve_dense(self, sums: Floats) -> Floats:
+        factor, kept = self._dense_factor
+        half = solve_triangular(factor, sums, "T", check_finite=False)
+        return np.asarray(solve_triangular(factor, half * kept[:, None], check_finite=False))
+
+    @cached_property
+    def _dense_factor(self) -> tuple[Floats, Mask]:
+        """R with R'R = S, and the levels that it keeps."""
         schur, crossed, size = self._rest.toarray(), self._crossed, self.size
-        scales = self.inverse_diagonal[:size]
         entries = crossed.indptr, crossed.indices, crossed.data
-        effect_kernels().subtract_outer_products(schur, *entries, scales)
-        min_pivots = np.where(self.free, _MIN_PIVOT * self.diagonal, np.inf)[size:]
-        return inverse_cholesky(schur.T.copy(), min_pivots)
+        effect_kernels().subtract_outer_products(schur, *entries, self.inverse_diagonal[:size])
+        # A row of the identity for each level that is held at 0 keeps LAPACK's fast path open.
+        held = np.flatnonzero(~self.free[size:])
+        schur[held], schur[:, held], schur[held, held] = 0, 0, 1
+        min_pivots = _MIN_PIVOT * self.diagonal[size:] * self.free[size:]
+        return schur, self.free[size:] & (cholesky(schur, min_pivots) > min_pivots)
 
     def preconditioner(self, is_slow: bool) -> Callable[[Floats], Floats]:
         """The diagonal of S. Long chains of levels make that slow, but have a sparse factor."""
+        if is_slow and len(self.free) - self.size <= MAX_DENSE_LEVELS:
+            return self._solve_dense
         if is_slow and self._sparse_factor:
             return self._sparse_factor
         eliminated = self._crossed.power(2).T @ self.inverse_diagonal[: self.size]
@@ -161,7 +176,7 @@ class TabulatedGram(EffectGram):
         from scipy.sparse.csgraph import reverse_cuthill_mckee
         from scipy.sparse.linalg import splu
 
-        if np.square(np.diff(self._crossed.indptr), dtype=float).sum() > 2 * _MAX_FACTOR_ENTRIES:
+        if self._products > 2 * _MAX_FACTOR_ENTRIES:
             return None
         scaled = sparse.diags_array(self.inverse_diagonal[: self.size]) @ self._crossed
         ridge = sparse.diags_array(_RIDGE * self.diagonal[self.size :])

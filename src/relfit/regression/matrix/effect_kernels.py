@@ -7,7 +7,18 @@ kernel adds to its first argument in place. Unsigned indices spare Numba a check
 import numpy as np
 
 from relfit.arrays import Codes, Floats, Indices
-from relfit.kernels.jit import kernel
+from relfit.kernels.jit import inline_kernel, kernel
+from relfit.kernels.simd import prefetch
+
+_AHEAD = 24
+"""Levels come in no order, so each row's part of a table is fetched so many rows early."""
+_SEARCH_TILE = 512
+
+
+@inline_kernel
+def _prefetch_row(table: Floats, row: int) -> None:
+    prefetch(table, row * table.shape[1])
+    prefetch(table, (row + 1) * table.shape[1] - 1)
 
 
 @kernel
@@ -15,6 +26,7 @@ def gather_levels(out: Floats, levels: Codes, table: Floats) -> None:
     """out += (D table)', for `table` (levels, c) and `out` (c, rows)."""
     for level in levels:
         for i in range(len(level)):
+            _prefetch_row(table, level[min(i + _AHEAD, len(level) - 1)])
             for j in range(len(out)):
                 out[j, i] += table[np.uint32(level[i]), j]
 
@@ -24,6 +36,7 @@ def scatter_levels(out: Floats, first: int, levels: Codes, values: Floats) -> No
     """out[:, :c] += D' values', for `values` (c, rows). Row 0 of `out` is the level `first`."""
     for level in levels:
         for i in range(len(level)):
+            _prefetch_row(out, level[min(i + _AHEAD, len(level) - 1)] - first)
             at = np.uint64(level[i] - first)
             if at < np.uint64(len(out)):
                 for j in range(len(values)):
@@ -43,28 +56,38 @@ def scatter_entries(out: Floats, first: int, levels: Codes, columns: Indices, x:
 @kernel
 def add_pair_weights(sums: Floats, starts: Codes, columns: Codes, levels: Codes, w: Floats) -> None:
     """Add to the upper triangle of D'WD, whose entries `starts` and `columns` list, as in CSR."""
+    at, counts = np.empty(_SEARCH_TILE, np.uint32), np.empty(_SEARCH_TILE, np.uint32)
     for a in range(len(levels)):
         for b in range(a + 1, len(levels)):
-            for i in range(len(w)):
-                at, wanted = starts[levels[a, i]], levels[b, i]
-                count = starts[levels[a, i] + 1] - at
-                while count > 1:  # A binary search without branches, which would be mispredicted.
-                    half = count >> 1
-                    at += half * (columns[np.uint32(at + half)] <= wanted)
-                    count -= half
-                sums[np.uint32(at)] += w[i]
+            for low in range(0, len(w), _SEARCH_TILE):
+                rows, wanted = levels[a, low : low + _SEARCH_TILE], levels[b, low:]
+                longest = 0
+                for i in range(len(rows)):
+                    at[i], counts[i] = starts[rows[i]], starts[rows[i] + 1] - starts[rows[i]]
+                    longest = max(longest, counts[i])
+                    prefetch(columns, at[i] + (counts[i] >> 1))
+                    prefetch(sums, at[i] + (counts[i] >> 1))
+                # A tile's binary searches advance together, so their cache misses overlap.
+                while longest > 1:
+                    for i in range(len(rows)):
+                        half = counts[i] >> np.uint32(1)
+                        at[i] += half * np.uint32(columns[at[i] + half] <= wanted[i])
+                        counts[i] -= half
+                    longest -= longest >> 1
+                for i in range(len(rows)):
+                    sums[at[i]] += w[low + i]
 
 
 @kernel
 def subtract_outer_products(
-    lower: Floats, starts: Codes, columns: Codes, entries: Floats, scales: Floats
+    upper: Floats, starts: Codes, columns: Codes, entries: Floats, scales: Floats
 ) -> None:
-    """The lower triangle of `lower` -= N' diag(scales) N, for N in CSR with sorted columns."""
+    """The upper triangle of `upper` -= N' diag(scales) N, for N in CSR with sorted columns."""
     for row in range(len(scales)):
         own, values = columns[starts[row] : starts[row + 1]], entries[starts[row] : starts[row + 1]]
         for a in range(len(own)):
-            line, scaled = lower[own[a]], values[a] * scales[row]
-            for b in range(a + 1):
+            line, scaled = upper[own[a]], values[a] * scales[row]
+            for b in range(np.uint32(a), np.uint32(len(own))):
                 line[np.uint32(own[b])] -= scaled * values[b]
 
 
