@@ -91,6 +91,14 @@ def test_sgd_recovers_from_a_step_that_is_too_long_and_warns_of_one_too_short(po
         relfit.glm("claims ~ x + z", policies, step_size=1e-6, **options)
 
 
+def test_fisher_scoring_that_swings_about_the_optimum_reaches_it():
+    """The curvature is twice what scoring expects, so each step overshoots by as much again."""
+    x = np.array([0.2, -0.5, 0.0, 3.3, 0.4, -1.2, 0.8, -0.8])
+    y = np.array([2.0, 1.4, 0.4, 2.4, 1.6, 33.7, 1.7, 0.3])
+    scores = y / relfit.glm("y ~ x", {"x": x, "y": y}, family="Gamma", link="log").predict() - 1
+    assert_allclose([scores.sum(), scores @ x], 0, atol=1e-7)
+
+
 @pytest.fixture(scope="module")
 def wide():
     random = np.random.default_rng(0)

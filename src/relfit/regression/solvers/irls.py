@@ -36,6 +36,8 @@ class _NewtonStep(NamedTuple):
     decrease: float
     """The fall in deviance that it predicts."""
     variances: Floats
+    overshot: bool
+    """Whether the step before went far past the optimum, as Fisher scoring may do for ever."""
 
 
 def irls(basis: Basis, start: Floats | None = None) -> Solution:
@@ -53,23 +55,27 @@ def irls(basis: Basis, start: Floats | None = None) -> Solution:
     met_boundary = not np.isfinite(system.deviance)
     if met_boundary:
         beta, system = _valid_start(problem, beta)
-    previous = None
+    previous: _NewtonStep | None = None
+    drifted = np.zeros(len(beta) - problem.size, bool)
     with progress.task("Fitting") as advance:
         for iteration in range(2, MAX_ITERATIONS + 1):
             elimination = eliminate(problem, beta)
             cholesky = _factor(problem, system, aliased, elimination)
             step, decrease = elimination.solve(cholesky, system.score)
             variances = np.append(cholesky.variances(), elimination.variances())
-            newton = _NewtonStep(step, decrease, variances)
+            score = np.append(system.score, elimination.score)
+            overshot = _has_overshot(problem, previous, score, decrease)
+            newton = _NewtonStep(step / 2 if overshot else step, decrease, variances, overshot)
             flat = newton.decrease <= _negligible_decrease(problem, system)
             diverging = np.pad(~cholesky.kept & ~aliased, (0, len(beta) - problem.size))
             if flat and previous and problem.likelihood.can_separate:
                 # Near a finite optimum the variances stand still. Under separation they grow
                 # by a factor of e or so in each iteration.
                 diverging |= newton.variances > 1.5 * previous.variances
-                diverging[problem.size :] |= _keep_drifting(newton, previous)[problem.size :]
+                drifted |= _keep_drifting(newton, previous)[problem.size :]
+                diverging[problem.size :] |= drifted
             if flat and _has_converged(problem, beta, system, newton, previous, diverging):
-                beta = beta if met_boundary else beta + step
+                beta = beta if met_boundary else beta + newton.step
                 root = _vcov_root(cholesky, aliased)
                 found = Solution(*problem.split(beta), aliased, iteration, True, root, diverging)
                 is_quadratic = problem.likelihood.has_exact_hessian and not diverging.any()
@@ -77,7 +83,7 @@ def irls(basis: Basis, start: Floats | None = None) -> Solution:
                 return replace(found, deviance=deviance) if is_quadratic else found
             del cholesky, elimination
             before, previous = system.deviance, newton if flat else None
-            beta, system, hit_boundary = _halve_step(problem, beta, system, step)
+            beta, system, hit_boundary = _halve_step(problem, beta, system, newton.step)
             met_boundary |= hit_boundary
             advance(1)
             if hit_boundary and before - system.deviance <= 1e-12 * before:
@@ -130,8 +136,19 @@ def _vcov_root(cholesky: InverseCholesky, aliased: Mask) -> Floats:
     return root
 
 
+def _has_overshot(
+    problem: FitProblem, previous: _NewtonStep | None, score: Floats, decrease: float
+) -> bool:
+    if previous is None or previous.overshot or problem.likelihood.has_exact_hessian:
+        return False
+    return bool(decrease >= previous.decrease or score @ previous.step < -previous.decrease / 2)
+
+
 def _keep_drifting(newton: _NewtonStep, previous: _NewtonStep) -> Mask:
-    """Effects can diverge together while each alone stays well determined. Their steps show it."""
+    """Effects can diverge together while each alone stays well determined.
+
+    Their steps show it, until the weights of the separated rows vanish into rounding.
+    """
     return np.abs(newton.step) > np.maximum(_MIN_DRIFT, 0.9 * np.abs(previous.step))
 
 
@@ -153,7 +170,7 @@ def _has_converged(
     previous: _NewtonStep | None,
     diverging: Mask,
 ) -> bool:
-    if previous and newton.decrease >= previous.decrease:
+    if previous and newton.decrease >= previous.decrease and not newton.overshot:
         return True  # Only rounding noise is left.
     if problem.frame.rows >= _UNCHECKED_STEP_MIN_ROWS and _can_skip_check(problem, system, newton):
         return True
