@@ -18,9 +18,11 @@ def panel():
     return pd.read_csv(PANEL).dropna()
 
 
-@pytest.fixture(params=["dense", "sparse", "streamed"])
+@pytest.fixture(params=["dense", "preconditioned", "sparse", "streamed"])
 def _method(request, monkeypatch):
     """Make a small model take each of the ways that large ones do."""
+    if request.param == "preconditioned":
+        monkeypatch.setattr(effect_gram, "_PATIENCE", 0)
     if request.param == "sparse":
         monkeypatch.setattr(effect_gram, "MAX_DENSE_LEVELS", 0)
     if request.param == "streamed":
@@ -156,7 +158,7 @@ def test_slopes_and_effects_add_up_to_the_linear_predictor(panel):
     assert effects[effects == 0].index.tolist() == [("firm", "f01"), ("firm", "f07")]
     idle = panel.groupby("worker")["count"].transform("sum").values == 0
     assert np.isnan(eta).tolist() == idle.tolist()
-    dropped = f"{idle.sum()} observations deleted, in {panel.worker[idle].nunique()} groups"
+    dropped = f"{idle.sum()} observations and {panel.worker[idle].nunique()} groups"
     assert dropped in model.summary()
 
 
@@ -166,19 +168,33 @@ def test_dropping_one_group_can_make_another_infinite():
     data = pd.DataFrame(rows, columns=["worker", "firm", "y"])
     model = relfit.glm("y ~ 1 | worker + firm", data, family="binomial")
     assert model.predict() == pytest.approx([np.nan] * 3 + [2 / 3] * 3, nan_ok=True)
-    assert "3 observations deleted, in 3 groups" in model.summary()
+    assert "3 observations and 3 groups dropped" in model.summary()
     with pytest.raises(relfit.Error, match="every absorbed effect would be infinite"):
         relfit.glm("y ~ 1 | worker", data.head(3).assign(y=0), family="poisson")
 
 
-def test_effects_that_diverge_only_together_get_a_warning():
-    """The one row that joins two components has no count, so they drift apart for ever."""
+def test_a_row_that_two_effects_fit_perfectly_is_dropped():
+    """The one row that joins two components has no count, so they would drift apart for ever."""
     data = {"a": [1, 1, 1, 1, 2, 2, 2], "b": list("pppqqqq"), "y": [1, 2, 4, 0, 3, 1, 2]}
     data["x"] = [0.1, 0.5, 0.7, 0.3, 0.9, 0.2, 0.3]
-    with pytest.warns(relfit.FitWarning, match="separation"):
-        model = relfit.glm("y ~ x | a + b", data, family="poisson")
+    model = relfit.glm("y ~ x | a + b", data, family="poisson")
     apart = relfit.glm("y ~ x | a", data, family="poisson", subset="y > 0")
-    assert model.coef == pytest.approx(apart.coef)
+    assert (model.coef, model.df_residual) == (pytest.approx(apart.coef), apart.df_residual)
+    assert np.flatnonzero(np.isnan(model.predict())).tolist() == [3]
+    assert "(1 observation dropped, as effects would be infinite)" in model.summary()
+
+
+@pytest.mark.usefixtures("_method")
+@pytest.mark.parametrize("link", ["logit", "probit"])
+def test_effects_that_diverge_only_in_threes_get_a_warning(link):
+    """Lower a = 1, b = 1 and c = 1 alike, and raise the intercept: only the cell 1, 1, 1 moves."""
+    cells = np.repeat([[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 1]], 6, axis=0)
+    data = pd.DataFrame(cells, columns=list("abc")).assign(x=np.sin(np.arange(24)))
+    data["y"] = np.tile([0, 1, 1], 8) * (cells.sum(axis=1) == 1)
+    with pytest.warns(relfit.FitWarning, match="separation.*or drop the term"):
+        model = relfit.glm("y ~ x | a + b + c", data, family="binomial", link=link)
+    rest = relfit.glm("y ~ x + a + b", data[:18], family="binomial", link=link)
+    assert model.coef["x"] == pytest.approx(rest.coef["x"])
 
 
 def test_a_level_without_weight_has_no_effect(panel):
@@ -229,7 +245,7 @@ def test_the_summary_has_the_figures_of_the_fit_with_factors(panel):
     plain = relfit.lm("wage ~ x + z + factor(worker) + firm", panel)
     lines = model.summary().splitlines()
     assert set(plain.summary().splitlines()[-3:]) < set(lines)
-    assert "Absorbed effects: worker (48 levels), firm (10 levels); 2 levels are redundant" in lines
+    assert "Absorbed effects: worker (48 levels), firm (10 levels); 2 redundant levels" in lines
     assert " on 2 and " in model.robust("HC1").summary()
 
 
@@ -257,6 +273,9 @@ def test_an_operator_among_the_effects_is_refused(effects):
     [
         (lambda f: relfit.lm(f + "[x]", PANEL), "varying slopes"),
         (lambda f: relfit.glmnet(f, PANEL), "no absorbed effects"),
+        (lambda f: relfit.multinom(f.replace("wage", "shift"), PANEL), "no absorbed effects"),
+        (lambda f: relfit.polr(f.replace("wage", "count"), PANEL), "no absorbed effects"),
+        (lambda f: relfit.coxph(f.replace("wage", "Surv(wage)"), PANEL), "no absorbed effects"),
         (lambda f: relfit.glm(f, PANEL, lambda_=0.1), "absorbed effects"),
         (lambda f: relfit.glm(f, PANEL, solver="lbfgs"), "absorbed effects"),
         (lambda f: relfit.glm(f, PANEL, solver="sgd"), "absorbed effects"),

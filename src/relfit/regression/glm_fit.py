@@ -85,11 +85,12 @@ def _warn_about_solution(solution: Solution, solver: str) -> None:
         names = [design.names[j] for j in np.flatnonzero(slopes)]
         for label, span in design.effects.items():
             names += [f"{label} {design.levels[label][j]}" for j in np.flatnonzero(levels[span])]
+        advice = "or drop the term" if design.effects else "drop the term, or set lambda_"
         edge = "0 or 1" if family.mean_range[1] == 1 else "0"
         warn(
             f"separation: {response_of(design).label} is predicted perfectly in some rows, where "
             f"fitted means reach {edge}. The estimates of {some_of(names)} run off to infinity, "
-            "and their tests mean nothing. Merge rare levels, drop the term, or set lambda_."
+            f"and their tests mean nothing. Merge rare levels, {advice}."
         )
     if (effects := solution.problem.effects) and not effects.has_exact_rank:
         warn(

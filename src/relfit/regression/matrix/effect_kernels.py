@@ -89,25 +89,3 @@ def subtract_outer_products(
             line, scaled = upper[own[a]], values[a] * scales[row]
             for b in range(np.uint32(a), np.uint32(len(own))):
                 line[np.uint32(own[b])] -= scaled * values[b]
-
-
-@kernel
-def join_components(parents: Codes, left: Codes, right: Codes) -> None:
-    """Union-find over the edges (left[i], right[i]). A component's root is its least member."""
-    for i in range(len(left)):
-        a, b = left[i], right[i]
-        while parents[a] != parents[b]:
-            if parents[a] < parents[b]:
-                a, b = b, a
-            above = parents[a]
-            parents[a] = parents[b]
-            if above == a:
-                break
-            a = above
-
-
-@kernel
-def point_to_roots(parents: Codes) -> None:
-    """It relies on no parent being greater than its child."""
-    for node in range(len(parents)):
-        parents[node] = parents[parents[node]]

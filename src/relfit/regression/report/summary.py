@@ -160,17 +160,13 @@ def _effects_lines(fit: FitResult, effects: Floats) -> list[str]:
     listed = ", ".join(f"{x} ({_counted(n, 'level')})" for x, n in zip(labels, counts, strict=True))
     lines = [f"Absorbed effects: {listed}"]
     if redundant := sum(counts) - (fit.nobs - fit.df_residual - int((~fit.aliased).sum())):
-        lines[0] += (
-            f"; {_counted(redundant, 'level')} {'is' if redundant == 1 else 'are'} redundant"
-        )
+        lines[0] += f"; {_counted(redundant, 'redundant level')}"
     if info.bounded_rank:
         lines.append("More levels may be redundant: the degrees of freedom are a lower bound")
     if info.infinite_rows:
-        rows, groups = (
-            _counted(info.infinite_rows, "observation"),
-            _counted(info.infinite_levels, "group"),
-        )
-        lines.append(f"  ({rows} deleted, in {groups} whose effect would be infinite)")
+        lost = _counted(info.infinite_rows, "observation")
+        lost += f" and {_counted(info.infinite_levels, 'group')}" if info.infinite_levels else ""
+        lines.append(f"  ({lost} dropped, as effects would be infinite)")
     if aliased := [design.names[j] for j in np.flatnonzero(fit.aliased)]:
         lines.append(f"Collinear with the effects, or with earlier columns: {some_of(aliased)}")
     return list(map(printable, lines))

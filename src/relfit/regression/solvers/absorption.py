@@ -1,29 +1,19 @@
 """Prepare a problem's absorbed effects: make room for them, and drop those that are infinite."""
 
 from dataclasses import replace
-from functools import partial
 from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
 
-from relfit.arrays import Mask
 from relfit.errors import FitError
-from relfit.formula import Block
-from relfit.regression.likelihoods.base import Family
 from relfit.regression.likelihoods.response import response_of, response_totals
-from relfit.regression.matrix.effects import (
-    EffectCodes,
-    Effects,
-    EffectView,
-    LevelPairs,
-    effect_kernels,
-)
-from relfit.regression.matrix.rows import prior_weights, take
+from relfit.regression.matrix.effects import EffectCodes, Effects, EffectView, LevelPairs
+from relfit.regression.solvers.level_graph import find_components
 from relfit.regression.solvers.memory import MemoryBudget
 from relfit.regression.solvers.problem import FitProblem, LocalProblem
 from relfit.regression.solvers.redundancy import without_redundant_levels
-from relfit.runtime import Sums, format_size
+from relfit.runtime import format_size
 
 # Shares of the memory limit.
 _PASS_SHARE = 0.3
@@ -41,14 +31,14 @@ def absorb(problem: FitProblem, budget: MemoryBudget) -> FitProblem:
     codes = EffectCodes.of(map(design.code_rows.__getitem__, design.effects), sizes)
     numbers_per_pass, max_pairs = _reserve(problem, codes, budget)
     problem, nobs = replace(problem, view=EffectView(codes)), problem.response.nobs
-    infinite, present = _infinite_levels(problem, codes)
-    if not present.any():
+    components, infinite_levels, is_separated = find_components(problem, codes)
+    if not (present := components.present()).any():
         raise FitError(
-            "no rows are left: every absorbed effect would be infinite, as the response "
-            f"{response_of(design).label} lies at one end of its range throughout each group"
+            "no rows are left: every absorbed effect would be infinite, as the effects alone "
+            f"predict {response_of(design).label} perfectly"
         )
-    if infinite.any() or nobs < problem.frame.rows:
-        problem.map_blocks(partial(_kept_rows, codes, infinite))
+    if is_separated or nobs < problem.frame.rows:
+        problem.map_blocks(components.kept_rows)
         problem = replace(problem, response=response_totals(problem.frame, problem.family))
     effects = Effects(
         codes,
@@ -57,17 +47,11 @@ def absorb(problem: FitProblem, budget: MemoryBudget) -> FitProblem:
         free=present,
         numbers_per_pass=numbers_per_pass,
         pairs=_level_pairs(problem, codes, max_pairs) if len(codes.rows) > 1 else None,
-        infinite_levels=int(infinite.sum()),
+        infinite_levels=infinite_levels,
         infinite_rows=nobs - problem.response.nobs,
     )
-    effects = without_redundant_levels(replace(problem, effects=effects))
+    effects = without_redundant_levels(replace(problem, effects=effects), components)
     return replace(problem, effects=effects, absorbed_rank=int(effects.free.sum()))
-
-
-def present_levels(problem: FitProblem, codes: EffectCodes) -> Mask:
-    """The levels that have a row with weight."""
-    counts = problem.sum(_count_rows, codes, np.zeros(codes.size, bool), [])["counts"]
-    return np.asarray(counts[:, 0].round() > 0)
 
 
 def _reserve(problem: FitProblem, codes: EffectCodes, budget: MemoryBudget) -> tuple[int, int]:
@@ -90,50 +74,6 @@ def _reserve(problem: FitProblem, codes: EffectCodes, budget: MemoryBudget) -> t
     pairs = min(pairs, problem.frame.rows * count * (count - 1) // 2, np.iinfo(np.int32).max)
     budget.spill(problem, tables + used + per_pair * pairs)
     return numbers, pairs
-
-
-def _infinite_edges(family: Family) -> list[float]:
-    """The ends of the response's range that only an infinite linear predictor reaches."""
-    edges = np.array([x for x in family.mean_range if np.isfinite(x)], float)
-    with np.errstate(all="ignore"):
-        # The cauchit's tangent stops short of infinity.
-        return list(edges[np.abs(family.link.link(edges)) > 1e15]) if family.can_separate else []
-
-
-def _infinite_levels(problem: FitProblem, codes: EffectCodes) -> tuple[Mask, Mask]:
-    """The levels whose responses all lie at one edge, and those that have rows without them.
-
-    Dropping one level's rows can leave another level at an edge, so it goes on until none is.
-    """
-    edges, infinite = _infinite_edges(problem.family), np.zeros(codes.size, bool)
-    while True:
-        counts = problem.sum(_count_rows, codes, infinite, edges)["counts"].round()
-        present = counts[:, 0] > 0
-        found = present & (counts[:, 1:] == 0).any(axis=1)
-        if not found.any():
-            return infinite, present
-        infinite = infinite | found
-
-
-def _is_kept(codes: EffectCodes, infinite: Mask, block: Block) -> Mask:
-    return np.asarray((prior_weights(block) > 0) & ~infinite[codes.levels(block)].any(axis=0))
-
-
-def _kept_rows(codes: EffectCodes, infinite: Mask, block: Block) -> Block:
-    kept = _is_kept(codes, infinite, block)
-    return block if kept.all() else take(block, np.flatnonzero(kept))
-
-
-def _count_rows(
-    local: LocalProblem, codes: EffectCodes, infinite: Mask, edges: list[float]
-) -> Sums:
-    """For each level its kept rows, and those of them that are off each edge."""
-    counts = np.zeros((codes.size, 1 + len(edges)))
-    for block in local.blocks:
-        kept = _is_kept(codes, infinite, block)
-        marks = np.array([kept, *(kept & (block.response[0] != edge) for edge in edges)], float)
-        effect_kernels().scatter_levels(counts, 0, codes.levels(block), marks)
-    return {"counts": counts}
 
 
 def _level_pairs(problem: FitProblem, codes: EffectCodes, limit: int) -> LevelPairs | None:

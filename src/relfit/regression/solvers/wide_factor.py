@@ -13,11 +13,12 @@ from relfit.arrays import Floats, Indices
 from relfit.regression.likelihoods.glm import GlmLikelihood
 from relfit.regression.matrix.effects import EffectCodes, Effects, EffectView
 from relfit.regression.matrix.operator import MatrixOperator
+from relfit.regression.matrix.rows import prior_weights
 from relfit.regression.matrix.sparse_covariance import SparseCovariance
-from relfit.regression.solvers.absorption import present_levels
 from relfit.regression.solvers.elimination import Elimination, eliminate
 from relfit.regression.solvers.memory import MemoryBudget
-from relfit.regression.solvers.problem import FitProblem, Solution
+from relfit.regression.solvers.problem import FitProblem, LocalProblem, Solution
+from relfit.runtime import Sums
 
 _BYTES_PER_ENTRY = 60  # Of D'WX: a number and an index, in five copies.
 
@@ -54,7 +55,7 @@ class WideFactor:
         if needed > budget.solver_bytes:
             return None
         budget.spill(problem, needed)
-        present = present_levels(narrow, codes)
+        present = narrow.sum(_count_rows, codes)["counts"].round() > 0
         free = present & (slot.columns >= 0)
         effects = Effects(codes, codes.beside(narrow_layout), present, free, 0, is_sparse=True)
         effects = replace(effects, design_columns=others)
@@ -120,3 +121,11 @@ class WideFactor:
     def _order(self) -> Indices:
         """Where each of the whole problem's columns stands in `columns`."""
         return np.argsort(self.columns)[np.count_nonzero(self.columns < 0) :]
+
+
+def _count_rows(local: LocalProblem, codes: EffectCodes) -> Sums:
+    """The rows with weight at each level."""
+    counts = np.zeros(codes.size)
+    for block in local.blocks:
+        np.add.at(counts, codes.levels(block)[0], np.sign(prior_weights(block)))
+    return {"counts": counts}
