@@ -68,6 +68,14 @@ class Regression(Kind):
             self.answers(model, pa.table({"x": [0], "z": [0], "area": ["island"]}))
 
 
+class Absorbing(Regression):
+    formula = "y ~ x | area + sign(z)"
+
+    def check_unseen(self, model):
+        with pytest.raises(relfit.Error, match="'island'"):
+            self.answers(model, pa.table({"x": [0], "z": [1], "area": ["island"]}))
+
+
 class Cox(Regression):
     formula = "Surv(1 / (1 + y), z < 1) ~ x + z + strata(area)"
 
@@ -135,6 +143,10 @@ class RegressionInSql(CreatedInSql, Regression):
         return scored[0].to_numpy().tolist()
 
 
+class AbsorbingInSql(RegressionInSql, Absorbing):
+    pass
+
+
 class CoxInSql(RegressionInSql):
     formula = Cox.formula
 
@@ -196,6 +208,7 @@ KINDS = {
     "lm": Regression("lm"),
     "glm": Regression("glm", family="poisson"),
     "penalised glm": Regression("glm", family="poisson", lambda_=0.02, alpha=0.5),
+    "glm with effects": Absorbing("glm", family="poisson"),
     "glmnet": Regression("glmnet", folds=3, lambdas=30),
     "multinom": Classes("multinom"),
     "polr": Classes("polr", method="probit"),
@@ -205,6 +218,7 @@ KINDS = {
     **{model: Recommending(model=model) for model in MODELS},
     **{f"{model} on a grid": Recommending(model=model, splits=2, extra=1) for model in MODELS},
     "glm in SQL": RegressionInSql("glm", family="poisson"),
+    "lm with effects in SQL": AbsorbingInSql("lm"),
     "multinom in SQL": ClassesInSql("multinom"),
     "polr in SQL": ClassesInSql("polr", method="cloglog"),
     "coxph in SQL": CoxInSql("coxph", ties="breslow"),

@@ -67,6 +67,14 @@ def test_a_cox_model_is_fitted_and_predicts(run, policies_csv):
     assert path.startswith("cox path")
 
 
+def test_absorbed_effects_are_fitted_and_a_dropped_group_predicts_na(run):
+    pd.DataFrame({"y": [1, 3, 0, 0], "shop": [7, 7, 8, 8]}).to_csv("sales.csv", index=False)
+    out, _ = run("glm", "y ~ 1 | shop", "sales.csv", "--family", "poisson", "--save", "m")
+    assert "(2 observations and 1 group dropped" in out
+    predicted = pd.read_csv(io.StringIO(run("predict", "m", "sales.csv")[0]))
+    assert_allclose(predicted["prediction"], [2, 2, float("nan"), float("nan")])
+
+
 @pytest.mark.parametrize("command", [["multinom"], ["polr", "--method", "probit"]])
 def test_a_model_of_classes_is_fitted_and_predicts(run, policies_csv, command):
     arguments = *command, "factor(region) ~ gap + cover", policies_csv, "--weights", "w"

@@ -46,6 +46,16 @@ def test_nested_factors_score_only_as_they_were_nested(db):
     db.check(model, model.predict(new))
 
 
+@pytest.mark.parametrize("right", ["x | a + b", "x + z | a + b", "1 | a + b"])
+def test_absorbed_effects_score_only_within_a_component_and_where_they_are_finite(db, right):
+    training = table_of([("p", "u"), ("p", "v"), ("q", "w"), ("r", "u")], 4)
+    training["y"] = [1, 2, 3, 0, 0, 5, 1, 0] * 2
+    model = relfit.glm(f"y ~ {right}", training, family="poisson")
+    db.load(new := table_of(CELLS, 1))
+    assert np.flatnonzero(~np.isnan(model.predict(new))).tolist() == [0, 1, 5]
+    db.check(model, model.predict(new))
+
+
 def test_an_empty_cell_adds_one_short_test():
     full, gap = (relfit.lm("y ~ a * b", table_of(cells, 3)) for cells in (CELLS, CELLS[1:]))
     assert len(gap.to_sql()) < len(full.to_sql()) + 200

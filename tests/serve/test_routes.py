@@ -140,6 +140,16 @@ def test_a_cox_model_gives_relative_risks(tmp_path):
     assert (described["family"], described["ties"]) == ("cox", "efron")
 
 
+def test_a_model_with_absorbed_effects_asks_for_their_columns(tmp_path):
+    data = {"y": [1, 3, 0, 0], "shop": [7, 7, 8, 8]}
+    relfit.glm("y ~ 1 | shop", data, family="poisson").save(tmp_path / "model")
+    with served(tmp_path / "model") as client:
+        predicted = client.post("/predict", json=[{"shop": 7}, {"shop": 8}]).json()
+        assert predicted == [pytest.approx(2), None]
+        assert client.post("/predict", json=[{"shop": 9}]).status_code == 422
+        assert [x["name"] for x in client.get("/model").json()["inputs"]] == ["shop"]
+
+
 def test_a_model_of_classes_gives_the_probability_of_each(tmp_path):
     model = relfit.polr("y ~ x", {"x": [1, 2, 3, 4, 5, 6], "y": [1, 2, 1, 3, 2, 3]})
     model.save(tmp_path / "model")

@@ -87,6 +87,23 @@ def test_format_2_keeps_what_is_not_estimable(policies):
     assert_allclose(relfit.load(SAMPLES / "aliased-2.relfit").predict(means), expected)
 
 
+def test_format_2_keeps_absorbed_effects(policies):
+    model = relfit.load(SAMPLES / "glm-effects-2.relfit")
+    refit = relfit.glm(model.formula, policies, family="poisson")
+    assert np.isnan(refit.predict()).any()
+    assert_allclose(model.predict(policies), refit.predict(), rtol=1e-7)
+    assert_allclose(model.fixed_effects()["estimate"], refit.fixed_effects()["estimate"], 1e-7)
+
+
+def test_format_2_keeps_the_errors_of_a_wide_factor(policies):
+    """The sample was fitted with no room for a dense X'WX, and has HC1 errors."""
+    model = relfit.load(SAMPLES / "glm-wide-2.relfit")
+    refit = relfit.lm(model.formula, policies).robust("HC1")
+    assert_allclose(model.tidy()["std_error"], refit.tidy()["std_error"], rtol=1e-7)
+    # A level of one row has a robust error of 0, which is the square root of rounding.
+    assert_allclose(model.predict_se(policies), refit.predict_se(), rtol=1e-7, atol=1e-7)
+
+
 def test_a_file_cut_anywhere_is_refused(saved):
     whole = saved.read_bytes()
     for length in range(0, len(whole), 37):

@@ -68,6 +68,21 @@ def test_coefficients_with_a_frozen_worker_are_those_of_one_machine(
 
 
 @pytest.mark.parametrize("scheme", toys.SCHEMES)
+def test_absorbed_effects_with_a_frozen_worker_are_those_of_one_machine(
+    cluster, under, path, scheme
+):
+    """Rare levels are dropped, and the others span the workers."""
+    formula = "y ~ b | round(a, 1) + round(c, 1) + g"
+    expected = relfit.glm(formula, path, family="binomial").robust(cluster_by="g")
+    with frozen(cluster.workers[toys.SCHEMES.index(scheme) % 4]):
+        model = relfit.glm(formula, path, family="binomial", cluster=under(scheme))
+        model = model.robust(cluster_by="g")
+    assert "groups dropped" in model.summary()
+    assert model.summary() == expected.summary()
+    assert model.predict(path) == pytest.approx(expected.predict(), rel=1e-7, nan_ok=True)
+
+
+@pytest.mark.parametrize("scheme", toys.SCHEMES)
 def test_a_cox_model_with_a_frozen_worker_is_that_of_one_machine(cluster, under, path, scheme):
     """Its times are continuous, and its clusters span the workers."""
     formula = "Surv(c - 1, c + exp(b), y) ~ a + b + strata(g) + cluster(round(c, 1))"
