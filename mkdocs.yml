@@ -34,6 +34,7 @@ nav:
       - docs/quickstart.md
       - docs/tutorial.md
       - docs/insurance.md
+      - docs/panel.md
   - Guides:
       - docs/from-r.md
       - docs/data.md

@@ -50,8 +50,9 @@ def under_limits():
     for label, name, solver, limit, options in [
         ("5M rows", "5M", "IRLS", "200MB", {}),
         ("4,800 levels", "4800-levels", "IRLS", "1GB", {}),
-        ("4,800 levels", "4800-levels", "L-BFGS", "200MB", {}),
-        ("100,000 levels", "100000-levels", "L-BFGS", "1GB", {}),
+        ("4,800 levels", "4800-levels", "IRLS, the factor eliminated", "200MB", {}),
+        ("100,000 levels", "100000-levels", "IRLS, the factor eliminated", "1GB", {}),
+        ("100,000 levels", "100000-levels", "L-BFGS", "1GB", {"solver": "lbfgs"}),
         ("100,000 levels, elastic net", "100000-levels", "OWL-QN", "1GB", net),
     ]:
         run = measure(relfit_glm, data.table(name), 1, memory_limit=limit, **options)
