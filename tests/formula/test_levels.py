@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import relfit
 from relfit import model_matrix
 from relfit.formula.deparse import value_label
-from relfit.formula.labels import Coded
+from relfit.formula.labels import Coded, Vocabulary
 
 # levels(factor(x)) of R 4.2.2 in en_US.UTF-8.
 R_ORDER = [
@@ -184,3 +184,16 @@ def test_a_design_of_version_1_predicts_as_it_did(tmp_path):
         assert_allclose(each.predict(table), expected, rtol=1e-13)
     respelled = table | {"city": [COMPOSED, DECOMPOSED, "Lule\u00e5"]}
     assert_array_equal(model.predict(respelled), model.predict(table))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_numbers_keep_their_labels_across_batches_of_ids_and_other_values(seed):
+    random, vocabulary = np.random.default_rng(seed), Vocabulary()
+    ids, others = [0, 3, 7, 41, 100_000, 10**14 + 1, np.nan], [-0.0, -3, 0.5, 0.1 + 0.2, 0.3, 1e15]
+    for _ in range(8):
+        values = random.choice(ids + others * (random.random() < 0.15), 6)
+        coded = Coded.of_numbers("numeric", values)[random.random(6) < 0.7]
+        codes, labels = vocabulary.add(coded), [*vocabulary.labels.to_pylist(), None]
+        own = [*coded.labels.to_pylist(), None]
+        assert [labels[code] for code in codes] == [own[code] for code in coded.codes]
+        assert len(set(labels)) == len(labels)

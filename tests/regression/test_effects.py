@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
 
 import relfit
 from relfit.regression.matrix import effect_gram
@@ -294,3 +295,15 @@ def test_effects_beside_too_many_columns_are_refused():
     data = {"y": np.sin(rows), "worker": rows // 2, "firm": rows % 500}
     with pytest.raises(relfit.Error, match=r"too wide.*absorb factor\(firm\) too"):
         relfit.lm("y ~ factor(firm) | worker", data, memory_limit="64MB")
+
+
+def test_a_long_poisson_panel_that_skips_the_last_pass_equals_the_fit_with_dummies():
+    random, rows = np.random.default_rng(0), 260_000
+    a, b, x = random.integers(300, size=rows), random.integers(8, size=rows), random.random(rows)
+    y = random.poisson(np.exp(x + random.normal(0, 1, 300)[a] + b / 8))
+    data = {"a": a, "b": b, "x": x, "y": y}
+    absorbed = relfit.glm("y ~ x | a + b", data, family="poisson")
+    dummies = relfit.glm("y ~ x + factor(a) + factor(b)", data, family="poisson")
+    assert_allclose(absorbed.coef["x"], dummies.coef["x"], rtol=1e-8)
+    assert_allclose(absorbed.vcov()[0, 0], dummies.vcov()[1, 1], rtol=2e-6)  # 1e-6 in the error
+    assert_allclose(absorbed.predict(), dummies.predict(), rtol=1e-7)

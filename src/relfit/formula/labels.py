@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from relfit.arrays import Codes, Floats, Mask
-from relfit.collation import collated
+from relfit.arrays import Codes, Floats, Indices, Mask
+from relfit.collation import sorted_levels
 from relfit.formula import arrow
 from relfit.formula.deparse import value_label
 
@@ -30,6 +31,8 @@ class Coded:
 
     codes: Codes
     labels: pa.Array
+    ids: Indices | None = None
+    """The whole number of each label, if it has one. Those are far quicker to look up."""
 
     @classmethod
     def of_text(cls, array: pa.Array) -> Self:
@@ -55,7 +58,13 @@ class Coded:
         codes, known = arrow.to_codes(encoded.indices), ~np.isnan(distinct)
         if not known.all():
             codes = np.where(known, np.cumsum(known) - 1, -1).astype(np.int32)[codes]
-        return cls.of_codes(codes, _number_labels(kind, distinct[known]))
+        distinct = distinct[known]
+        labels = _number_labels(kind, distinct)
+        # Other numbers may round to the same label, and -0 has that of 0.
+        is_plain = (np.rint(distinct) == distinct) & (distinct < 1e15) & ~np.signbit(distinct)
+        if kind in ("integer", "numeric") and is_plain.all():
+            return cls(codes, labels, distinct.astype(np.int64))
+        return cls.of_codes(codes, labels)
 
     @classmethod
     def of_integers(cls, array: pa.Array) -> Self:
@@ -69,7 +78,7 @@ class Coded:
         return self if labels.equals(self.labels) else self.of_codes(self.codes, labels)
 
     def __getitem__(self, rows: Mask | slice) -> "Coded":
-        return Coded(self.codes[rows], self.labels)
+        return Coded(self.codes[rows], self.labels, self.ids)
 
     def among(self, levels: pa.Array) -> Codes:
         """Each row's position among `levels`; -1 if it is missing, or is none of them."""
@@ -84,17 +93,37 @@ class Vocabulary:
 
     def __init__(self) -> None:
         self.labels = arrow.from_strings([])
+        # The ids in order, and their numbers. They cover all labels as long as each has had an id.
+        self._ids, self._numbers = np.empty(0, np.int64), np.empty(0, np.int32)
 
     def add(self, coded: Coded) -> Codes:
         """Take in the labels that the rows use, and return each row's number."""
-        numbers = arrow.positions(coded.labels, self.labels).copy()
+        ids = coded.ids if len(self._ids) == len(self.labels) else None
+        if ids is None:
+            numbers = arrow.positions(coded.labels, self.labels).copy()
+        else:
+            numbers = self._find(ids)
         if (numbers < 0).any():
             used = np.zeros(len(numbers) + 1, bool)
             used[coded.codes] = True
             new = np.flatnonzero(used[:-1] & (numbers < 0))
             numbers[new] = len(self.labels) + np.arange(len(new))
             self.labels = pa.concat_arrays([self.labels, coded.labels.take(arrow.from_numpy(new))])
+            if ids is not None:
+                new = new[np.argsort(ids[new])]
+                at = np.searchsorted(self._ids, ids[new])
+                self._ids = np.insert(self._ids, at, ids[new])
+                self._numbers = np.insert(self._numbers, at, numbers[new])
         return lookup(numbers, coded.codes, -1)
+
+    def _find(self, ids: Indices) -> Codes:
+        """The number of each id, or -1."""
+        numbers = np.full(len(ids), -1, np.int32)
+        if len(self._ids):
+            order = np.argsort(ids)  # Searches in order stay in the cache.
+            at = np.minimum(np.searchsorted(self._ids, ids[order]), len(self._ids) - 1)
+            numbers[order] = np.where(self._ids[at] == ids[order], self._numbers[at], -1)
+        return numbers
 
 
 def composed(texts: pa.Array) -> pa.Array:
@@ -109,10 +138,20 @@ def distinct(parts: Iterable[pa.Array]) -> pa.Array:
 
 def sort_levels(labels: Iterable[str], declared: Sequence[str], by_number: bool) -> list[str]:
     """Labels in their declared order; failing that, by their number or as text."""
-    rest = set(labels)
+    rest = dict.fromkeys(labels)
     first = [level for level in declared if level in rest]
-    rest.difference_update(first)
-    return first + (sorted(sorted(rest), key=_exact_number) if by_number else collated(rest))
+    for level in first:
+        rest.pop(level, None)
+    return first + (_sorted_by_number(list(rest)) if by_number else sorted_levels(rest))
+
+
+def _sorted_by_number(labels: list[str]) -> list[str]:
+    with suppress(ValueError):
+        values = np.array(labels, float)
+        order = np.argsort(values)
+        if (np.diff(values[order]) > 0).all():  # Large integers may tie as doubles.
+            return [labels[i] for i in order.tolist()]
+    return sorted(sorted(labels), key=_exact_number)
 
 
 def _exact_number(label: str) -> float:

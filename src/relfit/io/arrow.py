@@ -16,7 +16,7 @@ TEXT = pa.dictionary(pa.int32(), pa.string())
 
 
 def strings(values: Iterable[str]) -> pa.Array:
-    encoded = [value.encode() for value in values]
+    encoded = list(map(str.encode, values))
     offsets = array.array("i", itertools.accumulate(map(len, encoded), initial=0))
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
     return pa.Array.from_buffers(pa.string(), len(encoded), buffers)

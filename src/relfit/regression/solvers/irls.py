@@ -29,6 +29,7 @@ _MIN_DRIFT = 0.01
 _MIN_PIVOT = 1e-14  # As a share of the diagonal.
 _UNCHECKED_STEP_MIN_ROWS = 250_000
 _MAX_UNCHECKED_STEP = 5e-7
+_MAX_UNCHECKED_EFFECT_STEP = 1e-4  # Its square is the error that is left.
 
 
 class _NewtonStep(NamedTuple):
@@ -83,7 +84,8 @@ def irls(basis: Basis, start: Floats | None = None) -> Solution:
                 return replace(found, deviance=deviance) if is_quadratic else found
             del cholesky, elimination
             before, previous = system.deviance, newton if flat else None
-            beta, system, hit_boundary = _halve_step(problem, beta, system, newton.step)
+            taken = None if flat else _log_step(problem, beta, system, newton.step)
+            beta, system, hit_boundary = taken or _halve_step(problem, beta, system, newton.step)
             met_boundary |= hit_boundary
             advance(1)
             if hit_boundary and before - system.deviance <= 1e-12 * before:
@@ -184,12 +186,33 @@ def _can_skip_check(problem: FitProblem, system: LossAtPoint, newton: _NewtonSte
     """Whether the step is so small that no further pass need confirm convergence.
 
     With a canonical link IRLS is Newton's method, so the error left is the step's square. The
-    weights change as eta does, so the standard errors are good to less than the step.
+    weights change as eta does, so the standard errors are good to half of that change.
     """
     if not problem.likelihood.has_exact_hessian or system.total_weight <= 0:
         return False
     rms_eta_change = np.sqrt(abs(newton.decrease) / system.total_weight)
-    return bool(max(np.abs(newton.step).max(initial=0), rms_eta_change) <= _MAX_UNCHECKED_STEP)
+    # Absorbed effects have no standard errors, unless they stand for a wide factor.
+    strict = problem.size if problem.design.effects else len(newton.step)
+    sizes = np.abs(newton.step)
+    return bool(
+        max(sizes[:strict].max(initial=0), rms_eta_change / 2) <= _MAX_UNCHECKED_STEP
+        and sizes[strict:].max(initial=0) <= _MAX_UNCHECKED_EFFECT_STEP
+    )
+
+
+def _log_step(
+    problem: FitProblem, beta: Floats, system: LossAtPoint, step: Floats
+) -> tuple[Floats, LossAtPoint, bool] | None:
+    """A better step for absorbed Poisson effects, or None if there is none.
+
+    By itself, a level's Newton step is s = Σy / Σmu - 1, where the exact one is log(1 + s).
+    """
+    if problem.effects is None or not problem.family.canonical == problem.family.link.name == "log":
+        return None
+    trial, largest = beta + step, problem.size + np.arange(problem.effects.codes.starts[1])
+    trial[largest] = beta[largest] + np.log1p(np.maximum(step[largest], -0.9))
+    found = problem.evaluate(trial)
+    return (trial, found, False) if found.deviance < system.deviance else None
 
 
 def _halve_step(
