@@ -36,6 +36,7 @@ nav:
       - docs/insurance.md
       - docs/panel.md
   - Guides:
+      - docs/r.md
       - docs/from-r.md
       - docs/data.md
       - docs/data-stores.md

@@ -30,7 +30,7 @@ def on_files(files, config):
 
 def on_page_markdown(markdown, **_):
     """Undo two spellings that only GitHub and the tests understand."""
-    markdown = markdown.replace("```python notest\n", "```python\n")
+    markdown = re.sub(r"(?m)^(```\w+) notest$", r"\1", markdown)
     return re.sub(r"(?m)^\|.*", lambda row: re.sub(r"`[^`]*`", _plain_pipes, row[0]), markdown)
 
 

@@ -92,13 +92,14 @@ class Coding:
     def names(self) -> list[str]:
         names = ["(Intercept)"] if self._variables.terms.intercept_column else []
         for term in self._variables.fitted:
-            first, *rest = ([label + s for s in self._suffixes(term, label)] for label in term)
+            first, *rest = ([label + s for s in self.suffixes(term, label)] for label in term)
             for following in rest:
                 first = [f"{before}:{after}" for after in following for before in first]
             names += first
         return names
 
-    def _suffixes(self, term: _Labels, label: str) -> Sequence[str]:
+    def suffixes(self, term: _Labels, label: str) -> Sequence[str]:
+        """What each of a variable's columns in a term adds to its label."""
         if self._has_matrix(term, label):
             return self._matrices[label][1]
         if self._variables.is_factor(label):

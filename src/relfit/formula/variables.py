@@ -164,8 +164,10 @@ class Variables:
         return as_factor(x) if is_number else x
 
     def _contrasts(self) -> dict[str, Contrasts]:
-        given = {}
-        for name, contrasts in self.spec.contrasts.items():
+        given, named = {}, dict(self.spec.contrasts)
+        unordered = named.pop("(unordered)", Contrasts())
+        ordered = named.pop("(ordered)", Contrasts("poly"))
+        for name, contrasts in named.items():
             label = name if name in self.factors else deparse(Name(name))
             if label not in self.factors:
                 hint = suggest(name, self.factors) if self.factors else ""
@@ -173,7 +175,7 @@ class Variables:
             given[label] = contrasts
         for label in self.factors:
             x = self.expressions[label]
-            given.setdefault(label, x.contrasts or Contrasts("poly" if x.ordered else "treatment"))
+            given.setdefault(label, x.contrasts or (ordered if x.ordered else unordered))
         return {label: contrasts for label, contrasts in given.items() if contrasts != Contrasts()}
 
     def _add_product(self, term: tuple[str, ...]) -> None:

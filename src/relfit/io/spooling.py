@@ -30,8 +30,11 @@ class Spool:
         self._file = tempfile.SpooledTemporaryFile(MAX_BYTES)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         for batch in batches:
-            self._offsets.append(self._offsets[-1] + self._file.write(to_bytes(batch)))
-            self.rows.append(batch.num_rows)
+            self.append(batch)
+
+    def append(self, batch: pa.RecordBatch) -> None:
+        self._offsets.append(self._offsets[-1] + self._file.write(to_bytes(batch)))
+        self.rows.append(batch.num_rows)
 
     def batch(self, index: int) -> pa.RecordBatch:
         with self._lock:

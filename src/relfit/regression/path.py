@@ -128,8 +128,11 @@ class LambdaPath:
 
     def save(self, path: store.FilePath) -> None:
         """Write the path to one file, atomically. `relfit.load` opens it."""
+        store.save(path, self._to_record())
+
+    def _to_record(self) -> store.Record:
         template = self._kind.model(self._result.template)._to_record()
-        store.save(path, records.path_to_record(self._result, template))
+        return records.path_to_record(self._result, template)
 
     @property
     def _kind(self) -> _PathKind:

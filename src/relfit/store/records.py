@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,13 +37,18 @@ class Record:
 
 def save(path: FilePath, record: Record, *, is_claimed: bool = False) -> None:
     """Write a record, atomically. `is_claimed` is as for `replacing`."""
+    with replacing(path, is_claimed=is_claimed) as file:
+        write(file, record)
+
+
+def write(file: IO[bytes], record: Record) -> None:
     header = {
         "format": FORMAT,
         "kind": record.kind,
         "fields": record.fields,
         "arrays": list(record.arrays),
     }
-    with replacing(path, is_claimed=is_claimed) as file, zipfile.ZipFile(file, "w") as archive:
+    with zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(header))
         for name, array in record.arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:

@@ -146,8 +146,8 @@ SQLITE = Dialect(
         "WHEN {x} <> CAST({x} AS NUMERIC) THEN NULL "
         "WHEN TYPEOF({x} + 0) = 'real' AND {x} + 0 BETWEEN 1721425.5 AND 5373484.5 "
         "THEN ROUND(({x} - 2440587.5) * 864e5) / 1e3 "
-        "WHEN ABS({x} + 0e0) BETWEEN 1e8 AND 1e11 OR ABS({x} + 0e0) < 1e8 AND MOD({x}, 86400) = 0 "
-        "THEN {x} + 0e0 END"
+        "WHEN ABS({x} + 0e0) BETWEEN 1e8 AND 1e11 "
+        "OR ABS({x} + 0e0) < 1e8 AND {x} / 864e2 = ROUND({x} / 864e2) THEN {x} + 0e0 END"
     ),
     text="CAST({x} AS TEXT) COLLATE BINARY",
     numeral=(

@@ -1,0 +1,45 @@
+\name{rf_model}
+\alias{rf_model}
+\alias{predict.rf_glm}
+\alias{predict.rf_lm}
+\title{Methods for relfit's models}
+\description{
+A model answers the generics that R's own does, with the same results.
+}
+\details{
+These are computed by the engine, on data of any size: \code{print}, \code{summary}, \code{coef},
+\code{vcov}, \code{confint}, \code{logLik}, \code{AIC}, \code{BIC}, \code{nobs}, \code{deviance},
+\code{formula}, \code{anova}, \code{drop1}, \code{add1}, \code{update} and \code{step};
+\code{tidy} and \code{glance} of \pkg{broom}; \code{vcovHC} and \code{vcovCL} of \pkg{sandwich},
+with the types HC0 to HC3; and \code{coeftest} of \pkg{lmtest}.
+
+These bring a value for each row into R: \code{predict}, \code{fitted}, \code{residuals},
+\code{hatvalues}, \code{cooks.distance}, \code{plot} and \code{augment}. Any other function for R's
+models gets the components that it asks for, and may need the whole model matrix. The option
+\code{relfit.max_rows} guards R's memory against them. Above it, a summary leaves out the
+quantiles of the residuals.
+}
+\section{Predicting}{
+\code{newdata} may be anything that \code{data} may. For a lazy table, the result is a lazy table
+with a further column, \code{prediction}, which its database computes. That works in DuckDB,
+SQLite, PostgreSQL, MariaDB and MySQL. It is \code{NULL} for a level that the fit did not see.
+}
+\section{Differences from R}{
+\itemize{
+\item The fit iterates further than R's default, so the last digits differ. So do profile
+  intervals, which R interpolates and the engine solves for.
+\item A prediction that the data do not determine, as in an empty cell of an interaction, is
+  \code{NA}. R gives an arbitrary number, and a warning.
+\item There is a warning whenever an estimate runs off to infinity.
+\item A model with absorbed effects has no model matrix, so functions that need one refuse it.
+}
+}
+\seealso{\code{\link{rf_save}}}
+\examples{
+\dontshow{if (relfit:::has_engine()) withAutoprint(\{}
+fit <- rf_glm(am ~ wt + qsec, binomial, mtcars)
+confint(fit)
+drop1(fit, test = "Chisq")
+predict(fit, head(mtcars), type = "response")
+\dontshow{\})}
+}

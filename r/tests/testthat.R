@@ -1,0 +1,4 @@
+library(testthat)
+library(relfit)
+
+test_check("relfit")

@@ -1,0 +1,105 @@
+skip_without_engine()
+
+air <- transform(airquality, Month = factor(Month), hot = Temp > 80)
+pairs <- list(
+  lm = both(lm(Ozone ~ Wind * hot + Month, air)),
+  weighted = both(lm(log(Ozone) ~ 0 + Month + Wind, air, weights = Day, na.action = na.exclude)),
+  poisson = both(glm(Ozone ~ Wind * hot + Month, poisson, air, offset = log(Temp))),
+  gamma = both(glm(Ozone ~ Wind + Month, Gamma("log"), air, weights = Day)),
+  binomial = both(glm(cbind(ncases, ncontrols) ~ tobgp + alcgp, binomial, esoph))
+)
+quietly <- function(f) function(m) suppressMessages(suppressWarnings(f(m)))
+
+for (name in names(pairs)) {
+  pair <- pairs[[name]]
+  data <- if (name == "binomial") esoph else air
+  new <- data[c(5, 48, 80), ]
+
+  test_that(paste("the figures of", name, "are R's"), {
+    expect_same(pair, coef, vcov, logLik, AIC, BIC, nobs, deviance, formula, extractAIC, sigma)
+    expect_same(pair, weights, printed, printed_summary)
+    expect_same(pair, function(m) summary(m)[c("coefficients", "df", "cov.unscaled", "aliased")])
+    expect_same(pair, function(m) list(m$fitted, m$resid, m$coef, m[["rank"]], m$contrasts))
+    # R interpolates the profile between a few points.
+    expect_same(pair, quietly(function(m) confint(m, level = 0.9)), tolerance = 1e-3)
+    expect_same(pair, quietly(function(m) confint(m, 2)), tolerance = 1e-3)
+  })
+
+  test_that(paste("the predictions and diagnostics of", name, "are R's"), {
+    expect_same(pair, function(m) predict(m, new), function(m) predict(m, new, se.fit = TRUE))
+    expect_same(pair, function(m) predict(m, new, type = "response", se.fit = TRUE))
+    expect_same(pair, function(m) predict(m, new, type = "terms"))
+    for (type in c("deviance", "pearson", "working", "response")) {
+      expect_same(pair, function(m) residuals(m, type))
+    }
+    # R loses the names of excluded rows in Cook's distance.
+    expect_same(pair, hatvalues, function(m) unname(cooks.distance(m)), rstudent, dfbetas)
+    expect_same(pair, model.matrix)
+    pdf(NULL)
+    on.exit(dev.off())
+    expect_silent(plot(pair$ours))
+  })
+
+  test_that(paste("the tests of terms in", name, "are R's"), {
+    for (test in c("Chisq", "F")) {
+      if (inherits(pair$ours, "glm")) expect_same(pair, quietly(function(m) anova(m, test = test)))
+      expect_same(pair, quietly(function(m) drop1(m, test = test)))
+      expect_same(pair, quietly(function(m) drop1(m, ~., test = test, k = 4)))
+      expect_same(pair, quietly(function(m) add1(m, ~ .^2, test = test)))
+      expect_same(pair, quietly(function(m) anova(update(m, . ~ 1), m, test = test)))
+    }
+    expect_same(pair, anova, drop1)
+  })
+
+  test_that(paste("broom, sandwich and lmtest take", name), {
+    for (package in c("broom", "sandwich", "lmtest")) skip_if_not_installed(package)
+    expect_same(pair, broom::tidy, broom::glance, sandwich::vcovHC, sandwich::vcovCL)
+    expect_same(pair, function(m) broom::augment(m, newdata = new), sandwich::estfun)
+    if (name != "weighted") expect_same(pair, broom::augment)
+    for (type in c("HC1", "HC4")) expect_same(pair, function(m) sandwich::vcovHC(m, type))
+    expect_same(pair, function(m) lmtest::coeftest(m, sandwich::vcovHC)[, ])
+    by <- if (name == "binomial") ~agegp else ~ Day + Temp
+    expect_same(pair, function(m) sandwich::vcovCL(m, by))
+    expect_same(pair, function(m) sandwich::vcovCL(m, data[all.vars(by)]))
+    expect_same(pair, function(m) sandwich::vcovCL(m, by, cadjust = FALSE))
+  })
+}
+
+test_that("clusters may be columns of a file", {
+  skip_if_not_installed("sandwich")
+  pair <- list(ours = rf_lm(Ozone ~ Wind, csv_of(air)), theirs = lm(Ozone ~ Wind, air))
+  for (by in c(~Day, ~ Day + Month)) expect_same(pair, function(m) sandwich::vcovCL(m, by))
+  expect_same(pair, function(m) sandwich::vcovCL(m, ~Day, "HC2"))
+})
+
+test_that("lm gives intervals and R squared", {
+  for (pair in pairs[c("lm", "weighted")]) {
+    expect_same(pair, function(m) summary(m)[c("r.squared", "adj.r.squared", "fstatistic")])
+    for (kind in c("confidence", "prediction")) {
+      expect_same(pair, quietly(function(m) predict(m, air[1:9, ], interval = kind)))
+    }
+  }
+})
+
+test_that("aliased columns are NA", {
+  pair <- expect_same_fit(lm(mpg ~ wt + I(2 * wt) + hp, mtcars))
+  expect_same(pair, confint, anova, drop1, printed_summary)
+})
+
+test_that("step takes R's path", {
+  for (data in list(mtcars, csv_of(mtcars))) {
+    start <- list(ours = rf_lm(mpg ~ drat + gear, data), theirs = lm(mpg ~ drat + gear, mtcars))
+    ends <- lapply(start, function(m) step(m, ~ (wt + qsec + drat + gear)^2, trace = 0))
+    expect_same(ends, coef, function(m) m$anova)
+    expect_s3_class(ends$ours, "rf_lm")
+  }
+})
+
+test_that("effects after a bar are absorbed", {
+  pair <- list(ours = rf_lm(weight ~ Time | Chick, ChickWeight),
+               theirs = lm(weight ~ Time + factor(Chick, ordered = FALSE), ChickWeight))
+  expect_same(pair, function(m) coef(summary(m))["Time", ], fitted, AIC)
+  expect_equal(deparse(formula(update(pair$ours, ~ . + I(Time^2)))),
+               "weight ~ Time + I(Time^2) | Chick")
+  expect_error(model.matrix(pair$ours), "absorbed")
+})
