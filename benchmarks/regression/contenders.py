@@ -14,13 +14,15 @@ from benchmarks.common import THREADS
 
 FLIGHT_FACTORS = ["carrier", "origin", "dest", "month", "hour"]
 
+FLIGHTS_FORMULA = "late ~ carrier + origin + dest + factor(month) + factor(hour) + distance"
+
 
 def relfit_glm(path, **options):
     import relfit
 
     formula = "y ~ ."
     if path.stem.startswith("flights"):
-        formula = "late ~ carrier + origin + dest + factor(month) + factor(hour) + distance"
+        formula = FLIGHTS_FORMULA
         warnings.filterwarnings("ignore", "separation")  # One destination has a single flight.
     model = relfit.glm(formula, path, family="binomial", **options)
     assert model.converged
