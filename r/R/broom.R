@@ -4,8 +4,9 @@ tidy.rf_model <- function(x, ...) without_subclass_warning(NextMethod())
 
 glance.rf_model <- function(x, ...) {
   figures <- without_subclass_warning(NextMethod())
-  # For these broom counts the rows, where nobs() counts events or adds up weights.
-  if (inherits(x, c("coxph", "multinom"))) figures$nobs <- as_count(x$engine$about$rows)
+  # For some classes, broom counts the rows where nobs() counts events or adds up weights.
+  has_own <- exists(paste0("nobs.", class(x)[3]), asNamespace("broom"), inherits = FALSE)
+  if (has_own) figures$nobs <- as_count(x$engine$about$rows)
   figures
 }
 

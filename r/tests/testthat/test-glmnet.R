@@ -14,9 +14,10 @@ test_that("a cross-validated path is cv.glmnet's", {
                       lambda = lambda, foldid = fold)
     shared <- c("lambda", "cvm", "cvsd", "lambda.min", "lambda.1se")
     expect_close(unclass(ours)[shared], unclass(theirs)[shared], 1e-5)
-    expect_close(coef(ours), as.matrix(coef(theirs)), 1e-5)
+    # Each version of glmnet has its own labels for the lambdas.
+    expect_close(coef(ours)[, 1], coef(theirs)[, 1], 1e-5)
     s <- lambda[c(3, 9)]
-    expected <- predict(theirs, x, s, type = "response")
+    expected <- `colnames<-`(predict(theirs, x, s, type = "response"), c("s1", "s2"))
     expect_close(predict(ours, mtcars, s, "response"), expected, 1e-5)
   }
   expect_output(print(ours), "lambda_1se")
@@ -48,4 +49,23 @@ test_that("set.seed fixes the folds, which may also be a vector", {
   expect_false(identical(held_out(1), held_out(2)))
   expect_close(rf_glmnet(mpg ~ wt + hp, mtcars, foldid = rep(1:4, 8))$cvm,
                rf_glmnet(mpg ~ . - fold, folded[c("mpg", "wt", "hp", "fold")], foldid = fold)$cvm)
+})
+
+test_that("the multinomial and Cox families are glmnet's", {
+  skip_if_not_installed("survival")
+  lambda <- c(0.2, 0.1, 0.05)
+  x <- as.matrix(iris[1:2])
+  theirs <- glmnet::glmnet(x, iris$Species, "multinomial", lambda = lambda, thresh = 1e-16)
+  ours <- rf_glmnet(Species ~ ., iris[c(1, 2, 5)], "multinomial", lambda = lambda, nfolds = 0)
+  expect_close(sapply(coef(ours, 0.1), c), sapply(coef(theirs, 0.1), as.vector), 1e-5)
+  expect_close(predict(ours, iris, 0.1, "response"), predict(theirs, x, 0.1, type = "response"),
+               1e-5, ignore_attr = TRUE)
+
+  trial <- survival::ovarian
+  x <- as.matrix(trial[c("age", "rx")])
+  y <- survival::Surv(trial$futime, trial$fustat)
+  theirs <- glmnet::glmnet(x, y, "cox", lambda = lambda, thresh = 1e-16)
+  ours <- rf_glmnet(Surv(futime, fustat) ~ age + rx, trial, "cox", lambda = lambda, nfolds = 0)
+  expect_close(coef(ours, 0.1)[, 1], coef(theirs, 0.1)[, 1], 1e-5)
+  expect_close(c(predict(ours, trial, 0.1)), c(predict(theirs, x, 0.1)), 1e-5)
 })
