@@ -6,6 +6,15 @@
   if (!is.na(partial)) x[[known[partial]]]
 }
 
+# predict.glm removes na.action for a while, and it must not come back on demand.
+`$<-.rf_model` <- function(x, name, value) {
+  if (name != "na.action") {
+    return(NextMethod())
+  }
+  x[name] <- list(value)
+  x
+}
+
 `[[.rf_model` <- function(x, i, ...) {
   if (!is.character(i) || i %in% names(x) || !i %in% names(on_demand(x))) {
     return(NextMethod())
@@ -20,6 +29,10 @@ cached <- function(x, name, make) {
 }
 
 on_demand <- function(x) {
+  # MASS and R give a model's class to a bare list, to make a model frame of it.
+  if (!"engine" %in% names(x)) {
+    return(list())
+  }
   own <- switch(class(x)[3],
     multinom = list(
       fitted.values = class_fitted, residuals = multinom_residuals, weights = multinom_weights
@@ -69,7 +82,8 @@ linear_on_demand <- list(
   effects = function(x) {
     weights <- if (is.null(x$weights)) 1 else x$weights
     eta <- x$linear.predictors - if (is.null(x$offset)) 0 else x$offset
-    qr.qty(x$qr, ((eta + x$residuals) * sqrt(weights))[weights > 0])
+    effects <- qr.qty(x$qr, ((eta + x$residuals) * sqrt(weights))[weights > 0])
+    stats::setNames(effects, c(names(stats::na.omit(x$coefficients)), rep("", x$df.residual)))
   }
 )
 
@@ -78,7 +92,7 @@ na.action.rf_model <- function(object, ...) object$na.action
 # Whether R may hold a value for each row.
 has_rows <- function(x) {
   plan <- x$engine
-  !is.null(plan$rows) &&
+  is.null(missing_data(plan)) &&
     (in_memory(plan$rows) || plan$about$rows <= getOption("relfit.max_rows", 1e7))
 }
 

@@ -20,8 +20,7 @@ rf_glm <- function(formula, family = stats::gaussian, data = NULL, weights, subs
                    memory_limit = NULL, threads = NULL, cluster = NULL) {
   call <- match.call()
   require_default("method", method, "glm.fit")
-  # The engine always iterates to convergence, but a misspelled argument is still an error.
-  do.call(stats::glm.control, control)
+  ignore_only(c("epsilon", "maxit", "trace"), ...)
   family <- as_family(family, parent.frame())
   options <- c(family_options(family), list(start = if (!is.null(start)) as.list(unname(start))))
   plan <- fit_plan(

@@ -98,9 +98,14 @@ with_training_data <- function(object, source) {
          memory_limit = options$memory_limit, threads = options$threads)
 }
 
-require_data <- function(plan) {
+require_data <- function(plan) if (!is.null(reason <- missing_data(plan))) abort(reason)
+
+# Why the model cannot reach its training data, or NULL.
+missing_data <- function(plan) {
   if (is.null(plan$rows)) {
-    abort("a model from rf_load does not hold its training data. Give newdata, or fit it again.")
+    "a model from rf_load does not hold its training data. Give newdata, or fit it again."
+  } else if (inherits(plan$rows, "tbl_lazy") && !is_live(plan$source)) {
+    "this needs the model's lazy table, whose connection saveRDS cannot keep. Fit the model again."
   }
 }
 

@@ -6,6 +6,9 @@ fit_plan <- function(fitter, call, formula, data, na_action, contrasts, options,
   if (!inherits(formula, "formula") || length(formula) != 3) {
     abort("a model needs a formula with a response, such as y ~ x", class = "relfit_formula_error")
   }
+  if (is.unsorted(attr(formula, "order"))) {
+    abort("relfit puts main effects before interactions, so it takes no keep.order")
+  }
   table <- as_table(data)
   attempt <- function(all_in_r) {
     plan <- new_plan(call, formula, table, na_action, contrasts, groups, all_in_r)

@@ -22,7 +22,8 @@ quantiles of the residuals.
 \section{Predicting}{
 \code{newdata} may be anything that \code{data} may. For a lazy table, the result is a lazy table
 with a further column, \code{prediction}, which its database computes. That works in DuckDB,
-SQLite, PostgreSQL, MariaDB and MySQL. It is \code{NULL} for a level that the fit did not see.
+SQLite, PostgreSQL, MariaDB and MySQL. It is \code{NULL} for a level that the fit did not see. Some versions of
+\pkg{RSQLite} lack the function \code{MOD}, which \code{\%\%} and \code{\%/\%} need.
 }
 \section{Differences from R}{
 \itemize{
@@ -30,6 +31,14 @@ SQLite, PostgreSQL, MariaDB and MySQL. It is \code{NULL} for a level that the fi
   intervals, which R interpolates and the engine solves for.
 \item A prediction that the data do not determine, as in an empty cell of an interaction, is
   \code{NA}. R gives an arbitrary number, and a warning.
+\item \code{mean}, \code{sd} and their like in a formula keep their training values in
+  \code{predict}. R computes them again from the new rows.
+\item With an offset, R-squared and F compare the model with the offset and the intercept. R 4.2
+  counts the offset as explained.
+\item Offsets and weights count everywhere, also where \pkg{MASS} and \pkg{survival} drop them, in
+  \code{predict} and \code{anova}.
+\item An empty cell in a file is missing, where \code{read.csv} keeps an empty text as a level.
+\item \code{rf_lm} takes one response, and no \code{keep.order}. A link must be one of R's named ones.
 \item There is a warning whenever an estimate runs off to infinity.
 \item A model with absorbed effects has no model matrix, so functions that need one refuse it.
 }

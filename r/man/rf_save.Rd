@@ -19,7 +19,8 @@ A loaded model summarises and predicts. It has no training data, so no residuals
 model with a term that only R can evaluate cannot be saved this way.
 
 \code{saveRDS} and \code{readRDS} keep all of a model, for use in R. That includes a data frame
-that it was fitted to, as with R's own models. Of a file it keeps the path.
+that it was fitted to, as with R's own models. Of a file it keeps the path. A lazy table's
+connection cannot be kept, so such a model comes back as from \code{rf_load}.
 }
 \value{\code{rf_save} returns \code{file} invisibly, and \code{rf_load} the model.}
 \examples{

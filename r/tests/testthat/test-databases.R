@@ -28,6 +28,9 @@ expect_lazy_fit <- function(con) {
   rounded <- rf_lm(Temp ~ I(floor(Wind) / ceiling(Wind)) + round(Wind / 2), lazy)
   expect_close(dplyr::pull(predict(rounded, lazy)), unname(predict(rounded, rows)))
   expect_error(rf_lm(Ozone ~ Wind, dplyr::filter(lazy, Day > 99)), "no rows")
+  copy <- unserialize(serialize(ours, NULL))
+  expect_output(print(summary(copy)), "log\\(Late\\)")
+  expect_error(residuals(copy), "connection")
   expect_error(predict(ours, dplyr::select(lazy, Late)), "no column name")
   expect_equal(DBI::dbGetQuery(con, "SELECT 1 AS one")$one, 1)
 }

@@ -103,3 +103,17 @@ test_that("effects after a bar are absorbed", {
                "weight ~ Time + I(Time^2) | Chick")
   expect_error(model.matrix(pair$ours), "absorbed")
 })
+
+test_that("R's own methods pad a glm's excluded rows once", {
+  pair <- both(glm(Ozone ~ Wind + Temp, poisson, airquality, na.action = na.exclude))
+  expect_same(pair, function(m) predict(m, type = "terms"), function(m) residuals(m, "partial"))
+  expect_same(pair, function(m) predict(m, dispersion = 2, se.fit = TRUE))
+})
+
+test_that("MASS adds terms, and effects have R's names", {
+  skip_if_not_installed("MASS")
+  pair <- both(glm(breaks ~ wool + tension, poisson, warpbreaks))
+  expect_same(pair, function(m) coef(MASS::stepAIC(m, ~ .^2, trace = 0)))
+  expect_same(both(lm(mpg ~ wt + hp, mtcars)), effects)
+  expect_error(rf_lm(terms(mpg ~ wt:hp + qsec, keep.order = TRUE), mtcars), "keep.order")
+})
