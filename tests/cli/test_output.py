@@ -76,6 +76,14 @@ def test_a_closed_pipe_is_quiet(status, command, capfd):
     assert capfd.readouterr().err == ""
 
 
+@pytest.mark.parametrize("fit", ["glm y~x t.csv", "glmnet y~x t.csv --folds 0"])
+def test_a_closed_pipe_does_not_lose_the_model(status, fit):
+    source, sink = os.pipe()
+    os.close(source)
+    status(f"{fit} --save out", os.fdopen(sink, "w", buffering=1))
+    assert "y~x" in repr(relfit.load("out"))
+
+
 @contextmanager
 def files_limited_to(size):
     """Such a limit fails a write halfway, as a full disk does."""

@@ -144,9 +144,16 @@ def _fit_and_show(
     check_output(save, data)
     with running.started() as arguments:
         model = fit(source, **arguments, **spec.arguments())
-    show(_json(_model_json(model)) if as_json else model.summary())
-    if save:
-        model.save(save)
+    _save_and_show(model, save, _json(_model_json(model)) if as_json else model.summary())
+
+
+def _save_and_show(model: Any, save: Path | None, report: str) -> None:
+    """Saving comes first, since a reader such as `head` may close the pipe."""
+    try:
+        if save:
+            model.save(save)
+    finally:
+        show(report)
 
 
 @options.with_flag_groups
@@ -174,13 +181,12 @@ def glmnet(
         arguments |= spec.arguments() | vars(fitting) | {"alpha": alpha, "folds": chosen}
         path = relfit.glmnet(formula, source, lambdas=lambdas or 100, **arguments)
     if as_json:
-        show(_json(_path_json(path, validated=bool(chosen))))
+        report = _json(_path_json(path, validated=bool(chosen)))
     elif chosen:
-        show(f"{path.summary()}\n\nAt lambda_1se:\n\n{path.model().summary()}")
+        report = f"{path.summary()}\n\nAt lambda_1se:\n\n{path.model().summary()}"
     else:
-        show(path.summary())
-    if save:
-        path.save(save)
+        report = path.summary()
+    _save_and_show(path, save, report)
 
 
 @options.with_flag_groups

@@ -1,12 +1,14 @@
 """`compare`: models of any kind, side by side."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 from relfit.arguments import choice, whole
 from relfit.errors import FitError
 from relfit.regression.base import Regression
 from relfit.regression.report.comparison import Comparison
+from relfit.regression.result import RegressionResult
 
 
 def compare(
@@ -17,7 +19,7 @@ def compare(
 ) -> Comparison:
     """A table of estimates and standard errors, with a column for each model.
 
-    `models` is a dict by heading, or a list. `terms` names the coefficients to show, in order.
+    `models` is a dict by heading, or a list. `terms` names the coefficients or the terms to show.
 
     >>> from relfit import lm
     >>> data = {"x": [1, 2, 3, 4, 5], "y": [1.0, 4.2, 8.9, 16.3, 24.8]}
@@ -32,6 +34,22 @@ def compare(
     names = dict.fromkeys(name for model in given for name in model.coef)
     if terms is not None:
         listed = terms if isinstance(terms, list | tuple) else [terms]
-        names = dict.fromkeys(choice("coefficient", name, names) for name in listed)
+        meanings: dict[str, list[str]] = {}
+        for key, name in (pair for model in given for pair in _aliases(model._result)):
+            meanings.setdefault(key, []).append(name)
+        chosen = (meanings[choice("coefficient or term", key, meanings)] for key in listed)
+        names = dict.fromkeys(name for each in chosen for name in each)
     fits = {str(heading): model._result for heading, model in models.items()}
     return Comparison(fits, list(names), whole("digits", digits, 1, 17))
+
+
+def _aliases(fit: RegressionResult) -> Iterator[tuple[str, str]]:
+    """Each coefficient under its own name, its column's and its term's."""
+    design, names = fit.design, dict.fromkeys(fit.names)
+    columns = design.names
+    labels = {columns[i]: term.label for term in design.terms for i in term.columns}
+    prefixes = ["", *(f"{label}:" for label in getattr(fit.likelihood, "classes", ()))]
+    yield from ((name, name) for name in names)
+    for prefix, column in product(prefixes, columns):
+        if prefix + column in names:
+            yield from ((key, prefix + column) for key in (column, labels.get(column, column)))

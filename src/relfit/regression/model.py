@@ -23,7 +23,7 @@ from relfit.regression.prediction import scoring
 from relfit.regression.prediction.batches import ScoringData
 from relfit.regression.pricing import calibration, relativities
 from relfit.regression.pricing import plots as pricing_plots
-from relfit.regression.pricing.exposure import axis_labels
+from relfit.regression.pricing.exposure import axis_labels, rows_to_check
 from relfit.regression.pricing.lift import Lift, lift
 from relfit.regression.report import plots, summary
 from relfit.regression.report.formatting import PrintedText
@@ -210,12 +210,20 @@ class Model(Regression[FitResult]):
         tables = relativities.rating_tables(self._result, self._training, at, base, level)
         return pricing_plots.relativities(self._result, tables, level)
 
-    def lift(self, data: Data | None = None, exposure: str | None = None, bins: int = 10) -> Lift:
+    def lift(
+        self,
+        data: Data | None = None,
+        exposure: str | None = None,
+        bins: int = 10,
+        *,
+        in_subset: bool | None = None,
+    ) -> Lift:
         """Actual against expected in bins of equal exposure, in order of the predicted rate.
 
-        `exposure` is as for `actual_vs_expected`. The result has `table`, `gini` and `plot()`.
+        The result has `table`, `gini` and `plot()`. See `actual_vs_expected` for the options.
         """
-        return lift(self._result, self._rows(data), exposure, bins)
+        rows = rows_to_check(self._result, self._rows(data), in_subset)
+        return lift(self._result, rows, exposure, bins)
 
     def actual_vs_expected(
         self,
@@ -224,6 +232,8 @@ class Model(Regression[FitResult]):
         bins: int = 20,
         breaks: Breaks = None,
         exposure: str | None = None,
+        *,
+        in_subset: bool | None = None,
     ) -> pa.Table:
         """Totals per unit of exposure in each group: value, rows, weight, actual, expected.
 
@@ -234,8 +244,10 @@ class Model(Regression[FitResult]):
             breaks: the ends of your own bands, which include the upper one; or a dict by column.
             exposure: a column or an expression. The default is exp(offset) under a log link, and
                 otherwise the prior weight.
+            in_subset: whether only the rows of `data` that meet the fit's `subset` count. It must
+                be given if some do and some do not.
         """
-        rows = self._rows(data)
+        rows = rows_to_check(self._result, self._rows(data), in_subset)
         return calibration.actual_vs_expected(self._result, rows, by, bins, breaks, exposure)
 
     def plot(
@@ -245,11 +257,13 @@ class Model(Regression[FitResult]):
         bins: int = 20,
         breaks: Breaks = None,
         exposure: str | None = None,
+        *,
+        in_subset: bool | None = None,
     ) -> Figure:
         """The coefficients with their intervals or, given `by`, `actual_vs_expected`."""
         if by is None:
             return plots.coefficients(self._result)
-        table = self.actual_vs_expected(by, data, bins, breaks, exposure)
+        table = self.actual_vs_expected(by, data, bins, breaks, exposure, in_subset=in_subset)
         labels = axis_labels(self._result, exposure)
         return pricing_plots.calibration(self._result, table, calibration.by_columns(by), labels)
 

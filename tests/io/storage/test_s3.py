@@ -10,13 +10,13 @@ import pyarrow.fs
 import pyarrow.parquet as pq
 import pytest
 from deltalake import write_deltalake
-from tests.runtime.test_address import folder, server  # noqa: F401
 
 import relfit
 from relfit import Cluster
 from relfit.errors import DataError
 from relfit.io.storage.s3 import S3Settings
 from tests import servers
+from tests.runtime.ray.test_address import folder, server  # noqa: F401
 
 KEY, SECRET = "the-key", "the-secret"
 

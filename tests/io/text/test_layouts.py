@@ -139,7 +139,7 @@ def test_small_and_odd_tables(text, expected, write, values):
         ((TEXT + "é,1,2\n").encode("cp1252"), "line 5 .*0xE9.*UTF-8.*encoding="),
         (TEXT.encode("utf-16"), "UTF-8.*encoding="),
         (TEXT.encode("utf-16-le"), "UTF-8.*encoding="),
-        (gzip.compress(TEXT.encode())[:-12], "cut short"),
+        (gzip.compress(TEXT.encode(), mtime=0)[:-12], "cut short"),
         ("a,a,b\n1,2,3\n", "2 columns named 'a'"),
     ],
 )

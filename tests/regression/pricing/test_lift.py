@@ -43,3 +43,14 @@ def test_too_many_rates_are_merged_with_their_neighbours(policies, monkeypatch):
 def test_a_claim_without_exposure_is_refused(policies):
     with pytest.raises(relfit.DataError, match="its exposure w0 is 0"):
         relfit.glm("claims ~ x", policies, family="poisson").lift(exposure="w0")
+
+
+def test_data_that_partly_meets_the_subset_needs_a_choice():
+    data = pd.DataFrame({"x": [1, 2, 3, 4, 5, 6], "paid": [0, 2.0, 0, 5, 4, 9]})
+    model = relfit.glm("paid ~ x", data, family="quasipoisson", subset="paid > 0")
+    for check in model.lift, lambda rows: model.actual_vs_expected("x", rows):
+        with pytest.raises(relfit.Error, match=r"4 of these 6 rows.*in_subset=True"):
+            check(data.copy())
+    assert model.lift(data.copy(), bins=1, in_subset=True).table["actual"][0].as_py() == 5
+    assert model.lift(data.copy(), bins=1, in_subset=False).table["weight"][0].as_py() == 6
+    assert model.lift(data[data.paid == 0], bins=1).table["weight"][0].as_py() == 2

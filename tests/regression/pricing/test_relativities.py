@@ -89,3 +89,9 @@ def test_refusals(policies, options, message):
         poisson("cover + log(value)", policies).relativities(**options)
     with pytest.raises(relfit.FitError, match="need the log link"):
         relfit.lm("score ~ x", policies).relativities()
+
+
+def test_a_column_that_is_made_a_factor_goes_by_its_own_name():
+    data = {"zone": [1, 1, 2, 2], "claims": [1, 3, 7, 9]}
+    model = relfit.glm("claims ~ factor(zone)", data, family="poisson")
+    assert_allclose(model.relativities(base={"zone": 2})["relativity"], [8, 0.25, 1])

@@ -92,3 +92,12 @@ def test_compare_keeps_text_as_text(awkward):
     latex = table.to_latex()
     assert r"\$\textbackslash{}x\$ 5\%" in latex
     assert r"{[}a{]} \& b\textbar{}c\textbackslash{}n" in latex
+
+
+def test_compare_takes_a_term_for_its_coefficients_in_every_class():
+    random = np.random.default_rng(0)
+    data = {"y": random.integers(3, size=90), "g": list("abc") * 30, "x": random.random(90)}
+    models = [relfit.multinom("y ~ g + x", data), relfit.polr("y ~ g + x", data)]
+    rows = relfit.compare(models, terms=["g"]).to_markdown().splitlines()
+    labels = [row.split("|")[1].strip() for row in rows[2:14:2]]
+    assert labels == ["1:gb", "1:gc", "2:gb", "2:gc", "gb", "gc"]

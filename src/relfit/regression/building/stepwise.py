@@ -71,8 +71,9 @@ def step(model: Refitter, search: Search) -> tuple[RegressionResult, pa.Table]:
     fit.require_vcov_root()
     if not math.isfinite(criterion(fit, search.k)) or not fit.deviance:
         raise FitError(
-            "step needs a finite AIC, which quasi families, Tweedie and exact fits lack. "
-            "Choose terms by the tests of add1 and drop1."
+            "step needs a finite AIC. Quasi families, Tweedie and exact fits have none, nor has a "
+            "Poisson model of rates: give it counts, and offset(log(exposure)). Or choose terms "
+            "by the tests of add1 and drop1."
         )
     path = [_row("", fit, search.k)]
     with (

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from relfit.arrays import Floats
+from relfit.errors import FitError
 from relfit.regression.likelihoods.response import response_of
 from relfit.regression.matrix.rows import prior_weights, with_offset
 from relfit.regression.prediction.batches import ScoringData
@@ -22,6 +23,24 @@ class RowTotals(NamedTuple):
     weight: Floats
     actual: Floats
     expected: Floats
+
+
+def rows_to_check(fit: FitResult, data: ScoringData, in_subset: bool | None) -> ScoringData:
+    """A subset may say where the model applies, or may only hold rows out. Only the user knows."""
+    if in_subset is not None:
+        return data._replace(subset_only=bool(in_subset))
+    columns = fit.design.subset_columns()
+    if data.subset_only or not columns or not set(columns) <= set(data.source.names):
+        return data
+    rows = inside = 0
+    for batch in data.source._with_empty_rows(columns):
+        rows, inside = rows + len(batch), inside + int(fit.design.variables.selected(batch).sum())
+    if 0 < inside < rows:
+        raise FitError(
+            f"the model was fitted where {fit.design.spec.subset}, which holds in {inside:,} of "
+            f"these {rows:,} rows. Pass in_subset=True to check only those, or False for all."
+        )
+    return data
 
 
 def row_totals(

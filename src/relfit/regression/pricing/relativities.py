@@ -6,6 +6,7 @@ So the tables multiply to the prediction, whatever the contrasts, and each is 1 
 """
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from itertools import combinations
@@ -98,7 +99,10 @@ def _by_input(role: str, given: object, inputs: Mapping[str, ModelInput]) -> dic
     if given is not None and not isinstance(given, Mapping):
         example = "[20, 40, 60]" if role == "at" else "40"
         raise FitError(f"{role} must be a dict by rating factor, such as {{'age': {example}}}")
-    return {choice("rating factor", name, inputs): x for name, x in (given or {}).items()}
+    # A column that is only made a factor may go by its own name.
+    names = {re.sub(r"^(as\.)?factor\((.*)\)$", r"\2", name): name for name in inputs}
+    names |= {name: name for name in inputs}
+    return {names[choice("rating factor", name, names)]: x for name, x in (given or {}).items()}
 
 
 def _samples(
