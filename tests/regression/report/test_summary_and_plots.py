@@ -1,6 +1,7 @@
 import re
 
 import matplotlib
+import numpy as np
 import pytest
 from matplotlib import pyplot
 from numpy.testing import assert_allclose
