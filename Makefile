@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-PYTEST := pytest --numprocesses 2 --dist loadfile
+# In their own order, the short files come last, and both processes end together.
+PYTEST := pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 export BENCHMARK_FOLDER ?= build/benchmarks
 
 .PHONY: demo test test-oldest test-newest lint docs bench
