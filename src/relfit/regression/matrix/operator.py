@@ -159,10 +159,11 @@ class MatrixOperator:
         full = np.zeros((self.layout.width, self.layout.width))
 
         def put(rows: Indices, columns: Indices, sums: Floats) -> None:
-            sums = sums[np.ix_(rows >= 0, columns >= 0)]
-            rows, columns = rows[rows >= 0], columns[columns >= 0]
-            full[np.ix_(rows, columns)] = sums
-            full[np.ix_(columns, rows)] = sums.T
+            has_row, has_column = rows >= 0, columns >= 0
+            sums = sums[has_row][:, has_column]
+            rows, columns = rows[has_row, None], columns[has_column]
+            full[rows, columns] = sums
+            full[columns[:, None], rows.T] = sums.T
 
         put(self.layout.dense, self.layout.dense, dense)
         for slot, (_, _, first, cells) in zip(self.layout.slots, self._slots, strict=True):

@@ -41,7 +41,8 @@ def chunks(blocks: Iterable[Block], rows: int) -> Iterator[Block]:
 
 def distinct(block: Block) -> Block:
     """The block without the duplicates that `copies` counts. Sum it with `total_weights`."""
-    return block if block.copies is None else take(block, np.flatnonzero(block.copies))
+    # NumPy finds the true values of a mask several times sooner than nonzero integers.
+    return block if block.copies is None else take(block, np.flatnonzero(block.copies > 0))
 
 
 def prior_weights(block: Block) -> Floats:
