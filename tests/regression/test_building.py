@@ -204,3 +204,13 @@ def test_cox_models_with_clusters_get_wald_tests(term, by):
 def test_refusals(policies, call, message):
     with pytest.raises(relfit.Error, match=message):
         call(relfit.glm("claims ~ x", policies, family="poisson"))
+
+
+def test_default_contrasts_carry_over_to_update_and_step():
+    data = {"y": [1, 4, 2, 8, 5, 7, 3, 9, 1], "g": list("abc") * 3, "z": [0, 1, 1] + [0, 1] * 3}
+    model = relfit.lm("y ~ g + z", data, contrasts={"(unordered)": "contr.sum"})
+    means = np.reshape(data["y"], (3, 3)).mean(axis=0)
+    expected = {"(Intercept)": means.mean()}
+    expected |= {"g1": means[0] - means.mean(), "g2": means[1] - means.mean()}
+    for smaller in model.update("~ . - z"), model.step({"lower": "~ g"}, k=50):
+        assert smaller.coef == pytest.approx(expected)

@@ -1,15 +1,24 @@
 """A model's formula, with the arguments of R's `glm` that choose and weigh its rows."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 from relfit.errors import FormulaError
 from relfit.formula.contrasts import Contrasts
+from relfit.formula.deparse import deparse
 from relfit.formula.syntax import Formula, Name, names_in, parse, parse_expression
 
 ContrastsArgument = Mapping[str, Any] | None
+# In `contrasts`, these names set the default for a kind of factor.
+UNORDERED, ORDERED = "(unordered)", "(ordered)"
+
+
+def contrasts_for(terms: Iterable[Iterable[str]], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The contrasts that still apply to a formula with these terms."""
+    kept = {UNORDERED, ORDERED}.union(*terms)
+    return {name: x for name, x in given.items() if {name, deparse(Name(name))} & kept}
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from relfit.arrays import Codes, Indices
 from relfit.formula.blocks import Block
 from relfit.formula.deparse import deparse
 from relfit.formula.design import Design
+from relfit.formula.spec import contrasts_for
 from relfit.formula.syntax import Name, Node, children, parse
 from relfit.formula.terms import expand
 from relfit.formula.variables import Variables
@@ -48,12 +49,7 @@ def subdesign(whole: Design, formula: str) -> tuple[Design, BlockSelection]:
     nodes = [node for tree in (*terms.variables.values(), *trees) for node in _walk(tree)]
     names = {node.name for node in nodes if isinstance(node, Name)}
     calls = {deparse(node) for node in nodes if children(node)}
-    in_terms = {label for term in terms.terms for label in term}
-    contrasts = {
-        name: x
-        for name, x in whole.spec.contrasts.items()
-        if {name, deparse(Name(name))} & in_terms
-    }
+    contrasts = contrasts_for(terms.terms, whole.spec.contrasts)
     variables = Variables(
         replace(whole.spec, formula=formula, contrasts=contrasts),
         parsed,

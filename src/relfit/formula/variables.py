@@ -20,7 +20,7 @@ from relfit.formula.expressions import TEXTS, Expression
 from relfit.formula.labels import MAX_COLUMNS, Coded
 from relfit.formula.operators import as_factor
 from relfit.formula.row_selection import as_subset, as_weights
-from relfit.formula.spec import ModelSpec
+from relfit.formula.spec import ORDERED, UNORDERED, ModelSpec
 from relfit.formula.syntax import Formula, Name, Node
 from relfit.formula.terms import Terms
 
@@ -165,8 +165,8 @@ class Variables:
 
     def _contrasts(self) -> dict[str, Contrasts]:
         given, named = {}, dict(self.spec.contrasts)
-        unordered = named.pop("(unordered)", Contrasts())
-        ordered = named.pop("(ordered)", Contrasts("poly"))
+        unordered = named.pop(UNORDERED, Contrasts())
+        ordered = named.pop(ORDERED, Contrasts("poly"))
         for name, contrasts in named.items():
             label = name if name in self.factors else deparse(Name(name))
             if label not in self.factors:

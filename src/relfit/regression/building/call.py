@@ -6,8 +6,8 @@ from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 from relfit.errors import FitError, suggest
-from relfit.formula.deparse import deparse
-from relfit.formula.syntax import Name, parse
+from relfit.formula.spec import contrasts_for
+from relfit.formula.syntax import parse
 from relfit.formula.terms import expand
 from relfit.formula.update import update_formula
 from relfit.regression.result import RegressionResult
@@ -50,9 +50,8 @@ def fit_again(
     stale = {"start", *(_PARTS_OF_FAMILY if "family" in new else ())}
     options = {name: x for name, x in old.items() if name not in stale}
     if options.get("contrasts"):
-        labels = {label for term in expand(parse(formula), dot).terms for label in term}
-        given = options["contrasts"].items()
-        options["contrasts"] = {x: c for x, c in given if {x, deparse(Name(x))} & labels}
+        terms = expand(parse(formula), dot).terms
+        options["contrasts"] = contrasts_for(terms, options["contrasts"])
     if options.get("cluster") and options["cluster"].closed:
         options["cluster"] = None
     return function(formula, **{"data": training.source, **options, **new})
