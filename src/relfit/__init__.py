@@ -26,18 +26,17 @@ if TYPE_CHECKING:
     from relfit.runtime.ray.cluster import Cluster
     from relfit.sql import blocks, connect
 
+_REGRESSION_FUNCTIONS = ("anova", "compare", "coxph", "glm", "glmnet", "lm", "multinom", "polr")
+_REGRESSION_CLASSES = ("CoxModel", "LambdaPath", "Model", "MultinomialModel", "OrdinalModel")
 # Imported on first use, so that `import relfit` and `relfit --help` start at once.
 _HOMES = {
     "Cluster": "relfit.runtime.ray.cluster",
     "read": "relfit.io",
     "load": "relfit.loading",
-    "compare": "relfit.regression",
     "Recommender": "relfit.recommend",
     **dict.fromkeys(("blocks", "connect"), "relfit.sql"),
-    **dict.fromkeys(("CoxModel", "coxph"), "relfit.regression"),
     **dict.fromkeys(("RFormula", "model_matrix"), "relfit.formula"),
-    **dict.fromkeys(("LambdaPath", "Model", "anova", "glm", "glmnet", "lm"), "relfit.regression"),
-    **dict.fromkeys(("MultinomialModel", "OrdinalModel", "multinom", "polr"), "relfit.regression"),
+    **dict.fromkeys((*_REGRESSION_FUNCTIONS, *_REGRESSION_CLASSES), "relfit.regression"),
 }
 
 __all__ = [

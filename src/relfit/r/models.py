@@ -38,15 +38,14 @@ def contrast_matrix(matrix: Vector, names: list[str]) -> Contrasts:
 def describe(model: Regression[Any], aliases: Aliases | None) -> dict[str, Any]:
     """A model's figures under R's names, with the bytes of its saved file."""
     fit = model._result
-    rank = int(np.count_nonzero(~fit.aliased))
     about = describe_design(fit, aliases) | {name: getattr(fit, name) for name in _FIGURES}
     about |= {
         "kind": _kind(model),
         "saved": _to_bytes(model),
         "tidy": model.tidy(),
         "converged": fit.converged,
-        "rank": rank,
-        "parameters": rank,
+        "rank": fit.rank,
+        "parameters": fit.rank,
         "dropped": fit.info.dropped,
         "iterations": fit.info.iterations,
         "classes": getattr(model, "classes", None),
@@ -61,14 +60,12 @@ def describe(model: Regression[Any], aliases: Aliases | None) -> dict[str, Any]:
 
 def _describe_glm(model: Model) -> dict[str, Any]:
     fit, family = model._result, model._result.family
-    rank = fit.nobs - fit.df_residual  # With the absorbed effects.
     return {
         "family": family.parameters(),
         "theta": fit.theta if family.estimates_theta else None,
         "dispersion": fit.dispersion,
         "has_fixed_dispersion": family.fixed_dispersion,
-        "rank": rank,
-        "parameters": rank + family.has_scale + family.estimates_theta,
+        "parameters": fit.rank + family.has_scale + family.estimates_theta,
         "df_null": fit.nobs - fit.design.intercept,
     }
 

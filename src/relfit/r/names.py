@@ -57,10 +57,11 @@ def describe_design(fit: RegressionResult, aliases: Aliases | None) -> dict[str,
 
 def _coefficient_names(fit: RegressionResult, columns: list[str]) -> list[str]:
     """A coefficient may have a class in front of its column's name, or belong to no column."""
-    prefixes = ["", *(f"{label}:" for label in getattr(fit.likelihood, "classes", ()))]
-    pairs = list(zip(fit.design.names, columns, strict=True))
-    renamed = {prefix + ours: prefix + theirs for prefix in prefixes for ours, theirs in pairs}
-    return [renamed.get(name, name) for name in fit.names]
+    ours = fit.design.names
+    return [
+        name if j < 0 else name.removesuffix(ours[j]) + columns[j]
+        for name, j in zip(fit.names, fit.columns.tolist(), strict=True)
+    ]
 
 
 def _describe_contrasts(design: Design, label: str) -> str | dict[str, Any]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from relfit import store
 from relfit.arguments import choice
-from relfit.arrays import Floats, Mask
+from relfit.arrays import Floats
 from relfit.errors import FitError, suggest
 from relfit.io import Data
 from relfit.regression.building import single_terms, stepwise
@@ -59,8 +59,7 @@ class Regression(ABC, Generic[Result_co]):
     @property
     def coef(self) -> dict[str, float]:
         """The coefficients by name, in R's order; NaN for an aliased column."""
-        table = self._by_term({"estimate": self._result.beta})
-        return dict(zip(*table.to_pydict().values(), strict=True))
+        return dict(zip(self._result.names, self._result.beta.tolist(), strict=True))
 
     @property
     def deviance(self) -> float:
@@ -110,8 +109,7 @@ class Regression(ABC, Generic[Result_co]):
 
     def vcov(self) -> Floats:
         """The covariance of the coefficients, in the order of `coef`; NaN where aliased."""
-        covariance, shown = wald.vcov(self._result), self._shown()
-        return covariance if shown.all() else covariance[np.ix_(shown, shown)]
+        return wald.vcov(self._result)
 
     def confint(
         self, level: float = 0.95, method: str = "wald", terms: Sequence[str] | None = None
@@ -121,9 +119,9 @@ class Regression(ABC, Generic[Result_co]):
         "wald" uses t for `lm`, and otherwise z. "profile" inverts the likelihood-ratio test, as R's
         `confint` does, and costs about ten passes over the rows for each coefficient.
         """
-        fit, wanted = self._result, np.flatnonzero(self._shown())
+        fit, wanted = self._result, np.arange(len(self._result.beta))
         if terms is not None:
-            indices = dict(zip(self.coef, wanted.tolist(), strict=True))
+            indices = {name: j for j, name in enumerate(fit.names)}
             names = terms if isinstance(terms, list | tuple) else [terms]
             for name in map(str, names):
                 if name not in indices:
@@ -134,7 +132,7 @@ class Regression(ABC, Generic[Result_co]):
         else:
             lower, upper = profile_intervals(fit, self._training, level, np.unique(wanted))
         columns = {"estimate": fit.beta, "lower": lower, "upper": upper}
-        return pa.table({"term": pa.array(fit.names, pa.string()), **columns}).take(wanted)
+        return self._by_term(columns).take(wanted)
 
     def wald(self, hypothesis: str | Sequence[str], *, test: str | None = None) -> pa.Table:
         """Test linear equations jointly, on the model's own covariance: statistic, df, p_value.
@@ -267,13 +265,8 @@ class Regression(ABC, Generic[Result_co]):
         """The model of another result, with the same training data."""
         return replace(self, _result=result)
 
-    def _shown(self) -> Mask:
-        """Which of the result's coefficients are listed."""
-        return np.ones(len(self._result.beta), bool)
-
     def _by_term(self, columns: dict[str, Floats]) -> pa.Table:
-        terms = pa.array(self._result.names, pa.string())
-        return pa.table({"term": terms, **columns}).filter(pa.array(self._shown()))
+        return pa.table({"term": pa.array(self._result.names, pa.string()), **columns})
 
     def _rows(self, data: Data | None) -> ScoringData:
         if data is None or (self._training is not None and data is self._training.source):

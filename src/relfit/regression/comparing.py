@@ -1,7 +1,6 @@
 """`compare`: models of any kind, side by side."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import product
 from typing import Any
 
 from relfit.arguments import choice, whole
@@ -45,11 +44,8 @@ def compare(
 
 def _aliases(fit: RegressionResult) -> Iterator[tuple[str, str]]:
     """Each coefficient under its own name, its column's and its term's."""
-    design, names = fit.design, dict.fromkeys(fit.names)
-    columns = design.names
-    labels = {columns[i]: term.label for term in design.terms for i in term.columns}
-    prefixes = ["", *(f"{label}:" for label in getattr(fit.likelihood, "classes", ()))]
-    yield from ((name, name) for name in names)
-    for prefix, column in product(prefixes, columns):
-        if prefix + column in names:
-            yield from ((key, prefix + column) for key in (column, labels.get(column, column)))
+    columns = fit.design.names
+    labels = {j: term.label for term in fit.design.terms for j in term.columns}
+    for name, j in zip(fit.names, fit.columns.tolist(), strict=True):
+        column = columns[j] if j >= 0 else name
+        yield from ((key, name) for key in (name, column, labels.get(j, column)))

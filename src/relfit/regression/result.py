@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from relfit.arrays import Floats, Mask
+from relfit.arrays import Floats, Indices, Mask
 from relfit.errors import FitError
 from relfit.formula import Design, Term
 from relfit.regression.likelihoods.base import Family
@@ -114,10 +114,14 @@ class RegressionResult:
     def has_errors(self) -> bool:
         return self.vcov_root is not None or self.sparse_covariance is not None
 
+    @property
+    def columns(self) -> Indices:
+        """The design's column for each coefficient; negative for one that has none, as a cut."""
+        numbers = self.likelihood.per_parameter(np.arange(1.0, self.design.layout.width + 1))
+        return self.likelihood.to_coefficients(numbers).astype(np.intp) - 1
+
     def coefficients_of(self, term: Term) -> Mask:
-        is_own = np.isin(np.arange(self.design.layout.width), term.columns)
-        own = self.likelihood.to_coefficients(self.likelihood.per_parameter(is_own * 1.0))
-        return own.astype(bool)
+        return np.isin(self.columns, term.columns)
 
     def std_errors(self) -> Floats:
         """NaN where aliased. Raises if the fit has none."""

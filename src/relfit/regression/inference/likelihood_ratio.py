@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from scipy import special
 
 from relfit.errors import FitError
 from relfit.regression.inference.nesting import nesting_hypothesis
 from relfit.regression.inference.refits import Maximiser, refit
+from relfit.regression.inference.wald import NO_TEST, chi_square_test
 from relfit.regression.likelihoods.response import response_of
 from relfit.regression.result import RegressionResult
 from relfit.regression.solvers.irls import irls
@@ -83,15 +83,10 @@ def _table(heading: str, models: Sequence[_Row]) -> pa.Table:
     rows: list[dict[str, Any]] = []
     for before, (label, df_residual, deviance) in zip([None, *models], models, strict=False):
         row = {heading: label, "df_residual": df_residual, "residual_deviance": deviance}
-        row |= {"df": None, "deviance": math.nan, "statistic": math.nan, "p_value": math.nan}
+        row |= {"df": None, "deviance": math.nan, **NO_TEST}
         if before:
             df, change = round(before[1] - df_residual), before[2] - deviance
             row |= {"df": df, "deviance": change}
-            if df:
-                statistic = max(change if df > 0 else -change, 0)
-                row |= {
-                    "statistic": statistic,
-                    "p_value": float(special.chdtrc(abs(df), statistic)),
-                }
+            row |= chi_square_test(max(change * np.sign(df), 0), abs(df), math.inf, use_f=False)
         rows.append(row)
     return pa.Table.from_pylist(rows)

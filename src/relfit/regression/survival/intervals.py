@@ -6,11 +6,10 @@ where v is that of Λ if β were known, V is β's covariance, and d = Λ x - ∫
 
 import numpy as np
 import pyarrow as pa
-from scipy import special
 
-from relfit.arguments import number
 from relfit.arrays import Floats, Indices
 from relfit.errors import FitError
+from relfit.regression.inference.wald import quantile
 from relfit.regression.likelihoods.interface import LossRequest
 from relfit.regression.matrix.operator import MatrixOperator
 from relfit.regression.prediction.batches import ScoringData
@@ -27,8 +26,7 @@ from relfit.regression.training_data import TrainingData
 def survival_intervals(
     fit: CoxResult, training: TrainingData, data: ScoringData, times: Floats, level: float
 ) -> pa.Table:
-    if not 0 < number("level", level) < 1:
-        raise FitError(f"level must lie between 0 and 1, such as 0.95, not {level}")
+    half_width = quantile(level, np.inf)
     curves, errors = prediction.survival(fit, data, times), [np.empty((0, len(times)))]
     matrix, row = MatrixOperator(fit.design.layout, rows=0), stratum_row(fit.design)
     root = fit.likelihood.to_parameters(fit.require_vcov_root()).T
@@ -46,7 +44,7 @@ def survival_intervals(
         with np.errstate(all="ignore"):
             errors.append(pad(rows.mask, np.sqrt(total) * np.exp(rows.eta.T - shift)))
     with np.errstate(all="ignore"):
-        factor = np.exp(special.ndtri((1 + level) / 2) * np.concatenate(errors))
+        factor = np.exp(half_width * np.concatenate(errors))
         bounds = {
             "survival": curves,
             "lower": curves / factor,
