@@ -1,11 +1,14 @@
 """Opens a saved model, binds the port and runs Uvicorn."""
 
+import asyncio
 import ipaddress
+import logging
 import os
 import socket
 import sys
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import uvicorn
 
@@ -17,7 +20,7 @@ from relfit.serve.app import make_app
 from relfit.serve.journaled import open_journaled
 
 _MIN_TOKEN_LENGTH = 16
-_SHUTDOWN_SECONDS = 10
+_STALLED_SECONDS = 1.0
 
 
 def serve(path: Path, *, host: str, port: int, new: bool, lambda_: float | None) -> None:
@@ -43,13 +46,40 @@ def serve(path: Path, *, host: str, port: int, new: bool, lambda_: float | None)
             access_log=False,
             proxy_headers=False,
             ws="none",
-            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
         )
         listener.listen(config.backlog)
         address, port = listener.getsockname()[:2]
         url = f"http://{f'[{address}]' if ':' in address else address}:{port}"
         print(f"Serving {path} at {url}", file=sys.stderr, flush=True)
-        uvicorn.Server(config).run([listener])
+        _PromptServer(config).run([listener])
+
+
+class _PromptServer(uvicorn.Server):
+    """When it stops, it answers the requests that have arrived whole, and hangs up on the rest.
+
+    Uvicorn's own timeout cancels every request alike, with a traceback for each.
+    """
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        logging.getLogger("uvicorn.error").addFilter(_is_no_write_after_hanging_up)
+        hanging_up = asyncio.create_task(self._hang_up())
+        await super().shutdown(sockets)
+        hanging_up.cancel()
+
+    async def _hang_up(self) -> None:
+        connection: Any
+        while True:
+            await asyncio.sleep(_STALLED_SECONDS)
+            for connection in list(self.server_state.connections):
+                is_sending = connection.cycle is None or connection.cycle.more_body
+                if is_sending or connection.transport.get_write_buffer_size():
+                    connection.transport.abort()
+
+
+def _is_no_write_after_hanging_up(record: logging.LogRecord) -> bool:
+    """Of the requests pipelined on a connection, Uvicorn tells only the last that it has closed."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not (isinstance(error, RuntimeError) and "handler is closed" in str(error))
 
 
 def _bind(host: str, port: int, allow_remote: bool) -> socket.socket:
