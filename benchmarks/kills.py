@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from tests.serve import serving
-from tests.sql import lasting_kills
+from tests.sql import persistence_kills
 
 
 def survivals():
@@ -16,5 +16,5 @@ def survivals():
         for label, writers in ("one client", [3]), ("three clients", [0, 1, 2]):
             events = serving.survive_kills(Path(folder, label), kills=50, writers=writers, seed=0)
             yield f"a server with {label}", 50, f"{events:,} events"
-        rows = lasting_kills.survive_kills(Path(folder, "work.duckdb"), kills=100, seed=0)
+        rows = persistence_kills.survive_kills(Path(folder, "work.duckdb"), kills=100, seed=0)
         yield "a database, in mid-statement", 100, f"{rows:,} rows, with their versions and model"

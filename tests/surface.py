@@ -32,10 +32,10 @@ from relfit.serve import predicting, recommending
 from relfit.serve.app import fastapi_app
 from relfit.serve.journaled import open_journaled
 from relfit.sql import Connection
-from relfit.sql.language import models
+from relfit.sql.parse import models
 from relfit.sql.settings import Settings
 from relfit.tensor.aggregate import AGGREGATES
-from relfit.tensor.functions import by_name
+from relfit.tensor.ops.functions import by_name
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 PINNED = Path(__file__).parent / "samples" / "surface.txt"

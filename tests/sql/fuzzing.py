@@ -16,7 +16,7 @@ import traceback
 import warnings
 
 import relfit
-from relfit.sql.language.statements import parse
+from relfit.sql.parse.statements import parse
 
 START = """
     SET memory_limit = '300MB'; SET max_temp_directory_size = '100MB';

@@ -131,6 +131,6 @@ def test_a_branch_that_is_not_taken_cannot_fail(either_db):
     ],
 )
 def test_empty_ranges_cannot_loop_for_ever(db, monkeypatch, script):
-    monkeypatch.setattr("relfit.sql.language.indices._MAX_EMPTY_RANGES", 1000)
+    monkeypatch.setattr("relfit.sql.parse.indices._MAX_EMPTY_RANGES", 1000)
     with pytest.raises(relfit.Error, match="1,000 ranges are empty"):
         db.sql(script, {"n": 2**62})

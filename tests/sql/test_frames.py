@@ -5,7 +5,7 @@ import random
 import pytest
 from scipy.stats import binomtest
 
-from relfit.sql.planning.frames import Graph, Outline, cut, cut_cost
+from relfit.sql.versions.frames import Graph, Outline, cut, cut_cost
 
 SMALLEST, LARGEST = 4, 9
 

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import relfit
-from relfit.sql.language.statements import parse
+from relfit.sql.parse.statements import parse
 from tests.sql.reading import rows, value
 
 PASCAL = """

@@ -7,7 +7,7 @@ from pyarrow import parquet
 from scipy import special, stats
 
 import relfit
-from relfit.tensor.functions import by_name
+from relfit.tensor.ops.functions import by_name
 from tests.sql.reading import rows, value
 
 # Each is given one row: the vectors u and v, the matrices a and b, the number x, and k from 0 to 2.

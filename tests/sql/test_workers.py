@@ -16,7 +16,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import relfit
-from relfit.tensor.spread import workshop
+from relfit.tensor.sharding import task_graph
 from tests.sql.oracle import World
 from tests.sql.programs import Generator, script
 from tests.sql.test_random_programs import check, register
@@ -171,7 +171,7 @@ def test_a_worker_takes_no_array_without_the_secret(cluster):
 
 def strike_at(monkeypatch, frames, action):
     """Call `action` just before the workers get each of these frames."""
-    end_frame, seen = workshop.Workshop.end_frame, []
+    end_frame, seen = task_graph.TaskGraph.end_frame, []
 
     def struck(self):
         seen.append(None)
@@ -179,7 +179,7 @@ def strike_at(monkeypatch, frames, action):
             action()
         end_frame(self)
 
-    monkeypatch.setattr(workshop.Workshop, "end_frame", struck)
+    monkeypatch.setattr(task_graph.TaskGraph, "end_frame", struck)
 
 
 def wait_for_all(db):
@@ -191,7 +191,7 @@ def wait_for_all(db):
 @pytest.mark.parametrize("checkpoints", [True, False])
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
 def test_a_run_goes_on_after_a_loss(cluster, expected, monkeypatch, fault, checkpoints):
-    monkeypatch.setattr(workshop, "_MAX_TASKS", -1 if checkpoints else 10**9)
+    monkeypatch.setattr(task_graph, "_MAX_TASKS", -1 if checkpoints else 10**9)
     with relfit.connect(cluster=cluster) as db:
         wait_for_all(db)
         pid = cluster.workers[1].pid
@@ -205,7 +205,7 @@ def test_a_run_goes_on_after_a_loss(cluster, expected, monkeypatch, fault, check
 
 
 def test_a_replacement_takes_over_and_a_second_loss_is_survived(cluster, expected, monkeypatch):
-    monkeypatch.setattr(workshop, "_MAX_TASKS", -1)
+    monkeypatch.setattr(task_graph, "_MAX_TASKS", -1)
     with relfit.connect(cluster=cluster) as db:
         wait_for_all(db)
         define_network(db)
@@ -221,7 +221,7 @@ def test_a_replacement_takes_over_and_a_second_loss_is_survived(cluster, expecte
 
 
 def test_losing_every_copy_is_an_error(cluster, monkeypatch):
-    monkeypatch.setattr(workshop, "_MAX_TASKS", -1)
+    monkeypatch.setattr(task_graph, "_MAX_TASKS", -1)
     with relfit.connect(cluster=cluster) as db:
         wait_for_all(db)
         define_network(db).sql("MATERIALIZE W[2][1...3]")

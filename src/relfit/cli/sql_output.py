@@ -12,7 +12,7 @@ import pyarrow as pa
 from relfit.cli.output import write_table
 from relfit.errors import Error
 from relfit.io.arrow import is_number
-from relfit.sql.execution.explain import PLAN
+from relfit.sql.scheduler.explain import PLAN
 from relfit.sql.statements.plain import COUNT
 
 _ROWS_SHOWN, _ITEMS_SHOWN = 40, 6

@@ -9,7 +9,7 @@ from pathlib import Path
 from relfit.cli.sql_output import has_rows, show
 from relfit.errors import Error
 from relfit.sql import Connection
-from relfit.sql.language.tokens import is_finished
+from relfit.sql.parse.tokens import is_finished
 
 _QUIT_COMMANDS = {".quit", ".exit", "\\q", "quit", "exit", "quit;", "exit;"}
 

@@ -2,6 +2,6 @@
 
 from relfit.errors import SqlError
 from relfit.sql.connection import Connection, connect
-from relfit.tensor.arrow import blocks
+from relfit.tensor.columns.arrow import blocks
 
 __all__ = ["Connection", "SqlError", "blocks", "connect"]

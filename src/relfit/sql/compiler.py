@@ -9,18 +9,18 @@ from relfit.errors import SqlError
 from relfit.sql.arrays.lower import lower
 from relfit.sql.arrays.program import Program
 from relfit.sql.arrays.spreading import diverted
-from relfit.sql.binding.binder import Bound, bind
-from relfit.sql.binding.ordering import check_unbound
-from relfit.sql.binding.overloads import Overloads
-from relfit.sql.binding.prepare import prepare, template_without_tree
+from relfit.sql.bind.binder import Bound, bind
+from relfit.sql.bind.ordering import check_unbound
+from relfit.sql.bind.overloads import Overloads
+from relfit.sql.bind.prepare import prepare, template_without_tree
 from relfit.sql.duck import syntax, types
 from relfit.sql.duck.table import UnsupportedError
 from relfit.sql.duck.types import Schema
-from relfit.sql.language.query import Query
-from relfit.sql.planning.frames import outline
-from relfit.sql.planning.rules import Rule
+from relfit.sql.parse.query import Query
 from relfit.sql.settings import Settings
-from relfit.tensor.spread.columns import Spreader
+from relfit.sql.versions.frames import outline
+from relfit.sql.versions.rules import Rule
+from relfit.tensor.sharding.columns import Spreader
 
 # A rule without tensors must have this many versions to repay its translation into arrays.
 _WORTH_LOWERING = 4

@@ -14,12 +14,12 @@ import pyarrow as pa
 from relfit.errors import SqlError
 from relfit.io import Data
 from relfit.runtime import Runtime, Threads, parse_size
-from relfit.sql.binding.prepare import parsed
+from relfit.sql.bind.prepare import parsed
 from relfit.sql.duck.session import Duck
 from relfit.sql.engine import Engine
 from relfit.sql.files.reading import reading_of
-from relfit.sql.language import literals
-from relfit.sql.language.statements import (
+from relfit.sql.parse import literals
+from relfit.sql.parse.statements import (
     CreateRule,
     Explain,
     ModelStatement,
@@ -28,10 +28,10 @@ from relfit.sql.language.statements import (
     Statement,
     parse,
 )
-from relfit.sql.planning.rules import Rule
 from relfit.sql.settings import Settings
 from relfit.sql.statements import models, plain, registering, rewriting
 from relfit.sql.statements.computing import Computation
+from relfit.sql.versions.rules import Rule
 
 if TYPE_CHECKING:
     from relfit.recommend import Recommender

@@ -7,23 +7,23 @@ from contextlib import contextmanager
 from typing import Any
 
 from relfit.runtime import Runtime, Threads
-from relfit.sql.binding.overloads import Overloads
+from relfit.sql.bind.overloads import Overloads
 from relfit.sql.compiler import Compiled
 from relfit.sql.duck.session import Duck
 from relfit.sql.duck.table import Table
 from relfit.sql.files import spelling
 from relfit.sql.files.tables import FileTables
-from relfit.sql.language.query import Query
 from relfit.sql.models import functions
 from relfit.sql.models.catalog import Models
-from relfit.sql.planning.plan import Plan
-from relfit.sql.planning.rules import Rule, Rules, spelled
+from relfit.sql.parse.query import Query
 from relfit.sql.settings import Settings
 from relfit.sql.storage.inputs import Inputs
-from relfit.sql.storage.lasting import Lasting
 from relfit.sql.storage.layout import DatabaseLayout
-from relfit.tensor.spread.columns import Spreader
-from relfit.tensor.spread.workshop import Workshop
+from relfit.sql.storage.persistence import Persistence
+from relfit.sql.versions.graph import VersionGraph
+from relfit.sql.versions.rules import Rule, Rules, spelled
+from relfit.tensor.sharding.columns import Spreader
+from relfit.tensor.sharding.task_graph import TaskGraph
 
 
 class Engine:
@@ -39,11 +39,11 @@ class Engine:
         self.inputs = Inputs(duck)
         layout = DatabaseLayout(duck)
         self.models = Models(layout)
-        self._lasting = Lasting(layout) if duck.is_file else None
+        self._persistence = Persistence(layout) if duck.is_file else None
         self.spreader = None
         if cluster or memory_limit:
             group = (cluster or Threads()).group(memory_limit=memory_limit or math.inf)
-            self.spreader = Spreader(Workshop(group), settings.spread_from)
+            self.spreader = Spreader(TaskGraph(group), settings.spread_from)
         self.rules = Rules()
         self.overloads = Overloads(duck, settings.seed)
         self.registered: dict[str, Table | None] = {}
@@ -71,7 +71,7 @@ class Engine:
 
     def refresh(self) -> None:
         """Before a statement, take up the rules of the file if they are not those in hand."""
-        if self._lasting and (rules := self._lasting.current(self.rules)) is not self.rules:
+        if self._persistence and (rules := self._persistence.current(self.rules)) is not self.rules:
             self.rules = rules
             self.forget_compiled()
 
@@ -88,8 +88,8 @@ class Engine:
         try:
             with self.duck.transaction():
                 yield
-                if self._lasting:
-                    self._lasting.save(self.rules)
+                if self._persistence:
+                    self._persistence.save(self.rules)
         except BaseException:
             self.after_rollback()
             raise
@@ -105,8 +105,8 @@ class Engine:
             return query
         return functions.filled(self.duck, self.models, query, parameters, self.files.current)
 
-    def plan(self, parameters: Mapping[str, Any]) -> Plan:
-        return Plan(self.rules, parameters, self.settings.max_versions)
+    def version_graph(self, parameters: Mapping[str, Any]) -> VersionGraph:
+        return VersionGraph(self.rules, parameters, self.settings.max_versions)
 
     def compiled(self, rule: Rule, parameters: Mapping[str, Any]) -> Compiled:
         values, known = rule.values(parameters), self._compiled.get(rule)

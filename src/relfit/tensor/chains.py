@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from relfit.tensor import generated
-from relfit.tensor.call import Call
-from relfit.tensor.signature import Array
+from relfit.tensor.ops.call import Call
+from relfit.tensor.ops.signature import Array
 
 _SOURCE = """\
 import numpy as np

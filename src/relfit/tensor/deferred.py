@@ -10,10 +10,10 @@ import numpy as np
 
 from relfit.tensor.aggregate import check_alike
 from relfit.tensor.blas import gemm
-from relfit.tensor.call import Call
-from relfit.tensor.column import FEW_ROWS, WORTH_COMPILING, Store, Tensors
-from relfit.tensor.rows import Groups
-from relfit.tensor.signature import Array, Shape
+from relfit.tensor.columns.column import FEW_ROWS, WORTH_COMPILING, Store, Tensors
+from relfit.tensor.columns.rows import Groups
+from relfit.tensor.ops.call import Call
+from relfit.tensor.ops.signature import Array, Shape
 
 # Many products of fewer elements than this cost less as one stacked NumPy call.
 WORTH_A_CALL = 1024

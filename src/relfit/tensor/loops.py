@@ -10,12 +10,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from relfit.tensor import draws, generated
+from relfit.tensor import generated
 from relfit.tensor.aggregate import is_long_sum
-from relfit.tensor.call import Call, new_column
-from relfit.tensor.column import WORTH_COMPILING, Numbers, Operand, Store, Tensors, common_length
-from relfit.tensor.rows import Groups, Rows
-from relfit.tensor.signature import Array, Role, Shape, TensorError
+from relfit.tensor.columns.column import (
+    WORTH_COMPILING,
+    Numbers,
+    Operand,
+    Store,
+    Tensors,
+    common_length,
+)
+from relfit.tensor.columns.rows import Groups, Rows
+from relfit.tensor.ops import draws
+from relfit.tensor.ops.call import Call, new_column
+from relfit.tensor.ops.signature import Array, Role, Shape, TensorError
 
 # Below this many elements one thread is as good as several.
 WORTH_A_THREAD = 1 << 19

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from relfit.tensor.blas import axpy
-from relfit.tensor.column import FEW_ROWS, WORTH_COMPILING, Store, Tensors, is_small
+from relfit.tensor.columns.column import FEW_ROWS, WORTH_COMPILING, Store, Tensors, is_small
+from relfit.tensor.columns.rows import Rows
 from relfit.tensor.deferred import Products, Scattered
-from relfit.tensor.rows import Rows
-from relfit.tensor.signature import Array, Shape
+from relfit.tensor.ops.signature import Array, Shape
 
 
 @dataclass

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from relfit.sql.arrays.tape import Tape
-from relfit.tensor.column import Tensors
+from relfit.tensor.columns.column import Tensors
 from relfit.tensor.deferred import Deferred
-from relfit.tensor.signature import Array
+from relfit.tensor.ops.signature import Array
 
 
 class Backlog:

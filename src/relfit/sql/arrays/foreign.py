@@ -7,7 +7,7 @@ from relfit.sql.duck import types
 from relfit.sql.duck.session import Duck
 from relfit.sql.duck.table import Column, Table, UnsupportedError
 from relfit.sql.duck.types import Schema
-from relfit.tensor.column import common_length
+from relfit.tensor.columns.column import common_length
 
 # The most that the array engine takes from DuckDB, which can stream a larger table.
 MAX_BYTES = 1 << 30

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from relfit.sql.arrays.nodes import Operation, Routine
-from relfit.tensor.column import Numbers, Tensors, common_length, either
+from relfit.tensor.columns.column import Numbers, Tensors, common_length, either
+from relfit.tensor.columns.rows import Groups, Rows
 from relfit.tensor.deferred import Scattered
 from relfit.tensor.loops import all_below
-from relfit.tensor.rows import Groups, Rows
-from relfit.tensor.signature import Array
+from relfit.tensor.ops.signature import Array
 from relfit.tensor.update import Update
 
 

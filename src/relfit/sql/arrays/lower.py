@@ -11,7 +11,7 @@ from relfit.sql.arrays.program import Program, Stored
 from relfit.sql.arrays.relation import Field, Relation, UnknownNameError
 from relfit.sql.arrays.select import SelectLowering
 from relfit.sql.arrays.sources import Sources, conjuncts
-from relfit.sql.binding.binder import Bound
+from relfit.sql.bind.binder import Bound
 from relfit.sql.duck import syntax, types
 from relfit.sql.duck.session import Duck
 from relfit.sql.duck.syntax import Tree

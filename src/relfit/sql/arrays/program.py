@@ -29,7 +29,7 @@ from relfit.sql.arrays.tape import Tape, record
 from relfit.sql.duck import types
 from relfit.sql.duck.table import Opaque, Table
 from relfit.sql.duck.types import TENSORS, Schema
-from relfit.tensor.column import Store, Tensors
+from relfit.tensor.columns.column import Store, Tensors
 from relfit.tensor.update import Update
 
 # A longer column is known by its identity, which is cheaper than its contents.

@@ -9,7 +9,7 @@ from relfit.sql.arrays.nodes import COUNT, ROWS, Node, node
 from relfit.sql.duck.syntax import Tree
 from relfit.sql.duck.table import UnsupportedError
 from relfit.sql.duck.types import Schema
-from relfit.tensor.rows import Rows
+from relfit.tensor.columns.rows import Rows
 
 _SIDES = itemgetter(0), itemgetter(1)
 

@@ -10,8 +10,8 @@ import pyarrow as pa
 from relfit.arrays import Indices
 from relfit.sql.arrays.nodes import inlined
 from relfit.sql.duck.table import Column, Opaque, Table, UnsupportedError
-from relfit.tensor.column import Numbers, Tensors, either
-from relfit.tensor.rows import Groups, Rows
+from relfit.tensor.columns.column import Numbers, Tensors, either
+from relfit.tensor.columns.rows import Groups, Rows
 
 _MAX_PAIRS = 20_000_000
 _WORTH_AN_INDEX = 4096

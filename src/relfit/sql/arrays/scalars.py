@@ -12,10 +12,10 @@ from relfit.arrays import Mask
 from relfit.sql.arrays.relational import spread
 from relfit.sql.duck.table import Column, Opaque, UnsupportedError, joined
 from relfit.sql.duck.types import FLOATS, TENSORS, WHOLE
-from relfit.tensor.arrow import from_lists
-from relfit.tensor.column import Numbers, Tensors, common_length, either
-from relfit.tensor.rows import Groups, Rows
-from relfit.tensor.signature import Array
+from relfit.tensor.columns.arrow import from_lists
+from relfit.tensor.columns.column import Numbers, Tensors, common_length, either
+from relfit.tensor.columns.rows import Groups, Rows
+from relfit.tensor.ops.signature import Array
 
 EXACT: dict[str, Callable[..., Any]] = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 ON_WHOLE = {*EXACT, "//", "%", "abs", "least", "greatest"}

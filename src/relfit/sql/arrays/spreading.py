@@ -10,11 +10,11 @@ from relfit.sql.arrays.kernels import Fused
 from relfit.sql.arrays.nodes import Operation
 from relfit.sql.duck.table import Table
 from relfit.tensor.aggregate import aggregate
-from relfit.tensor.call import Call
-from relfit.tensor.column import Numbers, Tensors
+from relfit.tensor.columns.column import Numbers, Tensors
 from relfit.tensor.deferred import Gemm
-from relfit.tensor.spread.columns import Spread, Spreader
-from relfit.tensor.spread.tasks import Task
+from relfit.tensor.ops.call import Call
+from relfit.tensor.sharding.columns import Spread, Spreader
+from relfit.tensor.sharding.tasks import Task
 
 
 def diverted(spreader: Spreader, op: Operation) -> Operation:

@@ -18,12 +18,12 @@ from relfit.sql.arrays.nodes import Node, Routine
 from relfit.sql.duck.types import TENSORS
 from relfit.tensor import blas
 from relfit.tensor.aggregate import AGGREGATES, aggregate
-from relfit.tensor.call import Call
 from relfit.tensor.chains import Chain
-from relfit.tensor.column import FEW_ROWS, WORTH_COMPILING, Numbers, Tensors, common_length
+from relfit.tensor.columns.column import FEW_ROWS, WORTH_COMPILING, Numbers, Tensors, common_length
+from relfit.tensor.columns.rows import Groups, Rows
 from relfit.tensor.deferred import WORTH_A_CALL, Gemm
-from relfit.tensor.rows import Groups, Rows
-from relfit.tensor.signature import Role
+from relfit.tensor.ops.call import Call
+from relfit.tensor.ops.signature import Role
 
 _MAX_ROWS = 512
 _VIEWS = {"as is": "", "transposed": ".T", "row": "[None]", "column": "[:, None]"}

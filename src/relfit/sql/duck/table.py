@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from relfit.sql.duck import types
 from relfit.sql.duck.types import FIELDS, FLOATS, TENSORS, WHOLE, Schema
-from relfit.tensor import arrow
-from relfit.tensor.column import Numbers, Store, Tensors, concatenated
-from relfit.tensor.rows import Rows
-from relfit.tensor.signature import Type
+from relfit.tensor.columns import arrow
+from relfit.tensor.columns.column import Numbers, Store, Tensors, concatenated
+from relfit.tensor.columns.rows import Rows
+from relfit.tensor.ops.signature import Type
 
 _ARROW = {
     "TINYINT": pa.int8(),

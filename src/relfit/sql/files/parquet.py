@@ -13,7 +13,7 @@ from relfit.errors import Error
 from relfit.io import Source
 from relfit.sql.duck.session import Duck
 from relfit.sql.duck.types import quoted
-from relfit.sql.language.literals import literal
+from relfit.sql.parse.literals import literal
 
 _SCHEMAS = """SELECT count(DISTINCT columns) FROM (
     SELECT list_sort(list((name, type, converted_type, logical_type, scale, precision))) AS columns

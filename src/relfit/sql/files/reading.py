@@ -5,8 +5,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from relfit.errors import DataError
-from relfit.sql.language.query import Query
-from relfit.sql.language.statements import (
+from relfit.sql.parse.query import Query
+from relfit.sql.parse.statements import (
     Explain,
     Materialize,
     ModelStatement,
@@ -14,8 +14,8 @@ from relfit.sql.language.statements import (
     Select,
     Statement,
 )
-from relfit.sql.language.tokens import Token
-from relfit.sql.planning.rules import Rules
+from relfit.sql.parse.tokens import Token
+from relfit.sql.versions.rules import Rules
 
 
 @dataclass

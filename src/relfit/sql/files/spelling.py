@@ -14,9 +14,9 @@ from pathlib import Path
 
 from relfit.sql.duck.session import Duck
 from relfit.sql.duck.types import quoted
-from relfit.sql.language.paths import Named, table_names, text_of
-from relfit.sql.language.query import Query
-from relfit.sql.language.tokens import Cursor, Token
+from relfit.sql.parse.paths import Named, table_names, text_of
+from relfit.sql.parse.query import Query
+from relfit.sql.parse.tokens import Cursor, Token
 
 # The functions that DuckDB calls for a bare path, and their other names, which stay DuckDB's.
 CAUGHT = {

@@ -15,10 +15,10 @@ from relfit.sql.files import spelling, usage
 from relfit.sql.files.columns import refused_columns, textual_ids
 from relfit.sql.files.parquet import direct_scan
 from relfit.sql.files.reading import Reading
-from relfit.sql.language.literals import literal
-from relfit.sql.language.paths import table_names, text_of
-from relfit.sql.language.query import Query
-from relfit.sql.language.tokens import Token
+from relfit.sql.parse.literals import literal
+from relfit.sql.parse.paths import table_names, text_of
+from relfit.sql.parse.query import Query
+from relfit.sql.parse.tokens import Token
 
 _VIEW, _FAILED = f"{PRIVATE}_file_", f"{PRIVATE}_unread"
 _MISSING = re.compile(rf"Table with name {_VIEW}([0-9A-F]*) does not exist")

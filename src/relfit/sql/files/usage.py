@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from relfit.sql.duck import syntax
 from relfit.sql.duck.session import Duck, DuckError
-from relfit.sql.language.query import Query
-from relfit.sql.language.tokens import Token, tokenize
+from relfit.sql.parse.query import Query
+from relfit.sql.parse.tokens import Token, tokenize
 
 # Each of these can read a column without naming it.
 _UNNAMED = ("STAR", "POSITIONAL_REFERENCE", "PIVOT", "SHOW_REF", "TABLE_FUNCTION")

@@ -16,12 +16,12 @@ from relfit.sql.duck.session import Duck
 from relfit.sql.duck.table import exported, whole
 from relfit.sql.duck.types import quoted
 from relfit.sql.files.reading import Reading
-from relfit.sql.language.literals import literal
-from relfit.sql.language.models import ModelCall
-from relfit.sql.language.query import Query
-from relfit.sql.language.tokens import Token
 from relfit.sql.models.catalog import Entry, Models, twin
 from relfit.sql.models.options import check_names, evaluated
+from relfit.sql.parse.literals import literal
+from relfit.sql.parse.models import ModelCall
+from relfit.sql.parse.query import Query
+from relfit.sql.parse.tokens import Token
 
 _EVENT_OPTIONS = {"user": "user", "item": "item", "time": "time", "rating": "rating"}
 _TYPES = {"int64": "BIGINT", "double": "DOUBLE", "bool": "BOOLEAN", "string": "VARCHAR"}

@@ -7,9 +7,9 @@ from typing import Any
 
 from relfit.errors import Error, Place, SqlError, suggest
 from relfit.sql.duck.session import Duck
-from relfit.sql.language.literals import literal
-from relfit.sql.language.models import Options
-from relfit.sql.language.tokens import Token, spaced
+from relfit.sql.parse.literals import literal
+from relfit.sql.parse.models import Options
+from relfit.sql.parse.tokens import Token, spaced
 
 # The connection has the cluster, and a query is no live stream.
 _NOT_IN_SQL = {"data", "cluster", "checkpoint", "checkpoint_seconds", "follow", "rejects", "self"}

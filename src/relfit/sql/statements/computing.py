@@ -11,13 +11,13 @@ from relfit.errors import Place, SqlError
 from relfit.sql.duck import types
 from relfit.sql.duck.table import Table
 from relfit.sql.engine import Engine
-from relfit.sql.execution import explain
-from relfit.sql.execution.describe import Describer
-from relfit.sql.execution.executor import Executor
-from relfit.sql.language.indices import Indices, Range, compiled, enumeration
-from relfit.sql.language.query import Query, Reference
-from relfit.sql.language.statements import Materialize, Select
-from relfit.sql.planning.rules import Rule
+from relfit.sql.parse.indices import Indices, Range, compiled, enumeration
+from relfit.sql.parse.query import Query, Reference
+from relfit.sql.parse.statements import Materialize, Select
+from relfit.sql.scheduler import explain
+from relfit.sql.scheduler.describe import Describer
+from relfit.sql.scheduler.scheduler import Scheduler
+from relfit.sql.versions.rules import Rule
 
 
 class Computation:
@@ -31,7 +31,7 @@ class Computation:
     ):
         engine.forget_stale()
         self._engine, self._parameters = engine, parameters
-        self._plan = engine.plan(parameters)
+        self._graph = engine.version_graph(parameters)
         self._loops = asked.loops if isinstance(asked, Select) else ()
         self._wanted: list[Reference] = []
         self._references = asked.references if isinstance(asked, Materialize) else ()
@@ -41,8 +41,8 @@ class Computation:
         else:
             for query in [asked.query] if isinstance(asked, Select) else asked:
                 rule = Rule.asking(query, self._loops)
-                self._plan.ask_query(rule, self._turns(rule.ranges, rule.place))
-        self._plan.unroll()
+                self._graph.ask_query(rule, self._turns(rule.ranges, rule.place))
+        self._graph.unroll()
 
     def _turns(self, ranges: Sequence[Range], place: Place) -> Iterator[Indices]:
         most = self._engine.settings.max_versions
@@ -59,44 +59,47 @@ class Computation:
     def _ask_to_keep(self, reference: Reference, loops: tuple[Range, ...]) -> None:
         for turn in self._turns(loops + reference.ranges, reference.place):
             try:
-                self._plan.ask_version(reference, turn[len(loops) :])
+                self._graph.ask_version(reference, turn[len(loops) :])
             except ArithmeticError as error:
                 raise SqlError(str(error), reference.place) from None
             self._wanted.append(reference)
 
     def run(self) -> pa.Table:
-        return self._run(Executor(self._engine, self._plan))
+        return self._run(Scheduler(self._engine, self._graph))
 
     def tables(self) -> list[Table]:
         """The rows of each query."""
-        return Executor(self._engine, self._plan).run()
+        return Scheduler(self._engine, self._graph).run()
 
     def rows(self) -> Table:
-        executor = Executor(self._engine, self._plan)
-        return self._united(executor, executor.run())
+        scheduler = Scheduler(self._engine, self._graph)
+        return self._united(scheduler, scheduler.run())
 
     def explain(self, analyze: bool) -> pa.Table:
         if analyze:
-            started, executor = time.perf_counter(), Executor(self._engine, self._plan, timed=True)
-            self._run(executor)
-            lines = explain.analyze(executor, time.perf_counter() - started)
+            started, scheduler = (
+                time.perf_counter(),
+                Scheduler(self._engine, self._graph, timed=True),
+            )
+            self._run(scheduler)
+            lines = explain.analyze(scheduler, time.perf_counter() - started)
         else:
-            lines = explain.explain(Describer(self._engine, self._plan))
+            lines = explain.explain(Describer(self._engine, self._graph))
         return pa.table([list(lines)], schema=explain.PLAN)
 
-    def _run(self, executor: Executor) -> pa.Table:
+    def _run(self, scheduler: Scheduler) -> pa.Table:
         if self._references:
-            self._materialize(executor)
+            self._materialize(scheduler)
             return pa.table({})
-        return self._united(executor, executor.run()).exported()
+        return self._united(scheduler, scheduler.run()).exported()
 
-    def _materialize(self, executor: Executor) -> None:
+    def _materialize(self, scheduler: Scheduler) -> None:
         engine = self._engine
         behind = {each: list(engine.rules.behind(each.table)) for each in self._references}
         stamps = {each: self._stamps(rules) for each, rules in behind.items()}
         every_rule = [rule for rules in behind.values() for rule in rules]
         with engine.inputs.watching(every_rule, self._parameters) as opened:
-            tables = executor.run()
+            tables = scheduler.run()
         opened += engine.files.current.paths
         # A file that no text names cannot be traced to one reference, so it counts for them all.
         unnamed = engine.inputs.file_stamps(opened, besides=stamps.values())
@@ -110,13 +113,13 @@ class Computation:
         known = {key: stamp for each in earlier for key, stamp in each.items() if stamp}
         return known | self._engine.inputs.stamps(rules, self._parameters, known)
 
-    def _united(self, executor: Executor, tables: Sequence[Table]) -> Table:
+    def _united(self, scheduler: Scheduler, tables: Sequence[Table]) -> Table:
         """The rows of all the turns, each after the values of the loops' variables."""
-        loops, roots = self._loops, self._plan.roots
-        rows = executor.united(roots, tables) if roots else Table(types.schema((), ()), 0, [])
+        loops, roots = self._loops, self._graph.roots
+        rows = scheduler.united(roots, tables) if roots else Table(types.schema((), ()), 0, [])
         if not loops:
             return rows
-        turns = np.array([self._plan.indices(root) for root in roots], np.int64)
+        turns = np.array([self._graph.indices(root) for root in roots], np.int64)
         counts = np.array([table.count for table in tables], np.intp)
         values = [pa.array(x.repeat(counts)) for x in turns.reshape(len(roots), len(loops)).T]
         names = (*(str(loop.variable) for loop in loops), *rows.schema.names)
@@ -125,8 +128,8 @@ class Computation:
 
     def _keep(self, tables: Sequence[Table], stamps: Mapping[Reference, dict[str, str]]) -> None:
         versions: dict[Reference, dict[Indices, Table]] = {}
-        for reference, root, table in zip(self._wanted, self._plan.roots, tables, strict=True):
+        for reference, root, table in zip(self._wanted, self._graph.roots, tables, strict=True):
             table.protect()
-            versions.setdefault(reference, {})[self._plan.indices(root)] = table
+            versions.setdefault(reference, {})[self._graph.indices(root)] = table
         for reference, kept in versions.items():
             self._engine.rules.keep(reference, kept, self._parameters, stamps[reference])

@@ -4,7 +4,7 @@ from collections.abc import Set
 
 from relfit.sql.duck.catalog import MEANINGS
 from relfit.sql.engine import Engine
-from relfit.sql.language.statements import Other
+from relfit.sql.parse.statements import Other
 
 CHANGES_ROWS = {"insert", "update", "delete", "merge", "alter", "truncate"}
 CHANGES_TABLES = {*CHANGES_ROWS, "create", "drop", "copy", "with"}

@@ -11,8 +11,8 @@ from relfit.sql.duck import types
 from relfit.sql.duck.session import DuckError
 from relfit.sql.engine import Engine
 from relfit.sql.files.tables import advised
-from relfit.sql.language.statements import ModelStatement, Select
 from relfit.sql.models.options import check_names, evaluated, names_of
+from relfit.sql.parse.statements import ModelStatement, Select
 from relfit.sql.statements import invalidation, rewriting
 
 

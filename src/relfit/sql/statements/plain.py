@@ -9,15 +9,15 @@ import pyarrow as pa
 
 from relfit import store
 from relfit.errors import Error, SqlError, suggest
-from relfit.sql.binding.binder import WHERE_TENSORS_WORK, unknown_function
-from relfit.sql.binding.prepare import parsed
+from relfit.sql.bind.binder import WHERE_TENSORS_WORK, unknown_function
+from relfit.sql.bind.prepare import parsed
 from relfit.sql.duck import types
 from relfit.sql.duck.session import DuckError
 from relfit.sql.duck.table import exported
 from relfit.sql.engine import Engine
-from relfit.sql.language.query import Query
-from relfit.sql.language.statements import Other
-from relfit.sql.language.tokens import spaced
+from relfit.sql.parse.query import Query
+from relfit.sql.parse.statements import Other
+from relfit.sql.parse.tokens import spaced
 from relfit.sql.statements import registering, setting
 from relfit.sql.statements.invalidation import (
     CHANGES_ROWS,

@@ -15,7 +15,7 @@ from relfit.sql.duck import syntax, types
 from relfit.sql.duck.table import Table, imported
 from relfit.sql.engine import Engine
 from relfit.sql.statements import invalidation
-from relfit.tensor.functions import each, shaped
+from relfit.tensor.ops.functions import each, shaped
 
 _DRAFT = f"{syntax.PRIVATE}_draft"
 

@@ -6,14 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 from relfit.errors import SqlError
-from relfit.sql.binding.binder import Bound, bind
-from relfit.sql.binding.ordering import check_unbound
-from relfit.sql.binding.prepare import parsed, prepare, template_without_tree
+from relfit.sql.bind.binder import Bound, bind
+from relfit.sql.bind.ordering import check_unbound
+from relfit.sql.bind.prepare import parsed, prepare, template_without_tree
 from relfit.sql.duck import syntax
 from relfit.sql.duck.table import Table
 from relfit.sql.engine import Engine
-from relfit.sql.language.query import Query
-from relfit.sql.language.statements import Select
+from relfit.sql.parse.query import Query
+from relfit.sql.parse.statements import Select
 from relfit.sql.statements.computing import Computation
 
 # DuckDB gives the tree of an INSERT, an UPDATE or a DELETE only when it is a CTE.

@@ -6,8 +6,8 @@ from typing import Any
 
 from relfit.errors import Error, SqlError
 from relfit.sql.engine import Engine
-from relfit.sql.language.query import Query
-from relfit.sql.language.tokens import Cursor, spaced
+from relfit.sql.parse.query import Query
+from relfit.sql.parse.tokens import Cursor, spaced
 from relfit.sql.settings import Settings
 
 NAMES = [field.name for field in dataclasses.fields(Settings)]

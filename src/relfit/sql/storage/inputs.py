@@ -21,10 +21,10 @@ from relfit.sql.duck.session import Duck, DuckError
 from relfit.sql.duck.types import quoted
 from relfit.sql.files.spelling import MARK, is_foreign_address, is_path
 from relfit.sql.files.usage import definitions_behind
-from relfit.sql.language.literals import literal
-from relfit.sql.language.paths import table_names, text_of
-from relfit.sql.language.tokens import Cursor, Token, tokenize
-from relfit.sql.planning.rules import Rule
+from relfit.sql.parse.literals import literal
+from relfit.sql.parse.paths import table_names, text_of
+from relfit.sql.parse.tokens import Cursor, Token, tokenize
+from relfit.sql.versions.rules import Rule
 
 _FILES, _TABLE, _DEFINITION, _CONNECTION = "files:", "table:", "definition:", "connection"
 _HIDING = """

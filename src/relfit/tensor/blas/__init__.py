@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from relfit.runtime.threads import Threads, blas_threads
-from relfit.tensor.signature import Array
+from relfit.tensor.ops.signature import Array
 
 if TYPE_CHECKING:
     from relfit.tensor.blas.crew import Crew

@@ -1,0 +1,1 @@
+"""Columns of numbers and of tensors, and choices of their rows."""

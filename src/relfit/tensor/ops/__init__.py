@@ -1,0 +1,1 @@
+"""The tensor functions: their types, shapes, kernels and derivatives."""

@@ -1,0 +1,60 @@
+"""Schedules tasks and runs none, to learn where blocks would lie and how many bytes would move."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from relfit.errors import Error
+from relfit.runtime.group import Job, Result, WorkerGroup
+from relfit.tensor.ops.signature import Array
+from relfit.tensor.sharding.columns import Spreader
+from relfit.tensor.sharding.task_graph import BlockRef, TaskGraph
+from relfit.tensor.sharding.tasks import Lineage
+
+
+class _NeedsValuesError(Exception):
+    pass
+
+
+class _Idle(WorkerGroup):
+    def __init__(self, real: WorkerGroup):
+        self.size, self.ranks = real.size, real.ranks
+
+    def run(self, jobs: Mapping[int, Job[Result]]) -> dict[int, Result]:
+        return {}
+
+    def close(self) -> None:
+        pass
+
+
+class _DryRun(TaskGraph):
+    def __init__(self, real: TaskGraph):
+        super().__init__(_Idle(real.group))
+        self._keys = itertools.count(next(real._keys))
+        self._lineage = Lineage({key: replace(task) for key, task in real._lineage.items()})
+        self._live, self._holders = real._live.copy(), dict(real._holders)
+
+    def fetch(self, blocks: Sequence[BlockRef]) -> list[Array]:
+        """Numbers are made up. A tensor is not, since a table that lasts might keep it."""
+        if any(block.shape for block in blocks):
+            raise _NeedsValuesError
+        self.end_frame()
+        self.traffic["to the driver"] += sum(block.nbytes for block in blocks)
+        return [np.zeros((), block.dtype) for block in blocks]
+
+
+@contextmanager
+def dry_run(spreader: Spreader) -> Iterator[TaskGraph]:
+    """The block ends early, and quietly, at whatever cannot go on without real values."""
+    real = spreader.workshop, spreader.uploads
+    spreader.workshop = _DryRun(spreader.workshop)
+    spreader.uploads = WeakKeyDictionary({k: dict(sent) for k, sent in spreader.uploads.items()})
+    try:
+        with suppress(_NeedsValuesError, Error):
+            yield spreader.workshop
+    finally:
+        spreader.workshop, spreader.uploads = real
