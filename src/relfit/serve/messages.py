@@ -1,7 +1,9 @@
 """Parses requests within limits on their size, and writes JSON responses."""
 
 import json
-from typing import Any, TypeVar
+from functools import cache
+from typing import Any, TypeVar, get_origin
+from urllib.parse import parse_qsl
 
 from fastapi import Request, Response
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
@@ -49,24 +51,53 @@ def json_response(value: Any, status: int = 200, headers: dict[str, str] | None 
     return Response(json.dumps(value, allow_nan=False), status, headers, "application/json")
 
 
+class NoQuery(BaseModel):
+    """The query of a route that takes no parameters."""
+
+
 def query_schema(fields: type[BaseModel]) -> dict[str, Any]:
     """The OpenAPI text for a query string that `read_query` reads."""
     schema = fields.model_json_schema()
+    required = schema.get("required", ())
     parameters = [
-        {"name": name, "in": "query", "required": name in schema["required"], "schema": own}
+        {"name": name, "in": "query", "required": name in required, "schema": own}
         | {"description": own.get("description", "")}
+        | ({"example": own["examples"][0]} if "examples" in own else {})
         for name, own in schema["properties"].items()
     ]
-    return {"parameters": parameters}
+    return {"parameters": sorted(parameters, key=lambda parameter: not parameter["required"])}
 
 
 def read_query(request: Request, fields: type[Params]) -> Params:
-    """Validate a query string in one call. FastAPI's way takes longer than recommending."""
+    """Validate a query string in one call. FastAPI's way takes longer than recommending.
+
+    A field that is a list may be repeated. An unknown parameter is refused.
+    """
+    is_list, given = _lists_among(fields), dict[str, Any]()
     try:
-        return fields.model_validate(dict(request.query_params))
+        pairs = parse_qsl(request.scope["query_string"].decode(), True, errors="strict")
+    except UnicodeError:
+        raise RequestError(422, "the query must be percent-encoded UTF-8") from None
+    for name, value in pairs:
+        if name not in is_list:
+            known = ", ".join(is_list) or "none"
+            raise RequestError(422, f"{name!r:.80} is no parameter of this route. It takes {known}")
+        if is_list[name]:
+            given.setdefault(name, []).append(value)
+        elif name in given:
+            raise RequestError(422, f"{name}: it may be given only once")
+        else:
+            given[name] = value
+    try:
+        return fields.model_validate(given)
     except ValidationError as error:
         first = error.errors()[0]
-        raise RequestError(422, f"{first['loc'][-1]}: {first['msg']}") from None
+        raise RequestError(422, f"{first['loc'][0]}: {first['msg']}") from None
+
+
+@cache
+def _lists_among(fields: type[BaseModel]) -> dict[str, bool]:
+    return {name: get_origin(own.annotation) is list for name, own in fields.model_fields.items()}
 
 
 def rows_schema(row: Any, example: Row) -> dict[str, Any]:
