@@ -102,7 +102,7 @@ def test_k_means_agrees_with_numpy(db):
 
 
 def test_a_column_too_large_to_hold_is_left_to_duckdb(db, monkeypatch):
-    monkeypatch.setattr("relfit.tensor.ops.call._MAX_BYTES", 1000)
+    monkeypatch.setattr("relfit.tensor.call._MAX_BYTES", 1000)
     query = "SELECT sum(total(exp(v * 0 * k))) FROM range(5000) t(k), (SELECT ones(2) AS v)"
     assert value(db, query) == 10_000
     assert "1 version ran on DuckDB: 5,000 tensors" in plan(db, f"EXPLAIN ANALYZE {query}")

@@ -8,7 +8,8 @@ import pytest
 
 import relfit
 from relfit.sql.arrays import tape
-from relfit.tensor import generated, loops
+from relfit.tensor import loops
+from relfit.tensor.cpu import generated
 from tests.sql.oracle import COLUMNS, World
 from tests.sql.programs import TABLES, Generator, script
 from tests.sql.reading import rows

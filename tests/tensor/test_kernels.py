@@ -8,10 +8,11 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import relfit
 from relfit.runtime.threads import blas_threads
-from relfit.tensor import arrow, blas
+from relfit.tensor.columns import arrow
 from relfit.tensor.columns.column import Tensors
-from relfit.tensor.compiled import pick_each
-from relfit.tensor.ops.signature import Type
+from relfit.tensor.cpu import blas
+from relfit.tensor.cpu.compiled import pick_each
+from relfit.tensor.types import Type
 
 seeded = settings(max_examples=60, derandomize=True, deadline=None)
 sizes = st.integers(0, 4)

@@ -4,7 +4,7 @@ import numpy as np
 
 from relfit.tensor.columns.column import FEW_ROWS, Store, Tensors, is_small
 from relfit.tensor.columns.rows import Groups
-from relfit.tensor.ops.signature import Array, Shape, TensorError, described
+from relfit.tensor.types import Array, Shape, TensorError, described
 
 _MAX_SINGLE_TERMS = 16_384
 AGGREGATES: dict[str, np.ufunc] = {

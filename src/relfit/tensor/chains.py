@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from relfit.tensor import generated
-from relfit.tensor.ops.call import Call
-from relfit.tensor.ops.signature import Array
+from relfit.tensor.call import Call
+from relfit.tensor.cpu import generated
+from relfit.tensor.types import Array
 
 _SOURCE = """\
 import numpy as np

@@ -9,11 +9,11 @@ from typing import Literal
 import numpy as np
 
 from relfit.tensor.aggregate import check_alike
-from relfit.tensor.blas import gemm
+from relfit.tensor.call import Call
 from relfit.tensor.columns.column import FEW_ROWS, WORTH_COMPILING, Store, Tensors
 from relfit.tensor.columns.rows import Groups
-from relfit.tensor.ops.call import Call
-from relfit.tensor.ops.signature import Array, Shape
+from relfit.tensor.cpu.blas import gemm
+from relfit.tensor.types import Array, Shape
 
 # Many products of fewer elements than this cost less as one stacked NumPy call.
 WORTH_A_CALL = 1024
@@ -57,7 +57,7 @@ class Scattered(Deferred):
                 rows = self._rows[used]
                 np.add.at(target, (places[rows], positions[used]), values[used] * scales[rows])
             else:
-                from relfit.tensor.compiled import add_entries
+                from relfit.tensor.cpu.compiled import add_entries
 
                 add_entries(target, places, scales, self._rows, positions, values)
 

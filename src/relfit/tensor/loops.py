@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from relfit.tensor import generated
 from relfit.tensor.aggregate import is_long_sum
+from relfit.tensor.call import Call, new_column
 from relfit.tensor.columns.column import (
     WORTH_COMPILING,
     Numbers,
@@ -21,9 +21,10 @@ from relfit.tensor.columns.column import (
     common_length,
 )
 from relfit.tensor.columns.rows import Groups, Rows
+from relfit.tensor.cpu import generated
 from relfit.tensor.ops import draws
-from relfit.tensor.ops.call import Call, new_column
-from relfit.tensor.ops.signature import Array, Role, Shape, TensorError
+from relfit.tensor.ops.signature import Role
+from relfit.tensor.types import Array, Shape, TensorError
 
 # Below this many elements one thread is as good as several.
 WORTH_A_THREAD = 1 << 19
@@ -31,7 +32,7 @@ _MIN_ROWS = 64
 
 _SOURCE = """\
 import numpy as np
-from relfit.tensor.compiled import STRETCH, fetch, pick
+from relfit.tensor.cpu.compiled import STRETCH, fetch, pick
 
 def loop(rows, width, out, weights, sums, {parameters}):
     width = {width}
@@ -99,7 +100,7 @@ class Loop:
         edges = _edges(count, groups, threads)
 
         def share(start: int, stop: int) -> None:
-            from relfit.tensor.compiled import room_to_pick
+            from relfit.tensor.cpu.compiled import room_to_pick
 
             room = room_to_pick(body.width, self.term.call.dtype)
             if groups is None or threads == 1:

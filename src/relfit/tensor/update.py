@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from relfit.tensor.blas import axpy
 from relfit.tensor.columns.column import FEW_ROWS, WORTH_COMPILING, Store, Tensors, is_small
 from relfit.tensor.columns.rows import Rows
+from relfit.tensor.cpu.blas import axpy
 from relfit.tensor.deferred import Products, Scattered
-from relfit.tensor.ops.signature import Array, Shape
+from relfit.tensor.types import Array, Shape
 
 
 @dataclass
@@ -77,7 +77,7 @@ class Update:
         if len(rows) * target.shape[1] < WORTH_COMPILING:
             target[rows] += scales[:, None] * source[picks]
         else:
-            from relfit.tensor.compiled import add_rows
+            from relfit.tensor.cpu.compiled import add_rows
 
             add_rows(target, rows, source, picks, scales)
 

@@ -11,7 +11,7 @@ from typing import Any
 from relfit.sql.arrays.tape import Tape
 from relfit.tensor.columns.column import Tensors
 from relfit.tensor.deferred import Deferred
-from relfit.tensor.ops.signature import Array
+from relfit.tensor.types import Array
 
 
 class Backlog:

@@ -11,9 +11,9 @@ from relfit.sql.duck.session import Duck
 from relfit.sql.duck.syntax import Tree
 from relfit.sql.duck.table import UnsupportedError
 from relfit.sql.duck.types import FLOATS, NULL, SPELLING, TENSORS, WHOLE
-from relfit.tensor.ops.call import resolve
+from relfit.tensor.call import resolve
 from relfit.tensor.ops.functions import by_name
-from relfit.tensor.ops.signature import Type
+from relfit.tensor.types import Type
 
 Leaf = Callable[[Tree], Node | None]
 """Gives the node for a column, an aggregate or a subquery, and None for any other expression."""

@@ -16,9 +16,9 @@ from relfit.sql.arrays.nodes import Node, Operation, Routine, node, ordered
 from relfit.sql.duck.types import TENSORS
 from relfit.sql.settings import Settings
 from relfit.tensor.aggregate import aggregate
+from relfit.tensor.call import Call
 from relfit.tensor.deferred import Gemm, Layout
 from relfit.tensor.loops import Loop, LoopTerm
-from relfit.tensor.ops.call import Call
 
 
 class Match(NamedTuple):

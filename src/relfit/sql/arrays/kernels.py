@@ -12,7 +12,7 @@ from relfit.tensor.columns.column import Numbers, Tensors, common_length, either
 from relfit.tensor.columns.rows import Groups, Rows
 from relfit.tensor.deferred import Scattered
 from relfit.tensor.loops import all_below
-from relfit.tensor.ops.signature import Array
+from relfit.tensor.types import Array
 from relfit.tensor.update import Update
 
 

@@ -15,7 +15,7 @@ from relfit.sql.duck.types import FLOATS, TENSORS, WHOLE
 from relfit.tensor.columns.arrow import from_lists
 from relfit.tensor.columns.column import Numbers, Tensors, common_length, either
 from relfit.tensor.columns.rows import Groups, Rows
-from relfit.tensor.ops.signature import Array
+from relfit.tensor.types import Array
 
 EXACT: dict[str, Callable[..., Any]] = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 ON_WHOLE = {*EXACT, "//", "%", "abs", "least", "greatest"}

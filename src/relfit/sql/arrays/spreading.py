@@ -10,9 +10,9 @@ from relfit.sql.arrays.kernels import Fused
 from relfit.sql.arrays.nodes import Operation
 from relfit.sql.duck.table import Table
 from relfit.tensor.aggregate import aggregate
+from relfit.tensor.call import Call
 from relfit.tensor.columns.column import Numbers, Tensors
 from relfit.tensor.deferred import Gemm
-from relfit.tensor.ops.call import Call
 from relfit.tensor.sharding.columns import Spread, Spreader
 from relfit.tensor.sharding.tasks import Task
 

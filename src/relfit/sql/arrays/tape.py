@@ -16,13 +16,13 @@ from relfit.sql.arrays import relational, scalars
 from relfit.sql.arrays.kernels import Fused, Updater
 from relfit.sql.arrays.nodes import Node, Routine
 from relfit.sql.duck.types import TENSORS
-from relfit.tensor import blas
 from relfit.tensor.aggregate import AGGREGATES, aggregate
+from relfit.tensor.call import Call
 from relfit.tensor.chains import Chain
 from relfit.tensor.columns.column import FEW_ROWS, WORTH_COMPILING, Numbers, Tensors, common_length
 from relfit.tensor.columns.rows import Groups, Rows
+from relfit.tensor.cpu import blas
 from relfit.tensor.deferred import WORTH_A_CALL, Gemm
-from relfit.tensor.ops.call import Call
 from relfit.tensor.ops.signature import Role
 
 _MAX_ROWS = 512

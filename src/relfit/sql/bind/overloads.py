@@ -18,9 +18,9 @@ from relfit.sql.duck.syntax import Tree
 from relfit.sql.duck.table import from_arrow, to_arrow
 from relfit.sql.duck.types import FIELDS, SPELLING, TENSORS
 from relfit.tensor.aggregate import AGGREGATES, aggregate
+from relfit.tensor.call import Call, resolve
 from relfit.tensor.columns.column import Tensors
 from relfit.tensor.columns.rows import Groups
-from relfit.tensor.ops.call import Call, resolve
 from relfit.tensor.ops.functions import by_name
 
 CONSTRUCTORS = {"vector": 1, "matrix": 2}

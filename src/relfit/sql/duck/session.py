@@ -23,7 +23,7 @@ from relfit.sql.duck.catalog import Catalog
 from relfit.sql.duck.syntax import PRIVATE, Tree
 from relfit.sql.duck.table import Table, UnsupportedError, whole
 from relfit.sql.duck.types import Schema
-from relfit.tensor.ops.signature import Type
+from relfit.tensor.types import Type
 
 Given = ParamSpec("Given")
 Result = TypeVar("Result")

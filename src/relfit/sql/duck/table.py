@@ -11,7 +11,7 @@ from relfit.sql.duck.types import FIELDS, FLOATS, TENSORS, WHOLE, Schema
 from relfit.tensor.columns import arrow
 from relfit.tensor.columns.column import Numbers, Store, Tensors, concatenated
 from relfit.tensor.columns.rows import Rows
-from relfit.tensor.ops.signature import Type
+from relfit.tensor.types import Type
 
 _ARROW = {
     "TINYINT": pa.int8(),

@@ -10,7 +10,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from relfit.tensor.ops.signature import INTEGER, NUMBER, Type
+from relfit.tensor.types import INTEGER, NUMBER, Type
 
 FIELDS = {1: "relfit_vector", 2: "relfit_matrix"}
 FLOATS: dict[str, type[np.generic]] = {"FLOAT": np.float32, "DOUBLE": np.float64}

@@ -27,8 +27,8 @@ from relfit.sql.duck.types import Schema
 from relfit.sql.engine import Engine
 from relfit.sql.scheduler.describe import Describer
 from relfit.sql.versions.graph import VersionGraph
-from relfit.tensor import blas
-from relfit.tensor.ops.signature import TensorError
+from relfit.tensor.cpu import blas
+from relfit.tensor.types import TensorError
 
 # A query holds all its CTEs until it ends, so a larger version gets a query of its own.
 _MAX_CHAINED_BYTES = 1 << 17

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from relfit.tensor.columns.column import Store, Tensors
 from relfit.tensor.columns.rows import Rows
-from relfit.tensor.ops.signature import Array, TensorError, Type
+from relfit.tensor.types import Array, TensorError, Type
 
 # A field with this metadata holds tensors, not plain lists.
 MARK = {b"relfit": b"tensor"}

@@ -8,7 +8,7 @@ import numpy as np
 
 from relfit.arrays import Mask
 from relfit.tensor.columns.rows import Rows
-from relfit.tensor.ops.signature import Array, Shape
+from relfit.tensor.types import Array, Shape
 
 # More rows than this, each with no more elements than that, are computed as one array.
 FEW_ROWS = 16

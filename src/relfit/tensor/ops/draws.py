@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from relfit.tensor.ops.signature import Array, TensorError
+from relfit.tensor.types import Array, TensorError
 
 _STEP = np.uint64(0x9E3779B97F4A7C15)
 BAD_WEIGHTS = "categorical needs finite weights of 0 or more, not all of them 0"
@@ -45,7 +45,7 @@ def integer(count: Array, state: Array) -> Array:
 
 
 def categorical(weights: Array, state: Array) -> Array:
-    from relfit.tensor.compiled import pick_each
+    from relfit.tensor.cpu.compiled import pick_each
 
     levels = np.atleast_1d(uniform(state))
     stack = np.ascontiguousarray(np.atleast_2d(weights))

@@ -6,9 +6,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from relfit.tensor.blas import gemm
+from relfit.tensor.cpu.blas import gemm
 from relfit.tensor.ops import draws
-from relfit.tensor.ops.signature import Array, Signature, TensorError, by_element
+from relfit.tensor.ops.signature import Signature, by_element
+from relfit.tensor.types import Array, TensorError
 
 Kernel = Callable[..., Any]
 

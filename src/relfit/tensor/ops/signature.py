@@ -5,33 +5,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from relfit.errors import Error
-
-Array: TypeAlias = NDArray[Any]
-Shape: TypeAlias = tuple[int, ...]
-
-
-class TensorError(Error):
-    """A function cannot work on these tensors."""
-
-
-class Type(NamedTuple):
-    """What is known of a value before it is computed."""
-
-    rank: int
-    dtype: type[np.generic]
-
-    def __str__(self) -> str:
-        return "whole number" if self == INTEGER else ("number", "vector", "matrix")[self.rank]
-
-
-INTEGER = Type(0, np.int64)
-NUMBER = Type(0, np.float64)
+from relfit.tensor.types import INTEGER, Shape, TensorError, Type, described
 
 
 class Role(Enum):
@@ -126,12 +104,6 @@ def by_element(arity: int) -> tuple[Signature, ...]:
         Signature.parse(f"{','.join(arguments)}->{max(arguments, key=len)}")
         for arguments in itertools.product(("()", "(n)", "(m,n)"), repeat=arity)
     )
-
-
-def described(shape: Shape) -> str:
-    if len(shape) == 1:
-        return f"a vector of {shape[0]}"
-    return f"a {' x '.join(map(str, shape))} matrix" if shape else "a number"
 
 
 def _parameter(text: str) -> Parameter | None:

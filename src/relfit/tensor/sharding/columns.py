@@ -11,13 +11,14 @@ import numpy as np
 
 from relfit.errors import Error
 from relfit.tensor.aggregate import AGGREGATES, check_alike
-from relfit.tensor.blas import gemm
+from relfit.tensor.call import Call, without_nulls
 from relfit.tensor.columns.column import Numbers, Operand, Store, Tensors, common_length
 from relfit.tensor.columns.rows import Groups, Rows
+from relfit.tensor.cpu.blas import gemm
 from relfit.tensor.deferred import Gemm, Layout, as_matrix, count_of_pairs
-from relfit.tensor.ops.call import Call, without_nulls
-from relfit.tensor.ops.signature import Array, Role, Shape, TensorError
+from relfit.tensor.ops.signature import Role
 from relfit.tensor.sharding.task_graph import BlockRef, TaskGraph
+from relfit.tensor.types import Array, Shape, TensorError
 
 # A task costs about as much as a small block's arithmetic. So a column that is large only by having
 # many rows stays whole, for compiled loops to work on. Those loops suit vectors best.

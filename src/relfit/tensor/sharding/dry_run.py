@@ -10,10 +10,10 @@ import numpy as np
 
 from relfit.errors import Error
 from relfit.runtime.group import Job, Result, WorkerGroup
-from relfit.tensor.ops.signature import Array
 from relfit.tensor.sharding.columns import Spreader
 from relfit.tensor.sharding.task_graph import BlockRef, TaskGraph
 from relfit.tensor.sharding.tasks import Lineage
+from relfit.tensor.types import Array
 
 
 class _NeedsValuesError(Exception):

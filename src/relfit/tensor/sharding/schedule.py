@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from relfit.runtime.group import Rank
-from relfit.tensor.ops.signature import Array
 from relfit.tensor.sharding.tasks import Input, Lineage
+from relfit.tensor.types import Array
 
 
 class Compute(NamedTuple):

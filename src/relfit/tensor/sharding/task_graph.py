@@ -14,10 +14,10 @@ import numpy as np
 
 from relfit.errors import ClusterError
 from relfit.runtime.group import Rank, RankLost, WorkerGroup
-from relfit.tensor.ops.signature import Array, Shape
 from relfit.tensor.sharding import schedule
 from relfit.tensor.sharding.schedule import Await, Fetch, Instruction, Send
 from relfit.tensor.sharding.tasks import Input, Lineage, Task
+from relfit.tensor.types import Array, Shape
 
 WAYS = ("to workers", "between workers", "to the driver", "to checkpoints")
 CHECKPOINT_SECONDS = 5.0

@@ -21,17 +21,8 @@ from relfit.tensor.columns.column import (
 from relfit.tensor.columns.rows import Rows
 from relfit.tensor.ops import draws
 from relfit.tensor.ops.functions import Function
-from relfit.tensor.ops.signature import (
-    INTEGER,
-    NUMBER,
-    Array,
-    Role,
-    Shape,
-    Signature,
-    TensorError,
-    Type,
-    described,
-)
+from relfit.tensor.ops.signature import Role, Signature
+from relfit.tensor.types import INTEGER, NUMBER, Array, Shape, TensorError, Type, described
 
 # Stacked rows are computed in pieces of this many elements, which stay in the cache.
 _PIECE = 1 << 17

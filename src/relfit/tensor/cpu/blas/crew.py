@@ -15,8 +15,8 @@ from numba.core import cgutils
 
 from relfit.arrays import Indices
 from relfit.kernels.jit import inline_kernel, llvm_intrinsic, no_alloc_kernel, specialized
-from relfit.tensor.blas.panels import PANEL, ROOM, GemmOperands, Matrix, multiply
-from relfit.tensor.ops.signature import Array
+from relfit.tensor.cpu.blas.panels import PANEL, ROOM, GemmOperands, Matrix, multiply
+from relfit.tensor.types import Array
 
 # Places on the board. Those that several threads write have a cache line each.
 _UNCLAIMED, _UNFINISHED, _AWAKE, _JOB = 0, 8, 16, 24

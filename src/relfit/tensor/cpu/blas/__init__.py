@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from relfit.runtime.threads import Threads, blas_threads
-from relfit.tensor.ops.signature import Array
+from relfit.tensor.types import Array
 
 if TYPE_CHECKING:
-    from relfit.tensor.blas.crew import Crew
+    from relfit.tensor.cpu.blas.crew import Crew
 
 # Up to this many multiplications BLAS is quick and stays on one thread, and Numba is not needed.
 _SMALL_PRODUCT = 1_000_000
@@ -56,7 +56,7 @@ def limited(threads: int) -> Iterator[None]:
 def _crew(dtype: np.dtype[Any]) -> "Crew":
     allowance = _current.allowance
     if dtype not in allowance.crews:
-        from relfit.tensor.blas.crew import Crew
+        from relfit.tensor.cpu.blas.crew import Crew
 
         allowance.crews[dtype] = Crew(allowance.threads, dtype)
         if allowance.threads > 1:

@@ -4,7 +4,7 @@ import numpy as np
 
 from relfit.kernels.jit import inline_kernel, no_alloc_kernel
 from relfit.kernels.simd import lane_count, load, minimum, prefetch, reduce_add, splat
-from relfit.tensor.ops.signature import Array
+from relfit.tensor.types import Array
 
 RUN, _PART = 64, 16
 STRETCH = 256

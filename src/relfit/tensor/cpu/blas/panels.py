@@ -11,7 +11,7 @@ import numpy as np
 
 from relfit.kernels.jit import inline_kernel
 from relfit.kernels.simd import lane_count, load, prefetch_l2, splat, store, transpose
-from relfit.tensor.ops.signature import Array
+from relfit.tensor.types import Array
 
 _DEPTH, _COLUMNS, _STRIP = 512, 256, 48
 _STRIDE = _DEPTH + 16  # Rows of the strip must not compete for the same places in the cache.

@@ -1,0 +1,1 @@
+"""Compiled kernels and matrix products for the processor."""
