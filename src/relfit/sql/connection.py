@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from relfit.errors import SqlError
 from relfit.io import Data
@@ -108,9 +109,12 @@ class Connection:
             yield result
 
     def register(
-        self, name: str, data: "Data | Regression[Any] | LambdaPath | Recommender"
+        self, name: str, data: "Data | NDArray[Any] | Regression[Any] | LambdaPath | Recommender"
     ) -> None:
         """Make `data`, which is anything that `relfit.read` takes, a table of this connection.
+
+        The rows of a NumPy array with 2 or 3 dimensions are vectors or matrices. As a column of a
+        dict it has that column's name, and alone it gives the table (ROW, VEC) or (ROW, MAT).
 
         Given a fitted model, it keeps a copy in the database, as CREATE OR REPLACE MODEL does.
         """

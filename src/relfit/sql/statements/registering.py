@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from pyarrow import parquet
 
 from relfit import io
@@ -14,14 +15,17 @@ from relfit.errors import DataError, SqlError
 from relfit.sql.duck import syntax, types
 from relfit.sql.duck.table import Table, imported
 from relfit.sql.engine import Engine
-from relfit.sql.statements import invalidation
+from relfit.sql.statements import invalidation, numpy_columns
+from relfit.tensor.columns.arrow import MARK
 from relfit.tensor.ops.functions import each, shaped
 
 _DRAFT = f"{syntax.PRIVATE}_draft"
 
 
-def register_table(engine: Engine, name: str, source: io.Data) -> None:
-    if (table := _in_memory(source)) is None:
+def register_table(engine: Engine, name: str, source: io.Data | NDArray[Any]) -> None:
+    if isinstance(source, np.ndarray):
+        source = numpy_columns.numbered(source)
+    if (table := _with_numpy_tensors(source)) is None and (table := _in_memory(source)) is None:
         rows = io.read(source)
         _refuse_twin_names(name, rows.names)
         _load(engine, name, *_with_tensors(rows) or (rows.schema(), rows.batches()))
@@ -48,6 +52,34 @@ def _refuse_twin_names(table: str, columns: list[str]) -> None:
             )
 
 
+def _with_numpy_tensors(source: Any) -> pa.Table | None:
+    """A dict or a pandas frame as a table, if some of its columns are NumPy's tensors."""
+    if not isinstance(source, Mapping) and not (hasattr(source, "iloc") and source.ndim == 2):
+        return None
+    columns = [(str(key), column) for key, column in source.items()]
+    found = [numpy_columns.tensor_lists(*each) for each in columns]
+    if all(lists is None for lists in found):
+        return None
+    names = [name for name, _ in columns]
+    if len(set(names)) < len(names):
+        raise SqlError(f"two columns are named {max(names, key=names.count)!r}: rename one")
+    plain = dict(each for each, lists in zip(columns, found, strict=True) if lists is None)
+    if (others := _in_memory(plain)) is None:
+        rows = io.read(plain)
+        others = pa.Table.from_batches(rows.batches(), rows.schema())
+    fields, arrays = [], []
+    for name, lists in zip(names, found, strict=True):
+        arrays.append(others[name] if lists is None else lists)
+        mark = None if lists is None else MARK
+        fields.append(pa.field(name, arrays[-1].type, metadata=mark))
+        if len(arrays[-1]) != len(arrays[0]):
+            raise DataError(
+                f"column {name!r} has {len(arrays[-1]):,} values, "
+                f"but column {names[0]!r} has {len(arrays[0]):,}"
+            )
+    return pa.table(arrays, schema=pa.schema(fields))
+
+
 def _in_memory(source: Any) -> pa.Table | None:
     """SQL has uses for decimals, structs and lists of text, which the reader would not keep."""
     if not isinstance(source, Mapping) and not hasattr(source, "__arrow_c_stream__"):
@@ -56,11 +88,16 @@ def _in_memory(source: Any) -> pa.Table | None:
         if hasattr(source, "iloc"):
             return pa.Table.from_pandas(source.copy(), preserve_index=False)
         if isinstance(source, Mapping):
-            copies = {k: v.copy() if isinstance(v, np.ndarray) else v for k, v in source.items()}
+            copies = {k: _copy(v) for k, v in source.items()}
             return None if any(isinstance(v, str) for v in copies.values()) else pa.table(copies)
         return pa.table(source)
     except (pa.ArrowException, TypeError, ValueError, OverflowError):
         return None
+
+
+def _copy(column: Any) -> Any:
+    """Arrow would share the memory of an array or a pandas column, which its owner may change."""
+    return column.copy() if isinstance(column, np.ndarray) or hasattr(column, "iloc") else column
 
 
 def _is_plain(table: pa.Table) -> bool:
