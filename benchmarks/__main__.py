@@ -27,6 +27,8 @@ BENCHMARKS = {
     "network": "sql.network:steps",
     "word2vec": "sql.text:word_vectors",
     "lda": "sql.text:topics",
+    "twins": "sql.programs:beside_twins",
+    "tiny-step": "sql.engine:tiny_step",
     "switches": "sql.engine:switches",
     "frames": "sql.engine:frames",
     "spread-memory": "sql.wide:memory",

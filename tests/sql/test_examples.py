@@ -14,6 +14,7 @@ from tests.sql.reading import plan, rows, value
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SIZES = [5, 7, 6, 5]
+NOT_YET = pytest.mark.xfail(reason="needs a name that the language lacks", raises=relfit.SqlError)
 
 
 @pytest.fixture
@@ -136,6 +137,26 @@ def test_ldas_counts_and_likelihood_follow_from_its_draws(db, example, text):
     expected = (evidence(by_doc, 0.1) + evidence(by_word.T, 0.01)) / 4500
     assert value(db, "FROM likelihood[32]") == pytest.approx(expected)
     assert "sparse scatter-add" in plan(db, "EXPLAIN FROM NW[2]")
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "options"),
+    [
+        ("kmeans", 200, {"dimensions": 3, "k": 4, "steps": 4}),
+        pytest.param("mixture", 60, {"dimensions": 2, "k": 3, "steps": 4}, marks=NOT_YET),
+        ("als", 600, {"factors": 3, "steps": 4}),
+        pytest.param("pagerank", 300, {}, marks=NOT_YET),
+        ("hmm", 7, {"length": 9, "states": 3, "symbols": 4}),
+        ("attention", 3, {"tokens": 5, "width": 6, "heads": 2}),
+        pytest.param("convolution", 3, {"side": 6, "channels": 2}, marks=NOT_YET),
+        ("graph_convolution", 200, {"width": 3}),
+    ],
+)
+def test_a_program_gives_what_its_twin_gives(db, example, name, size, options):
+    twins = example("twins")
+    problem = twins.PROGRAMS[name](np.random.default_rng(0), size, **options)
+    for found, expected in zip(twins.in_sql(db, name, problem), problem.twin(), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-12, strict=True)
 
 
 def test_shortest_paths(db):
