@@ -145,7 +145,7 @@ def test_ldas_counts_and_likelihood_follow_from_its_draws(db, example, text):
         ("kmeans", 200, {"dimensions": 3, "k": 4, "steps": 4}),
         pytest.param("mixture", 60, {"dimensions": 2, "k": 3, "steps": 4}, marks=NOT_YET),
         ("als", 600, {"factors": 3, "steps": 4}),
-        pytest.param("pagerank", 300, {}, marks=NOT_YET),
+        ("pagerank", 300, {}),
         ("hmm", 7, {"length": 9, "states": 3, "symbols": 4}),
         ("attention", 3, {"tokens": 5, "width": 6, "heads": 2}),
         pytest.param("convolution", 3, {"side": 6, "channels": 2}, marks=NOT_YET),

@@ -126,7 +126,7 @@ def test_two_connections_see_each_others_rules(path):
 
 
 def test_spilled_blocks_are_kept_a_piece_at_a_time(tmp_path, monkeypatch):
-    monkeypatch.setattr("relfit.sql.storage.persistence._PIECE_BYTES", 2000)
+    monkeypatch.setattr("relfit.sql.storage.pieces._PIECE_BYTES", 2000)
     matrix = np.arange(1600.0).reshape(40, 40)
     with relfit.connect(tmp_path / "work.duckdb", memory_limit=4000) as db:
         db.register("given", relfit.blocks(matrix, 10, 10))

@@ -219,7 +219,8 @@ def _run_with_files(
 def _run(engine: Engine, statement: Statement, parameters: Mapping[str, Any]) -> pa.Table:
     match statement:
         case CreateRule():
-            parsed(engine.duck, statement.query)
+            for query in statement.query, *statement.query.conditions:
+                parsed(engine.duck, query)
             with engine.transaction():
                 engine.rules.add(statement, Rule.of(statement, parameters))
             return pa.table({})
@@ -231,7 +232,9 @@ def _run(engine: Engine, statement: Statement, parameters: Mapping[str, Any]) ->
         case Explain(inner, analyze, whole):
             if _is_plain(engine, inner, parameters):
                 return plain.run_as_written(engine, whole, parameters)
-            return Computation(engine, inner, parameters).explain(analyze)
+            return Computation(
+                engine, inner, parameters, "analyze" if analyze else "explain"
+            ).explain()
         case Select(query) if _is_plain(engine, statement, parameters):
             return plain.run_as_written(engine, query, parameters)
     return Computation(engine, statement, parameters).run()

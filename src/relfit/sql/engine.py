@@ -20,7 +20,7 @@ from relfit.sql.settings import Settings
 from relfit.sql.storage.inputs import Inputs
 from relfit.sql.storage.layout import DatabaseLayout
 from relfit.sql.storage.persistence import Persistence
-from relfit.sql.versions.graph import VersionGraph
+from relfit.sql.versions.graph import Searcher, VersionGraph
 from relfit.sql.versions.rules import Rule, Rules, spelled
 from relfit.tensor.sharding.columns import Spreader
 from relfit.tensor.sharding.task_graph import TaskGraph
@@ -105,8 +105,10 @@ class Engine:
             return query
         return functions.filled(self.duck, self.models, query, parameters, self.files.current)
 
-    def version_graph(self, parameters: Mapping[str, Any]) -> VersionGraph:
-        return VersionGraph(self.rules, parameters, self.settings.max_versions)
+    def version_graph(
+        self, parameters: Mapping[str, Any], searcher: Searcher | None = None
+    ) -> VersionGraph:
+        return VersionGraph(self.rules, parameters, self.settings.max_versions, searcher)
 
     def compiled(self, rule: Rule, parameters: Mapping[str, Any]) -> Compiled:
         values, known = rule.values(parameters), self._compiled.get(rule)

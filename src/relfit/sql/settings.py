@@ -15,6 +15,7 @@ class Settings:
     seed: int = 0
     threads: int = 1
     max_versions: int = 1_000_000
+    check_values: bool = False
     arrays: bool = True
     fusion: bool = True
     replay: bool = True
@@ -28,7 +29,7 @@ class Settings:
             if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
                 raise SqlError(f"{name} must be a whole number, {least} or more, not {value!r}")
             object.__setattr__(self, name, int(value))
-        for name in ("arrays", "fusion", "replay"):
+        for name in ("check_values", "arrays", "fusion", "replay"):
             if not isinstance(value := getattr(self, name), bool):
                 raise SqlError(f"{name} must be true or false, not {value!r}")
         if self.frames not in FRAMES:

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from relfit.errors import DataError
-from relfit.sql.parse.query import Query
+from relfit.sql.parse.query import Query, conditions
 from relfit.sql.parse.statements import (
     Explain,
     Materialize,
@@ -53,11 +53,13 @@ def reading_of(statement: Statement, rules: Rules) -> Reading:
             queries = [query]
         case Other(whole, _, select):
             queries = [whole, select.query] if select else [whole]
-    references = [each for query in queries for each in query.references]
-    references += statement.references if isinstance(statement, Materialize) else ()
-    behind = {rule for table in {x.table for x in references} for rule in rules.behind(table)}
-    texts = [query.tokens for query in (*queries, *(rule.query for rule in behind))]
-    only = queries[-1] if queries else None
+    planned = statement.select if isinstance(statement, Other) else statement
+    asking = [*queries, statement.query] if isinstance(statement, Materialize) else [*queries]
+    asking += conditions(planned.loops) if isinstance(planned, Select | Materialize) else ()
+    tables = {table for query in asking for table in query.indexed_tables}
+    behind = {rule for table in tables for rule in rules.behind(table)}
+    texts = [query.tokens for query in (*asking, *(rule.query for rule in behind))]
+    only = queries[-1] if queries and len(asking) == len(queries) else None
     keys = [token.key for token in queries[0].tokens[:5]] if queries else []
     makes_table = keys[:1] == ["create"] and "table" in keys
     return Reading(texts, only, isinstance(statement, ModelStatement), makes_table)

@@ -4,12 +4,14 @@ A plan evaluates these expressions for each version, so they are compiled. Their
 what this parser writes: digits, operators, and names of its own.
 """
 
+import hashlib
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from relfit.errors import Place, SqlError, suggest
-from relfit.sql.parse.tokens import Cursor
+from relfit.sql.parse.tokens import Cursor, Token, pass_condition, starts_search
 
 Indices = tuple[int, ...]
 Scope = Sequence[str | None]
@@ -22,13 +24,37 @@ _MAX_VARIABLES = 64
 _MAX_EMPTY_RANGES = 10_000_000
 
 
+@dataclass(frozen=True, eq=False)
+class Search:
+    """`FIRST i IN 1...9 WHERE ...`. Two that have the same condition have the same `key`.
+
+    `variables` are the outer ones that the condition names, and then its own. `tokens` start at
+    WHERE. In an index's source it is `first(key, low, high, *outer_variables)`.
+    """
+
+    key: str
+    variables: tuple[str, ...]
+    tokens: Sequence[Token]
+    heading: str
+    place: Place
+
+
 class Range(NamedTuple):
-    """Both ends are included. `high` is None for an open range, and is `low` for one value."""
+    """Both ends are included. `high` is None for an open range, and is `low` for one value.
+
+    `searches` are the FIRSTs in its ends.
+    """
 
     variable: str | None
     low: str
     high: str | None
     is_single: bool
+    searches: tuple[Search, ...] = ()
+
+    @property
+    def grows(self) -> bool:
+        """Whether it runs from a fixed start up to a FIRST."""
+        return bool(self.searches) and not any(x.key in self.low for x in self.searches)
 
 
 def label(table: str, indices: Indices) -> str:
@@ -54,6 +80,9 @@ def brackets(cursor: Cursor, scope: Scope, defines: bool = False) -> tuple[Range
         else:
             ranges.append(span(cursor, inner, None))
         cursor.expect("]")
+        for search in ranges[-1].searches if defines else ():
+            message = "FIRST can choose a version to read, but not those that a rule defines"
+            raise SqlError(message, search.place)
     return tuple(ranges)
 
 
@@ -67,16 +96,19 @@ def variable(cursor: Cursor, scope: Scope) -> str:
 def span(cursor: Cursor, scope: Scope, name: str | None) -> Range:
     if len(scope) >= _MAX_VARIABLES:
         raise SqlError(f"{_MAX_VARIABLES} indices and loops can be nested at most", cursor.place)
-    low = _IndexParser(cursor, scope).sum()
+    searches: list[Search] = []
+    low = _IndexParser(cursor, scope, searches).sum()
     if not cursor.accept("..."):
-        return Range(name, low, low, True)
-    is_open = cursor.peek().key in ("]", ":")
-    return Range(name, low, None if is_open else _IndexParser(cursor, scope).sum(), False)
+        return Range(name, low, low, True, tuple(searches))
+    is_open = cursor.peek().key in ("]", ":", "where")
+    high = None if is_open else _IndexParser(cursor, scope, searches).sum()
+    return Range(name, low, high, False, tuple(searches))
 
 
 class _IndexParser:
-    def __init__(self, cursor: Cursor, scope: Scope):
+    def __init__(self, cursor: Cursor, scope: Scope, searches: list[Search]):
         self._cursor, self._scope, self._start = cursor, scope, cursor.at
+        self._searches = searches
 
     def sum(self) -> str:
         source = self._product()
@@ -111,8 +143,31 @@ class _IndexParser:
             return str(int(digits))
         if token.kind == "parameter":
             return f"parameter({cursor.next().key[1:]!r})"
+        if starts_search(cursor):
+            return self._search()
         name = cursor.name("a whole number, an index variable or a $parameter").lower()
         return self._call(name, place) if cursor.accept("(") else self._variable(name, place)
+
+    def _search(self) -> str:
+        cursor, place = self._cursor, self._cursor.place
+        cursor.next()
+        name = variable(cursor, self._scope).lower()
+        cursor.next()
+        tried = span(cursor, self._scope, name)
+        heading = " ".join(cursor.script[place.position : cursor.peek(-1).end].split())
+        start = cursor.at
+        cursor.expect("where")
+        pass_condition(cursor)
+        tokens = cursor.tokens[start : cursor.at]
+        if len(tokens) == 1:
+            raise cursor.unexpected("a condition")
+        self._start += len(tokens)
+        named = {token.name.lower() for token in tokens if token.name}
+        outer = {each: f"v{k}" for k, each in enumerate(self._scope) if each and each in named}
+        words = [*outer, name, *(token.key or token.text for token in tokens)]
+        key = hashlib.sha256(ascii(words).encode()).hexdigest()
+        self._searches += [*tried.searches, Search(key, (*outer, name), tokens, heading, place)]
+        return f"first({', '.join([repr(key), tried.low, str(tried.high), *outer.values()])})"
 
     def _call(self, name: str, place: Place) -> str:
         arguments = [self.sum()]
@@ -145,8 +200,16 @@ def _divide(a: int, b: int) -> int:
     return quotient
 
 
-def compiled(body: str, arity: int, parameters: Mapping[str, object]) -> Callable[..., Any]:
-    """A function of `arity` variables. It raises `ArithmeticError` for an index that is none."""
+def compiled(
+    body: str,
+    arity: int,
+    parameters: Mapping[str, object],
+    first: Callable[..., int] = lambda key, low, high, *variables: low,
+) -> Callable[..., Any]:
+    """A function of `arity` variables. It raises `ArithmeticError` for an index that is none.
+
+    `first` answers each FIRST. The default takes its lowest index, which is enough to learn types.
+    """
 
     def parameter(name: str) -> int:
         if name not in parameters:
@@ -172,6 +235,7 @@ def compiled(body: str, arity: int, parameters: Mapping[str, object]) -> Callabl
         "quotient": _quotient,
         "remainder": lambda a, b: a - _quotient(a, b) * b,
         "parameter": parameter,
+        "first": first,
     }
     for name, value in parameters.items():
         if type(value) is int:

@@ -1,10 +1,10 @@
 """Statements about models, and the ML functions that stand where a table does."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from relfit.errors import Place, SqlError, suggest
-from relfit.sql.parse.tokens import Cursor, Token
+from relfit.sql.parse.tokens import Cursor, Token, pass_condition, starts_search
 
 FUNCTIONS = ("predict", "weights", "evaluate", "recommend")
 _BEFORE_A_TABLE = ("from", "join", ",", "describe")
@@ -33,7 +33,7 @@ def fold_calls(script: str, tokens: Sequence[Token]) -> tuple[list[Token], list[
     """The tokens with each call as a subquery, and the calls."""
     stand_ins: dict[int, list[Token]] = {}
     calls = []
-    for at in [at for at, token in enumerate(tokens) if token.key == "ml"]:
+    for at in _outside_searches(Cursor(script, tokens), "ml"):
         cursor = Cursor(script, tokens, at)
         if cursor.sees("ml", ".", "models") and tokens[at - 1].key in _BEFORE_A_TABLE:
             call, kept = _call("models", "", {}, cursor, at + 2, range(0))
@@ -46,6 +46,17 @@ def fold_calls(script: str, tokens: Sequence[Token]) -> tuple[list[Token], list[
         stand_ins[at] = [Token("symbol", "(", "(", call.place.position), call.opening]
         stand_ins[cursor.at - 1] = [call.closing]
     return [x for at, token in enumerate(tokens) for x in stand_ins.get(at, [token])], calls
+
+
+def _outside_searches(cursor: Cursor, key: str) -> Iterator[int]:
+    """Where a key is, other than in the condition of a FIRST, which is a query of its own."""
+    while cursor:
+        if cursor.peek().key == "first" and starts_search(cursor):
+            while cursor and not cursor.sees("where"):
+                cursor.next()
+            pass_condition(cursor)
+        elif cursor.next().key == key:
+            yield cursor.at - 1
 
 
 def _function(cursor: Cursor) -> tuple[ModelCall, range]:

@@ -1,12 +1,12 @@
 """A query's text, and the indexed tables that it reads."""
 
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
 from relfit.errors import Place, SqlError
-from relfit.sql.parse.indices import Range, Scope, brackets
+from relfit.sql.parse.indices import Range, Scope, Search, brackets
 from relfit.sql.parse.models import ModelCall, fold_calls
 from relfit.sql.parse.tokens import CLOSING, OPENING, Cursor, Token, spaced
 
@@ -76,6 +76,17 @@ class Query:
         )
 
     @cached_property
+    def conditions(self) -> list["Query"]:
+        """Those of the FIRSTs in its indices, and in theirs."""
+        return conditions(each for reference in self.references for each in reference.ranges)
+
+    @cached_property
+    def indexed_tables(self) -> frozenset[str]:
+        """Those that it or its conditions read, in lower case."""
+        queries = (self, *self.conditions)
+        return frozenset(each.table.lower() for query in queries for each in query.references)
+
+    @cached_property
     def nests_a_change(self) -> bool:
         """As `WITH gone AS (DELETE FROM t RETURNING *) FROM gone` does."""
         keys = [token.key for token in self.tokens]
@@ -120,6 +131,22 @@ class Query:
     def _longer_texts(self) -> list[tuple[int, int]]:
         """Where a token's text runs over the next token, and by how much."""
         return [(a.start, a.end - b.start) for a, b in pairwise(self.kept) if a.end > b.start]
+
+
+def condition(search: Search) -> Query:
+    """The query that has a row if a FIRST's condition holds. Its SELECT lies over the FIRST."""
+    start = search.place.position
+    select = [Token("word", "SELECT", "select", start), Token("number", "1", "1", start + 7)]
+    query = Query.read(Cursor(search.place.script, [*select, *search.tokens]), search.variables)
+    if query.nests_a_change:
+        raise SqlError("the condition of FIRST cannot change a table", search.place)
+    return query
+
+
+def conditions(ranges: Iterable[Range]) -> list[Query]:
+    """Those of the FIRSTs in some ranges, and in theirs."""
+    found = [condition(search) for each in ranges for search in each.searches]
+    return [each for query in found for each in (query, *query.conditions)]
 
 
 class Clauses:

@@ -8,7 +8,7 @@ from relfit.errors import Place, SqlError
 from relfit.sql.parse.indices import Range, brackets, scope_of, span, variable
 from relfit.sql.parse.models import Options, fold_calls, read_options
 from relfit.sql.parse.paths import text_of
-from relfit.sql.parse.query import Query, Reference, reference
+from relfit.sql.parse.query import Query, reference
 from relfit.sql.parse.tokens import Cursor, Token, split
 
 _STARTS_A_QUERY = {
@@ -48,7 +48,9 @@ class Select:
 
 @dataclass(frozen=True)
 class Materialize:
-    references: tuple[Reference, ...]
+    """`query` is the statement, which has references and gives no rows."""
+
+    query: Query
     loops: tuple[Range, ...] = ()
 
 
@@ -144,12 +146,14 @@ def _computation(cursor: Cursor, loops: tuple[Range, ...] = ()) -> Select | Mate
         loops = _loops(cursor, loops)
     variables = scope_of(loops)
     if cursor.accept("materialize"):
+        tokens = cursor.tokens[cursor.at - 1 :]
         references = [reference(cursor, variables, is_union=True)]
         while cursor.accept(",") or cursor.accept(";", "materialize"):
             references.append(reference(cursor, variables, is_union=True))
         if cursor:
             raise cursor.unexpected("a semicolon")
-        return Materialize(tuple(references), loops)
+        query = Query(cursor.script, tokens, tokens, variables, tuple(references))
+        return Materialize(query, loops)
     if cursor.peek().key in _STARTS_A_QUERY and not _is_change_after_with(cursor):
         query = Query.read(cursor, variables)
         if loops or not query.nests_a_change:

@@ -182,3 +182,21 @@ class Cursor:
     def unexpected(self, wanted: str) -> SqlError:
         found = repr(self.peek().text) if self else "the end of the statement"
         return SqlError(f"expected {wanted}, but found {found}", self.place)
+
+
+def starts_search(cursor: Cursor) -> bool:
+    """At `FIRST i IN`. Plain SQL has those words only in `first NOT IN`, of a column so named."""
+    name = cursor.peek(1)
+    return cursor.sees("first", name.key, "in") and bool(name.name) and name.key != "not"
+
+
+def pass_condition(cursor: Cursor) -> None:
+    """Go to the end of a FIRST's condition, which is that of the index or the loop's range."""
+    depth = 0
+    while cursor:
+        key = cursor.peek().key
+        is_cast = ":" in (cursor.peek(-1).key, cursor.peek(1).key)
+        if not depth and (key in (*CLOSING, ",", "...", "for") or (key == ":" and not is_cast)):
+            return
+        depth += (key in OPENING) - (key in CLOSING)
+        cursor.next()

@@ -22,16 +22,23 @@ class Describer:
 
     def __init__(self, engine: Engine, graph: VersionGraph, asking: frozenset[str] = frozenset()):
         self.engine, self.graph = engine, graph
-        self.order = order(graph)
         self.compiled: dict[int, Compiled] = {}
         self._asking = asking
-        self._versions = Counter(graph.rule_of)
+        self._versions: Counter[int] = Counter()
         self._empty: dict[str, Schema] = {}
+        # Each version must be seen to be checked, so none may stay inside a longer query.
+        self.strategy = "each" if engine.settings.check_values else engine.settings.frames
+        self.restart()
+
+    def restart(self) -> None:
+        """Take up the versions that the graph now has."""
+        self.order = order(self.graph)
+        self._versions.update(self.graph.rule_of)
 
     def frames(self) -> Iterator[list[int]]:
-        return frames(self.graph, self.order, self._outline, self.engine.settings.frames)
+        return frames(self.graph, self.order, self.outline, self.strategy)
 
-    def _outline(self, version: int) -> Outline:
+    def outline(self, version: int) -> Outline:
         return Outline(1, True, ()) if version in self.graph.kept else self.rule(version).outline
 
     def rule(self, version: int) -> Compiled:

@@ -45,6 +45,10 @@ def _moved(workshop: TaskGraph) -> str:
 
 def analyze(scheduler: Scheduler, seconds: float) -> Iterator[str]:
     yield from _frames(scheduler.describer)
+    yield from outcomes(scheduler, seconds)
+
+
+def outcomes(scheduler: Scheduler, seconds: float) -> Iterator[str]:
     tallies = {variant: tally for variant, tally in scheduler.tallies.items() if tally.versions}
     for heading, variant in _variants(scheduler.describer, tallies):
         tally = tallies[variant]

@@ -7,7 +7,8 @@ DuckDB query, in which each is a CTE, and only those that are read later leave D
 import time
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import groupby, islice
 
@@ -25,6 +26,7 @@ from relfit.sql.duck import syntax, types
 from relfit.sql.duck.table import Table, UnsupportedError, stacked
 from relfit.sql.duck.types import Schema
 from relfit.sql.engine import Engine
+from relfit.sql.scheduler.checking import check_values
 from relfit.sql.scheduler.describe import Describer
 from relfit.sql.versions.graph import VersionGraph
 from relfit.tensor.cpu import blas
@@ -59,28 +61,46 @@ class Scheduler:
         if engine.spreader:
             engine.spreader.workshop.traffic.clear()
         self._engine, self._graph = engine, graph
-        self._live: dict[int, Table] = dict(graph.kept)
         self._chain: dict[int, Variant] = {}
         self._stored: dict[Stored, Table | None] = {}
+        self._count_uses()
+
+    def restart(self) -> None:
+        """Take up the versions that the graph now has. A search does so for each of its windows."""
+        self.describer.restart()
+        self._count_uses()
+
+    def _count_uses(self) -> None:
+        graph = self._graph
+        self._live: dict[int, Table] = dict(graph.kept)
         self._has_union = [any(x.is_union for x in rule.query.references) for rule in graph.rules]
-        uses = np.bincount([*graph.roots], minlength=len(graph)).astype(np.int32)
+        uses = np.bincount(np.array(graph.roots, np.intp), minlength=len(graph)).astype(np.int32)
         np.add.at(uses, np.frombuffer(graph.inputs, np.int32), 1)
         self._uses = array("i", uses.tobytes())
 
+    @property
+    def live(self) -> Mapping[int, Table]:
+        """The versions that have been computed, and are yet to be read."""
+        return self._live
+
     def run(self, most_frames: int | None = None) -> list[Table]:
         """The versions that were asked for, of those in the first `most_frames`."""
+        with self.running("computing", len(self._graph)) as advance:
+            for frame in islice(self.describer.frames(), most_frames):
+                self.compute(frame)
+                advance(len(frame))
+            return [self._live[root] for root in self._graph.roots if root in self._live]
+
+    @contextmanager
+    def running(self, description: str, total: int | None) -> Iterator[progress.Advance]:
+        """`compute` is called inside this block. Schedules and stored tables last until it ends."""
         try:
             with (
-                progress.task("computing", len(self._graph)) as advance,
+                progress.task(description, total) as advance,
                 blas.limited(self._engine.settings.threads),
                 np.errstate(all="ignore"),
             ):
-                for frame in islice(self.describer.frames(), most_frames):
-                    self._run_frame(frame)
-                    self._end_frame(frame)
-                    self.frames += 1
-                    advance(len(frame))
-            return [self._live[root] for root in self._graph.roots if root in self._live]
+                yield advance
         finally:
             self._backlog.clear()
             self._live.clear()
@@ -90,6 +110,19 @@ class Scheduler:
                     variant.program.forget()
                     self.tallies[variant].events += variant.program.events
                     variant.program.events.clear()
+
+    def compute(self, frame: Sequence[int]) -> None:
+        self._run_frame(frame)
+        self._end_frame(frame)
+        self.frames += 1
+        if self._engine.settings.check_values:
+            check_values(self._graph, frame[0], self._live[frame[0]])
+
+    def release(self, root: int) -> None:
+        """Let go of a version that was asked for."""
+        self._uses[root] -= 1
+        if not self._uses[root]:
+            del self._live[root]
 
     def _run_frame(self, frame: Sequence[int]) -> None:
         graph, chain, live = self._graph, self._chain, self._live

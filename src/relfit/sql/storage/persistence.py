@@ -3,7 +3,7 @@
 import json
 import secrets
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,17 +11,16 @@ import pyarrow as pa
 
 from relfit import store
 from relfit.sql.duck import types
-from relfit.sql.duck.table import Column, Table, stacked
+from relfit.sql.duck.table import Table, stacked
 from relfit.sql.duck.types import Schema
 from relfit.sql.parse.literals import Spelled, literal
 from relfit.sql.parse.statements import CreateRule, parse
 from relfit.sql.storage.layout import DatabaseLayout
+from relfit.sql.storage.pieces import pieces
 from relfit.sql.versions.rules import Kept, Rule, Rules
-from relfit.tensor.columns.column import Numbers, Tensors
-from relfit.tensor.columns.rows import Rows
+from relfit.tensor.columns.column import Numbers
 
 _PART, _STAMPS = "relfit_part", "stamps"
-_PIECE_BYTES = 32 << 20
 
 
 class Saved(Table):
@@ -125,7 +124,7 @@ class Persistence:
             wide = types.schema((_PART, *schema.names), ("BIGINT", *schema.types))
             target = self._layout.table(name)
             self._duck.run(f"CREATE TABLE {target} AS FROM {types.selection(wide)} LIMIT 0")
-            for piece in _pieces(wide, [versions[indices] for indices in keys]):
+            for piece in pieces(_numbered(wide, [versions[indices] for indices in keys])):
                 with self._duck.reading([piece]) as (rows,):
                     self._duck.run(f"INSERT INTO {target} FROM {rows}")
             for part, indices in enumerate(keys):
@@ -143,23 +142,10 @@ class Persistence:
                 self._duck.run(f"INSERT INTO {target} FROM {source}")
 
 
-def _pieces(schema: Schema, tables: Sequence[Table]) -> Iterator[Table]:
-    """The rows after their table's number, a few at a time, since workers may hold a great many."""
+def _numbered(schema: Schema, tables: Sequence[Table]) -> Table:
+    """The rows of each table, after its number."""
     parts = np.arange(len(tables)).repeat([table.count for table in tables])
-    columns = [Numbers(parts), *stacked(tables).columns]
-    firsts = [column.first for column in columns if isinstance(column, Tensors)]
-    row_bytes = sum(first.nbytes for first in firsts if first is not None)
-    step = max(1, _PIECE_BYTES // max(row_bytes, 1))
-    for start in range(0, len(parts), step):
-        rows = Rows(np.arange(start, min(start + step, len(parts))))
-        yield Table(schema, len(rows), [_apart(column.take(rows)) for column in columns])
-
-
-def _apart(column: Column) -> Column:
-    """The column, such that reading it fetches no other block from the workers."""
-    if isinstance(column, Tensors) and column.store.is_remote:
-        return column.store.joined([column])
-    return column
+    return Table(schema, len(parts), [Numbers(parts), *stacked(tables).columns])
 
 
 def _as_json(parameters: Any) -> str:

@@ -6,19 +6,38 @@ outline must be held. It is a few arrays of numbers. Frames are made from a wind
 
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import islice
+from typing import Any, Protocol
 
 from relfit.errors import Place, SqlError
 from relfit.sql.duck.table import Table
-from relfit.sql.parse.indices import Indices, compiled, enumeration, label, membership
+from relfit.sql.parse.indices import Indices, Range, compiled, enumeration, label, membership
 from relfit.sql.parse.query import Reference
 from relfit.sql.versions.rules import Rule, Rules, overlap
 
 _PAGE = 32
 _READS_A_VERSION = 10
+# So many versions of each reference are kept ready while a FIRST is searched for.
+_MAX_PREVIEWED = 64
 Reads = Callable[..., Iterable[Indices]]
+Version = tuple[Rule, Indices]
+
+
+class Searcher(Protocol):
+    """Answers FIRST. `held` has versions that it computed on the way."""
+
+    held: dict[Version, Table]
+
+    def resolver(
+        self,
+        ranges: Sequence[Range],
+        values: Mapping[str, Any],
+        reader: Callable[[], Version | None],
+    ) -> Callable[..., int]:
+        """The function `first` for these ranges. `reader` tells whose indices are being found."""
 
 
 @dataclass
@@ -32,19 +51,33 @@ class _Indexed:
 
 
 class VersionGraph:
-    """Versions are numbered from 0. Those in `kept` are materialised, and have no inputs."""
+    """Versions are numbered from 0. Those in `kept` are computed already, and have no inputs."""
 
-    def __init__(self, catalog: Rules, parameters: Mapping[str, Any], most_versions: int):
+    def __init__(
+        self,
+        catalog: Rules,
+        parameters: Mapping[str, Any],
+        most_versions: int,
+        searcher: Searcher | None,
+    ):
         self.parameters = parameters
         self.rules: list[Rule] = []
+        self._catalog, self._most, self._searcher = catalog, most_versions, searcher
+        self._tables: dict[str, _Indexed] = {}
+        self._reads: dict[Rule, list[tuple[Reference, _Indexed, Reads]]] = {}
+        self._previews: dict[Rule, list[tuple[_Indexed, Reads, bool]]] = {}
+        self._reader: Version | None = None
+        self.clear()
+
+    def clear(self) -> None:
+        """Forget the versions. The rules keep their numbers."""
         self.roots: list[int] = []
         self.kept: dict[int, Table] = {}
         self.rule_of = array("i")
         self.inputs, self.input_starts = array("i"), array("i", [0])
         self._indices, self._index_starts = array("q"), array("i", [0])
-        self._catalog, self._most = catalog, most_versions
-        self._tables: dict[str, _Indexed] = {}
-        self._reads: dict[int, list[tuple[Reference, _Indexed, Reads]]] = {}
+        for table in self._tables.values():
+            table.pages.clear()
 
     def __len__(self) -> int:
         return len(self.rule_of)
@@ -55,6 +88,9 @@ class VersionGraph:
     def indices(self, version: int) -> Indices:
         return tuple(self._indices[self._index_starts[version] : self._index_starts[version + 1]])
 
+    def version(self, version: int) -> Version:
+        return self.rule(version), self.indices(version)
+
     def inputs_of(self, version: int) -> Sequence[int]:
         return self.inputs[self.input_starts[version] : self.input_starts[version + 1]]
 
@@ -63,24 +99,57 @@ class VersionGraph:
 
     def counts(self, version: int) -> list[int]:
         """How many of a version's inputs each reference of its rule stands for."""
-        indices, reads = self.indices(version), self._reads[self.rule_of[version]]
+        indices, reads = self.indices(version), self._reads[self.rule(version)]
         return [sum(1 for _ in read(*indices)) for _, _, read in reads]
 
+    def enumeration(self, ranges: Sequence[Range], arity: int, values: Mapping[str, Any]) -> Reads:
+        """A function from `arity` variables to the indices in some closed ranges."""
+        source = enumeration(ranges, arity)
+        if self._searcher is None:
+            return compiled(source, arity, values)
+        first = self._searcher.resolver(ranges, values, lambda: self._reader)
+        return compiled(source, arity, values, first)
+
     def ask_query(self, rule: Rule, turns: Iterable[Indices]) -> None:
-        self.rules.append(rule)
+        if rule not in self.rules:
+            self.rules.append(rule)
+        number = self.rules.index(rule)
         for turn in turns:
-            self.roots.append(self._append(len(self.rules) - 1, turn, rule.place))
+            self.roots.append(self._append(number, turn, rule.place))
 
     def ask_version(self, reference: Reference, indices: Indices) -> int:
         self.roots.append(self._find(self._table(reference), indices, reference.place, None))
         return self.roots[-1]
 
+    def reads(self, reader: Version) -> Iterator[tuple[Reference, Indices]]:
+        """The versions that a statement names, in one turn of its loops."""
+        rule, indices = reader
+        for reference, _, read in self._compile(rule, indices):
+            self._reader = reader
+            try:
+                yield from ((reference, wanted) for wanted in read(*indices))
+            except ArithmeticError as error:
+                raise SqlError(str(error), reference.place) from None
+        self._reader = None
+
     def unroll(self) -> "VersionGraph":
-        """Follow the rules from what was asked for, breadth first."""
-        version, inputs, most_reads = 0, self.inputs, self._most * _READS_A_VERSION
+        """Finish the plan. No more can be asked of it."""
+        self.extend()
+        for table in self._tables.values():
+            table.pages.clear()
+        return self
+
+    def extend(self) -> None:
+        """Follow the rules from what was newly asked for, breadth first."""
+        version, inputs = len(self.input_starts) - 1, self.inputs
+        most_reads = self._most * _READS_A_VERSION
+        held = self._searcher.held if self._searcher else {}
         while version < len(self.rule_of):
-            indices = self.indices(version)
-            for reference, table, read in () if version in self.kept else self._compile(version):
+            self._reader = rule, indices = self.rules[self.rule_of[version]], self.indices(version)
+            if held and self._reader in held:
+                self.kept[version] = held[self._reader]
+            reads = () if version in self.kept else self._compile(rule, indices)
+            for reference, table, read in reads:
                 try:
                     for wanted in read(*indices):
                         inputs.append(self._find(table, wanted, reference.place, version))
@@ -90,27 +159,47 @@ class VersionGraph:
                     raise SqlError(f"in {self.label(version)}: {error}", reference.place) from None
             self.input_starts.append(len(inputs))
             version += 1
-        for table in self._tables.values():
-            table.pages.clear()
-        return self
 
-    def _compile(self, version: int) -> list[tuple[Reference, _Indexed, Reads]]:
-        number = self.rule_of[version]
-        if number not in self._reads:
-            rule = self.rules[number]
+    def would_read(self, reader: Version) -> Iterator[tuple[int, bool]]:
+        """Versions of this plan that another plan's reader needs, directly or by other rules.
+
+        It looks only a little way, following each rule once, since a miss costs only time. Of a
+        range that ends at a FIRST it takes the last version, marked True: later ends need it too.
+        """
+        readers, followed = [reader], {reader[0]}
+        for rule, indices in readers:
+            with suppress(SqlError, ArithmeticError):
+                for table, read, grows in self._preview(rule):
+                    for wanted in islice(read(*indices), _MAX_PREVIEWED):
+                        page = table.pages.get((wanted[0] // _PAGE, wanted[1:]))
+                        if page and (version := page[wanted[0] % _PAGE]) >= 0:
+                            yield version, grows and rule is reader[0]
+                        elif not grows:
+                            new = {self.rules[k] for k, covers in table.rules if covers(*wanted)}
+                            readers += [(each, wanted) for each in new - followed]
+                            followed |= new
+
+    def _preview(self, rule: Rule) -> list[tuple[_Indexed, Reads, bool]]:
+        if rule not in self._previews:
+            found, values = [], rule.values(self.parameters)
+            for each in rule.query.references:
+                ends = [x._replace(low=x.high or x.low) if x.grows else x for x in each.ranges]
+                read = self.enumeration(ends, len(rule.ranges), values)
+                found.append((self._table(each), read, any(x.grows for x in each.ranges)))
+            self._previews[rule] = found
+        return self._previews[rule]
+
+    def _compile(self, rule: Rule, indices: Indices) -> list[tuple[Reference, _Indexed, Reads]]:
+        if (reads := self._reads.get(rule)) is None:
             arity, values = len(rule.ranges), rule.values(self.parameters)
             try:
-                self._reads[number] = [
-                    (
-                        each,
-                        self._table(each),
-                        compiled(enumeration(each.ranges, arity), arity, values),
-                    )
+                reads = self._reads[rule] = [
+                    (each, self._table(each), self.enumeration(each.ranges, arity, values))
                     for each in rule.query.references
                 ]
             except SqlError as error:
-                raise within(rule, self.indices(version), error) from None
-        return self._reads[number]
+                raise within(rule, indices, error) from None
+        return reads
 
     def _table(self, reference: Reference) -> _Indexed:
         rules, key = self._catalog.of(reference), reference.table.lower()

@@ -50,7 +50,7 @@ class Rule:
         if self.table:
             return label(self.table, indices)
         turn = ", ".join(f"{x.variable} = {k}" for x, k in zip(self.ranges, indices, strict=True))
-        return f"the query for {turn}" if turn else "the query"
+        return f"{self.heading} for {turn}" if turn else self.heading
 
 
 def spelled(values: Mapping[str, Any]) -> dict[str, str]:
@@ -171,7 +171,7 @@ class Rules:
         for name in tables:
             for rule in self._rules.get(name, ()):
                 yield rule
-                tables += {each.table.lower() for each in rule.query.references} - {*tables}
+                tables += rule.query.indexed_tables - {*tables}
 
 
 def overlap(first: Rule, second: Rule, indices: Indices) -> SqlError:
