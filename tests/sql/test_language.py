@@ -1,6 +1,7 @@
 """Indexed tables, loops, unions and parameters."""
 
 import datetime
+import itertools
 import math
 from decimal import Decimal
 
@@ -193,8 +194,10 @@ def test_a_shared_version_is_computed_once(either_db):
 
 
 def test_a_materialised_version_lasts_until_what_it_depends_on_changes(db):
+    calls = itertools.count()
+    db.register_function("tick", lambda v: next(calls), "(n)->()")
     db.sql("""CREATE TABLE base AS SELECT 1 AS n; CREATE VIEW seen AS FROM base;
-        CREATE TABLE R[0] AS SELECT n * $scale AS n, random() AS x FROM seen;
+        CREATE TABLE R[0] AS SELECT n * $scale AS n, tick(vector([n])) AS x FROM seen;
         CREATE TABLE R[i:1...] AS FROM R[i-1]""", {"scale": 1})  # fmt: skip
 
     def kept_through(script):

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 from relfit.runtime import Runtime, Threads
@@ -120,7 +121,13 @@ class Engine:
                 self._compiled[rule] = known
         return known
 
+    @cached_property
+    def definitions(self) -> list[tuple[str, str]]:
+        """The name and the SQL of each view and macro."""
+        return self.duck.catalog.definitions()
+
     def forget_compiled(self) -> None:
         """For whenever a name in a rule may have come to mean something else."""
         self._compiled.clear()
+        vars(self).pop("definitions", None)
         self.duck.catalog.forget("tensor_tables", "has_collations", "changed_meanings")

@@ -66,7 +66,10 @@ class FileTables:
         if _FAILED in str(error):
             return reading.failure
         if reading.refused and re.search("VARCHAR|is not a struct", str(error)):
-            texts = [*reading.texts, *usage.definitions_behind(self._duck, reading.texts)]
+            texts = [
+                *reading.texts,
+                *usage.definitions_behind(self._duck.catalog.definitions(), reading.texts),
+            ]
             names = (token.name.lower() for tokens in texts for token in tokens if token.name)
             return next((reading.refused[x] for x in names if x in reading.refused), None)
         return None
@@ -97,7 +100,7 @@ class FileTables:
         missing = _MISSING.search(str(error))
         if not missing and not any(f"{name}(" in str(error) for name in spelling.CAUGHT):
             return False
-        definitions = usage.definitions_behind(self._duck, self.current.texts)
+        definitions = usage.definitions_behind(self._duck.catalog.definitions(), self.current.texts)
         if not self.current.is_released and any(map(spelling.explicit_calls, definitions)):
             self._release(definitions)
         elif missing:

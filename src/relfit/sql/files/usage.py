@@ -11,10 +11,11 @@ from relfit.sql.parse.tokens import Token, tokenize
 _UNNAMED = ("STAR", "POSITIONAL_REFERENCE", "PIVOT", "SHOW_REF", "TABLE_FUNCTION")
 
 
-def definitions_behind(duck: Duck, texts: Iterable[Sequence[Token]]) -> list[list[Token]]:
+def definitions_behind(
+    definitions: Sequence[tuple[str, str]], texts: Iterable[Sequence[Token]]
+) -> list[list[Token]]:
     """The views and macros that these texts may use, also through one another."""
-    definitions, names = duck.catalog.definitions(), set[str]()
-    pending, found = list(texts), []
+    names, pending, found = set[str](), list(texts), []
     for tokens in pending:
         new = {token.name.lower() for token in tokens if token.name} - names
         names |= new

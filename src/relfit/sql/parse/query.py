@@ -23,12 +23,20 @@ _NESTED_LOOP = (
 
 @dataclass(frozen=True)
 class Reference:
-    """`T[i-1]`, or `UNION T[0...i-1]`."""
+    """`T[i-1]`, or `UNION T[0...i-1]`. `end` is the position after its last bracket."""
 
     table: str
     ranges: tuple[Range, ...]
     is_union: bool
     place: Place
+    end: int
+    by_position: bool = False
+
+    @property
+    def index_columns(self) -> list[tuple[int, str]]:
+        """The position and the name of each index that is also a column."""
+        named = [(k, each.variable) for k, each in enumerate(self.ranges) if each.variable]
+        return named if self.is_union and not self.by_position else []
 
 
 @dataclass(frozen=True, eq=False)
@@ -224,4 +232,6 @@ def reference(cursor: Cursor, variables: Scope, is_union: bool) -> Reference:
         raise SqlError(f"a range of {table} that is read needs both ends, as in [0...9]", place)
     if not is_union and not all(each.is_single for each in ranges):
         raise SqlError(f"to read a range of versions, write UNION before {table}", place)
-    return Reference(table, ranges, is_union, place)
+    end = cursor.peek(-1).end
+    by_position = is_union and cursor.accept("by", "position")
+    return Reference(table, ranges, is_union, place, end, by_position)

@@ -7,10 +7,13 @@ from itertools import islice
 from relfit.errors import Error, SqlError
 from relfit.sql.compiler import Compiled, Variant
 from relfit.sql.duck import types
+from relfit.sql.duck.table import Table
 from relfit.sql.duck.types import Schema
 from relfit.sql.engine import Engine
 from relfit.sql.parse.indices import Indices, compiled
 from relfit.sql.parse.query import Reference
+from relfit.sql.scheduler.union import Union, with_indices
+from relfit.sql.scheduler.volatile import Volatility
 from relfit.sql.versions.frames import Outline, frames
 from relfit.sql.versions.graph import VersionGraph, within
 from relfit.sql.versions.order import order
@@ -24,6 +27,7 @@ class Describer:
         self.engine, self.graph = engine, graph
         self.compiled: dict[int, Compiled] = {}
         self._asking = asking
+        self._volatility, self._drawing = Volatility(engine), set[int]()
         self._versions: Counter[int] = Counter()
         self._empty: dict[str, Schema] = {}
         # Each version must be seen to be checked, so none may stay inside a longer query.
@@ -46,7 +50,10 @@ class Describer:
         if number not in self.compiled:
             try:
                 rule = self.graph.rules[number]
-                self.compiled[number] = self.engine.compiled(rule, self.graph.parameters)
+                found = self.engine.compiled(rule, self.graph.parameters)
+                if self._volatility.prepare(found):
+                    self._drawing.add(number)
+                self.compiled[number] = found
             except Error as error:
                 raise self.blame(version, error) from None
         return self.compiled[number]
@@ -57,9 +64,22 @@ class Describer:
             return known
         versions = self._versions[self.graph.rule_of[version]]
         try:
-            return rule.variant(inputs, self.graph.indices(version), versions, self.engine.settings)
+            found = rule.variant(
+                inputs, self.graph.indices(version), versions, self.engine.settings
+            )
         except Error as error:
             raise self.blame(version, error) from None
+        if self.graph.rule_of[version] in self._drawing:
+            found.program, found.runs_alone, found.reason = None, True, "it uses DuckDB's draws"
+        return found
+
+    def query(self, version: int, variant: Variant, tables: Sequence[Table]) -> Table:
+        """A version, as DuckDB computes it."""
+        template = variant.bound.template
+        if self.graph.rule_of[version] in self._drawing:
+            rules = [set(map(self.graph.rule, group)) for _, group in self.groups(version)]
+            return self._volatility.query(self.graph.version(version), template, tables, rules)
+        return self.engine.duck.apply(template, tables, self.graph.indices(version))
 
     def blame(self, version: int, error: Exception) -> SqlError:
         return within(self.graph.rule(version), self.graph.indices(version), error)
@@ -79,7 +99,7 @@ class Describer:
         for version in self.order:
             if version not in schemas:
                 inputs = tuple(
-                    self.union(group, [schemas[each] for each in group])
+                    self.union(each, group, [schemas[x] for x in group]).schema
                     if group
                     else self.empty(each)
                     for each, group in self.groups(version)
@@ -88,31 +108,25 @@ class Describer:
                 schemas[version] = variant.schema
                 yield version, variant
 
-    def union(self, versions: Sequence[int], schemas: Sequence[Schema]) -> Schema:
-        """The first version's names, and types that hold the columns of all."""
-        distinct = dict(zip(reversed(schemas), reversed(versions), strict=True))
-        first = schemas[0]
-        if len(distinct) == 1:
-            return first
-        for schema, version in distinct.items():
-            if len(schema.names) != len(first.names):
-                message = (
-                    f"cannot unite {self.graph.label(versions[0])}, which has {len(first.names)} "
-                    f"columns, with {self.graph.label(version)}, which has {len(schema.names)}"
-                )
-                raise SqlError(message, self.graph.rule(version).place)
-        united = self.engine.duck.describe(" UNION ALL ".join(map(types.selection, distinct)))
-        if any(map(types.mixes_ranks, united.types)):
-            message = "mismatched shapes: its UNION with other versions mixes vectors and matrices"
-            raise self.blame(versions[0], SqlError(message))
-        return types.schema(first.names, united.types)
+    def union(
+        self, reference: Reference | None, versions: Sequence[int], schemas: Sequence[Schema]
+    ) -> Union:
+        return Union(self.engine.duck, self.graph, reference, versions, schemas)
+
+    def united(
+        self, reference: Reference | None, versions: Sequence[int], tables: Sequence[Table]
+    ) -> Table:
+        """The rows of the versions that a reference stands for, or of a loop's turns."""
+        if reference and not versions:
+            return self.engine.duck.query(f"FROM {types.selection(self.empty(reference))} LIMIT 0")
+        return self.union(reference, versions, [table.schema for table in tables]).rows(tables)
 
     def empty(self, reference: Reference) -> Schema:
         """The columns of a UNION of no versions: those of the table's first."""
         key = reference.table.lower()
         if key not in self._empty:
             self._empty[key] = self._first_schema(reference, key)
-        return self._empty[key]
+        return with_indices(self._empty[key], reference)
 
     def _first_schema(self, reference: Reference, key: str) -> Schema:
         rules = self.engine.rules.of(reference)

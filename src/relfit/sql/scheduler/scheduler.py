@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import groupby, islice
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -23,8 +23,7 @@ from relfit.sql.arrays.program import Stored
 from relfit.sql.arrays.spreading import Partitioning
 from relfit.sql.compiler import Variant
 from relfit.sql.duck import syntax, types
-from relfit.sql.duck.table import Table, UnsupportedError, stacked
-from relfit.sql.duck.types import Schema
+from relfit.sql.duck.table import Table, UnsupportedError
 from relfit.sql.engine import Engine
 from relfit.sql.scheduler.checking import check_values
 from relfit.sql.scheduler.describe import Describer
@@ -193,9 +192,7 @@ class Scheduler:
     def _query(self, version: int, variant: Variant, tables: Sequence[Table]) -> Table:
         self.queries += 1
         try:
-            table = self._engine.duck.apply(
-                variant.bound.template, tables, self._graph.indices(version)
-            )
+            table = self.describer.query(version, variant, tables)
             variant.last_bytes = table.nbytes if self._graph.rule(version).ranges else None
             return table.renamed(self.describer.rule(version).names(table.schema.names))
         except Error as error:
@@ -258,28 +255,9 @@ class Scheduler:
 
     def _united_inputs(self, version: int) -> list[Table]:
         return [
-            self.united(group, [self._live[each] for each in group])
-            if group
-            else self._engine.duck.query(
-                f"FROM {types.selection(self.describer.empty(each))} LIMIT 0"
-            )
+            self.describer.united(each, group, [self._live[x] for x in group])
             for each, group in self.describer.groups(version)
         ]
-
-    def united(self, versions: Sequence[int], tables: Sequence[Table]) -> Table:
-        schema = self.describer.union(versions, [table.schema for table in tables])
-        runs = groupby(tables, lambda table: table.schema.types)
-        try:
-            return stacked([self._converted(stacked(list(run)), schema) for _, run in runs])
-        except Error as error:
-            raise self.describer.blame(versions[0], error) from None
-
-    def _converted(self, table: Table, schema: Schema) -> Table:
-        if table.schema.types == schema.types:
-            return table if table.schema is schema else table.renamed(schema.names)
-        numbered = table.renamed(tuple(f"c{k}" for k in range(len(schema.names))))
-        converted = types.selection(schema, syntax.slot("table", 0))
-        return self._engine.duck.apply(converted, [numbered]).renamed(schema.names)
 
     def _load(self, stored: Stored) -> Table:
         """Some columns of one of DuckDB's tables, read once for the statement."""

@@ -147,7 +147,8 @@ class Computation:
     def _united(self, scheduler: Scheduler, tables: Sequence[Table]) -> Table:
         """The rows of all the turns, each after the values of the loops' variables."""
         loops, roots = self._loops, self._graph.roots
-        rows = scheduler.united(roots, tables) if roots else Table(types.schema((), ()), 0, [])
+        empty = Table(types.schema((), ()), 0, [])
+        rows = scheduler.describer.united(None, roots, tables) if roots else empty
         if not loops:
             return rows
         turns = np.array([self._graph.indices(root) for root in roots], np.int64)

@@ -86,7 +86,7 @@ class Inputs:
 
     def _texts(self, rules: Iterable[Rule], parameters: Mapping[str, Any]) -> list[list[Token]]:
         texts = [_with_values(rule.query.tokens, rule.values(parameters)) for rule in rules]
-        return texts + definitions_behind(self._duck, texts)
+        return texts + definitions_behind(self._duck.catalog.definitions(), texts)
 
     def have_changed(self, before: Mapping[str, str]) -> bool:
         for key, stamp in before.items():

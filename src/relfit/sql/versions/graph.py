@@ -4,6 +4,7 @@ Which versions are needed is known only after following the rules to their base 
 outline must be held. It is a few arrays of numbers. Frames are made from a window of it at a time.
 """
 
+import re
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -22,6 +23,7 @@ _PAGE = 32
 _READS_A_VERSION = 10
 # So many versions of each reference are kept ready while a FIRST is searched for.
 _MAX_PREVIEWED = 64
+_DECIMAL_OVERFLOW = re.compile(r"Overflow in \w+ of DECIMAL|Needed scale .* of the DECIMAL type")
 Reads = Callable[..., Iterable[Indices]]
 Version = tuple[Rule, Indices]
 
@@ -270,6 +272,11 @@ def within(rule: Rule, indices: Indices, error: Exception) -> SqlError:
     """An error, with the version in which it arose."""
     message = error.message if isinstance(error, SqlError) else str(error)
     place = error.place if isinstance(error, SqlError) else None
+    if rule.table and rule.query.references and (overflow := _DECIMAL_OVERFLOW.match(message)):
+        message = (
+            f"{overflow[0]}. A number such as 0.0 is a DECIMAL, whose digits grow at each step: "
+            "start the recurrence from a DOUBLE, such as 0e0"
+        )
     if rule.ranges:
         message = f"in {rule.label(indices)}: {message}"
     return SqlError(message, place or rule.place)
