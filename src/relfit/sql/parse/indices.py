@@ -25,7 +25,7 @@ _MAX_EMPTY_RANGES = 10_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class Search:
+class FirstIndex:
     """`FIRST i IN 1...9 WHERE ...`. Two that have the same condition have the same `key`.
 
     `variables` are the outer ones that the condition names, and then its own. `tokens` start at
@@ -49,7 +49,7 @@ class Range(NamedTuple):
     low: str
     high: str | None
     is_single: bool
-    searches: tuple[Search, ...] = ()
+    searches: tuple[FirstIndex, ...] = ()
 
     @property
     def grows(self) -> bool:
@@ -96,7 +96,7 @@ def variable(cursor: Cursor, scope: Scope) -> str:
 def span(cursor: Cursor, scope: Scope, name: str | None) -> Range:
     if len(scope) >= _MAX_VARIABLES:
         raise SqlError(f"{_MAX_VARIABLES} indices and loops can be nested at most", cursor.place)
-    searches: list[Search] = []
+    searches: list[FirstIndex] = []
     low = _IndexParser(cursor, scope, searches).sum()
     if not cursor.accept("..."):
         return Range(name, low, low, True, tuple(searches))
@@ -106,7 +106,7 @@ def span(cursor: Cursor, scope: Scope, name: str | None) -> Range:
 
 
 class _IndexParser:
-    def __init__(self, cursor: Cursor, scope: Scope, searches: list[Search]):
+    def __init__(self, cursor: Cursor, scope: Scope, searches: list[FirstIndex]):
         self._cursor, self._scope, self._start = cursor, scope, cursor.at
         self._searches = searches
 
@@ -166,7 +166,7 @@ class _IndexParser:
         outer = {each: f"v{k}" for k, each in enumerate(self._scope) if each and each in named}
         words = [*outer, name, *(token.key or token.text for token in tokens)]
         key = hashlib.sha256(ascii(words).encode()).hexdigest()
-        self._searches += [*tried.searches, Search(key, (*outer, name), tokens, heading, place)]
+        self._searches += [*tried.searches, FirstIndex(key, (*outer, name), tokens, heading, place)]
         return f"first({', '.join([repr(key), tried.low, str(tried.high), *outer.values()])})"
 
     def _call(self, name: str, place: Place) -> str:

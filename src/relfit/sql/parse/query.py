@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import pairwise
 
 from relfit.errors import Place, SqlError
-from relfit.sql.parse.indices import Range, Scope, Search, brackets
+from relfit.sql.parse.indices import FirstIndex, Range, Scope, brackets
 from relfit.sql.parse.models import ModelCall, fold_calls
 from relfit.sql.parse.tokens import CLOSING, OPENING, Cursor, Token, spaced
 
@@ -141,7 +141,7 @@ class Query:
         return [(a.start, a.end - b.start) for a, b in pairwise(self.kept) if a.end > b.start]
 
 
-def condition(search: Search) -> Query:
+def condition(search: FirstIndex) -> Query:
     """The query that has a row if a FIRST's condition holds. Its SELECT lies over the FIRST."""
     start = search.place.position
     select = [Token("word", "SELECT", "select", start), Token("number", "1", "1", start + 7)]

@@ -15,7 +15,7 @@ from relfit.errors import SqlError
 from relfit.sql.compiler import Compiled
 from relfit.sql.duck.table import Table
 from relfit.sql.engine import Engine
-from relfit.sql.parse.indices import Indices, Range, Search
+from relfit.sql.parse.indices import FirstIndex, Indices, Range
 from relfit.sql.parse.query import condition
 from relfit.sql.scheduler.scheduler import Scheduler
 from relfit.sql.versions.frames import frames
@@ -109,7 +109,7 @@ class Searches:
 
         return first
 
-    def _rule(self, search: Search, values: Mapping[str, Any]) -> Rule:
+    def _rule(self, search: FirstIndex, values: Mapping[str, Any]) -> Rule:
         query = condition(search)
         used = {name: values[name] for name in sorted(query.parameters & values.keys())}
         ranges = tuple(Range(name, "0", None, False) for name in search.variables)
