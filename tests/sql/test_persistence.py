@@ -11,7 +11,7 @@ import pytest
 import relfit
 from tests.sql.persistence_kills import survive_kills
 
-SAMPLE = Path(__file__).parent.parent / "samples" / "work-1.duckdb.gz"
+SAMPLES = Path(__file__).parent.parent / "samples"
 SCRIPT = """
 CREATE TABLE start AS SELECT 'it''s' AS "odd ""name", float32(matrix([[1, 2], [3, 4]])) AS m;
 CREATE TABLE grown[0] AS FROM start;
@@ -56,8 +56,10 @@ def test_all_is_there_again(path):
         assert db.sql("SELECT total(m) FROM grown[2]", {"rate": 1})[0].to_pylist() == [10]
 
 
-def test_the_sample_opens(tmp_path):
-    (tmp_path / "work.duckdb").write_bytes(gzip.decompress(SAMPLE.read_bytes()))
+@pytest.mark.parametrize("layout", [1, 2])
+def test_the_sample_opens(tmp_path, layout):
+    packed = (SAMPLES / f"work-{layout}.duckdb.gz").read_bytes()
+    (tmp_path / "work.duckdb").write_bytes(gzip.decompress(packed))
     with relfit.connect(tmp_path / "work.duckdb") as db:
         check_whole(db)
 
@@ -67,7 +69,7 @@ def test_duckdb_reads_every_table_and_a_newer_layout_is_refused(path):
         names = plain.sql("SELECT schema_name, table_name FROM duckdb_tables()").fetchall()
         assert all(plain.sql(f"FROM {schema}.{name}").fetchall() for schema, name in names)
         assert len(names) == 8
-        plain.sql("UPDATE relfit_store.layout SET version = 2")
+        plain.sql("UPDATE relfit_store.layout SET version = 3")
     with pytest.raises(relfit.Error, match="Upgrade relfit"):
         relfit.connect(path)
 

@@ -9,12 +9,13 @@ from relfit.errors import StoreError
 from relfit.sql.duck import types
 from relfit.sql.duck.session import Duck
 
-VERSION = 1
+VERSION = 2
 _SCHEMA = "relfit_store"
 _TABLES = {
     # `state` is drawn anew at each change to the rules or the versions.
     "layout": "version INTEGER, state VARCHAR",
-    "rules": "rule INTEGER, statement VARCHAR, parameters VARCHAR",
+    # A rule's `layout` is the one in whose language its text may still be.
+    "rules": "rule INTEGER, statement VARCHAR, parameters VARCHAR, layout INTEGER",
     # `sources` has the rules behind a version, with their parameters, and its files' stamps. Its
     # rows are those of the table `rows_table` whose first column is `part`.
     "versions": "name VARCHAR, indices BIGINT[], sources VARCHAR, rows_table VARCHAR, "
@@ -29,12 +30,14 @@ class DatabaseLayout:
         self.duck = duck
         [(self._database,)] = duck.rows("SELECT current_database()")
         self._schema = f"{types.quoted(self._database)}.{_SCHEMA}"
-        for (version,) in self.rows("layout", "version"):
-            if version > VERSION:
-                raise StoreError(
-                    f"this database was written by a newer relfit, in layout {version}; this "
-                    f"version reads up to layout {VERSION}. Upgrade relfit."
-                )
+        if (version := self.version()) > VERSION:
+            raise StoreError(
+                f"this database was written by a newer relfit, in layout {version}; this "
+                f"version reads up to layout {VERSION}. Upgrade relfit."
+            )
+
+    def version(self) -> int:
+        return max((version for (version,) in self.rows("layout", "version")), default=VERSION)
 
     def table(self, name: str) -> str:
         return f"{self._schema}.{types.quoted(name)}"

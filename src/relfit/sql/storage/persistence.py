@@ -4,6 +4,7 @@ import json
 import secrets
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,8 @@ from relfit.sql.duck import types
 from relfit.sql.duck.table import Table, stacked
 from relfit.sql.duck.types import Schema
 from relfit.sql.parse.literals import Spelled, literal
-from relfit.sql.parse.statements import CreateRule, parse
-from relfit.sql.storage.layout import DatabaseLayout
+from relfit.sql.storage.layout import VERSION, DatabaseLayout
+from relfit.sql.storage.migration import migrate, parsed_rule
 from relfit.sql.storage.pieces import pieces
 from relfit.sql.versions.rules import Kept, Rule, Rules
 from relfit.tensor.columns.column import Numbers
@@ -51,6 +52,9 @@ class Persistence:
         self._layout, self._duck = layout, layout.duck
         self._state: str | None = None
         self._changes = 0
+        if layout.version() < VERSION:
+            with store.damage_reported("this database"):
+                migrate(layout)
 
     def current(self, rules: Rules) -> Rules:
         """These rules, or those of the file after a rollback or another connection's change."""
@@ -68,9 +72,11 @@ class Persistence:
         layout, self._state = self._layout, None
         layout.create()
         numbers = {rule: number for number, rule in enumerate(rules)}
-        self._replace(
-            "rules", [(k, x.statement, _as_json(x.parameters)) for x, k in numbers.items()]
-        )
+        stored = [
+            (k, x.statement, _as_json(x.parameters), x.old_layout or VERSION)
+            for x, k in numbers.items()
+        ]
+        self._replace("rules", stored)
         self._write_rows([kept for _, kept in rules.all_kept()])
         versions = []
         for name, kept in rules.all_kept():
@@ -93,10 +99,9 @@ class Persistence:
 
     def _read(self) -> Rules:
         layout, numbered = self._layout, {}
-        for number, text, parameters in layout.rows("rules", "*", "ORDER BY rule"):
-            [statement] = parse(text)
-            assert isinstance(statement, CreateRule)
-            numbered[str(number)] = Rule.of(statement, _from_json(parameters))
+        for number, text, parameters, written in layout.rows("rules", "*", "ORDER BY rule"):
+            rule = Rule.of(parsed_rule(text), _from_json(parameters))
+            numbered[str(number)] = replace(rule, old_layout=written if written < VERSION else None)
         records: dict[tuple[str, str], Kept] = {}
         schemas: dict[str, Schema] = {}
         for name, indices, sources, rows_table, part, count in layout.rows("versions", "*"):

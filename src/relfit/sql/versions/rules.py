@@ -29,6 +29,8 @@ class Rule:
     names: Set[str] = frozenset()
     heading: str = "the query"
     statement: str = ""
+    old_layout: int | None = None
+    """That of the earlier release which stored it, unless its text has been brought up to date."""
 
     @classmethod
     def of(cls, statement: CreateRule, parameters: Mapping[str, Any]) -> "Rule":
