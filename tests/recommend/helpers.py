@@ -37,8 +37,14 @@ def saved_bytes(rec):
 
 def state(rec):
     """All that a model has learned, without its positions in sources."""
-    arrays = rec._grid.to_record().arrays
+    arrays = rec._snapshot().arrays
     return {name: (array.shape, array.tobytes()) for name, array in arrays.items()}
+
+
+def untimed(rec):
+    """The state less the users' histories and the times, which still tells the events' order."""
+    timed = "time", "times", "latest", "orders", "chains", "entries"
+    return {name: own for name, own in state(rec).items() if not name.endswith(timed)}
 
 
 def served_recall(rec, events, n=10):

@@ -70,7 +70,8 @@ def specialized(function: Any, *examples: Any) -> Callable[..., Any]:
 def checksum(package: str) -> int:
     """A CRC of the source that a package's kernels depend on, which keys Numba's cache."""
     kernels = Path(__file__).parent
-    sources = [kernels / "simd.py", *sorted((kernels.parent / package).rglob("*.py"))]
+    sources = [kernels / "simd.py", kernels / "references.py", kernels / "linking.py"]
+    sources += sorted((kernels.parent / package).rglob("*.py"))
     return zlib.crc32(b"".join([repr(NO_ALLOC).encode(), *map(Path.read_bytes, sources)]))
 
 

@@ -1,102 +1,156 @@
 """The grid of workers: it turns ids into codes, and routes each call to the shards it needs."""
 
 import copy
-import json
-from collections import defaultdict
+import math
+from array import array
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from functools import cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from relfit import store
-from relfit.arrays import Codes
-from relfit.errors import StoreError
-from relfit.recommend.evaluation.prequential import UNTESTED, Outcomes
-from relfit.recommend.evaluation.result import WINDOW
+from relfit.arrays import Codes, Floats
+from relfit.kernels.jit import specialized
+from relfit.recommend.evaluation.prequential import UNTESTED, Protocol
+from relfit.recommend.evaluation.result import WINDOW, Outcomes, outcomes_of
 from relfit.recommend.events.batch import Batch, Positions
-from relfit.recommend.rankers import checked_settings
-from relfit.recommend.rankers.dispatch import ITEM, ROW
-from relfit.recommend.shard import Arrays, UserShard
+from relfit.recommend.rankers import dispatch
+from relfit.recommend.rankers.dispatch import ROW
+from relfit.recommend.shard import UserShard
 from relfit.recommend.state import popularity
-from relfit.recommend.state.ids import Id, IdIndex, checked_id, id_column
+from relfit.recommend.state.catalog import (
+    HEAD,
+    NO_FILTER,
+    Conditions,
+    ItemCatalog,
+    ItemFilter,
+    Row,
+    filter_of,
+)
+from relfit.recommend.state.ids import Id, IdIndex, checked_id, id_column, key_of
+from relfit.recommend.state.popularity import FALLBACK
 from relfit.recommend.state.settings import RecommenderSettings
-from relfit.runtime import Runtime
+from relfit.runtime import Runtime, Threads
 
-LAYOUT = 1
 ROLLING_N = 10
 _MAX_POSITIONS = 10_000
 
+Listed = list[tuple[Id, float]]
+
 
 class WorkerGrid:
-    """A whole model. Its options have been checked, and it takes one call at a time."""
+    """A whole model. Its options have been checked, and it takes one call at a time.
+
+    A filter of None lets nothing through.
+    """
 
     def __init__(self, settings: RecommenderSettings, runtime: Runtime):
         self.settings = settings
         self.users, self.items = IdIndex("user", settings.rows), IdIndex("item", settings.splits)
+        self.catalog = ItemCatalog()
         self.events = self.rejected = 0
         self.positions: Positions = {}
         self.recent: Outcomes = np.empty((0, 2), np.int8)
-        self._popular = np.zeros((3, 0), np.int64)
-        self._shards = runtime.keep([UserShard(settings, row) for row in range(settings.rows)])
+        self.charts = popularity.new_popularity(0)
+        self._keys = array("i")
+        self._kinds = {kind: code for code, kind in enumerate([*settings.kinds.weights] or [None])}
+        self._weights = settings.kinds.scaled_weights()
+        self.place([UserShard(settings, row) for row in range(settings.rows)], runtime)
 
-    def learn_one(self, user_id: Any, item_id: Any) -> None:
+    def place(self, shards: Sequence[UserShard], runtime: Runtime) -> None:
+        self._shards, self.is_local = runtime.keep(shards), isinstance(runtime, Threads)
+
+    def move(self, runtime: Runtime) -> None:
+        self.place(self._ask_all(copy.copy), runtime)
+
+    def learn_one(self, user_id: Any, item_id: Any, time: float, kind_name: str | None) -> None:
         users, items = self.users, self.items
-        user, item = users.find(user_id), items.find(item_id)
-        if user is None:
-            user = users.add(user_id)
+        code, item = users.find(user_id), items.find(item_id)
+        if code is None:
+            code = users.add(user_id)
         if item is None:
-            item = self._add_item(item_id)
-        popularity.count(self._popular, item)
+            item = items.add(item_id)
+            self.make_room()
+        row, user, kind = users.partitions[code], users.local_codes[code], self._kinds[kind_name]
+        _count()(self.charts, item, row, user, kind, self._weights[kind])
         self.events += 1
-        row, column = users.partitions[user], items.partitions[item]
-        self._shards.tell(row, UserShard.learn_one, column, users.local_codes[user], item)
+        column, key = items.partitions[item], self._keys[item]
+        self._shards.tell(row, UserShard.learn_one, column, user, item, key, kind, time)
 
     def learn(self, batch: Batch) -> None:
-        events = self._route(batch)
-        ordered = events[np.argsort(events[:, ROW].astype(np.int16), kind="stable")]
-        by_row = np.split(ordered, np.flatnonzero(np.diff(ordered[:, ROW])) + 1)
-        self._count(batch, events)
-        arguments = {int(own[0, ROW]): (own,) for own in by_row if len(own)}
+        events, times = self._route(batch)
+        order = np.argsort(events[:, ROW].astype(np.int16), kind="stable")
+        by_row = np.split(order, np.flatnonzero(np.diff(events[order, ROW])) + 1)
+        dispatch.count_popular(self.charts, events, self._weights)
+        self._advance(batch)
+        arguments = {int(events[k[0], ROW]): (events[k], times[k]) for k in by_row if len(k)}
         self._shards.change_each(UserShard.learn, arguments)
 
-    def evaluate(self, batch: Batch, n: int, merged: bool) -> tuple[Codes, Outcomes]:
-        """Test and learn a batch. Returns its routed events, and their outcomes."""
-        events = self._route(batch)
-        arguments = events, self._popular, min(n, len(self.items)), merged
+    def evaluate(
+        self, batch: Batch, protocol: Protocol, covers: bool
+    ) -> tuple[Codes, Codes, Codes]:
+        """Test and learn a batch. Returns its routed events, their ranks, and the items listed."""
+        events, times = self._route(batch)
         rows = np.flatnonzero(np.bincount(events[:, ROW])).tolist()
+        in_place = self.is_local and len(rows) == 1
+        protocol = protocol._replace(n=min(protocol.n, len(self.items)))
+        arguments = events, times, self.charts, protocol, covers, in_place
         try:
             answers = self._shards.change_each(UserShard.evaluate, dict.fromkeys(rows, arguments))
-        finally:
-            self._count(batch, events)
+        finally:  # Even if the cluster fails: its log lets the shards catch up.
+            if not in_place:
+                dispatch.count_popular(self.charts, events, self._weights)
+            self._advance(batch)
         if len(rows) == 1:
-            return events, answers[rows[0]]
-        outcomes = np.empty((len(events), 2), np.int8)
-        for row, own in answers.items():
-            outcomes[events[:, ROW] == row] = own
-        return events, outcomes
+            return events, *answers[rows[0]]
+        ranks = np.empty((len(events), 1 + protocol.baselines), np.int32)
+        for row, (own, _) in answers.items():
+            ranks[events[:, ROW] == row] = own
+        return events, ranks, np.concatenate([NO_FILTER.members, *(x for _, x in answers.values())])
 
     def evaluate_rolling(self, batch: Batch) -> None:
         """Test and learn a batch, and keep the outcomes of the latest tests in `recent`."""
-        _, outcomes = self.evaluate(batch, ROLLING_N, merged=True)
+        outcomes = outcomes_of(
+            self.evaluate(batch, Protocol(ROLLING_N, True, False, 1, 0), False)[1]
+        )
         self.recent = np.concatenate([self.recent, outcomes[outcomes[:, 0] != UNTESTED]])[-WINDOW:]
 
-    def recommend(self, user_id: Any, n: int, seen: bool) -> list[tuple[Id, float]]:
+    def filter(self, conditions: Conditions, among: list[Any] | None) -> ItemFilter | None:
+        if among is not None:
+            codes = {code for code in map(self.items.find, among) if code is not None}
+            found = filter_of(self.catalog.meeting(codes, conditions), self.charts)
+        elif conditions:
+            found = self.catalog.matching(conditions, self.charts)
+        else:
+            return NO_FILTER
+        return found if len(found.members) else None
+
+    def recommend(self, user_id: Any, n: int, seen: bool, among: ItemFilter | None) -> Listed:
         row, user = self.users.locate(user_id)
         ids = self.items.ids
-        if n > len(ids):
-            n = len(ids)
-        if not n:
+        if n > (count := len(ids)):
+            n = count
+        if not n or among is None:
             return []
-        items, scores = self._shards.ask(row, UserShard.recommend, user, n, seen)
-        if len(items) < n:  # The table of popular items is large, so it is sent only if needed.
-            items, scores = self._shards.ask(row, UserShard.recommend, user, n, seen, self._popular)
+        # The charts are large, so they are sent to a cluster only if needed.
+        charts = self.charts if self.is_local else None
+        items, scores = self._shards.ask(
+            row, UserShard.recommend, user, n, seen, among, count, charts
+        )
+        if len(items) < n and charts is None:
+            arguments = user, n, seen, among, count, self.charts
+            items, scores = self._shards.ask(row, UserShard.recommend, *arguments)
         return [(ids[item], scores[rank]) for rank, item in enumerate(items)]
 
-    def recommend_many(self, user_ids: Sequence[Any], n: int, seen: bool) -> pa.Table:
+    def recommend_many(
+        self, user_ids: Sequence[Any], n: int, seen: bool, among: ItemFilter | None
+    ) -> pa.Table:
         rows, users = np.array(list(map(self.users.locate, user_ids)), int).reshape(-1, 2).T
+        n = 0 if among is None else min(n, len(self.items))
         arguments = {
-            row: (users[rows == row].tolist(), min(n, len(self.items)), seen, self._popular)
+            row: (users[rows == row].tolist(), n, seen, among or NO_FILTER, self.charts)
             for row in np.unique(rows).tolist() or [0]  # With no users, one gives empty columns.
         }
         answers = self._shards.ask_each(UserShard.recommend_many, arguments)
@@ -109,21 +163,93 @@ class WorkerGrid:
         item = id_column(self.items.ids).take(items[order])
         return pa.table({"user": user, "rank": ranks[order], "item": item, "score": scores[order]})
 
-    def similar(self, item_id: Any, n: int) -> list[tuple[Id, float]]:
-        """The items most like this one, by the mean of the shards' scores."""
-        if (item := self.items.find(item_id)) is None:
+    def similar(self, item_id: Any, n: int, among: ItemFilter | None) -> Listed:
+        """The items most like this one, by the mean of the shards' scores, then by attributes."""
+        if (item := self.items.find(item_id)) is None or among is None:
             return []
         answers = self._ask_all(UserShard.similar, item)
-        items, which = np.unique(np.concatenate([own for own, _ in answers]), return_inverse=True)
-        scores = np.bincount(which, np.concatenate([own for _, own in answers])) / len(answers)
-        best = np.argsort(-scores, kind="stable")[:n]
-        return [(self.items.ids[items[rank]], float(scores[rank])) for rank in best]
+        items, scores = map(np.concatenate, zip(*answers, strict=True))
+        if len(answers) > 1:
+            items, which = np.unique(items, return_inverse=True)
+            scores = np.bincount(which, scores) / len(answers)
+        if len(among.members):
+            passes = among.passes(items)
+            items, scores = items[passes], scores[passes]
+        if len(items) > n > 0:
+            passes = scores >= np.partition(scores, -n)[-n]
+            items, scores = items[passes], scores[passes]
+        keys = np.frombuffer(self._keys, np.int32)[items]
+        best = np.lexsort((keys, -scores))[:n]
+        listed = list(zip(items[best].tolist(), scores[best].tolist(), strict=True))
+        if len(listed) < n:
+            lowest = min([0.0, *scores])
+            listed += [
+                (other, lowest) for other in self._alike(item, n - len(listed), among, items)
+            ]
+        return [(self.items.ids[other], float(score)) for other, score in listed]
 
-    def set_hidden(self, item_id: Any, hidden: bool) -> None:
-        item = self._add_item(item_id) if hidden else self.items.find(item_id)
-        if item is not None:
-            arguments = dict.fromkeys(range(self.settings.rows), (item, hidden))
-            self._shards.change_each(UserShard.set_hidden, arguments)
+    def set_items(self, rows: list[Row]) -> None:
+        """Take rows from `checked_items`. A row that only hides or shows an item lists nothing."""
+        hidden, listed, described = {}, [], set()
+        texts: dict[str, str] = {}
+        for row in rows:
+            if row.keys() == {"item", "hidden"} and not row["hidden"]:
+                if (found := self.items.find(row["item"])) is not None:
+                    hidden[found] = False
+                continue
+            item = self.items.add(row["item"])
+            if "hidden" in row:
+                hidden[item] = row["hidden"]
+            if row.keys() != {"item", "hidden"}:
+                listed.append(item)
+            if self.catalog.update(item, row, texts):
+                described.add(item)
+        self.make_room()
+        if listed:
+            popularity.admit(self.charts, np.array(listed, np.int32))
+        if hidden or described:
+            flags = np.array([*hidden], np.int32), np.array([*hidden.values()], np.bool_)
+            traits = np.array([*described], np.int32), self.catalog.traits_of([*described])
+            arguments = dict.fromkeys(range(self.settings.rows), flags + traits)
+            self._shards.change_each(UserShard.set_items, arguments)
+
+    def get_items(self, item_ids: list[Any] | None, hidden: bool | None) -> list[Row]:
+        flagged = self._shards.ask(0, UserShard.hidden).tolist()
+        if item_ids is not None:
+            items = [code for code in map(self.items.find, item_ids) if code is not None]
+        else:
+            items = flagged if hidden else list(range(len(self.items)))
+        is_hidden = set(flagged).__contains__
+        return [
+            {"item": self.items.ids[k], "hidden": is_hidden(k), **self.catalog.attributes_of(k)}
+            for k in items
+            if hidden in (None, is_hidden(k))
+        ]
+
+    def history(self, user_id: Any) -> list[Row]:
+        row, user = self.users.locate(user_id)
+        if user < 0:
+            return []
+        ids, kinds = self.items.ids, list(self._kinds)
+        columns = (own.tolist() for own in self._shards.ask(row, UserShard.history, user))
+        return [
+            {"item": ids[item], "time": time if math.isfinite(time) else None, "kind": kinds[kind]}
+            for item, kind, time in zip(*columns, strict=True)
+        ]
+
+    def merge(self, visitor_id: Any, user_id: Any) -> None:
+        source, target = self.users.find(visitor_id), self.users.find(user_id)
+        if source is None or source == target:
+            return
+        row, visitor = self.users.locate(visitor_id)
+        items, kinds, times = self._shards.ask(row, UserShard.history, visitor)
+        pairs = self._shards.ask(row, UserShard.pairs, visitor)
+        events = self._events(np.full(len(items), self.users.add(user_id)), items, kinds)
+        row, user = self.users.locate(user_id)
+        self._shards.tell(
+            row, UserShard.adopt, user, events[::-1].copy(), times[::-1].copy(), pairs
+        )
+        self.forget(visitor_id)
 
     def forget(self, user_id: Any) -> None:
         row, user = self.users.locate(user_id)
@@ -135,66 +261,56 @@ class WorkerGrid:
         """The number of events of each worker, by row and column."""
         return [own.tolist() for own in self._ask_all(UserShard.load)]
 
-    def move(self, runtime: Runtime) -> None:
-        self._shards = runtime.keep(self._ask_all(copy.copy))
+    def shard_arrays(self) -> list[dict[str, Any]]:
+        sizes = {row: (users, len(self.items)) for row, users in enumerate(self.users.sizes)}
+        return [own for _, own in sorted(self._shards.ask_each(UserShard.to_arrays, sizes).items())]
 
-    def to_record(self) -> store.Record:
-        """The keys here and in `Annotated` fields are the saved format, and never change."""
-        items = len(self.items.ids)
-        arrays: Arrays = {"chart": self._popular[:, :items], "recent": self.recent}
-        for index, ids_key, partitions_key in self._id_indexes():
-            arrays[ids_key] = np.frombuffer(json.dumps(index.ids).encode(), np.uint8)
-            arrays[partitions_key] = np.array(index.partitions, np.int32)
-        sizes = {row: (users, items) for row, users in enumerate(self.users.sizes)}
-        for row, own in sorted(self._shards.ask_each(UserShard.to_arrays, sizes).items()):
-            arrays |= {f"{row}/{key}": array for key, array in own.items()}
-        fields = {"layout": LAYOUT, "settings": self.settings.arguments()}
-        fields |= {"events": self.events, "rejected": self.rejected, "positions": self.positions}
-        return store.Record("recommender", fields, arrays)
+    def make_room(self) -> None:
+        """Give new items their keys, and their places in the charts."""
+        self._keys.extend(map(key_of, self.items.ids[len(self._keys) :]))
+        if (needed := len(self.items)) > len(self.charts.settled):
+            self.charts = popularity.resized(self.charts, needed + needed // 4)
 
-    @classmethod
-    def from_record(cls, record: store.Record, runtime: Runtime) -> Self:
-        fields, arrays = record.fields, record.arrays
-        if fields["layout"] > LAYOUT:
-            raise StoreError("this recommender was saved by a newer relfit. Upgrade relfit.")
-        grid = cls(checked_settings(**fields["settings"]), runtime)
-        grid.events, grid.rejected = int(fields["events"]), int(fields["rejected"])
-        grid.positions = {
-            key: {name: int(value) for name, value in own.items()}
-            for key, own in fields["positions"].items()
-        }
-        for index, ids_key, partitions_key in grid._id_indexes():
-            ids = json.loads(arrays[ids_key].tobytes())
-            index.restore(ids, arrays[partitions_key].ravel().tolist())
-        items = len(grid.items.ids)
-        grid._popular = popularity.checked(arrays["chart"], items)
-        grid.recent = arrays["recent"].astype(np.int8, casting="equiv").reshape(-1, 2)
-        by_row: defaultdict[str, Arrays] = defaultdict(dict)
-        for path, array in arrays.items():
-            row, _, key = path.partition("/")
-            by_row[row][key] = array
-        shards = [
-            UserShard.from_arrays(grid.settings, row, users, items, by_row[str(row)])
-            for row, users in enumerate(grid.users.sizes)
-        ]
-        grid._shards = runtime.keep(shards)
-        return grid
+    def _alike(self, item: int, n: int, among: ItemFilter, listed: Codes) -> list[int]:
+        """Others by the attribute values that they share, and then by popularity.
 
-    def _id_indexes(self) -> list[tuple[IdIndex, str, str]]:
-        return [(self.users, "users", "user parts"), (self.items, "items", "item parts")]
+        They are a filter's members or else those that share any value. Of each large group, the
+        most popular are tried first, and the rest only if those are too few.
+        """
+        groups = [among] if len(among.members) else []
+        groups += [self.catalog.matching(own, self.charts) for own in self.catalog.alike(item)]
+        counts = self.charts.counts[FALLBACK]
+        for length in (HEAD + n + len(listed), None) if groups else ():
+            others = np.unique(np.concatenate([own.members[:length] for own in groups]))
+            others = others[(counts[others] >= 0) & (others != item) & ~np.isin(others, listed)]
+            others = others[among.passes(others)] if len(among.members) else others
+            shared = self._shards.ask(0, UserShard.shared_traits, item, others)
+            best = np.lexsort((-counts[others], -shared))[: min(n, np.count_nonzero(shared >= 0))]
+            if len(best) == n or length is None:
+                return list(others[best].tolist())
+        return []
 
-    def _route(self, batch: Batch) -> Codes:
-        """(events, 4): the row and column of each event's worker, its local user, and its item."""
-        codes, items = self.users.add_all(batch.users), self.items.add_all(batch.items)
-        self._widen_popular()
-        rows = np.asarray(self.users.partitions)[codes]
-        users = np.asarray(self.users.local_codes)[codes]
-        return np.stack([rows, np.asarray(self.items.partitions)[items], users, items], axis=1)
+    def _route(self, batch: Batch) -> tuple[Codes, Floats]:
+        """A batch's events, as the shards take them, and their times."""
+        users, items = self.users.add_all(batch.users), self.items.add_all(batch.items)
+        self.make_room()
+        if batch.kinds is None or None in self._kinds:
+            kinds = np.zeros(len(users), np.int32)
+        elif isinstance(batch.kinds, list):
+            kinds = np.array([self._kinds[kind] for kind in batch.kinds], np.int32)
+        else:
+            kinds = pc.index_in(batch.kinds, pa.array([*self._kinds])).to_numpy()
+        times = np.full(len(users), np.nan) if batch.times is None else np.array(batch.times, float)
+        return self._events(users, items, kinds), times
 
-    def _count(self, batch: Batch, events: Codes) -> None:
-        """Count a batch as learned, even if the cluster fails: its log lets the shards catch up."""
-        popularity.count_all(self._popular, events[:, ITEM].copy())
-        self.events += len(events)
+    def _events(self, users: Codes, items: Codes, kinds: Codes) -> Codes:
+        """In the columns that `dispatch` names."""
+        rows, columns = np.asarray(self.users.partitions), np.asarray(self.items.partitions)
+        local, keys = np.asarray(self.users.local_codes), np.asarray(self._keys)
+        return np.stack([rows[users], columns[items], local[users], items, keys[items], kinds], 1)
+
+    def _advance(self, batch: Batch) -> None:
+        self.events += len(batch.users)
         self.rejected += batch.rejected
         for key, position in batch.positions.items():
             self.positions.pop(key, None)
@@ -202,17 +318,13 @@ class WorkerGrid:
         if len(self.positions) > _MAX_POSITIONS:
             del self.positions[next(iter(self.positions))]
 
-    def _add_item(self, item_id: Any) -> int:
-        item = self.items.add(item_id)
-        self._widen_popular()
-        return item
-
-    def _widen_popular(self) -> None:
-        if (needed := len(self.items.ids)) > self._popular.shape[1]:
-            self._popular = popularity.widened(self._popular, needed + needed // 4)
-
     def _ask_all(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         """Each shard's answer, in the order of the rows, wherever they run."""
         rows = range(self.settings.rows)
         answers = self._shards.ask_each(function, dict.fromkeys(rows, arguments))
         return [answers[row] for row in rows]
+
+
+@cache
+def _count() -> Callable[..., None]:
+    return specialized(popularity.count, popularity.new_popularity(0), 0, 0, 0, 0, 0.0)

@@ -1,9 +1,10 @@
 """The public recommender: it checks arguments, and serialises the calls to its grid."""
 
 import copy
+import math
 import threading
-from collections.abc import Callable, Iterable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any, Self
 
 import numpy as np
@@ -13,13 +14,24 @@ from relfit import store
 from relfit.arguments import choice, whole
 from relfit.errors import DataError, FitError
 from relfit.io import Data
-from relfit.recommend.evaluation.result import Evaluation
-from relfit.recommend.events.batch import Batch, EventFields, batch_of_pairs, checked_time
+from relfit.recommend import saving
+from relfit.recommend.evaluation.prequential import Protocol
+from relfit.recommend.evaluation.result import Evaluation, Scoreboard
+from relfit.recommend.events.batch import (
+    Batch,
+    EventFields,
+    batch_of_events,
+    checked_events,
+    checked_time,
+)
 from relfit.recommend.events.ingest import IngestOptions
-from relfit.recommend.grid import WorkerGrid
+from relfit.recommend.events.items import read_items
+from relfit.recommend.grid import Listed, WorkerGrid
 from relfit.recommend.rankers import checked_settings
-from relfit.recommend.rankers.dispatch import COLUMN, ROW
-from relfit.recommend.state.ids import Id
+from relfit.recommend.state import popularity
+from relfit.recommend.state.catalog import NO_FILTER, Conditions, ItemFilter, checked_conditions
+from relfit.recommend.state.ids import Id, checked_id
+from relfit.recommend.state.kinds import checked_kind
 from relfit.runtime import Runtime, Threads
 from relfit.store import FilePath, journal
 
@@ -35,6 +47,10 @@ class Recommender:
     that draws on `seed`. There are `splits`² + `extra`·`splits` logical workers, which run on
     `threads` or on a `cluster`. Where they run changes no result.
 
+    `weights` names the kinds of event, such as {"view": 1, "purchase": 4, "return": -4}, and each
+    event must then have one. Only their ratios matter. The heaviest kinds and the negative ones
+    make an item seen, unless `seen_kinds` lists others.
+
     Ids are text or integers, and `7` and `"7"` are one id. Threads may share a recommender:
     their calls take turns, and `learn` and `evaluate` take a turn for each batch.
 
@@ -49,6 +65,8 @@ class Recommender:
         self,
         *,
         model: str = "blend",
+        weights: Mapping[str, float] | None = None,
+        seen_kinds: Iterable[str] | None = None,
         splits: int = 1,
         extra: int = 0,
         seed: int = 0,
@@ -59,29 +77,36 @@ class Recommender:
         threads: int | None = None,
         cluster: Runtime | None = None,
     ):
-        rates = {"learning_rate": learning_rate, "regularization": regularization}
-        settings = checked_settings(model, splits, extra, seed, factors=factors, init=init, **rates)
+        own = {"factors": factors, "learning_rate": learning_rate, "init": init}
+        own |= {"regularization": regularization}
+        settings = checked_settings(model, splits, extra, seed, weights, seen_kinds, **own)
         self._grid = WorkerGrid(settings, _runtime(threads, cluster))
-        self._lock = threading.Lock()
+        # A change holds both, in this order. Saving holds the first, and so delays no list.
+        self._write_lock, self._lock = threading.Lock(), threading.Lock()
 
-    def learn_one(self, user: Id, item: Id, time: Any = None) -> None:
-        """Learn one event. Events count in the order of the calls, whatever their `time`."""
-        if time is not None and type(time) is not int:
-            checked_time(time)
-        with self._lock:
-            self._grid.learn_one(user, item)
+    def learn_one(self, user: Id, item: Id, time: Any = None, kind: str | None = None) -> None:
+        """Learn one event. With no `time` it is the latest.
 
-    def learn_many(self, pairs: Iterable[tuple[Id, Id]], *, position: int | None = None) -> None:
+        A user's events of equal `time` are a basket, and one with an old `time` counts as old.
+        """
+        time = math.nan if time is None else checked_time(time)
+        if (kinds := self._grid.settings.kinds.weights) or kind is not None:
+            checked_kind(kind, kinds)
+        with self._write_lock, self._lock:
+            self._grid.learn_one(user, item, time, kind)
+
+    def learn_many(self, pairs: Iterable[Sequence[Any]], *, position: int | None = None) -> None:
         """Learn (user, item) pairs as one step: no other thread, and no `save`, sees a part.
 
-        One bad pair refuses them all. Each is tested first, for the rolling recall in `stats`.
-        `position` is the caller's own mark, such as a place in a journal, and is saved with them.
+        A pair may go on with a time and a kind. One bad pair refuses them all. Each is tested
+        first, for the rolling recall in `stats`. `position` is the caller's own mark, such as a
+        place in a journal, and is saved with them.
         """
-        batch = batch_of_pairs(_listed(pairs, "pairs must be a list of (user, item)"))
+        rows = _listed(pairs, "pairs must be a list of (user, item)")
+        batch = batch_of_events(checked_events(rows, self._grid.settings.kinds.weights), {})
         if position is not None:
             batch.positions[_CALLER] = {"mark": whole("position", position, 0, 2**63 - 1)}
-        with self._lock:
-            self._grid.evaluate_rolling(batch)
+        self._learn_batch(batch)
 
     def learn(
         self,
@@ -90,6 +115,7 @@ class Recommender:
         user: str = "user",
         item: str = "item",
         time: str | None = "time",
+        kind: str | None = None,
         rating: str = "rating",
         min_rating: float | None = None,
         checkpoint: FilePath | None = None,
@@ -100,16 +126,17 @@ class Recommender:
         """Learn the events of a table, in stable time order, or those of a live stream.
 
         `data` may also be "-", for JSON Lines on standard input, or "kafka://host:port/topic".
-        `user`, `item`, `time` and `rating` name columns or keys. A table with no column "time" is
-        sorted by one such as "timestamp", or refused if that is unclear. With `time=None`, or no
-        such column, events count in the order given. Those rated below `min_rating` are left out.
+        `user`, `item`, `time`, `kind` and `rating` name columns or keys. A model with `weights`
+        looks for "kind" by default. A table with no column "time" is sorted by one such as
+        "timestamp", or refused if that is unclear. With `time=None`, or no such column, events
+        count in the order given. Those rated below `min_rating` are left out.
 
         With `checkpoint`, the model and its position in the source are saved there every
         `checkpoint_seconds` and at the end, and events before that position are not learned again.
         Unless `follow` is false, Kafka is read for ever. A live stream's bad rows are counted, and
         appended to the file `rejects`.
         """
-        fields = EventFields(user, item, time, rating, min_rating)
+        fields = self._fields(user, item, time, rating, min_rating, kind)
         ingest = IngestOptions(fields, checkpoint, checkpoint_seconds, follow, rejects)
         self._consume(data, ingest, self._grid.learn)
         return self
@@ -119,10 +146,12 @@ class Recommender:
         data: Data,
         *,
         n: int = 10,
+        seen: bool = False,
         protocol: str = "merged",
         user: str = "user",
         item: str = "item",
         time: str | None = "time",
+        kind: str | None = None,
         rating: str = "rating",
         min_rating: float | None = None,
         checkpoint: FilePath | None = None,
@@ -132,7 +161,8 @@ class Recommender:
     ) -> Evaluation:
         """`learn`, but first see whether each event's item is in its user's top `n`.
 
-        "merged" tests the list that `recommend` gives, at all events but each user's first.
+        "merged" tests the list that `recommend` gives before each basket, on all of its lines, from
+        the user's second basket on. With `seen`, a repeat can be a hit.
         "owner", the paper's protocol, tests that of the one worker that the event is about to
         reach, if it knows the user. No live service can know that worker beforehand.
 
@@ -141,77 +171,151 @@ class Recommender:
         """
         n = whole("n", n, 1)
         merged = choice("protocol", protocol, ("merged", "owner")) == "merged"
-        fields = EventFields(user, item, time, rating, min_rating)
+        fields = self._fields(user, item, time, rating, min_rating, kind)
         ingest = IngestOptions(fields, checkpoint, checkpoint_seconds, follow, rejects)
-        settings, outcomes = self._grid.settings, bytearray()
-        load = np.zeros((settings.rows, settings.splits), np.int64)
+        rules = Protocol(n, merged, _checked_seen(seen), len(popularity.HALF_LIVES), 0)
+        board = Scoreboard(self._grid.settings)
 
         def step(batch: Batch) -> None:
-            events, own = self._grid.evaluate(batch, n, merged)
-            outcomes.extend(own.tobytes())
-            np.add.at(load.ravel(), events[:, ROW] * settings.splits + events[:, COLUMN], 1)
+            board.add(*self._grid.evaluate(batch, rules._replace(done=board.events), True))
 
         try:
             self._consume(data, ingest, step)
         except KeyboardInterrupt:
             if not ingest.is_endless(data):
                 raise
-        rows, columns = np.indices(load.shape).reshape(2, -1)
-        table = pa.table({"row": rows, "column": columns, "events": load.ravel()})
-        hits = np.frombuffer(outcomes, np.int8).reshape(-1, 2)
-        return Evaluation(settings.model, protocol, n, table, hits)
+        with self._lock:
+            items = np.count_nonzero(self._grid.charts.counts[popularity.FALLBACK] >= 0)
+        return board.result(protocol, n, int(items))
 
     def recommend(
-        self, user: Id, n: int = 10, seen: bool = False, *, exclude: Iterable[Id] | None = None
+        self,
+        user: Id,
+        n: int = 10,
+        seen: bool = False,
+        *,
+        exclude: Iterable[Id] | None = None,
+        where: Mapping[str, Any] | None = None,
+        among: Iterable[Id] | None = None,
+        offset: int = 0,
     ) -> list[tuple[Id, float]]:
         """The best `n` items with their scores, or as many as there are. This changes nothing.
 
-        The user's own items are left out unless `seen`, and so are those in `exclude`.
+        The user's seen items are left out unless `seen`, and so are those in `exclude`. `where`
+        gives attributes that an item must have, such as {"category": "tea"}; a list of values means
+        any of them. `among` lists the only items allowed. `offset` skips the first of the rest.
         An unknown user gets popular items.
         """
         if type(n) is not int or n < 0:
             n = whole("n", n, 0)
         if type(seen) is not bool:
             seen = _checked_seen(seen)
-        if exclude is None:
+        if (
+            exclude is None
+            and where is None
+            and among is None
+            and type(offset) is int
+            and not offset
+        ):
             with self._lock:
-                return self._grid.recommend(user, n, seen)
-        excluded = _listed(exclude, "exclude must be a list of ids")
-        with self._lock:
-            items = self._grid.items
-            unwanted = {items.ids[code] for code in map(items.find, excluded) if code is not None}
-            listed = self._grid.recommend(user, n + len(unwanted), seen)
-        return [(item, score) for item, score in listed if item not in unwanted][:n]
+                return self._grid.recommend(user, n, seen, NO_FILTER)
+
+        def first(length: int, allowed: ItemFilter | None) -> Listed:
+            return self._grid.recommend(user, length, seen, allowed)
+
+        return self._page(first, n, exclude, where, among, offset)
 
     def recommend_many(
-        self, users: Iterable[Id] | None = None, *, n: int = 10, seen: bool = False
+        self,
+        users: Iterable[Id] | None = None,
+        *,
+        n: int = 10,
+        seen: bool = False,
+        where: Mapping[str, Any] | None = None,
+        among: Iterable[Id] | None = None,
     ) -> pa.Table:
         """The lists of these users, or of all, as a table of `user`, `rank`, `item` and `score`."""
-        n, seen = whole("n", n, 0), _checked_seen(seen)
+        n, seen, limits = whole("n", n, 0), _checked_seen(seen), _checked_limits(where, among)
         chosen = None if users is None else _listed(users, "users must be a list of ids")
         with self._lock:
             if chosen is None:
                 chosen = [id_ for id_ in self._grid.users.ids if id_ is not None]
-            return self._grid.recommend_many(chosen, n, seen)
+            return self._grid.recommend_many(chosen, n, seen, self._grid.filter(*limits))
 
-    def similar(self, item: Id, n: int = 10) -> list[tuple[Id, float]]:
-        """Up to `n` items that go with this one, with their scores. An unknown item has none."""
+    def similar(
+        self,
+        item: Id,
+        n: int = 10,
+        *,
+        exclude: Iterable[Id] | None = None,
+        where: Mapping[str, Any] | None = None,
+        among: Iterable[Id] | None = None,
+        offset: int = 0,
+    ) -> list[tuple[Id, float]]:
+        """Up to `n` items that go with this one, with their scores. An unknown item has none.
+
+        Items that share its attributes complete a short list, and then any that `where` or `among`
+        allows. The options are those of `recommend`.
+        """
+
+        def first(length: int, allowed: ItemFilter | None) -> Listed:
+            return self._grid.similar(item, length, allowed)
+
+        return self._page(first, whole("n", n, 0), exclude, where, among, offset)
+
+    def set_items(self, table: Data | Sequence[Mapping[str, Any]]) -> Self:
+        """Add or update items by the column `item`. The other columns are their attributes.
+
+        A value is text, a number, true or false, or a list of those, and a missing one removes the
+        attribute. Attributes that a table or a dict does not name stay as they are. A column
+        `hidden` hides or shows the item. One bad row refuses them all.
+        """
+        rows = read_items(table)
+        with self._changing():
+            self._grid.set_items(rows)
+        return self
+
+    def get_items(
+        self, items: Iterable[Id] | None = None, *, hidden: bool | None = None
+    ) -> list[dict[str, Any]]:
+        """The known ones of these items, or all, as `set_items` takes them. `hidden` selects."""
+        chosen = None if items is None else _listed(items, "items must be a list of ids")
         with self._lock:
-            return self._grid.similar(item, whole("n", n, 0))
+            return self._grid.get_items(chosen, None if hidden is None else bool(hidden))
+
+    def attributes(self, n: int = 100) -> dict[str, list[str]]:
+        """Each attribute's `n` commonest values, as the text by which `where` matches them."""
+        n, catalog = whole("n", n, 0), self._grid.catalog
+        with self._lock:
+            return {name: catalog.commonest(name, n) for name in catalog.columns}
+
+    def history(self, user: Id, n: int | None = None) -> list[dict[str, Any]]:
+        """The `item`, `time` and `kind` of a user's events, the latest first.
+
+        The last 512 are kept, and perhaps some more. An unknown user has none.
+        """
+        with self._lock:
+            return self._grid.history(user)[: None if n is None else whole("n", n, 0)]
 
     def hide(self, item: Id) -> None:
         """Keep an item out of every list, even if it is yet to appear. Its events still count."""
-        with self._lock:
-            self._grid.set_hidden(item, True)
+        self.set_items([{"item": checked_id(item, "item"), "hidden": True}])
 
     def unhide(self, item: Id) -> None:
         """Let a hidden item be listed again."""
-        with self._lock:
-            self._grid.set_hidden(item, False)
+        self.set_items([{"item": checked_id(item, "item"), "hidden": False}])
+
+    def merge(self, visitor: Id, user: Id) -> None:
+        """Move a visitor's history and seen items to a user, as at a login, and erase the visitor.
+
+        No event counts twice. The user may be new. An unknown visitor changes nothing.
+        """
+        with self._changing():
+            self._grid.merge(visitor, user)
 
     def forget(self, user: Id) -> None:
         """Erase a user's id, history and vectors. What their events taught about items stays."""
-        with self._lock:
+        with self._changing():
             self._grid.forget(user)
 
     def stats(self) -> dict[str, Any]:
@@ -236,7 +340,7 @@ class Recommender:
 
     def run_on(self, *, threads: int | None = None, cluster: Runtime | None = None) -> Self:
         """Move the workers, such as those of a loaded model, to these threads or this cluster."""
-        with self._lock:
+        with self._changing():
             self._grid.move(_runtime(threads, cluster))
         return self
 
@@ -245,14 +349,71 @@ class Recommender:
 
         A path that is being served is refused, as is one whose journal has events that this lacks.
         """
-        with self._lock, journal.claimed(path, self._position) as trim_journal:
-            store.save(path, self._grid.to_record(), is_claimed=True)
+        with self._unchanging(), journal.claimed(path, self._position) as trim_journal:
+            store.save(path, saving.to_record(self._grid), is_claimed=True)
             trim_journal()
 
     def _save_served(self, path: FilePath) -> None:
         """`save` for the server, which already holds the path's lock and manages the journal."""
+        with self._unchanging():
+            store.save(path, saving.to_record(self._grid), is_claimed=True)
+
+    def _snapshot(self) -> store.Record:
+        """A record that shares nothing with the model."""
+        with self._unchanging():
+            return copy.deepcopy(saving.to_record(self._grid))
+
+    def _learn_batch(self, batch: Batch) -> None:
+        """`learn_many` for events that have been checked."""
+        with self._changing():
+            self._grid.evaluate_rolling(batch)
+
+    def _fields(
+        self,
+        user: str = "user",
+        item: str = "item",
+        time: str | None = "time",
+        rating: str = "rating",
+        min_rating: float | None = None,
+        kind: str | None = None,
+    ) -> EventFields:
+        kinds = tuple(self._grid.settings.kinds.weights)
+        if kind is not None and not kinds:
+            raise DataError(
+                "kind= needs a recommender that has kinds. Make one with weights= or --weights"
+            )
+        kind = "kind" if kinds and kind is None else kind
+        return EventFields(user, item, time, rating, min_rating, kind, kinds)
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        with self._write_lock, self._lock:
+            yield
+
+    @contextmanager
+    def _unchanging(self) -> Iterator[None]:
+        """Lists go on meanwhile, except on a cluster, which takes one call at a time."""
+        with self._write_lock, nullcontext() if self._grid.is_local else self._lock:
+            yield
+
+    def _page(
+        self,
+        first: Callable[[int, ItemFilter | None], Listed],
+        n: int,
+        exclude: Any,
+        where: Any,
+        among: Any,
+        offset: Any,
+    ) -> Listed:
+        """A part of the list whose `first` items a function gives."""
+        start = offset if type(offset) is int and offset >= 0 else whole("offset", offset, 0)
+        limits = _checked_limits(where, among)
+        excluded = [] if exclude is None else _listed(exclude, "exclude must be a list of ids")
         with self._lock:
-            store.save(path, self._grid.to_record(), is_claimed=True)
+            items = self._grid.items
+            unwanted = {items.ids[code] for code in map(items.find, excluded) if code is not None}
+            listed = first(min(start + n + len(unwanted), len(items)), self._grid.filter(*limits))
+        return [pair for pair in listed if pair[0] not in unwanted][start : start + n]
 
     @property
     def _position(self) -> int | None:
@@ -261,7 +422,7 @@ class Recommender:
     @classmethod
     def _from_record(cls, record: store.Record) -> Self:
         loaded = cls()
-        loaded._grid = WorkerGrid.from_record(record, Threads())
+        loaded._grid = saving.from_record(record, Threads())
         return loaded
 
     def __repr__(self) -> str:
@@ -269,12 +430,11 @@ class Recommender:
         return f"Recommender({', '.join(f'{name}={value!r}' for name, value in options)})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        with self._lock:
-            return self._from_record, (copy.deepcopy(self._grid.to_record()),)
+        return self._from_record, (self._snapshot(),)
 
     def _consume(self, data: Data, ingest: IngestOptions, step: Callable[[Batch], None]) -> None:
         def locked_step(batch: Batch) -> None:
-            with self._lock:
+            with self._changing():
                 step(batch)
 
         with self._lock:
@@ -298,6 +458,11 @@ def _checked_seen(seen: Any) -> bool:
     if isinstance(seen, Iterable):
         raise FitError(f"seen must be True or False, not {seen!r:.80}. exclude= leaves items out.")
     return bool(seen)
+
+
+def _checked_limits(where: Any, among: Any) -> tuple[Conditions, list[Any] | None]:
+    conditions = () if where is None else checked_conditions(where)
+    return conditions, None if among is None else _listed(among, "among must be a list of ids")
 
 
 def _listed(ids: Any, rule: str) -> list[Any]:

@@ -19,7 +19,7 @@ from relfit.io import live
 from relfit.recommend.events import streams as sources
 from relfit.recommend.events.batch import EventFields
 from tests.recommend import streams
-from tests.recommend.helpers import kill_twice, one_by_one, pairs, state, table
+from tests.recommend.helpers import kill_twice, one_by_one, pairs, table, untimed
 from tests.runtime.ray.processes import eventually
 
 EVENTS = pairs(streams.generate(streams.still, 40_000, users=300, items=300))
@@ -59,14 +59,14 @@ def test_bad_lines_are_counted_and_set_aside(feed, tmp_path):
     assert len(warnings) == 5
     assert rec.stats()["rejected"] == len(BAD)
     assert (tmp_path / "rejects").read_bytes().splitlines() == BAD
-    assert state(rec) == state(one_by_one([(1, "a"), (1, "b"), (2, "a")]))
+    assert untimed(rec) == untimed(one_by_one([(1, "a"), (1, "b"), (2, "a")]))
 
 
 def test_an_endless_line_is_not_kept(feed):
     feed([b" " * (5 * live.LONGEST_LINE) + line(1, 1), line(2, 2, rating=5), line(3, 3, rating=4)])
     with pytest.warns(relfit.FitWarning, match="longer than"):
         rec = relfit.Recommender().learn("-", min_rating=5)
-    assert state(rec) == state(one_by_one([(2, 2)]))
+    assert untimed(rec) == untimed(one_by_one([(2, 2)]))
 
 
 VALUES = st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.just([1])
@@ -160,7 +160,7 @@ def test_evaluate_ends_at_the_offsets_that_it_saw_at_the_start(cluster, monkeypa
         patch.setattr(live.Topic, "poll", busy)
         assert rec.evaluate(cluster.address).events == 101
     rec.learn(cluster.address, follow=False)
-    assert state(rec) == state(one_by_one(EVENTS[: sent[-1]], model="disgd"))
+    assert untimed(rec) == untimed(one_by_one(EVENTS[: sent[-1]], model="disgd"))
 
 
 @pytest.mark.parametrize("count", [0, 98, 100, 300])
@@ -255,7 +255,7 @@ def test_kill_9_in_the_middle_of_a_topic(broker, tmp_path):
     kill_twice(command, path, 40_000)
     subprocess.run([*command, "--no-follow"], check=True, capture_output=True)
     assert relfit.load(path).stats()["rejected"] == 1
-    assert state(relfit.load(path)) == state(one_by_one(EVENTS, model="disgd"))
+    assert untimed(relfit.load(path)) == untimed(one_by_one(EVENTS, model="disgd"))
 
 
 def test_partitions_merge_by_time_in_bounded_memory(broker, monkeypatch):
@@ -270,7 +270,7 @@ def test_partitions_merge_by_time_in_bounded_memory(broker, monkeypatch):
     for start, stop in [(0, 12_000), (12_000, 12_001), (12_001, 12_001)]:
         broker.send(start, stop)
         rec.learn(broker.address, follow=False)
-        assert state(rec) == state(one_by_one(EVENTS[:stop], model="disgd"))
+        assert untimed(rec) == untimed(one_by_one(EVENTS[:stop], model="disgd"))
     # A partition is paused only after the poll that takes it past the limit.
     message = len(line(299, 299, time=12_000)) + sources._BYTES_PER_MESSAGE
     assert max(queued) <= 100_000 + (1 + live._MAX_MESSAGES) * message

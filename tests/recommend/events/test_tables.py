@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import relfit
 from relfit.io import ordering
 from tests.recommend import streams
-from tests.recommend.helpers import items, one_by_one, pairs, state
+from tests.recommend.helpers import items, one_by_one, pairs, untimed
 
 FRAME = pd.DataFrame(streams.generate(streams.still, 600, users=20, items=50)).assign(
     rating=np.arange(600) % 10 / 2 + 0.5, time=np.random.default_rng(0).integers(40, size=600)
@@ -24,11 +24,11 @@ IN_ORDER = FRAME.sort_values("time", kind="stable")
 
 
 def learned(data, **options):
-    return state(relfit.Recommender(model="disgd").learn(data, **options))
+    return untimed(relfit.Recommender(model="disgd").learn(data, **options))
 
 
 def expected(frame):
-    return state(one_by_one(pairs(frame), model="disgd"))
+    return untimed(one_by_one(pairs(frame), model="disgd"))
 
 
 def test_every_source_gives_the_stable_order_of_time(tmp_path):

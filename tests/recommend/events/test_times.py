@@ -5,7 +5,7 @@ import datetime
 import pytest
 
 import relfit
-from tests.recommend.helpers import one_by_one, state
+from tests.recommend.helpers import one_by_one, untimed
 
 EVENTS = [("ann", "tea"), ("ann", "jam"), ("bob", "jam"), ("ann", "egg"), ("bob", "tea")]
 DAYS = [datetime.date(2024, 1, day) for day in range(1, 6)]
@@ -17,7 +17,7 @@ def log(step, **columns):
 
 
 def learned(data, **options):
-    return state(relfit.Recommender().learn(data, **options))
+    return untimed(relfit.Recommender().learn(data, **options))
 
 
 @pytest.mark.parametrize(
@@ -25,8 +25,8 @@ def learned(data, **options):
 )
 def test_an_evident_time_sorts_the_events(name):
     data = log(-1, **{name: range(5)}, release_date=DAYS[::-1])
-    assert learned(data) == state(one_by_one(EVENTS))
-    assert learned(data, time=None) == state(one_by_one(EVENTS[::-1])) != learned(data)
+    assert learned(data) == untimed(one_by_one(EVENTS))
+    assert learned(data, time=None) == untimed(one_by_one(EVENTS[::-1])) != learned(data)
 
 
 @pytest.mark.parametrize(
@@ -42,12 +42,12 @@ def test_an_evident_time_sorts_the_events(name):
 def test_a_possible_time_is_refused_unless_the_rows_follow_it(columns):
     with pytest.raises(relfit.DataError, match="with time= or --time"):
         relfit.Recommender().evaluate(log(-1, **columns))
-    assert learned(log(1, **columns)) == state(one_by_one(EVENTS))
+    assert learned(log(1, **columns)) == untimed(one_by_one(EVENTS))
 
 
 def test_other_columns_leave_the_order_given():
     data = log(-1, format=range(5), runtime=range(5), candidate="abcde", hits=range(5))
-    assert learned(data) == state(one_by_one(EVENTS[::-1]))
+    assert learned(data) == untimed(one_by_one(EVENTS[::-1]))
 
 
 def test_a_checkpoint_from_the_order_given_counts_no_event_twice(tmp_path):
@@ -76,4 +76,4 @@ def test_a_new_table_is_refused_while_another_is_unfinished(tmp_path):
 def test_rows_of_separators_alone_are_no_events(tmp_path):
     lines = [f"{user},{item},{time}\n,,\n" for time, (user, item) in enumerate(EVENTS)]
     (tmp_path / "log.csv").write_text("user,item,timestamp\n" + "".join(lines[::-1]))
-    assert learned(tmp_path / "log.csv") == state(one_by_one(EVENTS))
+    assert learned(tmp_path / "log.csv") == untimed(one_by_one(EVENTS))

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 
 import relfit
 from relfit.kernels.jit import NO_ALLOC
-from relfit.recommend.rankers.blend import state, tuning, weights
+from relfit.recommend.rankers.blend import reranker, state, tuning, weights
 from tests.recommend import streams
 from tests.recommend.helpers import items, one_by_one, pairs, part, saved_bytes
 
@@ -15,32 +15,44 @@ def only_shard(rec):
 
 
 def test_the_counts_are_decayed_popularity_past_a_reset_of_the_unit():
-    stream = streams.generate(streams.still, 12_000, items=50)
-    rec = relfit.Recommender().learn(stream)
-    model, order = only_shard(rec)._state, rec._grid.items.ids
+    """An item's first user counts for no trend, and the last event's basket is still open."""
+    chosen = streams.generate(streams.still, 12_001, items=50)["item"]
+    rec = relfit.Recommender().learn({"user": np.arange(12_001), "item": chosen})
+    model, order, chosen = only_shard(rec)._state, rec._grid.items.ids, chosen[:-1]
+    is_first = np.isin(np.arange(12_000), np.unique(chosen, return_index=True)[1])
     for rate, half_life in enumerate(state.HALF_LIVES):
-        expected = np.bincount(stream["item"], 0.5 ** (np.arange(12_000)[::-1] / half_life))
+        amounts = 0.5 ** (np.arange(12_000)[::-1] / half_life)
+        expected = np.bincount(chosen, amounts * (~is_first | (rate == state.EVER)))
         shares = model.counts[:50, rate] / model.decay[state.TOTAL, rate]
-        assert_allclose(shares, expected[order] / expected.sum(), atol=1e-12)
+        assert_allclose(shares, expected[order] / amounts.sum(), atol=1e-12)
 
 
-def test_the_gradient_is_that_of_the_lists_likelihood():
+@pytest.fixture(scope="module")
+def tuned():
+    """A model, and a user whose list is its trial. The fifth item of that was taken."""
     stream = streams.generate(streams.sessions, 3000, users=50, items=200)
-    rec = relfit.Recommender().learn(stream)
-    row, user = only_shard(rec), stream["user"][-1]
-    listed, model = items(rec.recommend(user, 200))[:30], row._state
+    rec, user = relfit.Recommender().learn(stream), stream["user"][-1]
+    rec.recommend(user)
+    model = only_shard(rec)._state
+    model.trial_slots[0], model.trial_rows[0] = model.draft_slots, model.draft_rows
+    model.trial_sources[:], model.trial_amounts[:] = model.draft_sources, model.draft_amounts
+    return rec, user, model, (np.arange(state.SHORTLIST) == 4).astype(np.float32)
+
+
+def test_the_gradient_is_that_of_the_lists_likelihood(tuned):
+    rec, user, model, taken = tuned
 
     def likelihood(weight, step):
         model.weights[weight] *= np.exp(step)
-        scores = dict(rec.recommend(user, 200))
-        powers = np.array([scores[item] for item in listed]) ** model.weights[weights.SHARPNESS]
+        rec.recommend(user)
+        scores = dict(zip(model.draft_slots, model.draft_rows[state.BASE].tolist(), strict=True))
+        powers = np.array([scores[slot] for slot in model.trial_slots[0, : tuning.HEAD]])
+        powers **= model.weights[weights.SHARPNESS]
         model.weights[weight] /= np.exp(step)
         return np.log(powers[4] / powers.sum())
 
     expected = [(likelihood(w, 0.01) - likelihood(w, -0.01)) / 0.02 for w in range(weights.SIZE)]
-    rec.recommend(user, 30)
-    event = rec._grid.users.find(user), rec._grid.items.find(listed[4])
-    numba.njit(**NO_ALLOC)(tuning.compute_gradient)(model, row._index, row._top, 30, *event)
+    numba.njit(**NO_ALLOC)(tuning.compute_gradient)(model, tuning.HEAD, taken)
     # A central difference errs by about h²/6 = 2e-5, and 32-bit scores by 1e-7 / 2h = 5e-6 each.
     tolerance = 1e-4
     assert_allclose(model.scratch_gradient, expected, atol=tolerance)
@@ -48,6 +60,27 @@ def test_the_gradient_is_that_of_the_lists_likelihood():
     starts += [weights.BY_SUPPORT, weights.BY_ABSENCE, weights.STEADY, weights.RISING]
     largest = np.maximum.reduceat(np.abs(expected), [*starts, weights.SHARPNESS])
     assert (largest > tolerance).all(), "a gradient of zero would pass for some group of weights"
+
+
+def test_the_rerankers_scores_and_gradient_are_those_of_its_equation(tuned):
+    _, _, model, taken = tuned
+    rows, net = model.trial_rows[0].astype(float), model.nets[0].astype(float)
+
+    def finals(net):
+        hidden, bias, output, linear = np.split(net, [weights.BIAS, weights.OUTPUT, weights.LINEAR])
+        x = rows[: weights.FEATURES].T
+        units = np.maximum(x @ hidden.reshape(weights.FEATURES, -1) + bias, 0)
+        return rows[state.BASE] * np.exp(x @ linear + units @ output)
+
+    def likelihood(net):
+        return np.log(finals(net)[4] / finals(net).sum())
+
+    # Sums of a few dozen 32-bit products, each of the order of 1.
+    assert_allclose(rows[state.FINAL], finals(net), rtol=1e-5)
+    steps = np.eye(len(net)) * 1e-7
+    expected = [(likelihood(net + step) - likelihood(net - step)) / 2e-7 for step in steps]
+    numba.njit(**NO_ALLOC)(reranker.compute_gradient)(model, 0, state.SHORTLIST, taken)
+    assert_allclose(model.scratch_net_gradient, expected, atol=1e-5)
 
 
 def standard_error(result):
@@ -114,8 +147,8 @@ def test_an_item_takes_the_same_room_however_many_it_meets():
     few = [(user, (user + step) % 2000) for user in range(2000) for step in range(2)]
     many = pairs(streams.generate(streams.still, 20_000, users=2000, items=2000))
     small, large = (len(saved_bytes(one_by_one(events))) for events in (few, few + many))
-    # Only the set of seen pairs may grow, by one 64-bit key for each.
-    assert large - small <= 8 * len(many)
+    # Only the seen pairs and the histories may grow, by a 64-bit key and an entry for each event.
+    assert large - small <= (8 + 28) * len(many)
 
 
 def test_a_frequent_neighbour_outlasts_a_flood_of_others():

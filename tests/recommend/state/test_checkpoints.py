@@ -50,7 +50,7 @@ def test_every_format_opens(model, version):
 @pytest.mark.parametrize("model", MODELS)
 def test_the_stored_keys_are_those_of_the_samples(model, tmp_path):
     """Whatever the fields are called in the source, each array goes back under its own key."""
-    path = SAMPLES / f"{model}-{store.FORMAT}.relfit"
+    path = SAMPLES / f"{model}-shop-{store.FORMAT}.relfit"
     relfit.load(path).save(tmp_path / "model")
     sample, saved = store.load(path), store.load(tmp_path / "model")
     assert saved.fields == sample.fields

@@ -1,21 +1,58 @@
-"""The compiled loop that tests each event and then learns it: Algorithm 2 of the DISGD paper."""
+"""The compiled loop that tests each event and then learns it: Algorithm 2 of the DISGD paper.
 
-from typing import Any
+All the lines of a basket are tested on the list made before the first, so their order is no help.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from relfit.arrays import Codes
-from relfit.kernels.jit import as_int64, no_alloc_kernel
+from relfit.arrays import Codes, Floats, Mask
+from relfit.kernels.jit import as_int64, inline_kernel, no_alloc_kernel
 from relfit.recommend.rankers import dispatch, popular
-from relfit.recommend.rankers.candidates import ALL_COLUMNS, ListRequest, TopN, contains
-from relfit.recommend.rankers.dispatch import COLUMN, ITEM, ROW, USER
-from relfit.recommend.state import popularity
-from relfit.recommend.state.interactions import Counts, InteractionIndex
+from relfit.recommend.rankers.candidates import ALL_COLUMNS, ListRequest, TopN
+from relfit.recommend.rankers.dispatch import ITEM, KIND, ROW, USER
+from relfit.recommend.rankers.popular import MISSED
+from relfit.recommend.state import history
+from relfit.recommend.state.catalog import ItemFilter
+from relfit.recommend.state.interactions import InteractionIndex
+from relfit.recommend.state.popularity import EVER, Popularity
 
-Outcomes = NDArray[np.int8]
-"""(events, 2), for the ranker and for popularity: 1 for a hit, 0 for a miss, or `UNTESTED`."""
 UNTESTED = -1
+# Most of `disgd`'s tests are settled in a tenth of the time of a list. Coverage needs lists, so
+# all are made during this many events of an evaluation, and then one in `_COVERAGE_STRIDE`.
+FULL_COVERAGE_EVENTS = 20_000
+_COVERAGE_STRIDE = 16
+
+
+class Protocol(NamedTuple):
+    n: int
+    merged: bool
+    seen: bool
+    baselines: int  # how many of `popularity.HALF_LIVES` are tested
+    done: int  # the events of the evaluation so far
+
+
+class Trials(NamedTuple):
+    """One row's events, and what their tests find."""
+
+    events: Codes
+    times: Floats
+    next_lines: Codes  # the next event of the same basket, or -1
+    is_first_line: Mask
+    ranks: Codes  # (events, 1 + baselines): from 1, or MISSED, or UNTESTED
+    is_listed: Mask  # by item. It may be empty, if coverage is not wanted
+
+
+def new_trials(events: Codes, times: Floats, protocol: Protocol, items: int) -> Trials:
+    """The paper's protocol knows no baskets."""
+    next_lines, is_first = np.full(len(events), -1, np.int32), np.ones(len(events), np.bool_)
+    if protocol.merged and not (times[1:] > times[:-1]).all() and not np.isnan(times).all():
+        order = np.lexsort((events[:, USER], times))
+        same = (np.diff(events[order, USER]) == 0) & (times[order[1:]] == times[order[:-1]])
+        next_lines[order[:-1][same]], is_first[order[1:][same]] = order[1:][same], False
+    ranks = np.full((len(events), 1 + protocol.baselines), UNTESTED, np.int32)
+    return Trials(events, times, next_lines, is_first, ranks, np.zeros(items, np.bool_))
 
 
 @no_alloc_kernel
@@ -23,31 +60,62 @@ def evaluate(
     state: Any,
     index: InteractionIndex,
     top: TopN,
-    popular_items: Counts,
+    charts: Popularity,
     events: Codes,
     row: int,
-    n: int,
-    merged: bool,
-    outcomes: Outcomes,
+    protocol: Protocol,
+    trials: Trials,
+    everything: ItemFilter,
 ) -> None:
-    """Test and learn the events of `row`. Those of other rows only update `popular_items`."""
-    done = hidden = 0
-    for is_hidden in index.hidden:
-        hidden += is_hidden
-    for event in events:
-        column, user, item = as_int64(event[COLUMN]), as_int64(event[USER]), as_int64(event[ITEM])
-        if event[ROW] == row:
-            is_known = index.user_events[user] > 0
-            if is_known and (merged or dispatch.knows_user(state, column, user)):
-                scope = ALL_COLUMNS if merged else column
-                request = ListRequest(user, n, scope, False)
-                outcomes[done, 0] = 0
-                if not dispatch.is_outranked(state, index, request, item):
-                    length = dispatch.top_n(state, index, top, user, n, scope, request.seen)
-                    length = popular.fill(top, length, popular_items, index, request)
-                    outcomes[done, 0] = contains(top, length, item)
-                bound = hidden + index.user_events[user] if merged else popular_items.shape[1]
-                outcomes[done, 1] = popular.is_listed(popular_items, index, request, item, bound)
-            dispatch.learn_one(state, index, top, column, user, item)
-            done += 1
-        popularity.count(popular_items, item)
+    """Test and learn the events of `row`, which are `trials`. Others only update `charts`."""
+    own = 0
+    for k in range(len(events)):
+        if events[k, ROW] == row:
+            event = dispatch.event_at(trials.events, trials.times, own)
+            if protocol.merged:
+                is_tested = not history.has_basket(index, event.user, event.time)
+            else:
+                is_tested = dispatch.knows_user(state, event.column, event.user)
+            if is_tested and trials.is_first_line[own] and index.user_events[event.user]:
+                scope = ALL_COLUMNS if protocol.merged else event.column
+                request = ListRequest(event.user, protocol.n, scope, protocol.seen, everything)
+                done = protocol.done + k
+                is_sampled = done < FULL_COVERAGE_EVENTS or done % _COVERAGE_STRIDE == 0
+                _test_basket(state, index, top, charts, request, trials, own, is_sampled)
+            column, user, item, key, kind, time = event
+            dispatch.learn_one(state, index, column, user, item, key, kind, time)
+            own += 1
+        dispatch.count_event(charts, events[k], index.kind_weights)
+
+
+@inline_kernel
+def _test_basket(
+    state: Any,
+    index: InteractionIndex,
+    top: TopN,
+    charts: Popularity,
+    request: ListRequest,
+    trials: Trials,
+    line: int,
+    is_sampled: bool,
+) -> None:
+    """Test the lines of positive weight, from this one on."""
+    covers, length = len(trials.is_listed) > 0, as_int64(-1)
+    while line >= 0:
+        item = as_int64(trials.events[line, ITEM])
+        if index.kind_weights[trials.events[line, KIND]] > 0:
+            if length < 0 and (
+                (covers and is_sampled) or not dispatch.is_outranked(state, index, request, item)
+            ):
+                user, n, column, seen, among = request
+                length = dispatch.top_n(state, index, top, user, n, column, seen, among)
+                length = popular.fill(top, length, charts, index, request)
+                for rank in range(length if covers else 0):
+                    trials.is_listed[top.items[rank]] = True
+            ranks = trials.ranks[line]
+            ranks[0] = MISSED
+            for rank in range(length):
+                ranks[0] = rank + 1 if top.items[rank] == item else ranks[0]
+            for baseline in range(len(ranks) - 1):
+                ranks[1 + baseline] = popular.rank_of(charts, EVER + baseline, index, request, item)
+        line = as_int64(trials.next_lines[line])

@@ -3,6 +3,7 @@
 import datetime
 import math
 import re
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -13,8 +14,10 @@ import numpy as np
 import pyarrow as pa
 
 from relfit.arguments import number
-from relfit.errors import DataError
+from relfit.arrays import Floats
+from relfit.errors import DataError, some_of
 from relfit.recommend.state.ids import Id, checked_id
+from relfit.recommend.state.kinds import checked_kind
 
 _NUMERAL = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 
@@ -23,18 +26,20 @@ Positions = dict[str, dict[str, int]]
 
 
 class MissingKeyError(DataError):
-    """A JSON object lacks the key of the user or of the item."""
+    """A JSON object lacks the key of the user, of the item or of the kind."""
 
 
 @dataclass(frozen=True)
 class EventFields:
-    """The names of an event's columns or keys, and the lowest rating that counts."""
+    """The names of an event's columns or keys, the lowest rating that counts, and the kinds."""
 
     user: str
     item: str
     time: str | None
     rating: str
     min_rating: float | None
+    kind: str | None = None
+    kinds: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for option, name in self.in_use().items():
@@ -50,6 +55,8 @@ class EventFields:
         names = {"user": self.user, "item": self.item}
         if self.time is not None:
             names["time"] = self.time
+        if self.kind is not None:
+            names["kind"] = self.kind
         if self.min_rating is not None:
             names["rating"] = self.rating
         return names
@@ -58,29 +65,45 @@ class EventFields:
 class Event(NamedTuple):
     user: Id
     item: Id
-    time: float | None
+    time: float | None = None
+    kind: str | None = None
 
 
 class Batch(NamedTuple):
-    """Events whose ids have been checked, and the source's position after them."""
+    """Events that have been checked, and the source's position after them."""
 
     users: pa.Array | list[Id]
     items: pa.Array | list[Id]
     positions: Positions
     rejected: int = 0
+    times: Floats | list[float | None] | None = None
+    kinds: pa.Array | list[str | None] | None = None
 
 
-def batch_of_pairs(pairs: list[Any]) -> Batch:
-    batch = Batch([], [], {})
-    for row, pair in enumerate(pairs, 1):
+def batch_of_events(events: Sequence[Event], positions: Positions, rejected: int = 0) -> Batch:
+    users, items, times, kinds = map(list, zip(*events, strict=True) if events else [()] * 4)
+    return Batch(users, items, positions, rejected, times, kinds)
+
+
+def checked_events(rows: list[Any], kinds: Collection[str]) -> list[Event]:
+    events = []
+    for place, row in enumerate(rows, 1):
         try:
-            if not isinstance(pair, tuple | list) or len(pair) != 2:
-                raise DataError(f"it must be a pair (user, item), not {pair!r:.80}")
-            batch.users.append(checked_id(pair[0], "user"))
-            batch.items.append(checked_id(pair[1], "item"))
+            if not isinstance(row, tuple | list) or not 2 <= len(row) <= 4:
+                raise DataError(
+                    f"it must be a pair (user, item), with perhaps a time and then a kind, not "
+                    f"{row!r:.80}"
+                )
+            events.append(_checked_event(Event(*row), kinds))
         except DataError as error:
-            raise DataError(f"row {row:,}: {error}. None was learned.") from None
-    return batch
+            raise DataError(f"row {place:,}: {error}. None was learned.") from None
+    return events
+
+
+def _checked_event(given: Event, kinds: Collection[str]) -> Event:
+    user, item = checked_id(given.user, "user"), checked_id(given.item, "item")
+    time = None if given.time is None else checked_time(given.time)
+    return Event(user, item, time, checked_kind(given.kind, kinds))
 
 
 def event_from_json(row: dict[str, Any], fields: EventFields) -> Event:
@@ -89,8 +112,13 @@ def event_from_json(row: dict[str, Any], fields: EventFields) -> Event:
         if key not in row:
             raise MissingKeyError(f"the {role} is missing: {key!r} is not among {list(row)!r:.80}")
     time = None if fields.time is None else row.get(fields.time)
-    user, item = checked_id(row[fields.user], "user"), checked_id(row[fields.item], "item")
-    return Event(user, item, None if time is None else checked_time(time))
+    kind = None if fields.kind is None else row.get(fields.kind)
+    if fields.kinds and fields.kind not in row:
+        raise MissingKeyError(
+            f"the kind is missing: {fields.kind!r} is not among {list(row)!r:.80}. The kinds are "
+            f"{some_of(fields.kinds, len(fields.kinds))}"
+        )
+    return _checked_event(Event(row[fields.user], row[fields.item], time, kind), fields.kinds)
 
 
 def checked_time(given: Any) -> float:
@@ -99,6 +127,8 @@ def checked_time(given: Any) -> float:
     >>> checked_time("1970-01-01T01:00:05+01:00"), checked_time(7)
     (5.0, 7.0)
     """
+    if type(given) is float and math.isfinite(given):
+        return given
     time = given
     with suppress(ValueError, OverflowError):
         if isinstance(time, np.datetime64):

@@ -16,6 +16,7 @@ from relfit.recommend.events.batch import (
     EventFields,
     MissingKeyError,
     Positions,
+    batch_of_events,
     event_from_json,
 )
 from relfit.store import FilePath, refuse_served
@@ -118,7 +119,7 @@ class _BatchBuilder:
         if self._rejected:
             self._write_rejects()
         events, rejected, self._events, self._rejected = self._events, len(self._rejected), [], []
-        return Batch([e.user for e in events], [e.item for e in events], positions, rejected)
+        return batch_of_events(events, positions, rejected)
 
     def _write_rejects(self) -> None:
         if self._rejects is None:

@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from relfit import progress
+from relfit.arrays import Floats
 from relfit.errors import DataError
 from relfit.io import Data, Source, read
 from relfit.io.arrow import batch_of, constant, decoded, is_number, is_text
@@ -25,12 +27,15 @@ from relfit.recommend.events.columns import (
     with_plain_ids,
 )
 from relfit.recommend.state.ids import EXACT_BELOW, MAX_ID_LENGTH, checked_id
+from relfit.recommend.state.kinds import checked_kind
 
 _WHOLE = r"^(0|-?[1-9][0-9]{0,18})$"
 # pandas writes 7 as 7.0 once a column has had a gap.
 _WHOLE_FLOAT = r"^(0|-?[1-9][0-9]{0,14})\.0$"
 # As Excel saves a long number, or as C's %g does. R's short form, such as 1.2e+07, is exact.
 _ROUNDED = r"^-?[0-9](([.,][0-9]+)?E|[.,][0-9]{5,}e)\+[0-9]{2,3}$"
+_MAX_HELD_ROWS = 1 << 20
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 def open_table(
@@ -46,7 +51,7 @@ def open_table(
     unfinished = {name: own for name, own in positions.items() if own.get("left")}
     if not resumes:
         given_up = {name: own | {"left": 0} for name, own in unfinished.items()}
-        return (Batch(x[0], x[1], given_up) for x in table.batches()), table.events
+        return (_as_batch(rows, given_up) for rows in table.batches()), table.events
     key = table.key_in(positions)
     if unfinished and key not in positions:
         raise DataError(
@@ -95,13 +100,13 @@ def _resumed(table: "_EventTable", key: str, done: int, expected: int) -> Genera
     count = checksum = 0
     for batch in table.batches():
         old = batch.slice(0, max(done - count, 0))
-        count, checksum = count + len(old), _checksum(old, checksum)
+        count, checksum = count + len(old), _checksum(_identity(old), checksum)
         if count == done and checksum != expected:
             break
         if len(new := batch.slice(len(old))):
-            count, checksum = count + len(new), _checksum(new, checksum)
+            count, checksum = count + len(new), _checksum(_identity(new), checksum)
             position = {"events": count, "digest": checksum, "left": table.events - count}
-            yield Batch(new[0], new[1], {key: position | {"earliest": table.earliest}})
+            yield _as_batch(new, {key: position | {"earliest": table.earliest}})
     else:
         if count >= done:
             return
@@ -110,6 +115,34 @@ def _resumed(table: "_EventTable", key: str, done: int, expected: int) -> Genera
         "but does not go on like it, so some might count twice. Use the same rows and options "
         "as before, or give the new events alone."
     )
+
+
+def _as_batch(rows: pa.RecordBatch, positions: Positions) -> Batch:
+    names = rows.schema.names
+    times = rows["time"].to_numpy() if "time" in names else None
+    return Batch(rows[0], rows[1], positions, 0, times, rows["kind"] if "kind" in names else None)
+
+
+def _identity(rows: pa.RecordBatch) -> pa.RecordBatch:
+    """The columns by which saved positions know the events that have been learned."""
+    return rows.select([name for name in rows.schema.names if name != "time"])
+
+
+def _whole_baskets(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """The same rows, cut only where the time changes, unless too many rows have one time."""
+    held: list[pa.RecordBatch] = []
+    for batch in batches:
+        times = batch["time"].to_numpy()
+        cut = int(np.searchsorted(times, times[-1]))
+        goes_on = held and not cut and held[0]["time"][0].as_py() == times[0]
+        if goes_on and sum(map(len, held)) < _MAX_HELD_ROWS:
+            held.append(batch)
+            continue
+        if ready := list(filter(len, [*held, batch.slice(0, cut)])):
+            yield pa.concat_batches(ready)
+        held = [batch.slice(cut)]
+    if held:
+        yield pa.concat_batches(held)
 
 
 def _checksum(batch: pa.RecordBatch, so_far: int) -> int:
@@ -129,17 +162,20 @@ class _EventTable:
     """
 
     def __init__(self, source: Source, fields: EventFields):
-        self._source = source = source._as_written([fields.user, fields.item])
+        texts = [fields.user, fields.item, fields.kind]
+        self._source = source = source._as_written([name for name in texts if name is not None])
         self._fields, self._time, self.label = fields, fields.time, source.label
         self._columns = list(fields.in_use().values())
-        source.schema(self._columns)
-        self._ids = [_IdColumn(source, fields.user, "user"), _IdColumn(source, fields.item, "item")]
+        self._schema = source.schema(self._columns)
+        self._ids = [IdColumn(source, fields.user, "user"), IdColumn(source, fields.item, "item")]
         self.events, self.key, self.earliest, self.is_sorted = 0, "", 0, True
         with progress.task("Checking events", source.size_hint) as advance:
             first, least, latest = 0, None, None
             for batch in filter(len, source.batches(self._columns)):
                 for ids, column in zip(self._ids, batch.columns, strict=False):
                     ids.check(column, first)
+                if fields.kind is not None:
+                    self._check_kinds(batch[fields.kind], first)
                 if not first:
                     self.earliest = _checksum(self._decoded_events(batch[:1], 0), 0)
                     self.key = f"table {self.earliest:08x}"
@@ -161,14 +197,29 @@ class _EventTable:
         return self.key if self.key in positions else next(alike, self.key)
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        """Users and items, in stable time order."""
+        """Users, items, and any times and kinds, in stable time order."""
+        batches = map(self._converted, filter(len, self._in_time_order()))
+        return batches if self._time is None else _whole_baskets(batches)
+
+    def _in_time_order(self) -> Iterator[pa.RecordBatch]:
         batches = self._in_source_order()
         if not self.is_sorted and self.events:
             schema = next(self._in_source_order()).schema
             batches = in_order(batches, schema, 2)
-        for batch in filter(len, batches):
-            columns = [ids.converted(batch[i]) for i, ids in enumerate(self._ids)]
-            yield batch_of(columns, ["user", "item"], len(batch))
+        return batches
+
+    def _converted(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        columns = [ids.converted(batch[i]) for i, ids in enumerate(self._ids)]
+        if self._time is not None:
+            columns.append(pa.array(_seconds(batch[2].to_numpy(False), self._schema.field(2).type)))
+        columns += batch.columns[len(columns) :]
+        return batch_of(columns, batch.schema.names, len(batch))
+
+    def _check_kinds(self, column: pa.Array, first: int) -> None:
+        known, kinds = self._fields.kinds, decoded(column).cast(pa.string())
+        if not {*kinds.unique().to_pylist()} <= {*known}:
+            checker = _ColumnChecker(self._source, str(self._fields.kind), "kind")
+            checker.map(partial(checked_kind, known=known), kinds.to_pylist(), first)
 
     def _in_source_order(self) -> Iterator[pa.RecordBatch]:
         first = 0
@@ -180,6 +231,8 @@ class _EventTable:
         columns = {"user": decoded(batch[0]), "item": decoded(batch[1])}
         if self._time is not None:
             columns["time"] = self._times(batch, first)
+        if self._fields.kind is not None:
+            columns["kind"] = decoded(batch[self._fields.kind]).cast(pa.string())
         return batch_of(list(columns.values()), list(columns), len(batch))
 
     def _times(self, batch: pa.RecordBatch, first: int) -> pa.Array:
@@ -202,6 +255,19 @@ class _EventTable:
             raise DataError(f"column {name!r} of {self.label} must hold numbers, for min_rating")
         # NumPy compares in the column's own precision, so that 3.3 reaches a minimum of 3.3.
         return batch.filter(ratings.to_numpy() >= float(self._fields.min_rating))
+
+
+def _seconds(times: NDArray[Any], original: pa.DataType) -> Floats:
+    """What `checked_time` gives for the same times, so that tables and single events agree."""
+    if not pa.types.is_temporal(original):
+        return times.astype(np.float64)
+    if pa.types.is_date32(original):
+        return np.asarray(times * 86400.0)
+    per_second = _PER_SECOND[getattr(original, "unit", "ms")]
+    if per_second < 10**9:
+        return np.asarray(times / per_second)
+    micros, nanos = np.divmod(times, 1000)
+    return np.asarray(micros / 10**6 + nanos / 10**9)
 
 
 class _ColumnChecker:
@@ -228,7 +294,7 @@ class _ColumnChecker:
         return DataError(f"row {row + 1:,} of {self._where}: {problem}")
 
 
-class _IdColumn(_ColumnChecker):
+class IdColumn(_ColumnChecker):
     """A column of ids. A text file's are integers if every one is written as a plain integer."""
 
     def __init__(self, source: Source, name: str, role: str):

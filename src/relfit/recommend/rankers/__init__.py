@@ -7,6 +7,7 @@ from relfit.errors import FitError
 from relfit.recommend.rankers.blend import BLEND
 from relfit.recommend.rankers.disgd import DISGD
 from relfit.recommend.rankers.interface import Ranker
+from relfit.recommend.state.kinds import checked_kinds
 from relfit.recommend.state.settings import RecommenderSettings
 
 RANKERS: dict[str, Ranker[Any]] = {"blend": BLEND, "disgd": DISGD}
@@ -16,7 +17,13 @@ _MAX_EXTRA = 1024
 
 
 def checked_settings(
-    model: Any, splits: Any, extra: Any, seed: Any, **given: Any
+    model: Any,
+    splits: Any,
+    extra: Any,
+    seed: Any,
+    weights: Any = None,
+    seen_kinds: Any = None,
+    **given: Any,
 ) -> RecommenderSettings:
     """Settings from a user's arguments. A ranker's option that is None takes its default."""
     options = RANKERS[choice("model", model, RANKERS)].options
@@ -27,4 +34,4 @@ def checked_settings(
         owners = " or ".join(repr(name) for name in RANKERS if foreign[0] in RANKERS[name].options)
         raise FitError(f"{foreign[0]} is an option of the model {owners}, not of {model!r}")
     own = {name: check(name, given.get(name, usual)) for name, (usual, check) in options.items()}
-    return RecommenderSettings(model, splits, extra, seed, own)
+    return RecommenderSettings(model, splits, extra, seed, checked_kinds(weights, seen_kinds), own)

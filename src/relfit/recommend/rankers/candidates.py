@@ -6,11 +6,10 @@ import numpy as np
 
 from relfit.arrays import Codes, Floats
 from relfit.kernels.jit import inline_kernel
+from relfit.recommend.state.catalog import ItemFilter
 from relfit.recommend.state.interactions import InteractionIndex, has_seen
 
 ALL_COLUMNS = -1
-SHORTLIST = 30
-"""The heap that a ranker learns with holds at least this many items."""
 
 
 class ListRequest(NamedTuple):
@@ -18,6 +17,7 @@ class ListRequest(NamedTuple):
     n: int
     column: int  # only its items are eligible, unless it is ALL_COLUMNS
     seen: bool  # whether the user's own items are eligible
+    filter: ItemFilter  # a ranker pushes its members alone
 
 
 class TopN(NamedTuple):
@@ -36,6 +36,12 @@ def is_eligible(index: InteractionIndex, request: ListRequest, item: int) -> boo
     if index.hidden[item] or (request.column >= 0 and index.locations[item, 0] != request.column):
         return False
     return request.seen or not has_seen(index.pairs, request.user, item)
+
+
+@inline_kernel
+def is_member(among: ItemFilter, item: int) -> bool:
+    """Whether an item passes a filter that has `bits`."""
+    return item >> 3 < len(among.bits) and bool(among.bits[item >> 3] >> (item & 7) & 1)
 
 
 @inline_kernel

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 from relfit.arrays import Codes, Floats
 from relfit.kernels.jit import inline_kernel
 from relfit.recommend.rankers.candidates import ListRequest, TopN
-from relfit.recommend.state.interactions import InteractionIndex
+from relfit.recommend.state.interactions import Interaction, InteractionIndex
 from relfit.recommend.state.settings import Capacity, RecommenderSettings
 
 State = TypeVar("State")
@@ -25,10 +25,12 @@ def _never(state: Any, index: InteractionIndex, request: ListRequest, item: int)
 
 @dataclass(frozen=True, kw_only=True)
 class Ranker(Generic[State]):
-    """Functions of one shard's state. The first four are `inline_kernel`s, and allocate nothing."""
+    """Functions of one shard's state. The first five are kernels, and allocate nothing."""
 
-    learn: Callable[[State, InteractionIndex, TopN, int, int, int], None]
-    """Learn an event (column, user, item), and `assign_slot` to the item. The heap is scratch."""
+    learn: Callable[[State, InteractionIndex, Interaction], None]
+    """Learn an event that the index has yet to record, and `assign_slot` to the item."""
+    adopt: Callable[[State, InteractionIndex, Interaction], None]
+    """Learn an event for its user alone, since it has been learned as a visitor's."""
     score_candidates: Callable[[State, InteractionIndex, TopN, ListRequest], None]
     """`push` the candidates for a list onto the heap, with their scores."""
     knows_user: Callable[[State, int, int], bool] = _always
@@ -41,11 +43,15 @@ class Ranker(Generic[State]):
     """The empty state of a row. To grow, saved arrays are copied to the start of each axis."""
     similar: Callable[[State, InteractionIndex, int], tuple[Codes, Floats]]
     """Items and their similarities to one that has a slot, in no order."""
-    forget: Callable[[State, int], None]
+    forget: Callable[[State, InteractionIndex, int], None]
     """Erase a user's own state."""
     table_per_column: bool = False
     """Whether each worker has its own table of items."""
-    slot_arrays: Callable[[State], list[Codes]] = lambda state: []
-    """The arrays that hold slots of the first table, or -1. Loading checks their range."""
+    ranges: Callable[[State, InteractionIndex], list[tuple[Any, int, int]]] = lambda *_: []
+    """Each array of indices, with the start and stop of its range, which loading checks."""
+    link_kernels: Callable[[State, InteractionIndex], None] = lambda *_: None
+    """`link` any `linked_kernel`s, callees first."""
+    has_shortcut: bool = False
+    """Whether `is_outranked` is ever true."""
     options: Mapping[str, tuple[Any, Callable[[str, Any], Any]]] = field(default_factory=dict)
     """The default of each option, and a function of its name and a value that checks the value."""

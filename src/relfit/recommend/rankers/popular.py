@@ -1,43 +1,72 @@
-"""The most popular items: the fallback that completes short lists, and the baseline."""
+"""The most popular items: the fallback that completes short lists, and the baselines."""
 
-from relfit.kernels.jit import inline_kernel, no_alloc_kernel
-from relfit.recommend.rankers.candidates import ListRequest, TopN, contains, is_eligible
-from relfit.recommend.state.interactions import Counts, InteractionIndex
-from relfit.recommend.state.popularity import COUNT, ITEM, RANK
+import numpy as np
+
+from relfit.kernels.jit import as_int64, inline_kernel
+from relfit.kernels.linking import linked_kernel
+from relfit.recommend.rankers import candidates
+from relfit.recommend.rankers.candidates import ListRequest, TopN, contains, is_eligible, push
+from relfit.recommend.state import traits
+from relfit.recommend.state.interactions import InteractionIndex
+from relfit.recommend.state.popularity import FALLBACK, Popularity, next_place, outranks
+
+MISSED = 0
+# An item with no count ranks by its affinity, times this: below any item that has one.
+_UNCOUNTED = 1e-12
 
 
-@no_alloc_kernel
+@linked_kernel
 def fill(
-    top: TopN, listed: int, table: Counts, index: InteractionIndex, request: ListRequest
+    top: TopN, listed: int, charts: Popularity, index: InteractionIndex, request: ListRequest
 ) -> int:
     """Extend a list of `listed` items with the most popular others, and return its length.
 
-    Their score is count / highest count, capped at the score of the item before.
+    Their score is count / highest count, capped at the score of the item before. Items that have
+    yet to be chosen come last, and first among them those most like the user's by attributes.
     """
-    length = listed
-    for rank in range(table.shape[1]):
-        item = table[ITEM, rank]
-        if length == request.n or table[COUNT, rank] == 0:
-            break
-        if is_eligible(index, request, item) and not contains(top, listed, item):
-            share = table[COUNT, rank] / table[COUNT, 0]
-            top.items[length] = item
-            top.scores[length] = min(share, top.scores[length - 1]) if length else share
-            length += 1
+    counts, heap, members = charts.counts[FALLBACK], charts.heaps[FALLBACK], request.filter.members
+    wanted = request.n - listed
+    if wanted == 0:
+        return listed
+    tail = TopN(top.items[listed:], top.scores[listed:])
+    rest = ListRequest(request.user, wanted, request.column, request.seen, request.filter)
+    has_profile = traits.set_profile(index, request.user, True)
+    candidates.clear(tail, wanted)
+    place, threshold = as_int64(0), -np.inf
+    while place >= 0:
+        item = as_int64(members[place] if len(members) else heap[place])
+        score = counts[item]
+        # Whether any item below this one in the heap may still be listed.
+        is_near = score >= 0 and (
+            score > threshold or (score == threshold and item < tail.items[0])
+        )
+        if score == 0 and has_profile:
+            score, is_near = _UNCOUNTED * traits.affinity(index, item), threshold < 1e3 * _UNCOUNTED
+        if score >= max(threshold, 0.0) and not contains(top, listed, item):
+            threshold = push(tail, index, rest, item, score)
+        if len(members):
+            place = place + 1 if place + 1 < len(members) else -1
+        else:
+            place = next_place(place, is_near, len(heap))
+    traits.set_profile(index, request.user, False)
+    length = listed + candidates.sort(tail, wanted)
+    for k in range(listed, length):
+        share = top.scores[k] / max(counts[heap[0]], 1.0)
+        top.scores[k] = min(share, top.scores[k - 1]) if k else share
     return length
 
 
 @inline_kernel
-def is_listed(
-    table: Counts, index: InteractionIndex, request: ListRequest, item: int, max_ineligible: int
-) -> bool:
-    """Whether `fill` would list an item, given a bound on the number of ineligible items."""
-    rank = table[RANK, item]
-    if rank >= request.n + max_ineligible or not table[COUNT, rank]:
-        return False
-    ahead = 0
-    for other in table[ITEM, :rank]:
-        ahead += is_eligible(index, request, other)
-        if ahead == request.n:
-            return False
-    return is_eligible(index, request, item) and request.n > 0
+def rank_of(
+    charts: Popularity, chart: int, index: InteractionIndex, request: ListRequest, item: int
+) -> int:
+    """An item's rank from 1 in a baseline's list, or `MISSED`."""
+    counts, heap = charts.counts[chart], charts.heaps[chart]
+    if counts[item] <= 0 or not is_eligible(index, request, item):
+        return MISSED
+    place, ahead = as_int64(0), 0
+    while place >= 0 and ahead < request.n:
+        is_ahead = outranks(counts, heap[place], item)
+        ahead += is_ahead and is_eligible(index, request, heap[place])
+        place = next_place(place, is_ahead, len(heap))
+    return ahead + 1 if ahead < request.n else MISSED

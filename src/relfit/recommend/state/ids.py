@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import zlib
 from array import array
 from collections.abc import Iterable
 from numbers import Integral
@@ -77,6 +78,11 @@ def partition_of(id_: Id, partitions: int) -> int:
         return 0
     digest = hashlib.blake2b(str(id_).encode(errors="surrogatepass"), digest_size=8).digest()
     return int.from_bytes(digest, "little") % partitions
+
+
+def key_of(id_: Id | None) -> int:
+    """31 bits that depend on the id alone."""
+    return zlib.crc32(str(id_).encode(errors="surrogatepass")) >> 1
 
 
 class IdIndex:

@@ -1,18 +1,35 @@
-"""A shard's set of (user, item) pairs, and its map from items to slots in a ranker's arrays."""
+"""What a shard knows whatever its ranker: who has had what, and where each item's state lies."""
 
 from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from relfit.arrays import Codes, Mask
+from relfit.arrays import Codes, Floats, Mask
 from relfit.kernels.jit import inline_kernel, no_alloc_kernel
-from relfit.recommend.state.settings import Capacity
+from relfit.recommend.state.settings import Capacity, RecommenderSettings
 
 Counts = NDArray[np.int64]
+Traits = NDArray[np.uint16]
+
+TRAITS = 16
+"""How many of an item's attribute values a shard knows, each by a hash that is not 0."""
+NOT_SEEN = 1 << 31
+"""Set in the key of a pair that has had an event of a kind that leaves the item unseen."""
 
 _EMPTY = -1
 _TOMBSTONE = -2
+
+
+class Interaction(NamedTuple):
+    """An event, as a shard takes it."""
+
+    column: int
+    user: int  # the local code
+    item: int
+    key: int  # a hash of the item's id which, unlike its code, owes nothing to the order of events
+    kind: int
+    time: float  # NaN if it has none. A user's events of equal time are a basket
 
 
 class InteractionIndex(NamedTuple):
@@ -24,23 +41,43 @@ class InteractionIndex(NamedTuple):
     pairs: Counts  # a hash set of user << 32 | item, with linear probing; at most 3/4 full
     user_events: Annotated[Counts, "ledger.visits"]  # (users,)
     hidden: Annotated[Mask, "ledger.hidden"]  # (items,)
+    traits: Annotated[Traits, "ledger.traits"]  # (items, TRAITS), padded with 0
     locations: Annotated[Codes, "ledger.homes"]  # (items, 2): column and slot, or -1 if none yet
     slot_items: Annotated[Codes, "ledger.items"]  # (tables, slots)
     table_sizes: Annotated[Counts, "ledger.sizes"]  # (tables,): the slots in use
     column_events: Annotated[Counts, "ledger.load"]  # (columns,)
+    entries: Annotated[Codes, "history.entries"]  # (entries, 5): see `history`
+    entry_times: Annotated[Floats, "history.times"]  # (entries,)
+    chains: Annotated[Codes, "history.chains"]  # (users, 2): the first entry, and how many
+    latest: Annotated[Floats, "history.latest"]  # (users,): the greatest time so far
+    counters: Annotated[Counts, "history.counters"]  # see `history`
+    kind_weights: Floats  # by kind, from -1 to 1
+    kind_marks_seen: Mask
     pairs_used: Counts  # (1,): the buckets of `pairs` that are not empty
+    revision: Counts  # (1,): it grows at each change, so that a ranker may reuse its last list
+    scratch_profile: NDArray[np.uint8]  # by trait: all zero between calls
 
 
-def new_index(capacity: Capacity, tables: int, columns: int) -> InteractionIndex:
+def new_index(settings: RecommenderSettings, capacity: Capacity, tables: int) -> InteractionIndex:
     return InteractionIndex(
         pairs=hash_set(np.empty(0, np.int64), 0),
         user_events=np.zeros(capacity.users, np.int64),
         hidden=np.zeros(capacity.items, np.bool_),
+        traits=np.zeros((capacity.items, TRAITS), np.uint16),
         locations=np.full((capacity.items, 2), -1, np.int32),
         slot_items=np.zeros((tables, capacity.slots), np.int32),
         table_sizes=np.zeros(tables, np.int64),
-        column_events=np.zeros(columns, np.int64),
+        column_events=np.zeros(settings.splits, np.int64),
+        entries=np.zeros((capacity.entries, 5), np.int32),
+        entry_times=np.zeros(capacity.entries),
+        chains=np.tile(np.array([-1, 0], np.int32), (capacity.users, 1)),
+        latest=np.full(capacity.users, -np.inf),
+        counters=np.array([0, -1, 0], np.int64),
+        kind_weights=settings.kinds.scaled_weights(),
+        kind_marks_seen=settings.kinds.marks_seen(),
         pairs_used=np.zeros(1, np.int64),
+        revision=np.ones(1, np.int64),
+        scratch_profile=np.zeros(1 << 16, np.uint8),
     )
 
 
@@ -48,15 +85,18 @@ def hash_set(keys: Counts, spare: int) -> Counts:
     """A hash set of the keys that are not negative, with room for `spare` more."""
     wanted = int(np.count_nonzero(keys >= 0)) + spare
     pairs = np.full(16 << (wanted // 11).bit_length(), _EMPTY)
-    _add_keys(pairs, keys)
+    add_keys(pairs, keys)
     return pairs
 
 
 @no_alloc_kernel
-def _add_keys(pairs: Counts, keys: Counts) -> None:
+def add_keys(pairs: Counts, keys: Counts) -> int:
+    """Add the keys that are not negative, and return how many were new."""
+    new = 0
     for key in keys:
         if key >= 0:
-            pairs[_bucket(pairs, key)] = key
+            new += _add_key(pairs, key)
+    return new
 
 
 @inline_kernel
@@ -79,18 +119,28 @@ def _bucket(pairs: Counts, key: int) -> int:
 
 
 @inline_kernel
+def _add_key(pairs: Counts, key: int) -> bool:
+    bucket = _bucket(pairs, key)
+    is_new = pairs[bucket] == _EMPTY
+    pairs[bucket] = key
+    return bool(is_new)
+
+
+@inline_kernel
 def has_seen(pairs: Counts, user: int, item: int) -> bool:
     return user >= 0 and bool(pairs[_bucket(pairs, user << 32 | item)] != _EMPTY)
 
 
 @inline_kernel
-def has_capacity(index: InteractionIndex, column: int, user: int, item: int) -> bool:
-    return bool(
-        user < len(index.user_events)
-        and item < len(index.hidden)
-        and index.table_sizes[column % len(index.table_sizes)] < index.slot_items.shape[1]
-        and 4 * index.pairs_used[0] < 3 * len(index.pairs)
-    )
+def has_had(pairs: Counts, user: int, item: int) -> bool:
+    """Whether the user has had any event with the item."""
+    return has_seen(pairs, user, item) or has_seen(pairs, user, item | NOT_SEEN)
+
+
+@inline_kernel
+def add_pair(index: InteractionIndex, event: Interaction) -> None:
+    flag = 0 if index.kind_marks_seen[event.kind] else NOT_SEEN
+    index.pairs_used[0] += _add_key(index.pairs, event.user << 32 | event.item | flag)
 
 
 @inline_kernel
@@ -105,19 +155,11 @@ def assign_slot(index: InteractionIndex, column: int, item: int) -> bool:
     return True
 
 
-@inline_kernel
-def record(index: InteractionIndex, column: int, user: int, item: int) -> None:
-    key = user << 32 | item
-    bucket = _bucket(index.pairs, key)
-    index.pairs_used[0] += index.pairs[bucket] == _EMPTY
-    index.pairs[bucket] = key
-    index.user_events[user] += 1
-    index.column_events[column] += 1
-
-
 @no_alloc_kernel
-def erase_user(index: InteractionIndex, user: int) -> None:
-    for item in range(len(index.hidden)):
-        if has_seen(index.pairs, user, item):
-            index.pairs[_bucket(index.pairs, user << 32 | item)] = _TOMBSTONE
-    index.user_events[user] = 0
+def find_pairs(pairs: Counts, user: int, flag: int, found: Mask, erase: bool) -> None:
+    """Mark in `found` the items whose pair with this user has this flag, and perhaps erase it."""
+    for item in range(len(found)):
+        bucket = _bucket(pairs, user << 32 | item | flag)
+        found[item] = pairs[bucket] != _EMPTY
+        if erase and found[item]:
+            pairs[bucket] = _TOMBSTONE

@@ -1,44 +1,147 @@
-"""All items, kept sorted by their number of events.
+"""Counts of the whole grid's events by item, each kept in order as a binary max-heap.
 
-The table has the shape (3, items): the item at each rank, its count, and the rank of each item.
+Chart FALLBACK completes short lists. It adds the events' weights, and passes over an event if one
+of the item's last few had the same user and kind. The others are the baselines of an evaluation,
+and count each positive event: EVER without decay, and the rest under `HALF_LIVES`.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from relfit.arrays import Codes
-from relfit.kernels.jit import as_int64, no_alloc_kernel
+from relfit.arrays import Codes, Floats
+from relfit.kernels.jit import as_int64, inline_kernel, no_alloc_kernel
 from relfit.recommend.state.interactions import Counts
-from relfit.recommend.state.search import count_at_least
 
-ITEM, COUNT, RANK = range(3)
+FALLBACK, EVER = range(2)
+HALF_LIVES = (np.inf, 16384.0, 2048.0, 256.0)  # in events, from chart EVER on
+CHARTS = EVER + len(HALF_LIVES)
+UNLISTED = -1.0
+"""The FALLBACK count of an item that has had no event, and is not in the catalogue."""
+EVENTS, EPOCH_END = range(2)  # of `clock`
+
+_GROWTH = 2 ** (1 / np.array([np.inf, *HALF_LIVES]))
+_LARGEST_UNIT = 2.0**400
+_VOTERS = 4
+_LONGEST_EPOCH = 1 << 16
 
 
-def widened(table: Counts, items: int) -> Counts:
-    """The table with new items at its end, up to `items` in all."""
-    new = np.arange(table.shape[1], items)
-    return np.hstack([table, [new, np.zeros_like(new), new]])
+class Popularity(NamedTuple):
+    """Of equal counts, the older item ranks first."""
+
+    counts: Floats  # (CHARTS, items), times the chart's unit
+    units: Floats  # (CHARTS,): what an event adds. It grows, in place of every count shrinking
+    voters: Codes  # (items, 4): hashes of the user and kind of the last events that FALLBACK took
+    settled: Floats  # (items,): FALLBACK as the last epoch ended, which orders a large category
+    clock: Counts
+    heaps: Codes  # (CHARTS, items)
+    places: Codes  # (CHARTS, items): each item's position in the heap
+
+
+SAVED = ("counts", "units", "voters", "settled", "clock")
+
+
+def new_popularity(items: int) -> Popularity:
+    counts = np.zeros((CHARTS, items))
+    counts[FALLBACK] = UNLISTED
+    heaps = np.tile(np.arange(items, dtype=np.int32), (CHARTS, 1))
+    voters, clock = np.zeros((items, _VOTERS), np.int32), np.zeros(2, np.int64)
+    settled = counts[FALLBACK].copy()
+    return Popularity(counts, np.ones(CHARTS), voters, settled, clock, heaps, heaps.copy())
+
+
+def resized(old: Popularity, items: int) -> Popularity:
+    """A copy with room for this many items. Any that it drops must be unused."""
+    new = new_popularity(items)
+    for name in Popularity._fields:
+        own, other = getattr(new, name), getattr(old, name)
+        shared = tuple(map(slice, np.minimum(own.shape, other.shape)))
+        own[shared] = other[shared]
+    return new
+
+
+def restored(saved: dict[str, np.ndarray], items: int) -> Popularity:
+    """From the `SAVED` arrays of a file."""
+    new = new_popularity(items)
+    for name in SAVED:
+        own, array = getattr(new, name), saved[name]
+        if (array.shape, array.dtype) != (own.shape, own.dtype) or not np.isfinite(array).all():
+            raise ValueError(f"the popular items' {name} have the wrong shape, type or values")
+        own[...] = array
+    new.heaps[...] = np.argsort(-new.counts, axis=1, kind="stable")
+    new.places[...] = np.argsort(new.heaps, axis=1)
+    return new
+
+
+@inline_kernel
+def voter_of(row: int, user: int, kind: int) -> np.int32:
+    return np.int32(((as_int64(user) * 1283 + row) * 101 + kind) % (2**31 - 1) + 1)
 
 
 @no_alloc_kernel
-def count(table: Counts, item: int) -> None:
-    """Add an event. The item swaps ranks with the first that has its old count."""
-    rank = table[RANK, item]
-    first = count_at_least(table[COUNT], rank, table[COUNT, rank] + 1)
-    other = table[ITEM, first]
-    table[ITEM, rank], table[RANK, other] = other, rank
-    table[ITEM, first], table[RANK, item] = item, first
-    table[COUNT, first] += 1
+def count(charts: Popularity, item: int, row: int, user: int, kind: int, weight: float) -> None:
+    counts, units, voters = charts.counts, charts.units, charts.voters[item]
+    voter, is_repeat = voter_of(row, user, kind), False
+    for k in range(_VOTERS):
+        is_repeat |= voters[k] == voter
+    if not is_repeat:
+        for k in range(_VOTERS - 1, 0, -1):
+            voters[k] = voters[k - 1]
+        voters[0] = voter
+        _set(charts, FALLBACK, item, max(max(counts[FALLBACK, item], 0.0) + weight, 0.0))
+    for chart in range(EVER, CHARTS if weight > 0 else EVER):
+        units[chart] *= _GROWTH[chart]
+        _set(charts, chart, item, counts[chart, item] + units[chart])
+        if units[chart] > _LARGEST_UNIT:
+            for other in range(counts.shape[1]):
+                counts[chart, other] /= _LARGEST_UNIT
+            units[chart] /= _LARGEST_UNIT
+    events = charts.clock[EVENTS] = charts.clock[EVENTS] + 1
+    if events >= charts.clock[EPOCH_END]:
+        charts.clock[EPOCH_END] = events + min(events // 16 + 1, _LONGEST_EPOCH)
+        for other in range(counts.shape[1]):
+            charts.settled[other] = counts[FALLBACK, other]
 
 
 @no_alloc_kernel
-def count_all(table: Counts, items: Codes) -> None:
+def admit(charts: Popularity, items: Codes) -> None:
+    """Let items be listed before their first event."""
     for item in items:
-        count(table, as_int64(item))
+        _set(charts, FALLBACK, as_int64(item), max(charts.counts[FALLBACK, item], 0.0))
 
 
-def checked(table: Counts, items: int) -> Counts:
-    """A table from a file, with every index in range."""
-    table = np.array(table.astype(np.int64, casting="equiv").reshape(3, items), order="C")
-    if (table < 0).any() or not np.array_equal(table[ITEM][table[RANK]], np.arange(items)):
-        raise ValueError("the popular items are out of order")
-    return table
+@inline_kernel
+def outranks(counts: Floats, item: int, other: int) -> bool:
+    return bool(counts[item] > counts[other] or (counts[item] == counts[other] and item < other))
+
+
+@inline_kernel
+def next_place(place: int, descend: bool, size: int) -> int:
+    """The next place of a depth-first walk of a heap that may skip a subtree, or -1 at its end."""
+    node = 2 * (place + 1)
+    if descend and node <= size:
+        return node - 1
+    node = place + 1
+    while node > 1 and (node & 1 or node == size):
+        node >>= 1
+    return node if node > 1 else -1
+
+
+@inline_kernel
+def _set(charts: Popularity, chart: int, item: int, value: float) -> None:
+    counts, heap, places = charts.counts[chart], charts.heaps[chart], charts.places[chart]
+    falls, place = value < counts[item], as_int64(places[item])
+    counts[item] = value
+    while True:
+        if falls:
+            other = 2 * place + 1
+            other += other + 1 < len(heap) and outranks(counts, heap[other + 1], heap[other])
+            if other >= len(heap) or outranks(counts, item, heap[other]):
+                break
+        else:
+            other = (place - 1) >> 1
+            if other < 0 or outranks(counts, heap[other], item):
+                break
+        heap[place] = heap[other]
+        places[heap[place]], place = place, other
+    heap[place], places[item] = item, place

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from relfit.recommend.state.kinds import EventKinds
+
 
 @dataclass(frozen=True)
 class RecommenderSettings:
@@ -15,6 +17,7 @@ class RecommenderSettings:
     splits: int
     extra: int
     seed: int
+    kinds: EventKinds
     options: dict[str, Any]  # the ranker's own
 
     @property
@@ -24,10 +27,11 @@ class RecommenderSettings:
     def arguments(self) -> dict[str, Any]:
         """The keyword arguments of `Recommender`. Saved files use the same keys."""
         shared = {"splits": self.splits, "extra": self.extra, "seed": self.seed}
-        return {"model": self.model, **shared, **self.options}
+        return {"model": self.model, **shared, **self.kinds.arguments(), **self.options}
 
 
 class Capacity(NamedTuple):
     users: int  # of the shard
     items: int  # of the whole grid
     slots: int  # of each item table
+    entries: int  # of its users' histories

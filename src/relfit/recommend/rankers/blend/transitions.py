@@ -11,19 +11,30 @@ from relfit.recommend.state.search import find, minimum
 NEXT, LATER, BEFORE, RECENT, PRIORITY = range(LINK_ROWS)
 
 _RECENT_EVENTS = 16.0
-_DECAY = np.float32(1 - 1 / _RECENT_EVENTS)
 _MIN_RECENT = np.float32(1e-6)
 
 
 @inline_kernel
-def count(state: BlendState, earlier: int, later: int, between: int) -> None:
-    """Count two items of one user, with the weight 1 / (1 + the number of items `between`)."""
+def count(
+    state: BlendState, earlier: int, later: int, between: int, amount: float, is_recent: bool
+) -> None:
+    """Count two items of one user, by amount / (1 + the number of items `between`)."""
     nearness, recent = 1 / (1 + between), state.links[earlier, RECENT]
-    for k in range(0 if between else NEIGHBOURS):
-        recent[k] = recent[k] * _DECAY if recent[k] > _MIN_RECENT else np.float32(0)
-    position = _add_link(state, earlier, later, LATER if between else NEXT, nearness)
-    recent[position] += nearness**2
-    _add_link(state, later, earlier, BEFORE, nearness)
+    decay = np.float32(1 - amount / _RECENT_EVENTS)
+    for k in range(NEIGHBOURS if is_recent and not between else 0):
+        recent[k] = recent[k] * decay if recent[k] > _MIN_RECENT else np.float32(0)
+    position = _add_link(state, earlier, later, LATER if between else NEXT, amount * nearness)
+    recent[position] += is_recent * amount * nearness**2
+    _add_link(state, later, earlier, BEFORE, amount * nearness)
+
+
+@inline_kernel
+def count_mates(state: BlendState, one: int, other: int, amount: float) -> None:
+    """Count two items of one basket, each as both before and after the other."""
+    for slot, mate in (one, other), (other, one):
+        position = _add_link(state, slot, mate, LATER, amount)
+        state.links[slot, BEFORE, position] += amount
+        state.links[slot, PRIORITY, position] += amount
 
 
 @inline_kernel

@@ -17,6 +17,7 @@ import math
 import numpy as np
 
 from relfit.kernels.jit import as_int64, inline_kernel
+from relfit.kernels.linking import linked_kernel
 from relfit.recommend.rankers.blend import weights as w
 from relfit.recommend.rankers.blend.state import (
     ALARM,
@@ -24,10 +25,15 @@ from relfit.recommend.rankers.blend.state import (
     HALF_LIVES,
     LEADERS,
     LOG_LIKELIHOOD,
+    SUPPORTERS,
+    TIME_LEVELS,
+    TIME_SAMPLES,
     TOTAL,
     UNIT,
     BlendState,
 )
+from relfit.recommend.state.history import CLOCK
+from relfit.recommend.state.interactions import InteractionIndex
 
 # Rather than every count shrinking at each event, the unit grows, until it has to be reset.
 _GROWTH = 2 ** (1 / HALF_LIVES)
@@ -43,14 +49,11 @@ _MAX_ALARM = 10.0
 _LIKELIHOOD_DECAY = 0.999
 _SMOOTHING = 0.1
 _EVICTION_SAMPLE = 16
+LATE = 16.0
+"""An event is late if about this many have come with later times."""
 
 
-@inline_kernel
-def event_count(state: BlendState) -> int:
-    return int(state.decay[TOTAL, EVER])
-
-
-@inline_kernel
+@linked_kernel
 def estimate_popularity(state: BlendState, count: int) -> None:
     """Fill `scratch_popular` for the first `count` candidates. The inner loops vectorise."""
     weights, decay, slots = state.weights, state.decay, state.scratch_slots
@@ -90,19 +93,23 @@ def significance(share: np.float32, estimate: np.float32, events: np.float32) ->
 
 
 @inline_kernel
-def count(state: BlendState, slot: int, items: int) -> None:
-    """Count an event. Its item, one of `items`, evicts the weakest of a sample of the leaders."""
+def count(
+    state: BlendState, index: InteractionIndex, slot: int, amount: float, age: float, time: float
+) -> None:
+    """Count an event, as if `age` events ago. Its item evicts the weakest of some leaders."""
+    clock = index.counters[CLOCK] = index.counters[CLOCK] + 1
+    _sample_time(state, clock, time)
     leaders, slots, popular = state.leaders, state.scratch_slots, state.scratch_popular
-    first = event_count(state) * _EVICTION_SAMPLE % LEADERS
+    first = (clock - 1) * _EVICTION_SAMPLE % LEADERS
     sampled = 0 if state.is_leader[slot] else _EVICTION_SAMPLE
     for k in range(sampled):
         slots[k] = max(leaders[first + k], 0)
     slots[sampled] = slot
     estimate_popularity(state, sampled + 1)
-    if state.counts[slot, EVER]:
-        _update_alarms(state, sampled)
-        _update_log_likelihoods(state, sampled, items)
-    _increment(state, slot)
+    if state.counts[slot, EVER] and age < LATE:
+        _update_alarms(state, sampled, amount)
+        _update_log_likelihoods(state, sampled, index.table_sizes[0], amount)
+    _increment(state, slot, amount, age)
     if sampled:
         weakest, lowest = 0, np.inf
         for k in range(sampled):
@@ -115,24 +122,25 @@ def count(state: BlendState, slot: int, items: int) -> None:
 
 
 @inline_kernel
-def _update_alarms(state: BlendState, candidate: int) -> None:
+def _update_alarms(state: BlendState, candidate: int, amount: float) -> None:
     """An alarm grows while its half-life predicts the events better than the estimates do.
 
     It is the Shiryaev-Roberts statistic for a change point, decayed with its half-life.
     """
     alarms, estimate = state.decay[ALARM], state.scratch_estimates[candidate]
     for rate in range(EVER):
-        ratio = 1 - _ALARM_MIX + _ALARM_MIX * state.scratch_shares[rate, candidate] / estimate
-        alarms[rate] = min((alarms[rate] + _CHANGE_ODDS) * ratio, _MAX_ALARM) / _GROWTH[rate]
+        ratio = 1 + amount * _ALARM_MIX * (state.scratch_shares[rate, candidate] / estimate - 1)
+        alarm = min((alarms[rate] + amount * _CHANGE_ODDS) * ratio, _MAX_ALARM)
+        alarms[rate] = alarm / _growth(rate, amount)
 
 
 @inline_kernel
-def _update_log_likelihoods(state: BlendState, candidate: int, items: int) -> None:
+def _update_log_likelihoods(state: BlendState, candidate: int, items: int, amount: float) -> None:
     """Add log(share + smoothing / items) to each half-life's decayed sum."""
     fits, shares = state.decay[LOG_LIKELIHOOD], state.scratch_shares
     for rate in range(w.RATES):
         probability = shares[rate, candidate] + _SMOOTHING / items
-        fits[rate] = _LIKELIHOOD_DECAY * fits[rate] + math.log(probability)
+        fits[rate] += amount * (math.log(probability) - (1 - _LIKELIHOOD_DECAY) * fits[rate])
 
 
 @inline_kernel
@@ -145,14 +153,62 @@ def best_half_life(state: BlendState) -> int:
 
 
 @inline_kernel
-def _increment(state: BlendState, slot: int) -> None:
+def discount(state: BlendState, slot: int, amount: float, age: float) -> None:
+    """Take a negative event from an item's counts, as far as they go."""
+    counts = state.counts[slot]
+    for rate in range(w.RATES):
+        counts[rate] = max(counts[rate] - _faded(amount, age, rate) * state.decay[UNIT, rate], 0.0)
+    for rate in range(EVER):  # No decayed count may exceed the count of all events.
+        counts[rate] = min(counts[rate], counts[EVER] * state.decay[UNIT, rate])
+
+
+@inline_kernel
+def age_of(state: BlendState, time: float) -> float:
+    """About how many counted events have a later time, to within a factor of two.
+
+    Row k of `past_times` has the times of the last four events whose number is a multiple of 2ᵏ.
+    Three of them must be later, so that a stray time far in the future makes nothing else late.
+    """
+    age = 0.0
+    for level in range(TIME_LEVELS):
+        later = 0
+        for k in range(TIME_SAMPLES):
+            later += state.past_times[level, k] > time
+        age = (later - 0.5) * (1 << level) if later >= TIME_SAMPLES - 1 else age
+    return age
+
+
+@inline_kernel
+def _sample_time(state: BlendState, clock: int, time: float) -> None:
+    for level in range(TIME_LEVELS):
+        state.past_times[level, (clock >> level) % TIME_SAMPLES] = time if time == time else -np.inf
+        if clock >> level & 1:
+            break
+
+
+@inline_kernel
+def _faded(amount: float, age: float, rate: int) -> float:
+    return float(amount * 0.5 ** min(age / HALF_LIVES[rate], 60.0)) if age else amount
+
+
+@inline_kernel
+def _growth(rate: int, amount: float) -> float:
+    """Near enough to `_GROWTH` to the power of an amount up to 1, since it is near to 1."""
+    return float(1 + (_GROWTH[rate] - 1) * amount)
+
+
+@inline_kernel
+def _increment(state: BlendState, slot: int, amount: float, age: float) -> None:
+    """One user makes no trend: until a second has chosen an item, only its EVER count grows."""
     counts, decay = state.counts, state.decay
     for rate in range(w.RATES):
-        unit = decay[UNIT, rate] = decay[UNIT, rate] * _GROWTH[rate]
-        counts[slot, rate] += unit
-        decay[TOTAL, rate] += unit
+        faded = _faded(amount, age, rate)
+        unit = decay[UNIT, rate] = decay[UNIT, rate] * _growth(rate, faded)
+        if rate == EVER or state.facts[slot, SUPPORTERS] > 1:
+            counts[slot, rate] += faded * unit
+        decay[TOTAL, rate] += faded * unit
         if unit > _LARGEST_UNIT:
             for other in range(len(counts)):
-                faded = counts[other, rate] < _MIN_COUNT
-                counts[other, rate] = 0 if faded else counts[other, rate] / unit
+                is_gone = counts[other, rate] < _MIN_COUNT
+                counts[other, rate] = 0 if is_gone else counts[other, rate] / unit
             decay[UNIT, rate], decay[TOTAL, rate] = 1, decay[TOTAL, rate] / unit

@@ -1,7 +1,8 @@
 """Online learning of the blend's weights, by a softmax over its own list.
 
-Before an event is counted, the model lists the user's best 30 items. If the event's item is among
-them, the weights take one AdaGrad step, on a log scale, up the log of
+When a basket opens, the model keeps the user's shortlist. If the basket takes items from it, the
+re-ranker learns from them. If they are among the first 30, the weights of the scores take one
+AdaGrad step too, on a log scale, up the log of
 
     score(item)^sharpness / Σ score(listed)^sharpness.
 
@@ -11,62 +12,70 @@ that log by a score or by a part of one.
 
 import math
 
-from relfit.kernels.jit import inline_kernel
-from relfit.recommend.rankers import candidates
-from relfit.recommend.rankers.blend import scoring, transitions, trends
+from relfit.kernels.jit import as_int64, inline_kernel
+from relfit.kernels.linking import linked_kernel
+from relfit.recommend.rankers.blend import reranker, scoring, transitions, trends
+from relfit.recommend.rankers.blend import state as s
 from relfit.recommend.rankers.blend import weights as w
-from relfit.recommend.rankers.blend.state import ALARM, EVER, NEIGHBOURS, BlendState
-from relfit.recommend.rankers.candidates import ALL_COLUMNS, SHORTLIST, ListRequest, TopN
-from relfit.recommend.state.interactions import InteractionIndex
+from relfit.recommend.rankers.blend.state import ALARM, EVER, NEIGHBOURS, BlendState, Floats32
 
+HEAD = 30
 _LEARNING_RATE = 0.4
 _SQUARES_DECAY = 0.9998  # so that the weights never stop adapting
 _EPSILON = 0.1
 _MAX_WEIGHT = 1e4
-# Once the weights have had this many events, a sample is enough to keep them up to date.
-_WARMUP_EVENTS = 1 << 17
-_MAX_STRIDE = 8
+
+
+@linked_kernel
+def tune(state: BlendState, influence: float) -> None:
+    """Learn from the open basket, and the trials that came before it."""
+    places, taken = state.scratch_places, state.scratch_parts[scoring.SCORE]
+    for mode in range(s.MODES):
+        slots, length, first = state.trial_slots[mode], as_int64(0), as_int64(s.SHORTLIST)
+        for line in range(state.basket[s.LINES]):
+            places[state.line_slots[line]] = line + 1
+        while length < s.SHORTLIST and slots[length] >= 0:
+            line = places[slots[length]] - 1
+            taken[length] = influence * state.line_weights[line, s.HIGH] if line >= 0 else 0
+            first = min(first, length) if taken[length] > 0 else first
+            length += 1
+        for line in range(state.basket[s.LINES]):
+            places[state.line_slots[line]] = 0
+        if first < length:
+            reranker.compute_gradient(state, mode, length, taken)
+            reranker.adagrad_step(state, mode)
+        if mode == 0 and first < HEAD:
+            compute_gradient(state, min(length, HEAD), taken)
+            _adagrad_step(state)
 
 
 @inline_kernel
-def tune(state: BlendState, index: InteractionIndex, top: TopN, user: int, item: int) -> None:
-    events, request = trends.event_count(state), ListRequest(user, SHORTLIST, ALL_COLUMNS, False)
-    if events % min(1 + events // _WARMUP_EVENTS, _MAX_STRIDE):
-        return
-    if index.locations[item, 1] < 0 or not candidates.is_eligible(index, request, item):
-        return
-    candidates.clear(top, SHORTLIST)
-    scoring.score_candidates(state, index, top, request)
-    if candidates.contains(top, SHORTLIST, item):
-        compute_gradient(state, index, top, candidates.sort(top, SHORTLIST), user, item)
-        _adagrad_step(state)
-
-
-@inline_kernel
-def compute_gradient(
-    state: BlendState, index: InteractionIndex, top: TopN, count: int, user: int, item: int
-) -> None:
-    """Fill `scratch_gradient`, given a list of `count` items that has this one."""
+def compute_gradient(state: BlendState, count: int, taken: Floats32) -> None:
+    """Fill `scratch_gradient`, given how much was taken of each of the trial's first items."""
     weights, gradient, slots = state.weights, state.scratch_gradient, state.scratch_slots
-    sharpness, total = weights[w.SHARPNESS], 0.0
+    rows, slopes = state.trial_rows[0], state.scratch_parts[scoring.FOLLOWS]
+    sharpness, total, amount = weights[w.SHARPNESS], 0.0, 0.0
     for k in range(count):
-        slots[k] = index.locations[top.items[k], 1]
-        total += top.scores[k] ** sharpness
+        slots[k] = state.trial_slots[0, k]
+        slopes[k] = (rows[s.BASE, k] / rows[s.BASE, 0]) ** sharpness
+        total, amount = total + slopes[k], amount + taken[k]
     trends.estimate_popularity(state, count)
     for k in range(count):
-        score, popular = top.scores[k], state.scratch_popular[k]
-        factor = scoring.follows_weight(state, k)
-        residual = sharpness * ((top.items[k] == item) - score**sharpness / total)
-        slope, follows = residual / score, (score - popular) / factor
+        popular, factor = state.scratch_popular[k], scoring.follows_weight(state, k)
+        residual = sharpness * (taken[k] - amount * slopes[k] / total)
+        follows = max(rows[s.FOLLOWS, k], 0.0)
+        # The last basket has been counted since the trial, so `popular` may have moved.
+        slope = residual / (popular + follows * factor + rows[s.OWN, k])
         rising = follows * (factor - weights[w.STEADY])
-        gradient[w.SHARPNESS] += residual * math.log(score)
+        gradient[w.SHARPNESS] += residual * math.log(rows[s.BASE, k])
         gradient[w.STEADY] += slope * follows * weights[w.STEADY]
         gradient[w.RISING] += slope * rising
         _backprop_trends(state, k, slope * (1 + rising / popular))
-        state.scratch_follows[slots[k]] = slope * factor
-    _backprop_links(state, user)
+        slopes[k] = slope * factor * scoring.trust(state, slots[k]) * (follows > 0)
+        state.scratch_places[slots[k]] = k + 1
+    _backprop_links(state)
     for k in range(count):
-        state.scratch_follows[slots[k]] = 0
+        state.scratch_places[slots[k]] = 0
 
 
 @inline_kernel
@@ -90,24 +99,29 @@ def _backprop_trends(state: BlendState, k: int, slope: float) -> None:
 
 
 @inline_kernel
-def _backprop_links(state: BlendState, user: int) -> None:
-    """Backpropagate through `follows`, whose slopes are in `scratch_follows`."""
-    weights, gradient, slopes = state.weights, state.scratch_gradient, state.scratch_follows
-    for age in range(w.HISTORY):
-        source = state.history[user, age]
-        if source < 0:
+def _backprop_links(state: BlendState) -> None:
+    """Backpropagate through `follows`, whose slopes are in that row of `scratch_parts`."""
+    weights, gradient = state.weights, state.scratch_gradient
+    for k in range(w.HISTORY):
+        source = state.trial_sources[k]
+        slot = source[s.SLOT]
+        if slot < 0:
             break
-        source_weight, by_support, by_absence = scoring.history_weight(state, user, age)
-        neighbours, links = state.neighbours[source], state.links[source]
+        source_weight, by_support = scoring.source_weight(state, source)
+        neighbours, links, total = state.neighbours[slot], state.links[slot], 0.0
         for position in range(NEIGHBOURS):
-            slope = slopes[neighbours[position]] if neighbours[position] >= 0 else 0.0
-            if slope == 0:
+            place = state.scratch_places[neighbours[position]] if neighbours[position] >= 0 else 0
+            if not place:
                 continue
-            features = transitions.link_features(links, position, state.counts[source, EVER])
-            for feature in range(w.FEATURES):
+            slope = state.scratch_parts[scoring.FOLLOWS, place - 1] * state.trial_amounts[k]
+            features = transitions.link_features(links, position, state.counts[slot, EVER])
+            for feature in range(w.LINK_FEATURES):
                 part = slope * source_weight * weights[w.BY_FEATURE + feature] * features[feature]
-                for weight in (w.BY_FEATURE + feature, w.BY_AGE + age, by_support, by_absence):
-                    gradient[weight] += part
+                gradient[w.BY_FEATURE + feature] += part
+                total += part
+        gradient[w.BY_AGE + source[s.AGE]] += total
+        gradient[w.BY_ABSENCE + source[s.ABSENCE]] += total
+        gradient[by_support] += total
 
 
 @inline_kernel

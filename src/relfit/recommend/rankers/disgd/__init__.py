@@ -14,36 +14,49 @@ import numpy as np
 from relfit.arguments import choice, number, whole
 from relfit.arrays import Codes, Floats
 from relfit.kernels.jit import as_int64, inline_kernel
-from relfit.recommend.rankers.candidates import TopN
 from relfit.recommend.rankers.disgd import search
 from relfit.recommend.rankers.disgd.state import DisgdState, Vectors, new_state
 from relfit.recommend.rankers.interface import Ranker
-from relfit.recommend.state.interactions import InteractionIndex, assign_slot, hash64
+from relfit.recommend.state.interactions import Interaction, InteractionIndex, assign_slot, hash64
 
 _INITIAL_SD = 0.1
 _MAX_FACTORS = 1024
 
 
 @inline_kernel
-def learn(
-    state: DisgdState, index: InteractionIndex, top: TopN, column: int, user: int, item: int
-) -> None:
-    """One SGD step on (1 − u·i)² + regularization·(|u|² + |i|²), on the event's worker."""
-    is_new = assign_slot(index, column, item)
-    u, i = state.users[user, column], state.items[column, :, index.locations[item, 1]]
+def learn(state: DisgdState, index: InteractionIndex, event: Interaction) -> None:
+    """One SGD step on (1 − u·i)² + regularization·(|u|² + |i|²), on the event's worker.
+
+    The paper has no kinds. A kind's weight scales the step, and a negative one aims at 0, not 1.
+    """
+    column, item = event.column, event.item
+    if assign_slot(index, column, item):
+        i = state.items[column, :, index.locations[item, 1]]
+        _initialize(i, state, column, 2 * index.column_events[column] + 1)
+    _step(state, index, event, True)
+    search.sort_by_norm(state, index, column, item)
+
+
+@inline_kernel
+def adopt(state: DisgdState, index: InteractionIndex, event: Interaction) -> None:
+    if index.locations[event.item, 1] >= 0:
+        _step(state, index, event, False)
+
+
+@inline_kernel
+def _step(state: DisgdState, index: InteractionIndex, event: Interaction, moves_item: bool) -> None:
+    column, user, weight = event.column, event.user, index.kind_weights[event.kind]
+    u, i = state.users[user, column], state.items[column, :, index.locations[event.item, 1]]
     if not state.known[user, column]:
         state.known[user, column] = True
         _initialize(u, state, column, 2 * index.column_events[column])
-    if is_new:
-        _initialize(i, state, column, 2 * index.column_events[column] + 1)
-
-    error = 1.0
+    error, rate = 1.0 if weight > 0 else 0.0, state.learning_rate * abs(weight)
     for f in range(len(u)):
         error -= u[f] * i[f]
     for f in range(len(u)):
-        u[f] += state.learning_rate * (error * i[f] - state.regularization * u[f])  # equation 3
-        i[f] += state.learning_rate * (error * u[f] - state.regularization * i[f])  # equation 4
-    search.sort_by_norm(state, index, column, item)
+        u[f] += rate * (error * i[f] - state.regularization * u[f])  # equation 3
+        if moves_item:
+            i[f] += rate * (error * u[f] - state.regularization * i[f])  # equation 4
 
 
 def similar(state: DisgdState, index: InteractionIndex, item: int) -> tuple[Codes, Floats]:
@@ -55,7 +68,7 @@ def similar(state: DisgdState, index: InteractionIndex, item: int) -> tuple[Code
     return index.slot_items[column, :size], vectors[:, slot] @ vectors
 
 
-def forget(state: DisgdState, user: int) -> None:
+def forget(state: DisgdState, index: InteractionIndex, user: int) -> None:
     state.users[user] = 0
     state.known[user] = False
 
@@ -73,6 +86,7 @@ def _initialize(vector: Vectors, state: DisgdState, column: int, draw: int) -> N
 
 DISGD = Ranker(
     learn=learn,
+    adopt=adopt,
     score_candidates=search.score_candidates,
     knows_user=search.knows_user,
     is_outranked=search.is_outranked,
@@ -81,6 +95,7 @@ DISGD = Ranker(
     similar=similar,
     forget=forget,
     table_per_column=True,
+    has_shortcut=True,
     options={
         "factors": (10, partial(whole, least=1, most=_MAX_FACTORS)),
         "learning_rate": (0.05, partial(number, within=(0, 1))),

@@ -11,7 +11,14 @@ import numpy as np
 
 from relfit.kernels import simd
 from relfit.kernels.jit import as_int64, inline_kernel
-from relfit.recommend.rankers.candidates import ALL_COLUMNS, ListRequest, TopN, is_eligible, push
+from relfit.recommend.rankers.candidates import (
+    ALL_COLUMNS,
+    ListRequest,
+    TopN,
+    is_eligible,
+    is_member,
+    push,
+)
 from relfit.recommend.rankers.disgd import nearest
 from relfit.recommend.rankers.disgd.state import FIRST_PASS, DisgdState, Vectors
 from relfit.recommend.state.interactions import InteractionIndex
@@ -21,6 +28,7 @@ from relfit.recommend.state.search import count_at_least
 _STEPS_PER_UNIT = 24
 _MAX_STEPS = 127
 _NORM_MARGIN = 1.001
+_RARE = 16  # The members of a filter that passes fewer items than one in this many are looked up.
 _MAX_DISTANCE = np.finfo(np.float32).max
 
 
@@ -34,7 +42,12 @@ def score_candidates(
     state: DisgdState, index: InteractionIndex, top: TopN, request: ListRequest
 ) -> None:
     """Each worker that knows the user scores its largest items, and prunes the rest by them."""
-    threshold = -np.inf
+    among, threshold = request.filter, -np.inf
+    if len(among.members) and not (
+        len(among.bits) and len(among.members) * _RARE > index.table_sizes.sum()
+    ):
+        _score_members(state, index, top, request)
+        return
     for column in range(len(index.table_sizes)):
         if not _takes_part(state, request, column):
             continue
@@ -47,7 +60,7 @@ def score_candidates(
             slot, distance = nearest.pop(state.scratch_queue, size)
             if slot < 0 or 1.0 - distance < threshold:
                 break
-            threshold = push(top, index, request, index.slot_items[column, slot], 1.0 - distance)
+            threshold = _offer(top, index, request, index.slot_items[column, slot], distance)
         stop = _count_reachable(state, index, column, u, threshold)
         for first in range(size, stop, simd.SINGLES):
             errors = _errors(u, items, first, stop)
@@ -55,7 +68,35 @@ def score_candidates(
             while near:
                 k, near = simd.trailing_zeros(near), near & (near - 1)
                 item = index.slot_items[column, first + k]
-                threshold = push(top, index, request, item, 1.0 - abs(simd.extract(errors, k)))
+                threshold = _offer(top, index, request, item, abs(simd.extract(errors, k)))
+
+
+@inline_kernel
+def _offer(
+    top: TopN, index: InteractionIndex, request: ListRequest, item: int, distance: float
+) -> float:
+    if len(request.filter.bits) and not is_member(request.filter, item):
+        return float(top.scores[0])
+    return push(top, index, request, item, 1.0 - distance)
+
+
+@inline_kernel
+def _score_members(
+    state: DisgdState, index: InteractionIndex, top: TopN, request: ListRequest
+) -> None:
+    """Score a filter's items in order of popularity, but for those whose norm is too small."""
+    threshold, largest = -np.inf, 0.0
+    for column in range(len(index.table_sizes)):
+        if _takes_part(state, request, column):
+            largest = max(largest, _norm(state.users[request.user, column]) / _STEPS_PER_UNIT)
+    for item in request.filter.members:
+        column, slot = as_int64(index.locations[item, 0]), as_int64(index.locations[item, 1])
+        if slot < 0 or not _takes_part(state, request, column):
+            continue
+        steps = state.norms[column, slot]
+        if steps == _MAX_STEPS or steps * largest + 1e-6 >= threshold:
+            errors = _errors(state.users[request.user, column], state.items[column], slot, slot + 1)
+            threshold = push(top, index, request, item, 1.0 - abs(simd.extract(errors, 0)))
 
 
 @inline_kernel

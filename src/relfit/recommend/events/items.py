@@ -1,0 +1,41 @@
+"""The rows of a catalogue, from a table or from dicts."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from relfit.errors import DataError, suggest
+from relfit.io import read
+from relfit.io.arrow import decoded
+from relfit.recommend.events.batch import EventFields
+from relfit.recommend.events.columns import with_plain_ids
+from relfit.recommend.events.tables import IdColumn
+from relfit.recommend.state.catalog import Row, checked_items
+
+_FIELDS = EventFields("", "item", None, "", None)
+
+
+def read_items(data: Any) -> list[Row]:
+    """Checked rows. A table's ids are read as those of events are, so that the two agree."""
+    if isinstance(data, list | tuple) and (not data or any(isinstance(x, Mapping) for x in data)):
+        return checked_items(data)
+    source = read(with_plain_ids(data, _FIELDS))
+    spelled = [name for name in source.names if name.strip().casefold() == "item"]
+    if len(spelled) != 1:
+        hint = "Keep one." if spelled else suggest("item", source.names)
+        raise DataError(f"{source.label} needs one column 'item', for the items' ids. {hint}")
+    source, others = source._as_written(spelled), [x for x in source.names if x not in spelled]
+    ids, batches, first = IdColumn(source, spelled[0], "item"), [], 0
+    for batch in source.batches(spelled + others):
+        ids.check(batch[0], first)
+        batches.append(batch)
+        first += len(batch)
+    names = ["item", *("hidden" if x.strip().casefold() == "hidden" else x for x in others)]
+    return checked_items(
+        dict(zip(names, values, strict=True))
+        for batch in batches
+        for values in zip(
+            ids.converted(batch[0]).to_pylist(),
+            *(decoded(column).to_pylist() for column in batch.columns[1:]),
+            strict=True,
+        )
+    )
