@@ -175,6 +175,7 @@ def test_explain_runs_no_search_and_analyze_shows_it(db, steps):
         ("FROM T[FIRST i IN 0...30 WHERE (FROM T[i]) < 0]", "holds for no i from 0 to 30"),
         ("FROM T[FIRST i IN 3...2 WHERE true]", "no index to try"),
         ("SET max_versions = 99; FROM T[FIRST i IN 0... WHERE i < 0]", "has come to i = 99"),
+        ("FROM T[FIRST i WHERE true]", "write FIRST i IN"),
         ("FROM T[FIRST i IN 0...3]", "expected WHERE"),
         ("FROM T[FIRST i IN 0...3 WHERE]", "expected a condition"),
         ("FROM T[FIRST i IN 0...3 WHERE n > 1]", r'(?s)for i = 0: .*"n".*column 31'),

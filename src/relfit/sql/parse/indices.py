@@ -183,6 +183,8 @@ class _IndexParser:
     def _variable(self, name: str, place: Place) -> str:
         if name not in self._scope:
             hint = suggest(name, filter(None, self._scope))
+            if name == "first":
+                hint = "To search for an index, write FIRST i IN 0...99 WHERE condition"
             raise SqlError(f"{name} is not an index variable here. {hint}", place)
         return f"v{self._scope.index(name)}"
 
