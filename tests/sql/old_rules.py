@@ -4,13 +4,14 @@ With relfit 0.1.0 installed, `python tests/sql/old_rules.py` writes tests/sample
 Its table `answers` has what that release gave for each rule.
 """
 
+import contextlib
 import gzip
 import tempfile
 from pathlib import Path
 
 import relfit
 
-SAMPLE = Path(__file__).parents[1] / "samples" / "rules-1.duckdb.gz"
+SAMPLE = Path(__file__).resolve().parents[1] / "samples" / "rules-1.duckdb.gz"
 SETUP = """
     CREATE TABLE t AS FROM VALUES
         (0, vector([1, 5]), vector([2, 3]), matrix([[1, 2], [3, 4]]), [1e0, 2e0], [7]),
@@ -31,6 +32,11 @@ UNIONS = [
     "SELECT u.a, P.* FROM UNION S[0...i]u, UNION P[k:0...1][j:0...k]",
     "FROM UNION P[0...1][i]",
 ]
+PATHS = [
+    "SELECT codes.zip, b.zip AS b FROM 'codes.csv' JOIN codes.csv b USING (zip)",
+    "SELECT c.zip FROM c: 'codes.csv', (TABLE 'codes.csv') AS d, 'cod*.csv'",
+    'WITH "codes.csv" AS (SELECT 1 AS zip) FROM "codes.csv"',
+]
 TYPED = [
     "FROM V[i + 2]",
     "SELECT k, v < w, (v <= w), v > w AS more, doubled(v) >= (w + 1) * 2 FROM t",
@@ -45,18 +51,19 @@ TYPED = [
     "SELECT x.v > x.w AS more, count(*) FROM given AS x GROUP BY x.v > x.w",
 ]
 WITH_A_MACRO = "SELECT less(v, w) AS less FROM t"
-RULES = [*UNIONS, *TYPED, WITH_A_MACRO]
+RULES = [*UNIONS, *PATHS, *TYPED, WITH_A_MACRO]
 
 
 def answer(db, rule):
-    """The rows of a rule's version, as text. `given` is registered, so no file has it."""
+    """The rows of a rule's version, as text. It writes a file in the working folder."""
+    Path("codes.csv").write_text("zip\n01067\n")
     db.register("given", db.sql("SELECT v, w FROM t"))
     table = db.sql(f"FROM R{RULES.index(rule)}[1]")
     return repr(sorted(map(repr, table.to_pylist())))
 
 
 def main():
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         with relfit.connect(path := Path(folder) / "rules.duckdb") as db:
             db.sql(f"{SETUP} CREATE TABLE answers (rule TEXT, answer TEXT)")
             for k, rule in enumerate(RULES):

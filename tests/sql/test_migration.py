@@ -10,7 +10,8 @@ from tests.sql.reading import rows, value
 
 
 @pytest.fixture
-def path(tmp_path):
+def path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "rules.duckdb").write_bytes(gzip.decompress(old_rules.SAMPLE.read_bytes()))
     return tmp_path / "rules.duckdb"
 
@@ -26,12 +27,12 @@ def texts(db):
 
 def test_each_rule_keeps_its_meaning_and_is_rewritten_once(path):
     with relfit.connect(path) as db:
-        for rule in old_rules.UNIONS:
+        for rule in old_rules.UNIONS + old_rules.PATHS:
             check(db, rule)
         db.sql("CREATE TABLE new[0] AS FROM UNION S[0...1]")
         migrated = texts(db)
     with relfit.connect(path) as db:
-        for rule in old_rules.UNIONS:
+        for rule in old_rules.UNIONS + old_rules.PATHS:
             check(db, rule)
         assert texts(db) == migrated
         assert f"CREATE TABLE R2[i] AS {old_rules.UNIONS[2]}" in migrated
