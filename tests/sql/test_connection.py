@@ -101,7 +101,7 @@ def test_a_users_function_is_checked(db, function, message):
 
 
 @pytest.mark.parametrize(
-    ("name", "signature"), [("relu", None), ("sum", None), ("f", "(n)"), ("a b", None)]
+    ("name", "signature"), [("exp", None), ("sum", None), ("f", "(n)"), ("a b", None)]
 )
 def test_a_bad_function_is_refused(db, name, signature):
     with pytest.raises(relfit.Error):

@@ -26,7 +26,7 @@ def events(text, name):
         ("total(v) < 30 + k", lambda i, k, v: v.sum() < 30 + k, False),
     ],
 )
-def test_a_schedule_is_replayed_only_while_it_holds(db, where, test, is_replayed):
+def test_chosen_rows_are_remembered_only_while_they_hold(db, where, test, is_replayed):
     db.sql(f"""{START.format(4)}
         CREATE TABLE D[i:0...] AS SELECT (k + 1) % 4 AS k, v FROM T[i] WHERE {where};
         CREATE TABLE T[i:1...] AS SELECT k, coalesce(T.v + 0.25 * D.v, T.v) AS v
@@ -39,7 +39,7 @@ def test_a_schedule_is_replayed_only_while_it_holds(db, where, test, is_replayed
         ]
     np.testing.assert_allclose([v for (v,) in rows(db, "SELECT v FROM T[20] ORDER BY k")], state)
     own_lines = plan(db, "EXPLAIN ANALYZE FROM T[20]").split("D[i:0...]: ")[1].split("T[i:1...]")[0]
-    assert (events(own_lines, "replayed the schedule") > 10) == is_replayed
+    assert (0 < events(own_lines, "found rows anew") <= 3) == is_replayed
 
 
 def test_keys_and_shapes_may_change_after_many_replays(db):
@@ -102,9 +102,9 @@ def test_k_means_agrees_with_numpy(db):
 
 
 def test_a_column_too_large_to_hold_is_left_to_duckdb(db, monkeypatch):
-    monkeypatch.setattr("relfit.tensor.call._MAX_BYTES", 1000)
-    query = "SELECT sum(total(exp(v * 0 * k))) FROM range(5000) t(k), (SELECT ones(2) AS v)"
-    assert value(db, query) == 10_000
+    monkeypatch.setattr("relfit.tensor.backends.batches._MAX_BYTES", 1000)
+    query = "SELECT sum(total(exp(v * 0 * k))) FROM range(5000) t(k), (SELECT ones(20) AS v)"
+    assert value(db, query) == 100_000
     assert "1 version ran on DuckDB: 5,000 tensors" in plan(db, f"EXPLAIN ANALYZE {query}")
 
 
@@ -120,7 +120,7 @@ LOOPS = """
 
 def test_compiled_loops_give_the_same_draws_on_any_plan_and_threads(db):
     db.sql(LOOPS)
-    assert plan(db, "EXPLAIN FROM T[0]").count("gather") == 3
+    assert plan(db, "EXPLAIN FROM T[0]").count("fused") == 3
     fused = db.sql("FROM T[0]")
     assert db.sql("SET threads = 2; FROM T[0]") == fused
     for setting in ("fusion", "arrays"):
@@ -129,16 +129,28 @@ def test_compiled_loops_give_the_same_draws_on_any_plan_and_threads(db):
         np.testing.assert_allclose(unfused["pulled"].to_pylist(), fused["pulled"].to_pylist(), 1e-5)
 
 
-def test_explain_says_what_was_fused_and_what_was_not(db):
+def test_explain_prints_each_rules_tree(db):
     db.register("M", relfit.blocks(np.eye(4), 2, 2))
-    db.sql("""CREATE SEQUENCE calls; CREATE TABLE T[0] AS SELECT *, nextval('calls') FROM M;
+    calls = []
+    db.register_function("noted", lambda x: calls.append(x) or x)
+    db.sql("""CREATE TABLE T[0] AS FROM M WHERE noted(ROW) < 2 USING SAMPLE 4 ROWS;
         CREATE TABLE T[i:1...] AS SELECT a.ROW, b.COL, tanh(SUM(matmul(a.MAT, t(b.MAT)))) AS MAT
         FROM T[i-1] a JOIN M b ON a.COL = b.ROW GROUP BY ALL""")
     text = plan(db, "EXPLAIN FROM T[100]")
     assert re.match(r"102 versions in \d frames\nframe 1: \d+ operators: T\[0\], T\[1\]", text)
-    assert "T[0]: 1 version, on DuckDB\n  not fused: the volatile function nextval" in text
-    assert "fused: join, t, matmul, SUM into GEMM\n  not fused: tanh" in text
-    assert value(db, "SELECT nextval('calls')") == 1
+    assert "T[0]: 1 version, on DuckDB\n  reason: it uses DuckDB's draws" in text
+    assert (
+        """
+  ROW BIGINT = T.ROW[#1.left[#2.first]]
+    #1 join T.COL = M.ROW
+    #2 group by T.ROW[#1.left], M.COL[#1.right]
+  COL BIGINT = M.COL[#1.right[#2.first]]
+  MAT MATRIX = tanh(#3)
+    #3 fused sum by #2 of matmul(T.MAT[#1.left], t(M.MAT[#1.right]))
+"""
+        in text
+    )
+    assert not calls
     assert re.search(r"99 versions, on arrays, [\d.]+ ms", plan(db, "EXPLAIN ANALYZE FROM T[100]"))
 
 
@@ -184,7 +196,7 @@ def test_memory_does_not_grow_with_the_steps(db, query):
 
 
 def test_a_large_table_function_is_left_to_duckdb(db, monkeypatch):
-    monkeypatch.setattr("relfit.sql.arrays.foreign.MAX_BYTES", 1000)
+    monkeypatch.setattr("relfit.sql.execute.foreign.MAX_BYTES", 1000)
     query = "SELECT sum(total(ones(2) * range)) FROM range(1000)"
     assert "too large to hold in memory" in plan(db, f"EXPLAIN ANALYZE {query}")
     assert value(db, query) == 999_000

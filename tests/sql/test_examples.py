@@ -14,7 +14,6 @@ from tests.sql.reading import plan, rows, value
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SIZES = [5, 7, 6, 5]
-NOT_YET = pytest.mark.xfail(reason="needs a name that the language lacks", raises=relfit.SqlError)
 
 
 @pytest.fixture
@@ -143,12 +142,12 @@ def test_ldas_counts_and_likelihood_follow_from_its_draws(db, example, text):
     ("name", "size", "options"),
     [
         ("kmeans", 200, {"dimensions": 3, "k": 4, "steps": 4}),
-        pytest.param("mixture", 60, {"dimensions": 2, "k": 3, "steps": 4}, marks=NOT_YET),
+        ("mixture", 60, {"dimensions": 2, "k": 3, "steps": 4}),
         ("als", 600, {"factors": 3, "steps": 4}),
         ("pagerank", 300, {}),
         ("hmm", 7, {"length": 9, "states": 3, "symbols": 4}),
         ("attention", 3, {"tokens": 5, "width": 6, "heads": 2}),
-        pytest.param("convolution", 3, {"side": 6, "channels": 2}, marks=NOT_YET),
+        ("convolution", 3, {"side": 6, "channels": 2}),
         ("graph_convolution", 200, {"width": 3}),
     ],
 )

@@ -7,8 +7,7 @@ import pyarrow as pa
 import pytest
 
 import relfit
-from relfit.sql.arrays import tape
-from relfit.tensor import loops
+from relfit.tensor.backends import batches, tracing
 from relfit.tensor.cpu import generated
 from tests.sql.oracle import COLUMNS, World
 from tests.sql.programs import TABLES, Generator, script
@@ -30,10 +29,9 @@ def _loops_for_every_size(monkeypatch):
         return names["loop"]
 
     monkeypatch.setattr(generated, "compiled", interpreted)
-    monkeypatch.setattr(loops, "_MIN_ROWS", 2)
-    monkeypatch.setattr(loops, "WORTH_COMPILING", 1)
-    monkeypatch.setattr(tape, "WORTH_COMPILING", 1)
-    monkeypatch.setattr(loops, "WORTH_A_THREAD", 8)
+    monkeypatch.setattr(batches, "WORTH_COMPILING", 1)
+    monkeypatch.setattr(tracing, "WORTH_COMPILING", 1)
+    monkeypatch.setattr(batches, "WORTH_A_THREAD", 64)
 
 
 def register(db, name, table):

@@ -7,7 +7,8 @@ from pyarrow import parquet
 from scipy import special, stats
 
 import relfit
-from relfit.tensor.ops.functions import by_name
+from relfit.sql.duck.session import Duck
+from relfit.tensor.ops.functions import BUILT_IN
 from tests.sql.reading import rows, value
 
 # Each is given one row: the vectors u and v, the matrices a and b, the number x, and k from 0 to 2.
@@ -52,6 +53,53 @@ FUNCTIONS = {
     ),
     "one_hot(k, 3) + zeros(3) + ones(2, 3)": lambda k, **_: np.eye(3)[k] + np.ones((2, 3)),
     "n_rows(a) * 10 + n_cols(a) + n_cols(u) + len(a)": lambda **_: 28,
+    "(u < v) + 2 * (a <= x) + 4 * (u > 0) + 8 * (a >= u)": lambda u, v, a, x, **_: (
+        (u < v) + 2 * (a <= x) + 4 * (u > 0) + 8 * (a >= u)
+    ),
+    "if_else(isnan(sqrt(u)), a, stop_gradient(x))": lambda u, a, x, **_: np.where(u < 0, a, x),
+    "trunc(u) + cbrt(u) + tan(sigmoid(u)) + cot(sigmoid(u) + 1) + atan2(u, v)": lambda u, v, **_: (
+        np.trunc(u)
+        + np.cbrt(u)
+        + np.tan(special.expit(u))
+        + 1 / np.tan(special.expit(u) + 1)
+        + np.arctan2(u, v)
+    ),
+    "asin(sin(u) / 2) * acos(cos(v) / 2) + atan(u) + atanh(sin(u) / 2)": lambda u, v, **_: (
+        np.arcsin(np.sin(u) / 2) * np.arccos(np.cos(v) / 2)
+        + np.arctan(u)
+        + np.arctanh(np.sin(u) / 2)
+    ),
+    "sinh(u) + asinh(v) + acosh(cosh(u) + 1) + degrees(u) * radians(v)": lambda u, v, **_: (
+        np.sinh(u) + np.arcsinh(v) + np.arccosh(np.cosh(u) + 1) + u * v
+    ),
+    "gamma(abs(u) + 1) + log(2, abs(v) + 1)": lambda u, v, **_: (
+        special.gamma(abs(u) + 1) + np.log2(abs(v) + 1)
+    ),
+    "logsumexp(a * 500) + logsumexp(u)": lambda a, u, **_: (
+        special.logsumexp(a * 500, 1) + special.logsumexp(u)
+    ),
+    "log_softmax(b) + log_softmax(v)": lambda b, v, **_: (
+        special.log_softmax(b, 1) + special.log_softmax(v)
+    ),
+    "inverse(diag(exp(u)) + 1) + logdet(diag(exp(v)) + 1) + cholesky(diag(exp(u)) + 1)": (
+        lambda u, v, **_: (
+            np.linalg.inv(np.diag(np.exp(u)) + 1)
+            + np.log(np.linalg.det(np.diag(np.exp(v)) + 1))
+            + np.linalg.cholesky(np.diag(np.exp(u)) + 1)
+        )
+    ),
+    "reshape(a, 3, 2) + diag(submatrix(b, 1, 2, 1 + k % 2, 2 + k % 2))": lambda a, b, k, **_: (
+        a.reshape(3, 2) + np.diag(b[:, k % 2 :])
+    ),
+    "gather(a, vector([1, 1, 0])) + gather(u, k) + gather(v, vector([k, 0, 0]))": (
+        lambda a, u, v, k, **_: a[[1, 1, 0]] + u[k] + v[[k, 0, 0]]
+    ),
+    "einsum('ij,j,kj->ki', a, u, b) + einsum('ii', outer_product(u, v))": lambda a, b, u, v, **_: (
+        b @ (a * u).T + u @ v
+    ),
+    "total(u[k + 1:] || flatten(a[:k]) || b[k % 2 + 1])": lambda u, a, b, k, **_: (
+        u[k:].sum() + a[:k].sum() + b[k % 2].sum()
+    ),
     "float64(float32(u)) + matrix(a)": lambda u, a, **_: u.astype("f") + a,
 }
 DRAWS = """random_uniform(k), random_normal(k), random_integer(7, k),
@@ -76,7 +124,8 @@ def test_every_function_against_numpy(either_db, count, kind):
 
 
 def test_no_function_is_left_untested():
-    assert [name for name in by_name() if name not in "".join(FUNCTIONS) + DRAWS] == []
+    public = [name for name in BUILT_IN if not name.startswith("_")]
+    assert [name for name in public if name not in "".join(FUNCTIONS) + DRAWS] == []
 
 
 @pytest.mark.parametrize(
@@ -205,7 +254,11 @@ def test_blocks_keep_precision_and_have_smaller_edges(db):
         ("[r + r FOR r IN m] + m", [[3, 6], [9, 12]]),
         ("[x FOR x IN v IF x > 1] + [-x FOR x IN v IF x < 3]", [1, 1]),
         ("list_reduce(m, lambda a, b: a + b)", [4, 6]),
-        ("v[1:2] = [1, 2] AND [1, 2, 4] > v", True),
+        ("v[1:2] = [1, 2]", True),
+        ("[1, 2, 4] > v", [0, 0, 1]),
+        ("v * (v > 1.5)::INT + (v BETWEEN 1 AND 2)", [1, 3, 3]),
+        ("zeros(0, 7) || m[-1:]", [[3, 4]]),
+        ("gather(v, argmax(v)) + v[-1] + v[1:3:2][2]", 9),
     ],
 )
 def test_a_part_of_a_tensor_is_a_tensor(either_db, expression, expected):
@@ -272,7 +325,21 @@ def test_tensors_come_back_from_parquet(db, tmp_path, writer):
     assert rows(db, "SELECT max(v + v), sum(m) FROM W") == [([2, 2], [[2]])]
 
 
-def test_long_statements_stay_within_the_binders_limit(db):
+def test_binding_asks_duckdb_no_more_for_a_longer_query(db, monkeypatch):
+    describe, asked = Duck.describe, []
+    monkeypatch.setattr(Duck, "describe", lambda *given: asked.append(1) or describe(*given))
+
+    def questions(count):
+        asked.clear()
+        sums = ", ".join(f"max(relu(v + {k}) * v)" for k in range(count))
+        found = rows(db, f"SELECT {sums} FROM (SELECT ones(1) AS v)")
+        assert found == [tuple([k + 1] for k in range(count))]
+        return len(asked)
+
+    assert questions(3) >= questions(300)
+
+
+def test_long_statements(db):
     values = ", ".join(f"(vector([{k}, -0.5, 1e0]))" for k in range(300))
     db.sql(f"CREATE TABLE S (v VECTOR); INSERT INTO S VALUES {values}")
     assert value(db, "SELECT sum(v) FROM S") == [44850, -150, 300]
@@ -292,34 +359,3 @@ def test_tensors_are_taken_in_any_of_arrows_lists(db, kind):
 def test_tensors_are_given_as_lists_in_any_of_arrows_lists(db):
     query = "SET arrow_large_buffer_size = true; SELECT [ones(1)], array_value(ones(1))"
     assert rows(db, query) == [([[1]], [[1]])]
-
-
-@pytest.mark.parametrize(
-    "script",
-    [
-        "CREATE MACRO m() AS TABLE SELECT max({0}) FROM t; FROM m()",
-        "CREATE MACRO m() AS (SELECT min({0}) FROM t); SELECT m()",
-        "CREATE MACRO m() AS TABLE SELECT max({0}) FROM t;"
-        "CREATE MACRO o() AS TABLE FROM m(); CREATE TABLE R[0] AS FROM o(); FROM R[0]",
-        "CREATE MACRO m() AS TABLE SELECT max({0}) OVER () FROM t; FROM m()",
-        "PIVOT (SELECT k, max({0}) OVER () m FROM t) ON k USING first(m)",
-        "PIVOT t ON k USING max(DISTINCT greatest({0}, {0}))",
-        "CREATE MACRO m(a, b := NULL) AS greatest(a, b); SELECT m({0}) FROM t",
-        "PIVOT t ON k USING max({0})",
-        "CREATE TABLE R[0] AS PIVOT t ON k USING min(k), max({0}); FROM R[0]",
-        "PREPARE p AS SELECT max({0}) FROM t WHERE k = ?; EXECUTE p('a')",
-        "CREATE TABLE u AS SELECT {0} FROM t; MERGE INTO u USING (SELECT max({0}) m FROM t) s "
-        "ON false WHEN NOT MATCHED THEN INSERT VALUES (s.m); FROM u",
-    ],
-)
-@pytest.mark.parametrize("source", ["stored", "registered"])
-def test_an_extreme_that_duckdb_would_take_in_the_order_of_lists_is_refused(script, source):
-    with relfit.connect() as db:
-        db.register("given", {"k": ["a", "a"], "n": [1, 3], "list": [[1.0, 5.0], [3.0, 2.0]]})
-        kind = "TABLE" if source == "stored" else "VIEW"
-        db.sql(f"CREATE {kind} t AS SELECT k, n, vector(list) AS v FROM given")
-        db.sql("BEGIN")
-        assert len(db.sql(script.format("n").replace("R[", "S[").replace("E p", "E q")))
-        db.sql("ROLLBACK")
-        with pytest.raises(relfit.SqlError, match="cannot work by element"):
-            db.sql(script.format("v"))

@@ -53,7 +53,7 @@ def expected():
 
 
 def shop_of(db):
-    return db._engine.spreader.workshop
+    return db._engine.sharded.tasks
 
 
 def test_weights_stay_on_their_owners(cluster, expected):

@@ -2,28 +2,27 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 from relfit.errors import SqlError
-from relfit.sql.arrays.lower import lower
-from relfit.sql.arrays.program import Program
-from relfit.sql.arrays.spreading import diverted
 from relfit.sql.bind.binder import Bound, bind
-from relfit.sql.bind.ordering import check_unbound
 from relfit.sql.bind.overloads import Overloads
 from relfit.sql.bind.prepare import prepare, template_without_tree
+from relfit.sql.bind.unparsed import check_unparsed
 from relfit.sql.duck import syntax, types
-from relfit.sql.duck.table import UnsupportedError
 from relfit.sql.duck.types import Schema
+from relfit.sql.execute.program import Program
+from relfit.sql.optimizer import FUSIONS, RELATIONAL, optimize
 from relfit.sql.parse.query import Query
+from relfit.sql.plan import operators as ops
+from relfit.sql.plan.queries import plan
 from relfit.sql.settings import Settings
 from relfit.sql.versions.frames import outline
 from relfit.sql.versions.rules import Rule
-from relfit.tensor.sharding.columns import Spreader
+from relfit.tensor.types import UnsupportedError
 
 # A rule without tensors must have this many versions to repay its translation into arrays.
-_WORTH_LOWERING = 4
+_WORTH_PLANNING = 4
 
 
 @dataclass(eq=False)
@@ -34,7 +33,7 @@ class Variant:
     schema: Schema
     program: Program | None = None
     reason: str = ""
-    is_lowered: bool = False
+    is_planned: bool = False
     runs_alone: bool = False
     last_bytes: int | None = None
 
@@ -47,7 +46,6 @@ class Compiled:
     query: Query
     parameters: Mapping[str, Any]
     overloads: Overloads
-    spreader: Spreader | None
     variants: dict[tuple[Schema, ...], Variant] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -60,8 +58,8 @@ class Compiled:
     ) -> Variant:
         variant = self.variants.get(inputs) or self._bind(inputs, indices)
         self.variants[inputs] = variant
-        if not variant.is_lowered:
-            self._lower(variant, inputs, indices, versions, settings)
+        if not variant.is_planned:
+            self._plan(variant, inputs, indices, versions, settings)
         return variant
 
     def _bind(self, inputs: Sequence[Schema], indices: Sequence[int]) -> Variant:
@@ -69,7 +67,7 @@ class Compiled:
         if tree is None:
             bound = Bound(None, template_without_tree(query, self.parameters), types.schema((), ()))
             empty = list(map(types.selection, inputs))
-            check_unbound(self.overloads.duck, syntax.filled(bound.template, empty, indices), query)
+            check_unparsed(self.overloads, syntax.filled(bound.template, empty, indices), query)
             return Variant(bound, bound.schema, None, "its columns depend on its data", True, True)
         bound = bind(self.overloads, query, tree, inputs, indices)
         schema = types.schema(self.names(bound.schema.names), bound.schema.types)
@@ -80,7 +78,7 @@ class Compiled:
         is_fragile = is_fragile or any("UNION(" in kind for kind in schema.types)
         return Variant(bound, schema, runs_alone=is_ordered or is_fragile)
 
-    def _lower(
+    def _plan(
         self,
         variant: Variant,
         inputs: Sequence[Schema],
@@ -91,19 +89,24 @@ class Compiled:
         kinds = [kind for each in (*inputs, variant.schema) for kind in each.types]
         has_tensors = syntax.PRIVATE + "_function" in variant.bound.template
         has_tensors = has_tensors or any(kind in types.TENSORS for kind in kinds)
-        if not has_tensors and versions < _WORTH_LOWERING:
+        if not has_tensors and versions < _WORTH_PLANNING:
             variant.reason = "it has no tensors, and few versions"
             return
-        variant.is_lowered = True
+        variant.is_planned = True
         try:
             if not settings.arrays:
                 raise UnsupportedError("arrays is set to false")
             duck = self.overloads.duck
             if duck.catalog.changed_meanings:
                 raise UnsupportedError(f"{duck.catalog.changed_meanings[0]} is set")
-            variant.program = lower(duck, variant.bound, inputs, indices, has_tensors, settings)
-            if self.spreader:
-                variant.program.divert(partial(diverted, self.spreader))
+            planned = plan(duck, self.query, variant.bound, inputs, indices)
+            planned = optimize(planned, RELATIONAL + FUSIONS * settings.fusion)
+            program = Program(duck, planned, len(inputs), settings.replay)
+            # With nothing to gain on arrays, one query is quicker than several.
+            for node in () if has_tensors else program.asks_duckdb:
+                needs = node.op.name if isinstance(node.op, ops.Sql) else "a subquery"
+                raise UnsupportedError(f"it has no tensors, and needs DuckDB for {needs}")
+            variant.program = program
         except UnsupportedError as reason:
             variant.reason = str(reason)
 
@@ -117,9 +120,4 @@ class Compiled:
             )
         if declared or not self.rule.table:
             return declared or given
-        names: dict[str, str] = {}
-        for name in given:
-            options = (f"{name}_{k}" if k else name for k in range(len(given)))
-            free = next(option for option in options if option.lower() not in names)
-            names[free.lower()] = free
-        return tuple(names.values())
+        return types.distinct_names(given)

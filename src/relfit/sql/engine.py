@@ -23,7 +23,8 @@ from relfit.sql.storage.layout import DatabaseLayout
 from relfit.sql.storage.persistence import Persistence
 from relfit.sql.versions.graph import Searcher, VersionGraph
 from relfit.sql.versions.rules import Rule, Rules, spelled
-from relfit.tensor.sharding.columns import Spreader
+from relfit.tensor.backends.numpy import NumpyBackend
+from relfit.tensor.sharding.backend import ShardedBackend
 from relfit.tensor.sharding.task_graph import TaskGraph
 
 
@@ -41,10 +42,12 @@ class Engine:
         layout = DatabaseLayout(duck)
         self.models = Models(layout)
         self._persistence = Persistence(layout) if duck.is_file else None
-        self.spreader = None
+        self.local = NumpyBackend(settings.threads)
+        self.sharded = None
         if cluster or memory_limit:
             group = (cluster or Threads()).group(memory_limit=memory_limit or math.inf)
-            self.spreader = Spreader(TaskGraph(group), settings.spread_from)
+            self.sharded = ShardedBackend(TaskGraph(group), settings.spread_from, self.local)
+        self.backend = self.sharded or self.local
         self.rules = Rules()
         self.overloads = Overloads(duck, settings.seed)
         self.registered: dict[str, Table | None] = {}
@@ -61,14 +64,15 @@ class Engine:
             self.rules.forget_readers(None)
         if "seed" in changes:
             self.duck.seed(self.settings.seed)
-        if self.spreader:
-            self.spreader.threshold = self.settings.spread_from
+        self.local.threads = self.settings.threads
+        if self.sharded:
+            self.sharded.threshold = self.settings.spread_from
         self.forget_compiled()
 
     def close(self) -> None:
         self.duck.close()
-        if self.spreader:
-            self.spreader.workshop.group.close()
+        if self.sharded:
+            self.sharded.tasks.group.close()
 
     def refresh(self) -> None:
         """Before a statement, take up the rules of the file if they are not those in hand."""
@@ -114,9 +118,7 @@ class Engine:
     def compiled(self, rule: Rule, parameters: Mapping[str, Any]) -> Compiled:
         values, known = rule.values(parameters), self._compiled.get(rule)
         if known is None or spelled(known.parameters) != spelled(values):
-            known = Compiled(
-                rule, self.filled(rule.query, values), values, self.overloads, self.spreader
-            )
+            known = Compiled(rule, self.filled(rule.query, values), values, self.overloads)
             if rule.table:
                 self._compiled[rule] = known
         return known
@@ -130,4 +132,4 @@ class Engine:
         """For whenever a name in a rule may have come to mean something else."""
         self._compiled.clear()
         vars(self).pop("definitions", None)
-        self.duck.catalog.forget("tensor_tables", "has_collations", "changed_meanings")
+        self.duck.catalog.forget("list_tables", "described", "has_collations", "changed_meanings")

@@ -33,3 +33,7 @@ def described(shape: Shape) -> str:
     if len(shape) == 1:
         return f"a vector of {shape[0]}"
     return f"a {' x '.join(map(str, shape))} matrix" if shape else "a number"
+
+
+class UnsupportedError(Exception):
+    """The array engine has no way to do this, or to be sure of DuckDB's answer. DuckDB will."""

@@ -1,1 +1,1 @@
-"""From a query's text to a tree in which each tensor operation has its meaning."""
+"""From a query's text to a tree in which each name is resolved, and each tensor operation typed."""

@@ -1,7 +1,6 @@
-"""How each tensor operation is written for DuckDB, once its arguments' types are known.
+"""A connection's tensor functions, and how a call to one is written for DuckDB.
 
-A rewritten call keeps what it means under the key `call`, `aggregate` or `wraps`,
-for the array engine.
+The rewritten call keeps what it means under the key `call`, `aggregate` or `wraps`, for the plan.
 """
 
 from collections.abc import Sequence
@@ -11,144 +10,155 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from relfit.errors import SqlError
+from relfit.errors import SqlError, suggest
 from relfit.sql.duck import syntax, types
 from relfit.sql.duck.session import Duck
 from relfit.sql.duck.syntax import Tree
 from relfit.sql.duck.table import from_arrow, to_arrow
 from relfit.sql.duck.types import FIELDS, SPELLING, TENSORS
-from relfit.tensor.aggregate import AGGREGATES, aggregate
-from relfit.tensor.call import Call, resolve
-from relfit.tensor.columns.column import Tensors
+from relfit.tensor.backends.numpy import NumpyBackend
 from relfit.tensor.columns.rows import Groups
-from relfit.tensor.ops.functions import by_name
+from relfit.tensor.ops.call import CallTree, resolve
+from relfit.tensor.ops.function import Function
+from relfit.tensor.ops.functions import BUILT_IN
 
 CONSTRUCTORS = {"vector": 1, "matrix": 2}
+WHERE_TENSORS_WORK = (
+    "a tensor operation works in a query (a PIVOT needs its IN list), INSERT, UPDATE, DELETE and "
+    "a macro, but not here: compute it in a query first"
+)
+_OTHER_NAMES = {
+    **dict.fromkeys(("dot", "dot_product"), "inner_product(u, v)"),
+    "inv": "inverse(m)",
+    "det": "exp(logdet(m))",
+    "trace": "total(diag(m))",
+    "transpose": "t(m)",
+    "eye": "identity(n)",
+}
+# DuckDB calls these on its own threads.
+_BACKEND = NumpyBackend()
 
 
 class Overloads:
     def __init__(self, duck: Duck, seed: int):
         self.duck = duck
         self.seed = seed
-        self.functions = by_name()
+        self.functions = {name: own for name, own in BUILT_IN.items() if not name.startswith("_")}
+        self.functions["einsum"] = []
 
     def is_own(self, name: str) -> bool:
         """Whether a function is relfit's alone. A macro of the same name hides it."""
         return name in self.functions and name not in self.duck.catalog.functions
 
-    def apply(self, node: Tree, given: Sequence[str]) -> bool:
-        """Rewrite a call with arguments of these types, if it is a tensor operation."""
-        name = syntax.name_of(node)
-        if not self.is_own(name) and not any(kind in TENSORS for kind in given):
-            return False
-        if name in AGGREGATES and len(given) == 1:
-            self._aggregate(node, name, given[0])
-        elif name in self.functions:
-            self._call(node, name, given)
-        else:
-            return False
-        return True
-
-    def _aggregate(self, node: Tree, name: str, kind: str) -> None:
+    def aggregate(self, node: Tree, name: str, kind: str) -> None:
         """DuckDB has no aggregates in Python, so it gathers each group into a list."""
         function = self.duck.define(
             (name, kind), partial(_reduced, name, kind), [kind + "[]"], kind
         )
-        gathered = syntax.inner(node)
+        gathered = syntax.inner(node) | {"sql_type": kind + "[]"}
         syntax.rename(gathered, "list")
-        syntax.replace(node, syntax.call(function, gathered) | {"aggregate": name})
+        syntax.replace(node, typed(syntax.call(function, gathered), kind) | {"aggregate": name})
 
-    def _call(self, node: Tree, name: str, given: Sequence[str]) -> None:
-        arguments, actual = syntax.arguments(node), list(given)
-        if node["class"] != "FUNCTION" or node.get("filter") or node.get("distinct"):
-            raise SqlError(f"{name} is not an aggregate")
-        if any(argument["name"] for argument in node["arguments"]):
-            raise SqlError(f"{name} takes its arguments by position, not by name")
-        if name in CONSTRUCTORS and len(given) == 1 and given[0] not in TENSORS:
-            actual = [_wrap(arguments[0], given[0], CONSTRUCTORS[name])]
-        for k in range(self._first_key(name, len(given)), len(given)):
-            if given[k] not in (*types.WHOLE, "INTEGER_LITERAL", types.NULL):
-                actual[k] = _hash(arguments[k])
+    def call(
+        self, functions: Sequence[Function], arguments: Sequence[Tree], given: Sequence[str]
+    ) -> Tree:
+        """A call to the one of these functions that takes arguments of the types `given`."""
+        name, arguments, actual = functions[0].name, list(arguments), list(given)
+        is_constructor = name in CONSTRUCTORS and functions[0].is_built_in
+        if is_constructor and len(given) == 1 and given[0] not in TENSORS:
+            arguments[0], actual[0] = _wrapped(arguments[0], given[0], CONSTRUCTORS[name])
+        signature = functions[0].signatures[0]
+        for k in range(len(signature.parameters) - 1, len(given)) if signature.is_random else ():
+            if given[k] not in (*types.WHOLE, types.NULL):
+                arguments[k], actual[k] = _hashed(arguments[k]), "BIGINT"
         kinds = [kind for each in actual if (kind := types.operand(each))]
         adaptable = [bool(argument.get("adapts")) for argument in arguments]
-        call = None
-        if len(kinds) == len(arguments):
-            call = resolve(self.functions[name], kinds, adaptable, self.seed)
+        call = resolve(functions, kinds, adaptable, self.seed) if len(kinds) == len(given) else None
         if call is None:
-            raise SqlError(self.refusal(name, given))
+            raise SqlError(_refusal(functions, given))
         wanted = [SPELLING[kind] for kind in kinds]
-        for argument, has, wants in zip(arguments, actual, wanted, strict=True):
+        for k, (has, wants) in enumerate(zip(actual, wanted, strict=True)):
             if has != wants:
-                syntax.replace(argument, syntax.cast(argument, wants))
-        function = self.duck.define(call, partial(_called, call), wanted, SPELLING[call.result])
-        precision = call.function.precision
+                arguments[k] = typed(syntax.cast(arguments[k], wants), wants)
+        result, precision = SPELLING[call.result], call.function.precision
+        function = self.duck.define(call, partial(_called, CallTree.of(call)), wanted, result)
         adapts = precision == "context" or (
             precision == "arguments"
-            and name not in CONSTRUCTORS
+            and not is_constructor
             and all(adapts for adapts, kind in zip(adaptable, kinds, strict=True) if kind.rank)
         )
-        syntax.replace(node, syntax.call(function, *arguments) | {"call": call, "adapts": adapts})
+        return typed(syntax.call(function, *arguments), result) | {"call": call, "adapts": adapts}
 
-    def _first_key(self, name: str, count: int) -> int:
-        signature = self.functions[name][0].signatures[0]
-        return len(signature.parameters) - 1 if signature.is_random else count
-
-    def refusal(self, name: str, given: Sequence[str]) -> str:
-        entries = self.functions[name]
-        forms = {
-            f"({', '.join(map(str, signature.parameters))})": None
-            for function in entries
-            for signature in function.signatures
-        }
-        wanted = " or ".join(forms)
-        if name in CONSTRUCTORS:
-            wanted = "a list of numbers" if name == "vector" else "a list of lists of numbers"
-        elif entries[0].spreads:
-            counts = " or ".join(sorted({str(len(f.signatures[0].parameters)) for f in entries}))
-            wanted = f"{counts} {'number or tensor' if counts == '1' else 'numbers or tensors'}"
-        found = types.readable(", ".join(given)).replace("_LITERAL", "")
-        is_list = name not in CONSTRUCTORS and any(kind.endswith("]") for kind in given)
-        hint = ". Make a list a tensor with vector(...) or matrix(...)" * is_list
-        return f"{name} takes {wanted}, not ({found}){hint}"
+    def unknown(self, name: str) -> str:
+        """What to say of a function that DuckDB does not have."""
+        if self.is_own(name.lower()):
+            return WHERE_TENSORS_WORK
+        if name.lower() in _OTHER_NAMES:
+            return f"there is no function {name}: write {_OTHER_NAMES[name.lower()]}"
+        known = dict.fromkeys([*self.functions, *self.duck.catalog.functions])
+        return f"there is no function {name}. {suggest(name, filter(str.isidentifier, known))}"
 
 
-def _wrap(lists: Tree, kind: str, rank: int) -> str:
-    """Put a list in the struct of a tensor, and give the new type; or else the old one."""
-    item, depth = ("DOUBLE", rank) if kind in ("VARCHAR", "STRING_LITERAL") else (kind, 0)
-    while item.endswith("]"):
-        item, depth = item[: item.rindex("[")], depth + 1
+def typed(node: Tree, kind: str | None) -> Tree:
+    """A node that the binder has made, with the notes that it would have been given."""
+    notes = {"constancy": syntax.constancy(node), "has_tensors": types.has_tensors(kind or "")}
+    return node | notes | ({"sql_type": kind} if kind else {})
+
+
+def _refusal(functions: Sequence[Function], given: Sequence[str]) -> str:
+    name = {"_item": "a subscript", "_slice": "a slice"}.get(functions[0].name, functions[0].name)
+    forms = {
+        f"({', '.join(map(str, signature.parameters))})": None
+        for function in functions
+        for signature in function.signatures
+    }
+    wanted = " or ".join(forms)
+    if name in CONSTRUCTORS:
+        wanted = "a list of numbers" if name == "vector" else "a list of lists of numbers"
+    elif name.startswith("a "):
+        wanted, given = "whole numbers", given[1:]
+    elif functions[0].is_elementwise:
+        counts = " or ".join(sorted({str(len(f.signatures[0].parameters)) for f in functions}))
+        wanted = f"{counts} {'number or tensor' if counts == '1' else 'numbers or tensors'}"
+    is_list = name not in CONSTRUCTORS and any(kind.endswith("]") for kind in given)
+    hint = ". Make a list a tensor with vector(...) or matrix(...)" * is_list
+    return f"{name} takes {wanted}, not ({types.readable(', '.join(given))}){hint}"
+
+
+def _wrapped(lists: Tree, kind: str, rank: int) -> tuple[Tree, str]:
+    """A list in the struct of a tensor, and its type; or else the same list."""
+    item, depth = ("DOUBLE", rank) if kind == "VARCHAR" else (kind, 0)
+    while inner := types.item_of(item):
+        item, depth = inner, depth + 1
+    given = lists
     if (rows := TENSORS.get(item)) and (rows.rank, depth, rank) == (1, 1, 2):
-        syntax.replace(lists, syntax.mapped(lists, partial(syntax.field, name=FIELDS[1])))
+        lists = typed(syntax.mapped(lists, partial(syntax.field, name=FIELDS[1])), None)
         item, depth = "FLOAT" if rows.dtype is np.float32 else "DOUBLE", 2
     is_numeric = item == "BOOLEAN" or (item not in TENSORS and types.operand(item))
     if not is_numeric or not (depth == rank or (depth < rank and item == types.NULL)):
-        return kind
+        return given, kind
     precision = "FLOAT" if item == "FLOAT" else "DOUBLE"
-    numbers = syntax.cast(lists, precision, rank)
+    numbers = typed(syntax.cast(lists, precision, rank), precision + "[]" * rank)
     wrapped = f"STRUCT({FIELDS[rank]} {precision}{'[]' * rank})"
     packed = syntax.call("struct_pack", numbers, names=[FIELDS[rank]])
-    syntax.replace(lists, packed | {"wraps": wrapped})
-    return wrapped
+    return typed(packed, wrapped) | {"wraps": (given,)}, wrapped
 
 
-def _hash(key: Tree) -> str:
-    """Make a whole number of a draw's key that is text, a date or anything else."""
-    halved = syntax.call(">>", syntax.call("hash", key), syntax.constant("INTEGER", "1"))
-    syntax.replace(key, syntax.cast(halved, "BIGINT"))
-    return "BIGINT"
+def _hashed(key: Tree) -> Tree:
+    """A whole number for a draw's key that is text, a date or anything else."""
+    hashed = typed(syntax.call("hash", key), "UBIGINT")
+    halved = typed(syntax.call(">>", hashed, syntax.constant("INTEGER", "1")), None)
+    return typed(syntax.cast(halved, "BIGINT"), "BIGINT")
 
 
-def _called(call: Call, *arrays: pa.Array) -> pa.Array:
-    columns: list[Any] = [
-        from_arrow(array, SPELLING[kind])
-        for array, kind in zip(arrays, call.arguments, strict=True)
-    ]
-    return to_arrow(call(*columns), SPELLING[call.result])
+def _called(term: CallTree, *arrays: pa.Array) -> pa.Array:
+    kinds = [SPELLING[kind] for kind in term.call.arguments]
+    columns: list[Any] = list(map(from_arrow, arrays, kinds))
+    return to_arrow(_BACKEND.evaluate(term, columns), SPELLING[term.call.result])
 
 
 def _reduced(name: str, kind: str, lists: pa.Array) -> pa.Array:
     sizes = lists.value_lengths().fill_null(0).to_numpy()
-    column = from_arrow(lists.flatten(), kind)
-    assert isinstance(column, Tensors)
+    column: Any = from_arrow(lists.flatten(), kind)
     groups = Groups(np.arange(len(sizes)).repeat(sizes), len(sizes))
-    return to_arrow(aggregate(name, column, groups), kind)
+    return to_arrow(_BACKEND.reduce(name, column, TENSORS[kind], groups), kind)

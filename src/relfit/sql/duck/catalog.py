@@ -18,10 +18,17 @@ MEANINGS = {
 }
 
 
+_TRANSPARENT_MACROS = ("if", "nullif", "geomean", "geometric_mean", "fmod", "fdiv")
+_BUILT_IN_MACROS: "dict[str, list[Macro]]" = {}
+
+
 class Macro(NamedTuple):
+    """One form of a macro. A parameter's type is None unless it is declared."""
+
     parameters: list[str]
+    types: list[str | None]
     definition: str
-    is_typed: bool
+    is_table: bool
 
 
 class Catalog:
@@ -45,25 +52,35 @@ class Catalog:
 
     def forget_functions(self) -> None:
         self._is_pristine = False
-        self.forget("functions", "macros", "own_macros", "schemas")
+        self.forget("functions", "macros", "described", "schemas")
 
     @cached_property
     def macros(self) -> dict[str, list[Macro]]:
-        """The forms of each of the user's macros that gives a value."""
+        """The forms of each of the user's macros."""
+        return {} if self._is_pristine else self._macros("NOT internal")
+
+    @property
+    def built_in_macros(self) -> dict[str, list[Macro]]:
+        """Those of DuckDB's own that are plain expressions, and so take tensors and gradients."""
+        if not _BUILT_IN_MACROS:
+            _BUILT_IN_MACROS.update(
+                self._macros(f"internal AND function_name IN {_TRANSPARENT_MACROS}")
+            )
+        return _BUILT_IN_MACROS
+
+    def _macros(self, condition: str) -> dict[str, list[Macro]]:
         found: dict[str, list[Macro]] = {}
-        listed = """SELECT lower(function_name), parameters, macro_definition,
-            list_count(parameter_types) > 0
-            FROM duckdb_functions() WHERE NOT internal AND function_type = 'macro'"""
-        for name, *form in () if self._is_pristine else self._rows(listed):
+        listed = f"""SELECT lower(function_name), parameters, parameter_types, macro_definition,
+            function_type = 'table_macro'
+            FROM duckdb_functions() WHERE macro_definition IS NOT NULL AND {condition}"""
+        for name, *form in self._rows(listed):
             found.setdefault(name, []).append(Macro(*form))
         return found
 
     @cached_property
-    def own_macros(self) -> dict[str, str]:
-        """The text of each of the user's macros, of a value or a table, all in lower case."""
-        listed = """SELECT lower(function_name), lower(string_agg(macro_definition))
-            FROM duckdb_functions() WHERE NOT internal AND macro_definition != '' GROUP BY 1"""
-        return {} if self._is_pristine else dict(self._rows(listed))
+    def described(self) -> dict[object, types.Schema]:
+        """What DuckDB has said of single operations."""
+        return {}
 
     @cached_property
     def schemas(self) -> set[str]:
@@ -88,12 +105,11 @@ class Catalog:
         return [name for name, now in zip(MEANINGS, found, strict=True) if now != MEANINGS[name]]
 
     @cached_property
-    def tensor_tables(self) -> set[str]:
-        """The tables and views that hold tensors, in lower case."""
-        listed = (
-            "SELECT DISTINCT lower(table_name), data_type FROM duckdb_columns() WHERE NOT internal"
-        )
-        return {table for table, kind in self._rows(listed) if types.has_tensors(kind)}
+    def list_tables(self) -> set[str]:
+        """The tables and views that hold tensors, or lists that could be taken for them."""
+        listed = """SELECT DISTINCT lower(table_name) FROM duckdb_columns()
+            WHERE NOT internal AND regexp_matches(data_type, '(FLOAT|DOUBLE|\\d\\))\\[')"""
+        return {table for (table,) in self._rows(listed)}
 
     @cached_property
     def has_collations(self) -> bool:

@@ -21,9 +21,9 @@ from relfit.errors import Error, SqlError
 from relfit.sql.duck import syntax, types
 from relfit.sql.duck.catalog import Catalog
 from relfit.sql.duck.syntax import PRIVATE, Tree
-from relfit.sql.duck.table import Table, UnsupportedError, whole
+from relfit.sql.duck.table import Table, whole
 from relfit.sql.duck.types import Schema
-from relfit.tensor.types import Type
+from relfit.tensor.types import Type, UnsupportedError
 
 Given = ParamSpec("Given")
 Result = TypeVar("Result")
@@ -159,7 +159,7 @@ class Duck:
         parts: list[Tree] = []
         shallow = [syntax.pruned(tree, parts) for tree in trees]
         wrapped = [{"error": False, "statements": [{"node": tree}]} for tree in shallow]
-        given = [json.dumps(each, default=lambda annotation: None) for each in wrapped]
+        given = list(map(json.dumps, wrapped))
         texts = [text for (text,) in self.rows("SELECT json_deserialize_sql(unnest(?))", given)]
         if not parts:
             return texts

@@ -16,6 +16,36 @@ _SLOT = re.compile(rf"{PRIVATE}_(table|value)_(\d+)")
 _PART = re.compile(rf"{PRIVATE}_part_(\d+)")
 _DEEPEST = 180
 
+NULL: Tree = {
+    "class": "CONSTANT",
+    "type": "VALUE_CONSTANT",
+    "alias": "",
+    "literal": {"kind": "NULL_LITERAL"},
+}
+NOTES = {
+    "sql_type": "an expression's type, once that has been needed",
+    "has_tensors": "whether that type is a tensor's, or holds one",
+    "constancy": "'literal', or 'variable' if it reads index variables, or None if it reads rows",
+    "binding": "the attribute that a name stands for",
+    "fields": "the fields of that attribute which follow",
+    "parameters": "a lambda's attributes",
+    "call": "the tensor function that a rewritten call means",
+    "aggregate": "or the aggregate",
+    "wraps": "the list of which a struct makes a tensor",
+    "adapts": "whether a tensor takes the precision of the one that it meets",
+    "is_mask": "whether a tensor is a comparison's",
+    "is_position": "whether a whole number is known to count from 0",
+    "reads_tensor": "whether a list function runs over a tensor",
+    "is_from_tensor": "whether a list was made of a tensor",
+    "outputs": "a query's attributes",
+    "attributes": "those of a FROM item",
+    "cte": "the common table that it names",
+    "stored": "or the schema of the stored one",
+    "using_conditions": "the conditions that those stand for",
+    "equal": "the pairs of attributes in a join's USING",
+}
+"""The keys that the binder adds to nodes. None has a list or a dict, so `walk` skips them."""
+
 
 def slot(kind: str, number: int) -> str:
     return f"{PRIVATE}_{kind}_{number}"
@@ -62,6 +92,24 @@ def operands(node: Tree) -> list[Tree]:
     return found
 
 
+def within(node: Tree) -> Iterator[Tree]:
+    """An expression and those inside it, short of its subqueries."""
+    pending = [node]
+    while pending:
+        yield (part := pending.pop())
+        pending += (
+            filter(None, [part.get("child")]) if part["class"] == "SUBQUERY" else operands(part)
+        )
+
+
+def constancy(node: Tree) -> str | None:
+    """That of an operation with no effects, from its operands'."""
+    found = {each.get("constancy", "literal") for each in operands(node)}
+    if None in found or node["class"] in ("STAR", "WINDOW", "DEFAULT"):
+        return None
+    return "variable" if "variable" in found else "literal"
+
+
 def copied(value: Any) -> Any:
     """A copy of the tree that shares its annotations."""
     if isinstance(value, dict):
@@ -70,7 +118,7 @@ def copied(value: Any) -> Any:
 
 
 def pruned(value: Any, parts: list[Tree], depth: int = 0) -> Any:
-    """A copy with a slot for each expression that lies too deep. Those are added to `parts`."""
+    """A copy with no notes, and a slot for each expression too deep, which is added to `parts`."""
     if isinstance(value, list):
         return [pruned(item, parts, depth + 1) for item in value]
     if not isinstance(value, dict):
@@ -78,7 +126,7 @@ def pruned(value: Any, parts: list[Tree], depth: int = 0) -> Any:
     if depth > _DEEPEST and value.get("class") in ("FUNCTION", "CASE", "CAST", "SUBQUERY"):
         parts.append(inner(value))
         return column(slot("part", len(parts) - 1)) | {"alias": value["alias"]}
-    return {key: pruned(item, parts, depth + 1) for key, item in value.items()}
+    return {key: pruned(x, parts, depth + 1) for key, x in value.items() if key not in NOTES}
 
 
 def grafted(text: str, selects: Sequence[str]) -> str:
@@ -142,7 +190,7 @@ def field(struct: Tree, name: str) -> Tree:
 
 def mapped(items: Tree, function: Callable[[Tree], Tree]) -> Tree:
     """A list of what `function` makes of each item."""
-    parts = {"lhs": column("item"), "expr": function(column("item"))}
+    parts = {"lhs": column("item"), "expr": function(column("item")), "constancy": None}
     kind = {"class": "LAMBDA", "type": "LAMBDA", "syntax_type": "LAMBDA_KEYWORD"}
     return call("list_transform", items, kind | parts)
 
@@ -180,6 +228,19 @@ def select(items: Sequence[Tree], source: Tree | None = None) -> Tree:
         "from_table": source or {"type": "EMPTY"},
         "aggregate_handling": "STANDARD_HANDLING",
     }
+
+
+def table(name: str) -> Tree:
+    return {
+        "type": "BASE_TABLE",
+        "alias": "",
+        "table_name": name,
+        "qualified_name": {"path": [name]},
+    }
+
+
+def product(left: Tree, right: Tree) -> Tree:
+    return {"type": "JOIN", "left": left, "right": right, "join_type": "INNER", "ref_type": "CROSS"}
 
 
 def star() -> Tree:

@@ -11,7 +11,7 @@ from relfit.sql.duck.types import FIELDS, FLOATS, TENSORS, WHOLE, Schema
 from relfit.tensor.columns import arrow
 from relfit.tensor.columns.column import Numbers, Store, Tensors, concatenated
 from relfit.tensor.columns.rows import Rows
-from relfit.tensor.types import Type
+from relfit.tensor.types import Type, UnsupportedError
 
 _ARROW = {
     "TINYINT": pa.int8(),
@@ -24,10 +24,6 @@ _ARROW = {
 }
 
 
-class UnsupportedError(Exception):
-    """The array engine has no way to do this, or to be sure of DuckDB's answer. DuckDB will."""
-
-
 class Opaque:
     """A column of text, dates or anything else that the array engine carries but cannot compute."""
 
@@ -37,6 +33,8 @@ class Opaque:
 
     def __len__(self) -> int:
         return len(self.array)
+
+    rows = None
 
     @property
     def values(self) -> NoReturn:

@@ -5,11 +5,13 @@ any value, while `+` finds no meaning for it and cannot concatenate.
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
+from relfit.tensor.ops.functions import BUILT_IN
 from relfit.tensor.types import INTEGER, NUMBER, Type
 
 FIELDS = {1: "relfit_vector", 2: "relfit_matrix"}
@@ -34,10 +36,11 @@ TENSORS = {
 }
 SPELLING = {kind: name for name, kind in TENSORS.items()} | {INTEGER: "BIGINT", NUMBER: "DOUBLE"}
 _WRAPPED = re.compile(r"STRUCT\(relfit_(vector|matrix) \w+(?:\[\])+\)")
+_ON_A_LIST = re.compile(r"No function matches .* '\"?([-+*/]|\w+)\"?\(.*\[\d*\].*\)'")
 _ADVICE = {
     r"Cannot mix values of type .*(?= - an explicit)": "give each a shape, as zeros(3) has",
-    r"Cannot compare values of type .*(?= - an explicit)": "for 1 where an element of v exceeds x, "
-    "and 0 elsewhere, write relu_derivative(v - x)",
+    r"Cannot compare values of type .*(?= - an explicit)": "= and != compare whole tensors; for a "
+    "mask of the elements that equal x, write (v >= x) * (v <= x)",
     r"Unimplemented type for cast \(.*\] -> \w+\)": "write vector(...) or matrix(...) round a list",
     r"No function matches .*'": "work on the elements with [f(x) FOR x IN v], or unnest them",
 }
@@ -56,13 +59,32 @@ schema = lru_cache(maxsize=4096)(Schema)
 
 def operand(name: str) -> Type | None:
     """What a value of this type is to a tensor function."""
-    if name in WHOLE or name in ("UBIGINT", "UHUGEINT", "INTEGER_LITERAL", NULL):
+    if name in WHOLE or name in ("UBIGINT", "UHUGEINT", NULL):
         return INTEGER
     return NUMBER if name in FLOATS or is_decimal(name) else TENSORS.get(name)
 
 
 def is_decimal(name: str) -> bool:
     return name.startswith("DECIMAL") and name.endswith(")")
+
+
+def is_number(name: str) -> bool:
+    return name in WHOLE or name in FLOATS or is_decimal(name)
+
+
+def item_of(name: str) -> str | None:
+    """The type of a list's items, or of an array's."""
+    return name[: name.rindex("[")] if name.endswith("]") else None
+
+
+def distinct_names(given: Sequence[str]) -> tuple[str, ...]:
+    """As DuckDB names a subquery's columns: a second `a` is `a_1`."""
+    names: dict[str, str] = {}
+    for name in given:
+        options = (f"{name}_{k}" if k else name for k in range(len(given)))
+        free = next(option for option in options if option.lower() not in names)
+        names[free.lower()] = free
+    return tuple(names.values())
 
 
 def has_tensors(name: str) -> bool:
@@ -80,11 +102,13 @@ def readable(text: str) -> str:
 
 
 def advised(text: str) -> str:
-    """One of DuckDB's refusals of a tensor, with what to write instead."""
+    """One of DuckDB's refusals of a tensor or a list, with what to write instead."""
     if re.search(r"\b(VECTOR|MATRIX)\b", text):
         for pattern, advice in _ADVICE.items():
             if match := re.match(pattern, text):
                 return f"{match[0]}: {advice}"
+    elif (match := _ON_A_LIST.match(text)) and match[1] in BUILT_IN:
+        return f"{match[0]}: to work by element, write vector(...) or matrix(...) round a list"
     return text
 
 

@@ -60,7 +60,7 @@ class Describer:
 
     def variant(self, version: int, inputs: tuple[Schema, ...]) -> Variant:
         rule = self.compiled.get(self.graph.rule_of[version]) or self.rule(version)
-        if (known := rule.variants.get(inputs)) and known.is_lowered:
+        if (known := rule.variants.get(inputs)) and known.is_planned:
             return known
         versions = self._versions[self.graph.rule_of[version]]
         try:

@@ -7,10 +7,11 @@ import pyarrow as pa
 
 from relfit.runtime import format_size
 from relfit.sql.compiler import Variant
+from relfit.sql.plan.printing import printed
 from relfit.sql.scheduler.describe import Describer
-from relfit.sql.scheduler.scheduler import ExecutionStats, Scheduler
+from relfit.sql.scheduler.runner import ExecutionStats, FrameRunner
 from relfit.sql.versions.graph import VersionGraph
-from relfit.tensor.sharding.columns import Spreader
+from relfit.tensor.sharding.backend import ShardedBackend
 from relfit.tensor.sharding.dry_run import dry_run
 from relfit.tensor.sharding.task_graph import WAYS, TaskGraph
 
@@ -24,41 +25,41 @@ def explain(describer: Describer) -> Iterator[str]:
     yield from _frames(describer)
     for heading, variant in _variants(describer, counts):
         yield f"{heading}: {_some(counts[variant], 'version')}, {_engine(variant)}"
-        yield from _notes(variant)
-    if spreader := describer.engine.spreader:
-        yield from _rehearsed(describer, spreader)
+        yield from _tree(variant)
+    if sharded := describer.engine.sharded:
+        yield from _dry_run(describer, sharded)
 
 
-def _rehearsed(describer: Describer, spreader: Spreader) -> Iterator[str]:
+def _dry_run(describer: Describer, sharded: ShardedBackend) -> Iterator[str]:
     """Sizes are known only as a plan runs, so the driver runs its own part of the first frames."""
-    with dry_run(spreader) as workshop:
-        scheduler = Scheduler(describer.engine, describer.graph)
+    with dry_run(sharded) as tasks:
+        scheduler = FrameRunner(describer.engine, describer.graph)
         scheduler.run(_FRAMES_SHOWN)
     for heading, variant in _variants(scheduler.describer, scheduler.tallies):
         yield from (f"{heading}: {each}" for each in scheduler.tallies[variant].partitioning)
-    yield f"bytes moved in {_some(scheduler.frames, 'frame')}: {_moved(workshop)}"
+    yield f"bytes moved in {_some(scheduler.frames, 'frame')}: {_moved(tasks)}"
 
 
-def _moved(workshop: TaskGraph) -> str:
-    return ", ".join(f"{format_size(workshop.traffic[way])} {way}" for way in WAYS)
+def _moved(tasks: TaskGraph) -> str:
+    return ", ".join(f"{format_size(tasks.traffic[way])} {way}" for way in WAYS)
 
 
-def analyze(scheduler: Scheduler, seconds: float) -> Iterator[str]:
+def analyze(scheduler: FrameRunner, seconds: float) -> Iterator[str]:
     yield from _frames(scheduler.describer)
     yield from outcomes(scheduler, seconds)
 
 
-def outcomes(scheduler: Scheduler, seconds: float) -> Iterator[str]:
+def outcomes(scheduler: FrameRunner, seconds: float) -> Iterator[str]:
     tallies = {variant: tally for variant, tally in scheduler.tallies.items() if tally.versions}
     for heading, variant in _variants(scheduler.describer, tallies):
         tally = tallies[variant]
         time = f"{tally.seconds * 1000:,.1f} ms"
         yield f"{heading}: {_some(tally.versions, 'version')}, {_engine(variant)}, {time}"
-        yield from _notes(variant)
+        yield from _tree(variant)
         yield from _outcome(variant, tally)
         yield from (f"  {each}" for each in tally.partitioning)
-    if spreader := scheduler.describer.engine.spreader:
-        yield f"bytes moved: {_moved(spreader.workshop)}"
+    if sharded := scheduler.describer.engine.sharded:
+        yield f"bytes moved: {_moved(sharded.tasks)}"
     queries = f"{scheduler.queries:,} DuckDB {'query' if scheduler.queries == 1 else 'queries'}"
     yield f"total time: {seconds * 1000:,.1f} ms, with {queries}"
 
@@ -101,14 +102,15 @@ def _engine(variant: Variant) -> str:
     return "on arrays" if variant.program else "on DuckDB"
 
 
-def _notes(variant: Variant) -> Iterator[str]:
-    notes = variant.program.notes if variant.program else [f"not fused: {variant.reason}"]
-    return (f"  {note}" for note in notes)
+def _tree(variant: Variant) -> Iterator[str]:
+    if variant.program is None:
+        return iter([f"  reason: {variant.reason}"])
+    return (f"  {line}" for line in printed(variant.program.plan, variant.schema.names))
 
 
 def _outcome(variant: Variant, tally: ExecutionStats) -> Iterator[str]:
     if tally.events:
-        events = sorted(tally.events.items())
+        events = sorted((+tally.events).items())
         yield "  ran: " + ", ".join(f"{event} {count:,}" for event, count in events)
     if variant.program and (left := tally.versions - tally.on_arrays):
         yield f"  {_some(left, 'version')} ran on DuckDB: {tally.refusal}"

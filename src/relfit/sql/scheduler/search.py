@@ -17,7 +17,7 @@ from relfit.sql.duck.table import Table
 from relfit.sql.engine import Engine
 from relfit.sql.parse.indices import FirstIndex, Indices, Range
 from relfit.sql.parse.query import condition
-from relfit.sql.scheduler.scheduler import Scheduler
+from relfit.sql.scheduler.runner import FrameRunner
 from relfit.sql.versions.frames import frames
 from relfit.sql.versions.graph import Version, VersionGraph
 from relfit.sql.versions.rules import Rule, spelled
@@ -45,7 +45,7 @@ class Question:
 class Answer(NamedTuple):
     question: Question
     position: int
-    scheduler: Scheduler
+    scheduler: FrameRunner
     seconds: float
 
 
@@ -91,7 +91,7 @@ class Searches:
     def first_window(self, question: Question) -> VersionGraph:
         """The plan of a search's first candidates, for EXPLAIN."""
         graph = self.graph()
-        scheduler = Scheduler(self._engine, graph)
+        scheduler = FrameRunner(self._engine, graph)
         if question.high is None or question.low <= question.high:
             self._window(question, graph, scheduler, question.low, _FIRST_WINDOW)
         return graph
@@ -154,9 +154,9 @@ class Searches:
         self.answers.setdefault(question.rule, answer)
         return found
 
-    def _search(self, question: Question) -> tuple[int, Scheduler]:
+    def _search(self, question: Question) -> tuple[int, FrameRunner]:
         graph, inherited = self.graph(), len(self.held)
-        scheduler = Scheduler(self._engine, graph, self._timed)
+        scheduler = FrameRunner(self._engine, graph, self._timed)
         start, size, least_rate = question.low, _FIRST_WINDOW, float("inf")
         for_good: dict[Version, Table] = {}
         with ExitStack() as stack:
@@ -190,7 +190,7 @@ class Searches:
         raise _error(question, _none_found(question))
 
     def _window(
-        self, question: Question, graph: VersionGraph, scheduler: Scheduler, start: int, size: int
+        self, question: Question, graph: VersionGraph, scheduler: FrameRunner, start: int, size: int
     ) -> tuple[list[_Candidate], dict[int, list[tuple[int, bool]]]]:
         """The candidates to run, and for each the versions that its reader would want."""
         stop = start + size if question.high is None else min(start + size, question.high + 1)
@@ -245,7 +245,7 @@ class Searches:
             del self._found[question]
             self._guesses = False
 
-    def _frames(self, scheduler: Scheduler, versions: list[int]) -> Iterator[Sequence[int]]:
+    def _frames(self, scheduler: FrameRunner, versions: list[int]) -> Iterator[Sequence[int]]:
         describer = scheduler.describer
         if len(versions) <= _ONE_FRAME and describer.strategy == "greedy":
             return iter([versions])
@@ -256,7 +256,7 @@ class Searches:
         while len(self.held) > inherited:
             self.held.popitem()
 
-    def _carry(self, graph: VersionGraph, scheduler: Scheduler) -> None:
+    def _carry(self, graph: VersionGraph, scheduler: FrameRunner) -> None:
         for version, table in scheduler.live.items():
             if graph.rule(version).table:
                 table.protect()

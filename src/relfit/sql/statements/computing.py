@@ -16,7 +16,7 @@ from relfit.sql.parse.query import Query, Reference
 from relfit.sql.parse.statements import Materialize, Select
 from relfit.sql.scheduler import explain
 from relfit.sql.scheduler.describe import Describer
-from relfit.sql.scheduler.scheduler import Scheduler
+from relfit.sql.scheduler.runner import FrameRunner
 from relfit.sql.scheduler.search import Searches
 from relfit.sql.versions.rules import Rule
 
@@ -55,9 +55,9 @@ class Computation:
         self._graph.unroll()
         self._searches.held.clear()
 
-    def _scheduler(self) -> Scheduler:
+    def _scheduler(self) -> FrameRunner:
         self._unroll()
-        return Scheduler(self._engine, self._graph, timed=self._purpose == "analyze")
+        return FrameRunner(self._engine, self._graph, timed=self._purpose == "analyze")
 
     def _turns(self, rule: Rule) -> Iterator[Indices]:
         try:
@@ -122,7 +122,7 @@ class Computation:
             yield from (f"  {x}" for x in explain.explain(Describer(self._engine, graph)))
         yield from explain.explain(Describer(self._engine, self._graph))
 
-    def _materialize(self) -> Scheduler:
+    def _materialize(self) -> FrameRunner:
         engine = self._engine
         behind = {each: list(engine.rules.behind(each.table)) for each in self._references}
         every_rule = [rule for rules in behind.values() for rule in rules]
@@ -144,7 +144,7 @@ class Computation:
         known = {key: stamp for each in earlier for key, stamp in each.items() if stamp}
         return known | self._engine.inputs.stamps(rules, self._parameters, known)
 
-    def _united(self, scheduler: Scheduler, tables: Sequence[Table]) -> Table:
+    def _united(self, scheduler: FrameRunner, tables: Sequence[Table]) -> Table:
         """The rows of all the turns, each after the values of the loops' variables."""
         loops, roots = self._loops, self._graph.roots
         empty = Table(types.schema((), ()), 0, [])

@@ -1,7 +1,7 @@
 """DuckDB's own statements. They pass through unchanged unless they use versions or tensors."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from itertools import dropwhile
 from typing import Any
 
@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from relfit import store
 from relfit.errors import Error, SqlError, suggest
-from relfit.sql.bind.binder import WHERE_TENSORS_WORK, unknown_function
+from relfit.sql.bind.overloads import WHERE_TENSORS_WORK
 from relfit.sql.bind.prepare import parsed
 from relfit.sql.duck import types
 from relfit.sql.duck.session import DuckError
@@ -18,7 +18,7 @@ from relfit.sql.engine import Engine
 from relfit.sql.parse.query import Query
 from relfit.sql.parse.statements import Other
 from relfit.sql.parse.tokens import spaced
-from relfit.sql.statements import registering, setting
+from relfit.sql.statements import macros, registering, setting
 from relfit.sql.statements.invalidation import (
     CHANGES_ROWS,
     CHANGES_TABLES,
@@ -28,7 +28,6 @@ from relfit.sql.statements.invalidation import (
 from relfit.sql.statements.rewriting import as_sql, change_as_sql, check_as_written, rewritten
 
 COUNT = {b"relfit": b"count"}
-_MAX_ARGUMENTS = 8
 _WHERE_VERSIONS_WORK = (
     "a version can be read by a query, a rule, CREATE TABLE AS, INSERT, UPDATE, DELETE, "
     "COPY (...) or SET VARIABLE name = (...) only"
@@ -63,7 +62,7 @@ def run_other(engine: Engine, statement: Other, parameters: Mapping[str, Any]) -
         # Otherwise a crash could leave versions that no longer follow from their inputs.
         if keys[0] in CHANGES_TABLES and engine.rules.has_kept:
             stack.enter_context(engine.transaction())
-        with _stand_ins(engine, statement) if statement.is_macro else nullcontext():
+        with macros.stand_ins(engine, statement) if statement.is_macro else nullcontext():
             result = _run_rewritten(engine, statement, sql, parameters)
         if keys[:3] == ["create", "or", "replace"] and not {"temp", "temporary"} & {*keys[3:4]}:
             if target and keys[3] in ("table", "view") and "." not in keys[:6]:
@@ -95,7 +94,7 @@ def _reworded(engine: Engine, error: DuckError) -> str:
     """DuckDB knows nothing of relfit's functions and settings."""
     details = error.details
     if details.get("error_subtype") == "MISSING_ENTRY" and details.get("type") == "Scalar Function":
-        return unknown_function(engine.overloads, details["name"])
+        return engine.overloads.unknown(details["name"])
     if types.has_tensors(details.get("call", "")):
         return WHERE_TENSORS_WORK
     if str(error).startswith("unrecognized configuration parameter"):
@@ -126,6 +125,8 @@ def _as_sql(
         if not select:
             parsed(engine.duck, whole)
         raise SqlError(_WHERE_VERSIONS_WORK, references[0].place if references else whole.place())
+    if statement.is_macro:
+        return nullcontext(macros.with_bound_defaults(engine, whole))
     if select is None:
         check_as_written(engine, whole, parameters)
         return nullcontext()
@@ -153,27 +154,3 @@ def _run_rewritten(
     except Error as error:
         place = statement.select.query.place() if statement.select else whole.place()
         raise SqlError(str(error), place) from error.__cause__
-
-
-@contextmanager
-def _stand_ins(engine: Engine, macro: Other) -> Iterator[None]:
-    """DuckDB checks that a new macro's functions exist, so for that moment relfit's do.
-
-    The binder writes out only a macro that is a plain expression, so no other gets them.
-    """
-    duck, query = engine.duck, macro.whole
-    called = query.called - {macro.target}
-    needs = any(engine.overloads.is_own(name) or name in duck.catalog.macros for name in called)
-    if not needs or query.names & {"select", "from", "table", "lambda", "for"}:
-        yield
-        return
-    own = filter(engine.overloads.is_own, engine.overloads.functions.keys() - {macro.target})
-    names = list(map(types.quoted, own))
-    lists = (", ".join(f"x{k}" for k in range(count)) for count in range(_MAX_ARGUMENTS + 1))
-    forms = ", ".join(f"({parameters}) AS NULL" for parameters in lists)
-    try:
-        duck.run("".join(f"CREATE TEMP MACRO {name}{forms};" for name in names))
-        yield
-    finally:
-        with suppress(DuckError):  # A failed transaction refuses this, and ROLLBACK drops them.
-            duck.run("".join(f"DROP MACRO IF EXISTS temp.main.{name};" for name in names))

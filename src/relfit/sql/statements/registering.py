@@ -17,7 +17,7 @@ from relfit.sql.duck.table import Table, imported
 from relfit.sql.engine import Engine
 from relfit.sql.statements import invalidation, numpy_columns
 from relfit.tensor.columns.arrow import MARK
-from relfit.tensor.ops.functions import each, shaped
+from relfit.tensor.ops.function import each, shaped
 
 _DRAFT = f"{syntax.PRIVATE}_draft"
 
@@ -184,13 +184,13 @@ def register_function(
     if not isinstance(name, str) or not name.isidentifier() or not callable(function):
         raise SqlError("register_function takes a name, such as 'softplus', and a function")
     name, table = name.lower(), engine.overloads.functions
-    if name in engine.duck.catalog.functions or (name in table and table[name][0].is_built_in):
+    if name in engine.duck.catalog.functions:
         raise SqlError(f"there is already a function {name}: choose another name")
     kernel = _Guarded(function)
     if signature is None:
-        entry = each(name, _arity(name, function), kernel, stacks=False, is_built_in=False)
+        entry = each(name, _arity(name, function), kernel, None, stacks=False, is_built_in=False)
     else:
-        entry = shaped(name, signature, kernel, stacks=False, is_built_in=False)
+        entry = shaped(name, signature, kernel, None, stacks=False, is_built_in=False)
     replaced, table[name] = {name} & table.keys(), [entry]
     # A file's versions outlast the registering that each new connection has to repeat.
     invalidation.changed(engine, replaced)

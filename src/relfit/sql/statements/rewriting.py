@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 from relfit.errors import SqlError
 from relfit.sql.bind.binder import Bound, bind
-from relfit.sql.bind.ordering import check_unbound
 from relfit.sql.bind.prepare import parsed, prepare, template_without_tree
+from relfit.sql.bind.unparsed import check_unparsed
 from relfit.sql.duck import syntax
 from relfit.sql.duck.table import Table
 from relfit.sql.engine import Engine
@@ -34,12 +33,7 @@ def check_as_written(engine: Engine, statement: Query, parameters: Mapping[str, 
     if ("merge" in keys or keys[0] == "prepare") and _may_use_tensors(
         engine, statement, parameters
     ):
-        kept = engine.filled(statement, parameters).kept
-        start = keys.index("as") + 1 if keys[0] == "prepare" and "as" in keys[:-1] else 0
-        # A plan needs a value for each parameter.
-        texts = {x: "NULL " for x in kept if x.kind == "parameter" or x.key == "?"}
-        inner = replace(statement, kept=kept[start:]).with_texts(texts)
-        check_unbound(engine.duck, inner.text, statement)
+        check_unparsed(engine.overloads, engine.filled(statement, parameters).text, statement)
 
 
 @contextmanager
@@ -92,12 +86,20 @@ def _versions(engine: Engine, change: Query, parameters: Mapping[str, Any]) -> S
 
 def _may_use_tensors(engine: Engine, query: Query, parameters: Mapping[str, Any]) -> bool:
     """Errs towards yes. It is there to spare plain queries the binder."""
-    overloads, duck = engine.overloads, engine.duck
+    overloads, duck, keys = engine.overloads, engine.duck, {token.key for token in query.tokens}
+    # `+` on two lists of floats is refused, and those may come from anywhere.
+    may_add_lists = "+" in keys and (
+        "[" in keys
+        or query.parameters
+        or any("list" in name or "array" in name or "json" in name for name in query.called)
+        or any("json" in token.text.lower() for token in query.tokens if token.kind == "string")
+    )
     return (
         any(map(overloads.is_own, query.called))
         or bool(query.names & {"vector", "matrix"})
         or any(hasattr(parameters.get(name), "ndim") for name in query.parameters)
-        or bool(duck.catalog.tensor_tables)
+        or bool(may_add_lists)
+        or query.may_read(duck.catalog.list_tables)
         or any("parquet" in token.text.lower() for token in query.tokens)
         or any(name in duck.catalog.macros for name in query.called)
     )
@@ -107,6 +109,6 @@ def _bound(engine: Engine, query: Query, parameters: Mapping[str, Any]) -> Bound
     query = engine.filled(query, parameters)
     tree = prepare(engine.duck, query, parameters, False, None)
     if tree is None:
-        check_unbound(engine.duck, template_without_tree(query, parameters), query)
+        check_unparsed(engine.overloads, template_without_tree(query, parameters), query)
         return None
     return bind(engine.overloads, query, tree, (), ())

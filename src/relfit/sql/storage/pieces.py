@@ -1,5 +1,6 @@
 """A table a few rows at a time, since workers may hold more of it than this process can."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,8 +14,8 @@ _PIECE_BYTES = 32 << 20
 
 def pieces(table: Table) -> Iterator[Table]:
     columns = table.columns
-    firsts = [column.first for column in columns if isinstance(column, Tensors)]
-    row_bytes = sum(first.nbytes for first in firsts if first is not None)
+    shapes = [column.first_shape for column in columns if isinstance(column, Tensors)]
+    row_bytes = sum(8 * math.prod(shape) for shape in shapes if shape)
     step = max(1, _PIECE_BYTES // max(row_bytes, 1))
     for start in range(0, table.count, step):
         rows = Rows(np.arange(start, min(start + step, table.count)))

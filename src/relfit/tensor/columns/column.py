@@ -1,7 +1,8 @@
 """Columns of numbers and of tensors."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,17 +11,21 @@ from relfit.arrays import Mask
 from relfit.tensor.columns.rows import Rows
 from relfit.tensor.types import Array, Shape
 
-# More rows than this, each with no more elements than that, are computed as one array.
+# More rows than this, each with fewer elements than that, are computed as one array.
 FEW_ROWS = 16
-SMALL = 65_536
-# Below this many elements, loading Numba would cost more than it saves.
-WORTH_COMPILING = 1 << 15
+LARGE = 16_384
+_WORTH_PUTTING_OFF = 2048
+
+Block: TypeAlias = Any
+"""One row's value: an array or a number, or a back end's handle for one, with its `shape`."""
 
 
 class Numbers:
     """An immutable column of int64, floats or booleans. `memo` keeps facts derived from it."""
 
-    __slots__ = ("memo", "nulls", "values")
+    __slots__ = ("__weakref__", "memo", "nulls", "values")
+    rows: Rows | None = None
+    shape: Shape = ()
 
     def __init__(self, values: Array, nulls: Mask | None = None):
         self.values = values
@@ -30,13 +35,25 @@ class Numbers:
     def __len__(self) -> int:
         return len(self.values)
 
+    @property
+    def source(self) -> "Numbers":
+        """The column of which this one is some `rows`."""
+        return self
+
+    def items(self) -> list[Block]:
+        items: list[Block] = self.values.tolist()
+        return items
+
     def take(self, rows: Rows) -> "Numbers":
         if rows.whole:
             return self
         if not len(self):
             return Numbers(np.zeros(len(rows), self.values.dtype), rows.missing)
-        nulls = None if self.nulls is None else self.nulls.take(rows.index)
-        taken = Numbers(self.values.take(rows.index), either(nulls, rows.missing))
+        nulls = either(None if self.nulls is None else self.nulls.take(rows.index), rows.missing)
+        if len(rows) >= _WORTH_PUTTING_OFF:
+            taken: Numbers = GatheredNumbers(self, rows, nulls)
+        else:
+            taken = Numbers(self.values.take(rows.index), nulls)
         if "bounds" in self.memo:
             taken.memo["bounds"] = self.memo["bounds"]
         return taken
@@ -55,14 +72,46 @@ class Numbers:
         return bounds
 
 
+class GatheredNumbers(Numbers):
+    """Some rows of another column, copied when first read. A compiled loop needs no copy."""
+
+    rows: Rows
+
+    def __init__(self, source: Numbers, rows: Rows, nulls: Mask | None):
+        self._source, self.rows, self.nulls, self.memo = source, rows, nulls, {}
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def source(self) -> Numbers:
+        return self._source
+
+    @cached_property
+    def values(self) -> Array:  # type: ignore[override]
+        return self._source.values.take(self.rows.index)
+
+    def take(self, rows: Rows) -> Numbers:
+        if rows.whole:
+            return self
+        if "values" not in vars(self) or 2 * len(self._source) <= len(rows):
+            return self._source.take(self.rows.then(rows))
+        copy = Numbers(self.values, self.nulls)
+        copy.memo = self.memo
+        return copy.take(rows)
+
+
 class Store:
-    """The tensors behind a column: one array with a row for each, or a list of arrays.
+    """The tensors behind a column: one array with a row for each, or a list of blocks.
 
     A store is `owned` while one column alone can reach its memory. Only then may it be
     overwritten, by the last reader of that column.
     """
 
-    def __init__(self, data: Array | list[Array], owned: bool = True):
+    is_remote = False
+    is_pending = False
+
+    def __init__(self, data: Array | list[Block], owned: bool = True):
         self._data = data
         self.owned = owned
 
@@ -70,7 +119,7 @@ class Store:
         return len(self._data)
 
     @property
-    def data(self) -> Array | list[Array]:
+    def data(self) -> Array | list[Block]:
         return self._data
 
     @property
@@ -78,25 +127,30 @@ class Store:
         """The stores that must stay as they are until this one has been used."""
         return (self,)
 
-    is_remote = False
+    @cached_property
+    def shapes(self) -> Sequence[Shape]:
+        return [block.shape for block in self.data]
 
-    def peek(self, row: int) -> Any:
-        """Something with a row's `shape` and `nbytes`, or None if that would take work."""
-        return self.data[row]
+    @cached_property
+    def shape(self) -> Shape | None:
+        """The shape of every tensor, if they have the same."""
+        if isinstance(data := vars(self).get("_data"), np.ndarray):
+            shape: Shape = data.shape[1:]
+            return shape
+        return self.shapes[0] if len(set(self.shapes)) == 1 else None
 
     def joined(self, columns: "Sequence[Tensors]") -> "Tensors":
         """For a store that `is_remote`: the rows of each column in turn, left where they are."""
         raise NotImplementedError
 
-    def stack(self) -> Array | None:
-        """One array, if the tensors are alike and it is cheap to make."""
+    def stack(self) -> Array:
+        """One array, for tensors of one shape."""
         data = self.data
         if not isinstance(data, list):
             return data
         if len(data) == 1:
-            return data[0][None]
-        if not data or data[0].size > SMALL or len({item.shape for item in data}) > 1:
-            return None
+            stack: Array = data[0][None]
+            return stack
         self._data = np.stack(data)
         return self._data
 
@@ -104,15 +158,14 @@ class Store:
 class Tensors:
     """A column of tensors: some `rows` of a store, or all of it. Taking rows copies nothing."""
 
-    __slots__ = ("_layout", "rows", "store")
+    __slots__ = ("rows", "store")
 
-    def __init__(self, store: Store, rows: Rows | None = None, layout: str | None = None):
+    def __init__(self, store: Store, rows: Rows | None = None):
         self.store = store
         self.rows = rows
-        self._layout = layout
 
     @classmethod
-    def of(cls, items: Sequence[Array | None], owned: bool = True) -> "Tensors":
+    def of(cls, items: Sequence[Block | None], owned: bool = True) -> "Tensors":
         present = [item for item in items if item is not None]
         column = cls(Store(present, owned))
         if len(present) == len(items):
@@ -124,55 +177,69 @@ class Tensors:
         return len(self.store if self.rows is None else self.rows)
 
     @property
+    def source(self) -> "Tensors":
+        """The column of which this one is some `rows`."""
+        return Tensors(self.store)
+
+    @property
     def nulls(self) -> Mask | None:
         return None if self.rows is None else self.rows.missing
 
     @property
     def index(self) -> Array:
-        return np.arange(len(self.store)) if self.rows is None else self.rows.index
+        return (Rows.all(len(self.store)) if self.rows is None else self.rows).index
 
     @property
-    def first(self) -> Any:
-        """Something with the shape and the size of the first tensor, or None."""
+    def shape(self) -> Shape | None:
+        """The shape of every tensor in its store, if they have the same."""
+        return self.store.shape
+
+    def shapes(self) -> list[Any]:
+        """A shape for each row, or None."""
+        shape = self.store.shape
+        if shape is not None and self.nulls is None:
+            return [shape] * len(self)
+        shapes = self.store.shapes if shape is None else [shape] * len(self.store)
+        return [shapes[row] if row >= 0 else None for row in self.index.tolist()]
+
+    @property
+    def first_shape(self) -> Shape | None:
         if not len(self) or not len(self.store):
             return None
-        return self.store.peek(0 if self.rows is None else max(self.rows.index[0], 0))
+        return self.store.shape or self.store.shapes[max(self.index[0], 0)]
 
     def take(self, rows: Rows) -> "Tensors":
         if rows.whole:
             return self
         return Tensors(self.store, rows if self.rows is None else self.rows.then(rows))
 
-    def items(self) -> list[Any]:
-        """An array for each row, or None."""
+    def items(self) -> list[Block]:
+        """A block for each row, or None. A row that repeats has the same object."""
         data = self.store.data
         if self.rows is None:
             return list(data)
-        return [data[row] if row >= 0 else None for row in self.rows.listed]
-
-    def blocks(self) -> Array | list[Any]:
-        """As `items`, but with no new list if the store can stand for it."""
-        return self.store.data if self.rows is None else self.items()
+        if isinstance(data, list) or self.rows.distinct:
+            return [data[row] if row >= 0 else None for row in self.rows.listed]
+        views = {row: data[row] for row in self.rows.listed if row >= 0}
+        return list(map(views.get, self.rows.listed))
 
     @property
     def is_distinct(self) -> bool:
         return self.rows is None or self.rows.distinct
 
     @property
-    def layout(self) -> str:
-        """Text that is the same for two columns only if each row has the same shape in both."""
-        if self._layout is None:
-            data = self.store.data
-            if isinstance(data, list) or self.nulls is not None:
-                self._layout = str([None if item is None else item.shape for item in self.items()])
-            else:
-                self._layout = f"{len(self)} of {data.shape[1:]}"
-        return self._layout
+    def layout(self) -> Hashable:
+        """Equal for two columns only if their rows are alike in shape, in NULLs and in repeats."""
+        store, rows = self.store, self.rows
+        if rows is None:
+            return len(store), store.shape if store.shape else tuple(store.shapes)
+        is_plain = rows.distinct and not rows.outer
+        return len(rows) if is_plain else rows, store.shape or tuple(self.shapes())
 
-    def stack(self) -> Array | None:
-        """The rows as one array, if the store has one. There must be no NULL."""
+    def stack(self) -> Array:
+        """The rows as one array. They must have one shape, and no NULL."""
         stack = self.store.stack()
-        return stack if stack is None or self.rows is None else stack.take(self.rows.index, 0)
+        return stack if self.rows is None else stack.take(self.rows.index, 0)
 
     def compacted(self) -> "Tensors":
         """The same column, without the rest of a much larger store."""
@@ -183,9 +250,10 @@ class Tensors:
         if isinstance(self.store.data, list):
             self.store.owned = False
             return Tensors.of(self.items(), owned=False)
+        if not self.rows.outer:
+            return Tensors(Store(self.store.data.take(self.rows.index, 0)))
         present = Rows.where(self.rows.index >= 0)
-        packed = Tensors(Store(self.store.data.take(self.rows.index[present.index], 0)))
-        return packed if present.whole else packed.take(present.undone(len(self)))
+        return Tensors(Store(self.take(present).stack())).take(present.undone(len(self)))
 
 
 Operand: TypeAlias = Numbers | Tensors
@@ -206,8 +274,8 @@ def common_length(columns: Sequence[Any]) -> int:
     return 1
 
 
-def is_small(shape: Shape) -> bool:
-    return math.prod(shape) <= SMALL
+def is_small(shape: Shape | None) -> bool:
+    return shape is not None and math.prod(shape) < LARGE
 
 
 def concatenated(columns: Sequence[Tensors]) -> Tensors:
@@ -215,16 +283,26 @@ def concatenated(columns: Sequence[Tensors]) -> Tensors:
     for column in columns:
         if column.store.is_remote:
             return column.store.joined(columns)
-    if sum(map(len, columns)) > FEW_ROWS:
-        stacks = [column.store.stack() for column in columns if len(column.store)]
-        shapes = {None if stack is None else stack.shape[1:] for stack in stacks}
-        if len(shapes) == 1 and (shape := shapes.pop()) is not None and is_small(shape):
-            present = [Rows.where(column.index >= 0) for column in columns]
-            parts = [c.take(rows).stack() for c, rows in zip(columns, present, strict=True) if rows]
-            if parts:
-                packed = Tensors(Store(np.concatenate(parts)))  # type: ignore[arg-type]
-                rows = Rows.where(np.concatenate([column.index >= 0 for column in columns]))
-                return packed if rows.whole else packed.take(rows.undone(sum(map(len, columns))))
+    count = sum(map(len, columns))
+    shapes = {column.shape for column in columns if len(column.store)}
+    if count > FEW_ROWS and len(shapes) == 1 and is_small(shapes.pop()):
+        return _stacked(columns)
     for column in columns:
         column.store.owned = False
     return Tensors.of([item for column in columns for item in column.items()], owned=False)
+
+
+def _stacked(columns: Sequence[Tensors]) -> Tensors:
+    """A column with more rows than its store is not written out: its store is copied instead."""
+    parts, places, size = [], [], 0
+    for column in columns:
+        if column.rows is not None and 0 < len(column) < len(column.store):
+            present = Rows.where(column.index >= 0)
+            column = Tensors(Store(column.take(present).stack())).take(present.undone(len(column)))
+        places.append(np.where(column.index < 0, -1, column.index + size))
+        if len(column) and len(column.store):
+            parts.append(column.store.stack())
+            size += len(column.store)
+    packed, index = Tensors(Store(np.concatenate(parts) if parts else [])), np.concatenate(places)
+    is_whole = len(index) == size and bool((index == np.arange(size)).all())
+    return packed if is_whole else packed.take(Rows.checked(index))

@@ -105,3 +105,16 @@ def add_entries(
         prefetch(target, places[rows[ahead]] * target.shape[1] + positions[ahead])
         if places[rows[i]] >= 0:
             target[places[rows[i]], positions[i]] += values[i] * scales[rows[i]]
+
+
+@no_alloc_kernel
+def rows_of_least(groups: Array, values: Array, least: Array, found: Array) -> int:
+    """Lowers `least` to each group's least value, and puts the rows that have it in `found`."""
+    for row in range(len(values)):
+        group = np.uint64(groups[row])
+        least[group] = min(least[group], values[row])
+    count = 0
+    for row in range(len(values)):
+        found[np.uint64(count)] = row
+        count += values[row] == least[np.uint64(groups[row])]
+    return count

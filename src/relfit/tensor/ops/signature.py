@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,6 @@ class Role(Enum):
     NUMBER = r"\(\)"
     TENSOR = r"\((\w+)(?:,(\w+))?\)"
     WHOLE = r"int"
-    INDEX = r"int<(\w+)"
     KEYS = r"key\.\.\."
     SIZE = r"([a-z]\w*)"
 
@@ -46,9 +46,8 @@ class Parameter(NamedTuple):
 class Signature:
     """One way to call a function. A letter stands for the same size wherever it appears.
 
-    `()` is a number, `(n)` a vector and `(m,n)` a matrix. `int` is a whole number, `int<n` one
-    from 0 to n - 1, and a bare `n` one that gives a size. `key...` is one or more whole numbers
-    that select a random draw.
+    `()` is a number, `(n)` a vector and `(m,n)` a matrix. `int` is a whole number, and a bare
+    `n` one that gives a size. `key...` is one or more whole numbers that select a random draw.
 
     >>> Signature.parse("(m,k),(k,n)->(m,n)").shape("matmul", [(2, 3), (3, 5)])
     (2, 5)
@@ -98,6 +97,7 @@ class Signature:
         return tuple(int(x) if x.isdigit() else sizes.get(x, -1) for x in self.result.sizes)
 
 
+@cache
 def by_element(arity: int) -> tuple[Signature, ...]:
     """A number spreads over a tensor, and a vector over a matrix's rows."""
     return tuple(

@@ -10,7 +10,7 @@ import numpy as np
 
 from relfit.errors import Error
 from relfit.runtime.group import Job, Result, WorkerGroup
-from relfit.tensor.sharding.columns import Spreader
+from relfit.tensor.sharding.backend import ShardedBackend
 from relfit.tensor.sharding.task_graph import BlockRef, TaskGraph
 from relfit.tensor.sharding.tasks import Lineage
 from relfit.tensor.types import Array
@@ -48,13 +48,13 @@ class _DryRun(TaskGraph):
 
 
 @contextmanager
-def dry_run(spreader: Spreader) -> Iterator[TaskGraph]:
+def dry_run(backend: ShardedBackend) -> Iterator[TaskGraph]:
     """The block ends early, and quietly, at whatever cannot go on without real values."""
-    real = spreader.workshop, spreader.uploads
-    spreader.workshop = _DryRun(spreader.workshop)
-    spreader.uploads = WeakKeyDictionary({k: dict(sent) for k, sent in spreader.uploads.items()})
+    real = backend.tasks, backend.uploads
+    backend.tasks = _DryRun(backend.tasks)
+    backend.uploads = WeakKeyDictionary({k: dict(sent) for k, sent in backend.uploads.items()})
     try:
         with suppress(_NeedsValuesError, Error):
-            yield spreader.workshop
+            yield backend.tasks
     finally:
-        spreader.workshop, spreader.uploads = real
+        backend.tasks, backend.uploads = real

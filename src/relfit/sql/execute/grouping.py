@@ -1,0 +1,93 @@
+"""Finds the rows that have the same keys."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from relfit.sql.duck.table import Opaque
+from relfit.tensor.columns.column import Numbers, Operand
+from relfit.tensor.columns.rows import Groups, Rows
+
+
+def group(*keys: Numbers | Opaque) -> Groups:
+    return _grouped(codes(keys))
+
+
+def one_group(count: int) -> Groups:
+    return Groups(np.zeros(count, np.intp), 1)
+
+
+def refine(groups: Groups, key: Operand) -> Groups:
+    """Floats and tensors are compared only if the other keys have not told their rows apart."""
+    rows = key.rows if len(groups) else None
+    if groups.memo.get("constant") is (False if rows is None else rows):
+        return groups
+    is_whole = groups.occupied.whole
+    if is_whole and (
+        len(groups) == groups.count or (rows is not None and _is_constant(rows, groups))
+    ):
+        groups.memo["constant"] = False if rows is None else rows
+        return groups
+    refined = _grouped(codes([Numbers(groups.ids), _contents(key)]))
+    return groups if is_whole and refined.count == groups.count else refined
+
+
+def _is_constant(rows: Rows, groups: Groups) -> bool:
+    return bool((rows.index[groups.samples.index][groups.ids] == rows.index).all())
+
+
+def _contents(key: Operand) -> Numbers:
+    """A number for each row, equal where the values are. To DuckDB, NaN is NaN and -0 is 0."""
+    if isinstance(key, Numbers):
+        return Numbers(np.unique(key.values, return_inverse=True)[1], key.nulls)
+    numbers: dict[object, int] = {}
+    found = [numbers.setdefault((x.shape, (x + 0).tobytes()), len(numbers)) for x in key.store.data]
+    column = Numbers(np.array(found, np.int64))
+    return column if key.rows is None else column.take(key.rows)
+
+
+def is_dense(column: Numbers, rows: int) -> bool:
+    low, high = column.bounds
+    return high - low < 8 * rows + 65_536 * (rows > 256) + 1024
+
+
+def codes(keys: Sequence[Numbers | Opaque]) -> Numbers:
+    """One whole number for each row, equal where all the keys are. NULL counts as a value."""
+    result = _code(keys[0])
+    for key in keys[1:]:
+        code = _code(key)
+        if _span(result) * _span(code) >= 2**62:
+            result, code = (Numbers(_grouped(column).ids) for column in (result, code))
+        shifted = (result.values - result.bounds[0]) * _span(code)
+        result = Numbers(shifted + (code.values - code.bounds[0]))
+    return result
+
+
+def _code(key: Numbers | Opaque) -> Numbers:
+    if isinstance(key, Opaque):
+        encoded = key.array.dictionary_encode(null_encoding="encode")
+        return Numbers(encoded.indices.to_numpy().astype(np.int64))
+    key = key if key.values.dtype == np.int64 else Numbers(key.values.astype(np.int64), key.nulls)
+    return key if key.nulls is None else Numbers(np.where(key.nulls, -1, _grouped(key).ids))
+
+
+def _span(column: Numbers) -> int:
+    return column.bounds[1] - column.bounds[0] + 1
+
+
+def _grouped(keys: Numbers) -> Groups:
+    if not is_dense(keys, len(keys)):
+        values, ids = np.unique(keys.values, return_inverse=True)
+        return Groups(ids, len(values))
+    shifted = keys.values - keys.bounds[0] if keys.bounds[0] else keys.values
+    sizes = np.bincount(shifted, minlength=1)
+    present = np.flatnonzero(sizes)
+    if len(present) == len(sizes):
+        groups = Groups(shifted, len(sizes))
+        groups.sizes = sizes
+        return groups
+    numbers = np.empty(len(sizes), np.intp)
+    numbers[present] = np.arange(len(present))
+    groups = Groups(numbers.take(shifted), len(present))
+    groups.sizes = sizes[present]
+    return groups

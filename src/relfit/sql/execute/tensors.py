@@ -1,0 +1,155 @@
+"""The operators on tensors that are more than one call to the back end."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from relfit.sql.duck.table import Column
+from relfit.sql.duck.types import TENSORS
+from relfit.sql.execute import relational
+from relfit.tensor.backends.base import Backend, check_alike
+from relfit.tensor.backends.lazy import Products, Scattered
+from relfit.tensor.columns.column import Numbers, Store, Tensors, either
+from relfit.tensor.columns.rows import Groups, Rows
+from relfit.tensor.ops.call import CallTree
+from relfit.tensor.types import TensorError
+
+
+class PendingUpdate(NamedTuple):
+    """It waits until all else has read its base. `change` and `scales` are for each of `rows`."""
+
+    base: Tensors
+    rows: Rows
+    change: Tensors
+    scales: Numbers
+
+
+def update(
+    keeps: str, base: Tensors, change: Tensors, scales: Numbers, other: Any
+) -> PendingUpdate | None:
+    """None for columns that broadcast, or that have a NULL which would be the result's."""
+    count, nulls = len(base), either(change.nulls, scales.nulls)
+    if base.nulls is not None or len(change) != count or len(scales) not in (1, count) or not count:
+        return None
+    skipped = None if nulls is None else np.broadcast_to(nulls, count)
+    if keeps == "if true":
+        kept = np.broadcast_to(relational.holds(other), count)
+        if skipped is not None and (skipped & ~kept).any():
+            return None
+        skipped = kept
+    rows = Rows.all(count) if skipped is None else Rows.where(~skipped)
+    if not rows.whole:
+        if keeps == "never" or (keeps == "if zeros" and not _adds_nothing(other, base, scales)):
+            return None
+        change, scales = change.take(rows), scales.take(rows if len(scales) == count else _ONE)
+    if base.shape is None or base.shape != change.shape:
+        return (
+            None
+            if base.take(rows).shapes() != change.shapes()
+            else PendingUpdate(base, rows, change, scales)
+        )
+    return PendingUpdate(base, rows, change, scales)
+
+
+_ONE = Rows.all(1)
+
+
+def _adds_nothing(zeros: Tensors, base: Tensors, scales: Numbers) -> bool:
+    is_alike = zeros.nulls is None and zeros.shape is not None and zeros.shape == base.shape
+    return is_alike and scales.nulls is None and bool(np.isfinite(scales.values).all())
+
+
+def scatter_add(kind: str, groups: Groups, *columns: Numbers) -> Tensors | None:
+    """`columns` are a position, a size and a scale for each term. None if any of them is odd."""
+    if not len(groups) or any(column.nulls is not None for column in columns):
+        return None
+    entries, width = [], int(columns[1].values[0])
+    for positions, sizes, scales in zip(*[iter(columns)] * 3, strict=True):
+        is_inside = positions.values.min() >= 0 and positions.values.max() < width
+        if (sizes.values != width).any() or not is_inside or not np.isfinite(scales.values).all():
+            return None
+        both = positions.values, scales.values.astype(TENSORS[kind].dtype)
+        entries.append([np.broadcast_to(each, len(groups)) for each in both])
+    dense = groups.dense
+    return Tensors(Scattered(dense.count, width, dense.ids, entries)).take(groups.places)
+
+
+def stack(kind: str, column: Any, groups: Groups) -> Tensors:
+    if column.nulls is not None and column.nulls.any():
+        raise TensorError(
+            f"a {TENSORS[kind]} cannot hold NULL: replace it, with coalesce for example"
+        )
+    dense, dtype = groups.dense, TENSORS[kind].dtype
+    if not len(groups):
+        return Tensors(Store([])).take(groups.places)
+    ordered = column.take(Rows(dense.order))
+    if isinstance(ordered, Tensors) and ordered.shape is None:
+        rows = ordered.items()
+        parts = [rows[at : at + size] for at, size in zip(dense.starts, dense.sizes, strict=True)]
+        for part in parts:
+            check_alike("matrix", [row.shape for row in part])
+        return Tensors(Store([np.array(part, dtype) for part in parts])).take(groups.places)
+    values = (ordered.stack() if isinstance(ordered, Tensors) else ordered.values).astype(dtype)
+    if (dense.sizes == dense.sizes[0]).all():
+        data = values.reshape(dense.count, -1, *values.shape[1:])
+    else:
+        data = np.split(values, dense.starts[1:])
+    return Tensors(Store(data)).take(groups.places)
+
+
+def add_present(term: CallTree, kind: str, backend: Backend, first: Any, second: Any) -> Column:
+    total: Column = backend.evaluate(term, (first, second))
+    for other in (first, second):
+        if total.nulls is not None and other.nulls is not total.nulls:
+            total = relational.choose(kind, relational.is_null(total), other, total)
+    return total
+
+
+def zero_fill(kind: str, backend: Backend, column: Any, like: Any) -> Column:
+    if kind not in TENSORS:
+        nulls = column.nulls
+        return column if nulls is None else Numbers(np.where(nulls, 0, column.values))
+    if like.nulls is not None:  # A NULL has no shape to give its gradient.
+        present = Rows.where(~like.nulls)
+        filled = zero_fill(
+            kind,
+            backend,
+            column.take(present),
+            Tensors(like.store, Rows(like.index[present.index])),
+        )
+        return filled.take(present.undone(len(like)))
+    if column.nulls is None or not len(column):
+        return column  # type: ignore[no-any-return]
+    return backend.zero_filled(column, like, TENSORS[kind])
+
+
+def settle(
+    backend: Backend,
+    values: list[Any],
+    is_spare: Callable[[Store], bool],
+    passed: Sequence[Store],
+    is_lazy: bool,
+) -> list[Any]:
+    """Apply the updates among a rule's outputs, and note which memory columns now share.
+
+    `passed` are the stores that other outputs have. Unless `is_lazy`, products are computed.
+    """
+    readers = list(passed)
+    for k, value in enumerate(values):
+        if isinstance(value, PendingUpdate):
+            readers += [value.base.store, *value.change.store.reads]
+        elif isinstance(value, Tensors):
+            if isinstance(value.store, Products) and not is_lazy:
+                _ = value.store.data
+            values[k] = value = value.compacted()
+            readers += value.store.reads
+            for store in value.store.reads[1:]:
+                store.owned = False
+    for k, value in enumerate(values):
+        if isinstance(value, PendingUpdate):
+            store = value.base.store
+            values[k] = backend.update(*value, readers.count(store) == 1 and is_spare(store))
+        elif isinstance(value, Tensors):
+            value.store.owned = readers.count(value.store) == 1 and is_spare(value.store)
+    return values

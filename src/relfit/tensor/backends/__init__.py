@@ -1,0 +1,1 @@
+"""What runs tensor operations on whole columns: NumPy with Numba, or a trace to be replayed."""

@@ -1,0 +1,341 @@
+"""Computes a step for many rows at once, each part of it in the way that suits its shapes.
+
+What varies with a shorter column alone is computed on that column. A product with a matrix that
+many rows share is one GEMM. Arithmetic on small tensors is one compiled loop. NumPy does the rest,
+in pieces that stay in the cache.
+"""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from relfit.tensor.backends.loops import Loop, read_only
+from relfit.tensor.backends.steps import Leaf, Step
+from relfit.tensor.columns.column import Numbers, Operand, Store, Tensors
+from relfit.tensor.columns.rows import Groups, Rows
+from relfit.tensor.cpu import WORTH_COMPILING
+from relfit.tensor.cpu.blas import gemm
+from relfit.tensor.cpu.parallel import WORTH_A_THREAD, in_parallel
+from relfit.tensor.ops import draws
+from relfit.tensor.ops.linear_algebra import PRODUCTS
+from relfit.tensor.ops.signature import Role
+from relfit.tensor.types import Array, Shape, TensorError, UnsupportedError
+
+_PIECE = 1 << 16
+_ROWS_IN_A_PIECE, _MAX_BYTES = 2048, 1 << 32
+# BLAS beats a plain loop on a product of more multiplications, given enough rows to a call.
+_SMALL_PRODUCT, _ROWS_TO_A_CALL = 256, 16
+# NumPy's cost for each row is small beside its arithmetic on a tensor of more elements.
+_SMALL_TENSOR = 256
+# 32 bits would lose the later terms of a longer sum.
+_MAX_SINGLE_TERMS = 16_384
+_MAX_PARTIAL_SUMS = 8
+_NO_INDEX = read_only(np.empty(0, np.intp))
+
+
+class BatchEvaluator:
+    """`count` rows. With `compiles` false, only a very large step is worth a loop of its own."""
+
+    def __init__(self, count: int, threads: int, compiles: bool = True):
+        self._count, self._threads, self._compiles = count, threads, compiles
+        self._known: dict[Step, Leaf] = {}
+
+    def column(self, part: Step | Leaf) -> Operand:
+        column: Operand = self._leaf(part).column
+        if len(column) == self._count:
+            return column
+        return column.take(Rows(np.zeros(self._count, np.intp)))
+
+    def sums(self, part: Step | Leaf, groups: Groups) -> Operand:
+        if isinstance(part, Step) and part.origin == "own":
+            if (sums := self._sums_of_products(part, groups)) is not None:
+                return sums
+            is_looped = part.call.function.writes or self._is_looped(part)
+            if is_looped and self._is_worth_compiling(part.size):
+                return self._loop(part, groups)
+        leaf = self._leaf(part)
+        if not leaf.shape and leaf.column.rows is None:
+            values = np.broadcast_to(leaf.column.values, self._count)
+            return Numbers(np.bincount(groups.ids, values, groups.count))
+        if self._is_worth_compiling(prod(leaf.shape)):
+            return self._loop(leaf, groups)
+        values = self._values(leaf)
+        totals = np.add.reduceat(values[groups.order], groups.starts, dtype=np.float64)
+        return _column(totals.astype(values.dtype, copy=False))
+
+    def _leaf(self, part: Step | Leaf) -> Leaf:
+        if isinstance(part, Leaf):
+            return part
+        if part not in self._known:
+            self._known[part] = Leaf.of(self._computed(part))
+        return self._known[part]
+
+    def _values(self, part: Step | Leaf) -> Array:
+        column = self.column(part)
+        return column.stack() if isinstance(column, Tensors) else column.values
+
+    def _computed(self, step: Step) -> Operand:
+        origin = step.origin
+        if origin == "constant" and self._count > 1:
+            return BatchEvaluator(1, self._threads, self._compiles).column(step)
+        if isinstance(origin, Groups):
+            batch, shorter = self._on_sources(step, origin)
+            return batch.column(shorter).take(origin.dense.rows)
+        if (product := self._shared_product(step)) is not None:
+            return _column(product)
+        if self._is_looped(step) and self._is_worth_compiling(step.size) and _gains_by_loop(step):
+            return self._loop(step, None)
+        return _column(self._in_pieces(step))
+
+    def _on_sources(
+        self, part: Step | Leaf, origin: Groups
+    ) -> "tuple[BatchEvaluator, Step | Leaf]":
+        """The same value, once for each of the rows that are repeated."""
+        used = origin.occupied
+
+        def shorter(leaf: Step | Leaf) -> Leaf | None:
+            if not isinstance(leaf, Leaf) or leaf.origin == "constant":
+                return None
+            return Leaf.of(leaf.column.source.take(used))
+
+        batch = BatchEvaluator(len(used), self._threads, self._compiles)
+        return batch, part.cut(shorter) if isinstance(part, Step) else shorter(part) or part
+
+    # Products
+
+    def _shared_product(self, step: Step) -> Array | None:
+        """A product in which one matrix serves many rows."""
+        if step.call.name != "matmul" or not _is_large_product(step):
+            return None
+        left, right = step.operands
+        if len(right.shape) == 2 and right.origin != "own":
+            shared, other = self._leaf(right), left
+        elif len(right.shape) == 1 and left.origin != "own":
+            shared, other = self._leaf(left), right
+        else:
+            return None
+        groups = shared.origin.dense if isinstance(shared.origin, Groups) else None
+        if groups is not None and self._count < _ROWS_TO_A_CALL * groups.count:
+            return None
+        matrices, values = shared.column, self._values(other)
+
+        def product(rows: Array, matrix: Array) -> Array:
+            flat = rows.reshape(prod(rows.shape[:-1]), rows.shape[-1])
+            return gemm(flat, matrix if other is left else matrix.T).reshape(-1, *step.shape)
+
+        if groups is None:
+            return product(values, matrices.items()[0])
+        result = new_column((self._count, *step.shape), step.call.dtype)
+        parts = np.split(groups.order, groups.starts[1:])
+        for rows, matrix in zip(parts, matrices.take(groups.samples).items(), strict=True):
+            result[rows] = product(values[rows], matrix)
+        return result
+
+    def _sums_of_products(self, step: Step, groups: Groups) -> Operand | None:
+        """A product is linear in each side, so rows that share one can add up the other first."""
+        if step.call.name not in PRODUCTS or not _is_large_product(step):
+            return None
+        left, right = step.operands
+        for k, (shared, other) in enumerate(((left, right), (right, left))):
+            rows = shared.origin
+            if rows == "constant":
+                batch, inner = BatchEvaluator(groups.count, self._threads, self._compiles), groups
+            elif isinstance(rows, Groups) and groups.count == 1:
+                (batch, shared), inner = self._on_sources(shared, rows), rows.dense
+            else:
+                continue
+            sides = [shared, Leaf.of(self.sums(other, inner))]
+            product = Step.of(step.call, *sides[:: -1 if k else 1])
+            if rows == "constant":
+                return batch.column(product)
+            return batch.sums(product, Groups(np.zeros(inner.count, np.intp), 1))
+        if self._count < _ROWS_TO_A_CALL * groups.count or len(step.shape) != 2:
+            return None
+        a, b = self._values(left), self._values(right)
+        a = a.mT if a.ndim == 3 else a
+        parts = np.split(groups.order, groups.starts[1:]) if groups.count > 1 else [slice(None)]
+        rows_of, columns_of = step.shape
+        sums = [gemm(a[x].reshape(-1, rows_of).T, b[x].reshape(-1, columns_of)) for x in parts]
+        return Tensors(Store(sums))
+
+    # Compiled loops
+
+    def _is_worth_compiling(self, size: int) -> bool:
+        least = WORTH_COMPILING * (1 if size > 1 else 4) if self._compiles else WORTH_A_THREAD
+        return self._count > 1 and self._count * size >= least
+
+    @staticmethod
+    def _is_looped(step: Step) -> bool:
+        return bool(step.call.function.loop) and not _is_large_product(step, converting=True)
+
+    def _loop(self, root: Step | Leaf, groups: Groups | None) -> Operand:
+        size, dtype = prod(root.shape), _dtype(root)
+        if isinstance(root, Step):
+            size, root = root.size, root.cut(self._outside_loop)
+            if root.call.function.fold == "draw":
+                states = root.operands[1]
+                assert isinstance(states, Leaf)
+                levels = Leaf.of(Numbers(draws.uniform(states.column.values)))
+                root = Step(root.call, [root.operands[0], levels], ())
+        shares = max(1, self._count * max(size, 8) // WORTH_A_THREAD)
+        if groups is None:
+            out = new_column((self._count, *root.shape), dtype)
+            self._run_shares(Loop(root), None, [out] * min(shares, 4 * self._threads))
+            if dtype is np.int64 and out.min() < 0:
+                raise TensorError(draws.BAD_WEIGHTS)
+            return _column(out)
+        is_long = self._count > _MAX_SINGLE_TERMS and groups.sizes.max() > _MAX_SINGLE_TERMS
+        # The rows are shared out in a way that changes no sum with the number of threads.
+        partial_sums = min(shares, _MAX_PARTIAL_SUMS, self._count // (4 * groups.count))
+        partial_sums = 1 << max(0, partial_sums.bit_length() - 1)
+        shape = (partial_sums, groups.count, *root.shape)
+        outs = np.zeros(shape, np.float64 if is_long else dtype)
+        if partial_sums == 1 and (threads := min(shares, self._threads)) > 1:
+            self._run_by_owner(Loop(root, groups.count, True), groups, outs[0], threads)
+        else:
+            self._run_shares(Loop(root, groups.count), groups, list(outs))
+        return _column((outs.sum(0) if partial_sums > 1 else outs[0]).astype(dtype, copy=False))
+
+    def _outside_loop(self, part: Step | Leaf) -> Leaf | None:
+        is_inside = isinstance(part, Step) and part.origin == "own" and self._is_looped(part)
+        return None if is_inside and part not in self._known else self._leaf(part)
+
+    def _run_shares(self, loop: Loop, groups: Groups | None, outs: list[Array]) -> None:
+        """A stretch of rows for each of `outs`."""
+        given, ids = _arrays(loop), _NO_INDEX if groups is None else read_only(groups.ids)
+
+        def share(k: int) -> None:
+            start, stop = (self._count * edge // len(outs) for edge in (k, k + 1))
+            loop.run(start, stop, _NO_INDEX, ids, outs[k], *loop.new_scratch(), *given)
+
+        in_parallel(share, len(outs), self._threads)
+
+    def _run_by_owner(self, loop: Loop, groups: Groups, out: Array, threads: int) -> None:
+        """Each thread owns some groups, and adds their rows in order."""
+        given, ids = _arrays(loop), read_only(groups.ids)
+        middles = [self._count * share // threads for share in range(1, threads)]
+        edges = [0, *np.searchsorted(groups.starts, middles).tolist(), groups.count]
+
+        def share(k: int) -> None:
+            if (key := (edges[k], edges[k + 1])) not in groups.memo:
+                groups.memo[key] = read_only(np.flatnonzero((key[0] <= ids) & (ids < key[1])))
+            rows = groups.memo[key]
+            loop.run(0, len(rows), rows, ids, out, *loop.new_scratch(), *given)
+
+        in_parallel(share, threads, threads)
+
+    # NumPy
+
+    def _in_pieces(self, root: Step) -> Array:
+        root = root.cut(self._outside_pieces)
+        dtype, rows = root.call.result.dtype, max(1, _PIECE // root.size)
+        for part in root.parts():
+            if isinstance(part, Leaf) and isinstance(part.column, Tensors):
+                part.column.store.stack()  # Not on several threads at once.
+        if rows >= self._count:
+            values = _on_piece(root, slice(None), {})
+            if values.shape != (self._count, *root.shape):
+                values = np.broadcast_to(values, (self._count, *root.shape))
+            return np.array(values, dtype, order="C", copy=values.base is not None or None)
+        out = new_column((self._count, *root.shape), dtype)
+
+        def compute(k: int) -> None:
+            piece = slice(k * rows, (k + 1) * rows)
+            out[piece] = _on_piece(root, piece, {})
+
+        threads = min(self._threads, self._count * root.size // (2 * _PIECE))
+        in_parallel(compute, -(-self._count // rows), threads)
+        return out
+
+    def _outside_pieces(self, part: Step | Leaf) -> Leaf | None:
+        if isinstance(part, Leaf) or self._count == 1:
+            return None
+        if part.origin != "own" or part in self._known:
+            return self._leaf(part)
+        if part.call.name == "matmul" and _is_large_product(part):
+            return self._leaf(part) if any(x.origin != "own" for x in part.operands) else None
+        is_slow = part.size < _SMALL_TENSOR or not part.shape or bool(part.call.function.reads)
+        is_looped = self._is_looped(part) and self._is_worth_compiling(part.size)
+        return self._leaf(part) if is_slow and is_looped and _gains_by_loop(part) else None
+
+
+def _is_large_product(step: Step, converting: bool = False) -> bool:
+    call = step.call
+    if call.name not in (*PRODUCTS, "einsum") or not call.function.is_built_in:
+        return False
+    sizes = {
+        letter: size
+        for parameter, operand in zip(call.signature.parameters, step.operands, strict=True)
+        for letter, size in zip(parameter.sizes, operand.shape, strict=True)
+    }
+    is_large = len(sizes) > 1 and prod(sizes.values()) > _SMALL_PRODUCT
+    return is_large and (converting or not call.converts)
+
+
+def _gains_by_loop(step: Step) -> bool:
+    """NumPy is as good at a lone operation by element, and at arithmetic on plain numbers."""
+    parts = list(step.parts())
+    gathers = any(
+        x.origin != "constant" and x.column.rows is not None for x in parts if isinstance(x, Leaf)
+    )
+    if step.size == 1:
+        return gathers
+    steps = [part for part in parts if isinstance(part, Step) and part.call.function.loop]
+    return gathers or len(steps) > 1 or not step.call.function.is_elementwise
+
+
+def _on_piece(part: Step | Leaf, piece: slice, known: dict[Step | Leaf, Array]) -> Array:
+    """The values of some rows, along a leading axis. A constant's has the length 1."""
+    if part in known:
+        return known[part]
+    if isinstance(part, Leaf):
+        column, source = part.column, _source_values(part)
+        piece = slice(None) if part.origin == "constant" else piece
+        values = source[piece] if column.rows is None else source.take(column.rows.index[piece], 0)
+        return known.setdefault(part, values)
+    call, given = part.call, list[Any]()
+    for argument, role in zip(part.arguments, call.roles, strict=True):
+        if isinstance(argument, int):
+            given.append(argument)
+            continue
+        values = _on_piece(argument, piece, known)
+        if role is Role.TENSOR or role is Role.NUMBER:
+            values = values.astype(call.dtype, copy=False)
+        if call.function.is_elementwise and (spare := len(part.shape) - len(argument.shape)):
+            values = values.reshape(len(values), *[1] * spare, *argument.shape)
+        given.append(values)
+    result = np.asarray(call.run(*given))
+    return known.setdefault(part, result if result.ndim > len(part.shape) else result[None])
+
+
+def _source_values(leaf: Leaf) -> Array:
+    column = leaf.column
+    values: Array = column.store.stack() if isinstance(column, Tensors) else column.source.values
+    return values
+
+
+def _arrays(loop: Loop) -> list[Any]:
+    arrays = []
+    for leaf, part in loop.parameters:
+        if leaf.origin == "constant":
+            value = leaf.column.items()[0]
+        else:
+            value = leaf.column.rows.index if part == "index" else _source_values(leaf)
+        arrays.append(read_only(value) if isinstance(value, np.ndarray) else value)
+    return arrays
+
+
+def _dtype(part: Step | Leaf) -> Any:
+    return part.call.result.dtype if isinstance(part, Step) else _source_values(part).dtype.type
+
+
+def _column(values: Array) -> Operand:
+    return Tensors(Store(values)) if values.ndim > 1 else Numbers(values)
+
+
+def new_column(shape: Shape, dtype: type[np.generic]) -> Array:
+    """Room for a stacked result. One for each pair of a large join must be made in pieces."""
+    if shape[0] > _ROWS_IN_A_PIECE and prod(shape) * np.dtype(dtype).itemsize > _MAX_BYTES:
+        raise UnsupportedError(f"{shape[0]:,} tensors of this size are too many to hold at once")
+    return np.empty(shape, dtype)

@@ -1,0 +1,107 @@
+"""Tensors that are kept as their terms, so that an update can add those straight to its base."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from relfit.tensor.backends.blocks import Layout
+from relfit.tensor.columns.column import Block, Store, Tensors
+from relfit.tensor.cpu import WORTH_COMPILING
+from relfit.tensor.types import Array, Shape
+
+
+class LazyStore(Store, ABC):
+    """Its tensors are computed when they are first read. Their shapes are known before."""
+
+    def __init__(self, count: int):
+        self._count, self.owned = count, True
+
+    def __len__(self) -> int:
+        return self._count
+
+    @property
+    def is_pending(self) -> bool:  # type: ignore[override]
+        return "_data" not in vars(self)
+
+    @cached_property
+    def _data(self) -> Array | list[Block]:  # type: ignore[override]
+        return self._computed()
+
+    @abstractmethod
+    def _computed(self) -> Array | list[Block]: ...
+
+
+class Products(LazyStore):
+    """For each of `members`, the sum of those rows' products of `left` and `right`."""
+
+    def __init__(
+        self,
+        multiply: "Callable[[Products], list[Block]]",
+        left: Tensors,
+        right: Tensors,
+        layouts: tuple[Layout, ...],
+        members: Sequence[Sequence[int]],
+        shapes: Sequence[Shape],
+    ):
+        super().__init__(len(members))
+        self._multiply, self.sides, self.layouts = multiply, [left, right], layouts
+        self.members, self.shapes = members, shapes
+
+    @property
+    def reads(self) -> Sequence[Store]:
+        return [self, *(store for side in self.sides for store in side.store.reads)]
+
+    def factors(self, blocks: Callable[[Tensors], list[Block]]) -> list[list[Block]]:
+        """For each row, a left and a right factor in turn."""
+        left, right = map(blocks, self.sides)
+        return [[x for row in rows for x in (left[row], right[row])] for rows in self.members]
+
+    def _computed(self) -> list[Block]:
+        blocks = self._multiply(self)
+        self.sides = []
+        return blocks
+
+
+class Scattered(LazyStore):
+    """Vectors that are zero, but for each entry's values, added at its positions of `rows`."""
+
+    def __init__(self, count: int, width: int, rows: Array, entries: Sequence[Sequence[Array]]):
+        super().__init__(count)
+        self.shape, self._rows, self._entries = (width,), rows, entries
+
+    def add(self, target: Array, places: Array, scales: Array) -> None:
+        """Add each vector, times its scale, to its place in `target`, unless that is -1."""
+        for positions, values in self._entries:
+            if len(self._rows) * target.shape[1] < WORTH_COMPILING:
+                used = places[self._rows] >= 0
+                rows = self._rows[used]
+                np.add.at(target, (places[rows], positions[used]), values[used] * scales[rows])
+            else:
+                from relfit.tensor.cpu.compiled import add_entries
+
+                add_entries(target, places, scales, self._rows, positions, values)
+
+    def _computed(self) -> Array:
+        assert self.shape is not None
+        dense = np.zeros((len(self), *self.shape), self._entries[0][1].dtype)
+        self.add(dense, np.arange(len(dense)), np.ones(len(dense), dense.dtype))
+        return dense
+
+
+class WithZero(LazyStore):
+    """The tensors of another store, and after them one of zeros: most rows of a sparse gradient."""
+
+    def __init__(self, values: Store, shape: Shape, dtype: type[np.generic]):
+        super().__init__(len(values) + 1)
+        self.values, self.shape, self._dtype = values, shape, dtype
+
+    @property
+    def reads(self) -> Sequence[Store]:
+        return [self, *self.values.reads]
+
+    def _computed(self) -> Array:
+        assert self.shape is not None
+        zero = np.zeros((1, *self.shape), self._dtype)
+        return np.concatenate([self.values.stack(), zero]) if len(self.values) else zero

@@ -1,0 +1,152 @@
+"""The back end of NumPy and Numba, in this process."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from relfit.tensor.backends.base import Backend, OutOfRangeError
+from relfit.tensor.backends.batches import BatchEvaluator
+from relfit.tensor.backends.blocks import AGGREGATES
+from relfit.tensor.backends.lazy import Scattered, WithZero
+from relfit.tensor.backends.steps import Leaf, UnevenError, steps_of
+from relfit.tensor.columns.column import (
+    FEW_ROWS,
+    Block,
+    Numbers,
+    Operand,
+    Store,
+    Tensors,
+    concatenated,
+    is_small,
+)
+from relfit.tensor.columns.rows import Groups, Rows
+from relfit.tensor.cpu import WORTH_COMPILING
+from relfit.tensor.ops.call import CallTree
+from relfit.tensor.ops.function import Kernel
+from relfit.tensor.types import Array, Shape, Type
+
+_FEW_NUMBERS = 2048
+
+
+def is_batched(columns: Sequence[Operand], count: int) -> bool:
+    """Whether to compute many rows at once. Large blocks that few rows share go one by one."""
+    if count <= FEW_ROWS:
+        return False
+    tensors = [column for column in columns if isinstance(column, Tensors)]
+    large = [column for column in tensors if not is_small(column.first_shape)]
+    if any(len(column.store) * FEW_ROWS > count for column in large):
+        return all(len(column.first_shape or ()) == 1 and _is_stacked(column) for column in large)
+    return len(large) < max(2, len(tensors))
+
+
+def _is_stacked(column: Tensors) -> bool:
+    return column.store.is_pending or not isinstance(column.store.data, list)
+
+
+class NumpyBackend(Backend):
+    """Its blocks are arrays. Many small tensors are computed together, on up to `threads`."""
+
+    def __init__(self, threads: int = 1):
+        self.threads = threads
+
+    def launch(
+        self, kernel: Kernel, rows: Sequence[Sequence[Any]], shapes: Sequence[Shape], dtype: Any
+    ) -> list[Block]:
+        return [kernel(*row) for row in rows]
+
+    def update(
+        self, base: Tensors, rows: Rows, change: Tensors, scales: Numbers, overwrite: bool
+    ) -> Tensors:
+        if not is_batched([base], len(base)) or base.shape is None or change.shape is None:
+            return super().update(base, rows, change, scales, overwrite)
+        stack = base.stack()
+        if base.rows is None and not overwrite:
+            stack = stack.copy()
+        if len(rows):
+            factors = np.broadcast_to(scales.values, len(rows)).astype(stack.dtype)
+            _add(stack.reshape(len(stack), -1), rows.index, change, factors)
+        return Tensors(Store(stack))
+
+    def zero_filled(self, column: Tensors, like: Tensors, kind: Type) -> Tensors:
+        if not is_batched([like], len(like)) or like.shape is None:
+            return super().zero_filled(column, like, kind)
+        store = WithZero(column.store, like.shape, kind.dtype)
+        return Tensors(store, Rows(np.where(column.index < 0, len(store) - 1, column.index)))
+
+    def _evaluate(
+        self,
+        term: CallTree,
+        columns: Sequence[Operand],
+        count: int,
+        groups: Groups | None,
+        compiles: bool = True,
+    ) -> Operand:
+        function = term.call.function
+        if term.is_on_numbers and groups is None and count <= _FEW_NUMBERS:
+            return Numbers(_on_numbers(term, columns))
+        if not function.stacks or not is_batched(columns, count):
+            return super()._evaluate(term, columns, count, groups)
+        try:
+            step = steps_of(term, columns)
+        except UnevenError as error:
+            result = self._by_class(term, columns, error.classes)
+            return (
+                result if groups is None else self._reduce("sum", result, term.call.result, groups)
+            )
+        batch = BatchEvaluator(count, self.threads, compiles)
+        return batch.column(step) if groups is None else batch.sums(step, groups)
+
+    def _by_class(self, term: CallTree, columns: Sequence[Operand], classes: Array) -> Operand:
+        """Rows of one shape are a batch of their own."""
+        distinct, ids = np.unique(classes, return_inverse=True)
+        groups, parts = Groups(ids, len(distinct)), list[Any]()
+        for index in np.split(groups.order, groups.starts[1:]):
+            own = [x.take(Rows(index)) if len(x) > 1 else x for x in columns]
+            try:
+                parts.append(self._evaluate(term, own, len(index), None, compiles=False))
+            except OutOfRangeError as error:
+                missing = np.zeros(len(ids), bool)
+                missing[index] = error.rows
+                raise OutOfRangeError(missing) from None
+        back = Rows(groups.order).undone(len(ids))
+        if term.call.result.rank:
+            return concatenated(parts).take(back)
+        return Numbers(np.concatenate([part.values for part in parts])).take(back)
+
+    def _reduce(self, name: str, column: Operand, kind: Type, groups: Groups) -> Operand:
+        if kind.rank and (column.shape is None or not is_batched([column], len(column))):
+            return super()._reduce(name, column, kind, groups)
+        if name == "sum":
+            return BatchEvaluator(len(column), self.threads).sums(Leaf.of(column), groups)
+        assert isinstance(column, Tensors)
+        ordered = column.take(Rows(groups.order)).stack()
+        return Tensors(Store(AGGREGATES[name].reduceat(ordered, groups.starts)))
+
+
+def _on_numbers(term: CallTree, columns: Sequence[Any]) -> Array:
+    values: dict[CallTree | int, Array] = {k: column.values for k, column in enumerate(columns)}
+    for part in term.terms():
+        given = [values[each].astype(np.float64, copy=False) for each in part.arguments]
+        values[part] = part.call.run(*given)
+    return np.asarray(values[term], np.float64)
+
+
+def _add(target: Array, rows: Array, change: Tensors, scales: Array) -> None:
+    """`target[rows] += scales * change`, at the cost of what is not zero in the change."""
+    store, picks = change.store, change.index
+    if isinstance(store, WithZero) and np.isfinite(scales).all():
+        used = np.flatnonzero(picks < len(store.values))
+        store, rows, picks, scales = store.values, rows[used], picks[used], scales[used]
+    if isinstance(store, Scattered) and store.is_pending and Rows(picks).distinct:
+        places, factors = np.full(len(store), -1), np.zeros(len(store), target.dtype)
+        places[picks], factors[picks] = rows, scales
+        store.add(target, places, factors)
+    elif len(rows):
+        source = store.stack().reshape(len(store), -1)
+        if len(rows) * target.shape[1] < WORTH_COMPILING:
+            target[rows] += scales[:, None] * source[picks]
+        else:
+            from relfit.tensor.cpu.compiled import add_rows
+
+            add_rows(target, rows, source, picks, scales)

@@ -1,0 +1,218 @@
+"""The back end whose blocks lie on workers. It records a task for each kernel call."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property, partial, reduce
+from math import prod
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from relfit.tensor.backends import blocks as kernels
+from relfit.tensor.backends.base import Backend, OutOfRangeError, Value, check_alike
+from relfit.tensor.backends.lazy import Products
+from relfit.tensor.backends.numpy import NumpyBackend
+from relfit.tensor.backends.steps import steps_of
+from relfit.tensor.columns.column import Block, Numbers, Operand, Store, Tensors
+from relfit.tensor.columns.rows import Groups, Rows
+from relfit.tensor.ops.call import CallTree
+from relfit.tensor.ops.function import Kernel
+from relfit.tensor.ops.signature import Role
+from relfit.tensor.sharding.task_graph import BlockRef, TaskGraph
+from relfit.tensor.types import Array, Shape, TensorError, Type
+
+# A task costs about as much as a small block's arithmetic. So a column that is large only by having
+# many rows stays whole, for compiled loops to work on. Those loops suit vectors best.
+_MAX_BLOCKS_AT_THRESHOLD = {0: 1, 1: 8, 2: 64}
+_MAX_SMALL_TASKS = 4096
+
+
+class _Extent(NamedTuple):
+    """A column's distinct rows, and the rank and the bytes of its first."""
+
+    rows: int
+    rank: int
+    each: int
+
+    @classmethod
+    def of(cls, rows: int, shape: Shape, dtype: Any) -> "_Extent":
+        return cls(rows, len(shape), prod(shape) * np.dtype(dtype).itemsize)
+
+
+class Sharded(Store):
+    """Blocks that lie on workers. Asking for `data` brings them all to the driver."""
+
+    is_remote = True
+
+    def __init__(self, backend: "ShardedBackend", blocks: Sequence[BlockRef]):
+        self.backend, self.blocks, self.owned = backend, blocks, False
+        self.shapes = [block.shape for block in blocks]
+
+    def __len__(self) -> int:
+        return len(self.blocks)
+
+    @cached_property
+    def _data(self) -> list[Array]:  # type: ignore[override]
+        return self.backend.tasks.fetch(self.blocks)
+
+    def joined(self, columns: Sequence[Tensors]) -> Tensors:
+        return self.backend.tensors([x for each in columns for x in self.backend.blocks(each)])
+
+
+class ShardedBackend(Backend):
+    """Moves a column of `threshold` bytes to the workers, with all that is made from it.
+
+    `local` has the other columns.
+    """
+
+    def __init__(self, tasks: TaskGraph, threshold: int, local: NumpyBackend):
+        self.tasks, self.threshold, self.local = tasks, threshold, local
+        self.uploads: WeakKeyDictionary[Store, dict[int, BlockRef]] = WeakKeyDictionary()
+
+    def launch(
+        self, kernel: Kernel, rows: Sequence[Sequence[Any]], shapes: Sequence[Shape], dtype: Any
+    ) -> list[Block]:
+        shared = {x.key for x in rows[0] if isinstance(x, BlockRef)} if len(rows) > 1 else set()
+        for row in rows[1:]:
+            shared &= {x.key for x in row if isinstance(x, BlockRef)}
+        record = partial(self.tasks.record, partial(_as_array, kernel), shared=shared)
+        return [
+            record(row, shape, dtype, self._shard(k, len(rows)))
+            for k, (row, shape) in enumerate(zip(rows, shapes, strict=True))
+        ]
+
+    def blocks(self, column: Operand) -> list[Block]:
+        """A block for each row, or None. Those of the driver are sent once, and then stay."""
+        if isinstance(column, Numbers):
+            return column.items()
+        store, rows = column.store, column.index.tolist()
+        if isinstance(store, Sharded):
+            return [store.blocks[row] if row >= 0 else None for row in rows]
+        store.owned = False
+        sent = self.uploads.setdefault(store, {})
+        for row in sorted(set(rows) - sent.keys() - {-1}):
+            sent[row] = self.tasks.upload(store.data[row], self._shard(row, len(store)))
+        return list(map(sent.get, rows))
+
+    def column(self, blocks: list[Block], kind: Type) -> Operand:
+        if kind.rank:
+            return self.tensors(blocks)
+        return Numbers(np.array(self.tasks.fetch(blocks), kind.dtype))
+
+    def tensors(self, blocks: Sequence[BlockRef | None]) -> Tensors:
+        present = Rows.where(np.array([block is not None for block in blocks], bool))
+        return Tensors(Sharded(self, list(filter(None, blocks)))).take(present.undone(len(blocks)))
+
+    def update(
+        self, base: Tensors, rows: Rows, change: Tensors, scales: Numbers, overwrite: bool
+    ) -> Tensors:
+        """A block on a worker is never overwritten, since a recovery may need it."""
+        if not self.wants([base, change]):
+            return self.local.update(base, rows, change, scales, overwrite)
+        return super().update(base, rows, change, scales, False)
+
+    def zero_filled(self, column: Tensors, like: Tensors, kind: Type) -> Tensors:
+        if not self.wants([column, like]):
+            return self.local.zero_filled(column, like, kind)
+        return super().zero_filled(column, like, kind)
+
+    def wants(self, columns: Sequence[Any], results: Sequence[_Extent] = ()) -> bool:
+        """Whether to record an operation on these columns, rather than do it in the driver."""
+        tensors = [column for column in columns if isinstance(column, Tensors)]
+        extents = [*results, *filter(None, map(_extent, tensors))]
+        large = [x for x in extents if x.each * _MAX_BLOCKS_AT_THRESHOLD[x.rank] >= self.threshold]
+        if any(column.store.is_remote for column in tensors):
+            return bool(large) or max(map(len, tensors)) <= _MAX_SMALL_TASKS
+        return any(x.rows * x.each >= self.threshold for x in large)
+
+    def _evaluate(
+        self, term: CallTree, columns: Sequence[Operand], count: int, groups: Groups | None
+    ) -> Operand:
+        results = _extents(term, columns, count)
+        if results is None or not self.wants(columns, results):
+            return self.local._evaluate(term, columns, count, groups)
+        return super()._evaluate(term, columns, count, groups)
+
+    def _apply(self, term: CallTree, value: Value) -> Operand:
+        """Arithmetic on numbers is not worth a task."""
+        if term.call.result.rank or Role.TENSOR in term.call.roles:
+            return super()._apply(term, value)
+        return self.local._apply(term, value)
+
+    def _products(self, term: CallTree, value: Value, groups: Groups | None) -> Tensors:
+        """Each product is a task of its own, so that it can run where its factors lie."""
+        products = super()._products(term, value, None).store
+        assert isinstance(products, Products)
+        column = self.tensors(self.multiply(products))
+        if groups is None:
+            return column
+        if len(column) != len(groups):
+            column = column.take(Rows(np.zeros(len(groups), np.intp)))
+        return self._totals("sum", column, groups)
+
+    def _reduce(self, name: str, column: Operand, kind: Type, groups: Groups) -> Operand:
+        if isinstance(column, Tensors) and column.store.is_remote and self.wants([column]):
+            return self._totals(name, column, groups)
+        return self.local._reduce(name, column, kind, groups)
+
+    def _totals(self, name: str, column: Tensors, groups: Groups) -> Tensors:
+        blocks = self.blocks(column)
+        if groups.count < self.tasks.group.size:
+            # Terms that could go anywhere would follow their sums to a few workers.
+            for block in blocks:
+                self.tasks.settle(block)
+        terms = ([blocks[row] for row in members] for members in groups.members)
+        return self.tensors(
+            [self._total(name, own, self._shard(k, groups.count)) for k, own in enumerate(terms)]
+        )
+
+    def _total(self, name: str, terms: Sequence[BlockRef], fallback: int) -> BlockRef:
+        """Each shard adds up its own blocks, and only those partial sums travel."""
+        shape = check_alike(name, [term.shape for term in terms])
+        record = partial(self.tasks.record, shape=shape, dtype=terms[0].dtype, fallback=fallback)
+        by_shard = defaultdict[int | None, list[BlockRef]](list)
+        for term in terms:
+            by_shard[self.tasks.task(term).shard].append(term)
+
+        def combine(shard: int | None, a: BlockRef, b: BlockRef) -> BlockRef:
+            return record(kernels.AGGREGATES[name], (a, b), shard=shard, shared={a.key, b.key})
+
+        parts = [reduce(partial(combine, shard), own) for shard, own in by_shard.items()]
+        return reduce(partial(combine, fallback), parts)
+
+    def _shard(self, row: int, count: int) -> int:
+        """Adjacent rows lie together. A table in the order of its keys is thus cut by the first."""
+        return row * self.tasks.group.size // count
+
+
+def _extent(column: Tensors) -> _Extent | None:
+    if (shape := column.first_shape) is None:
+        return None
+    store = column.store
+    if isinstance(store, Sharded):
+        dtype = store.blocks[0].dtype
+    else:
+        dtype = np.float32 if store.is_pending else store.data[0].dtype
+    return _Extent.of(min(len(column), len(store)), shape, dtype)
+
+
+def _extents(term: CallTree, columns: Sequence[Operand], count: int) -> list[_Extent] | None:
+    """What each part of a term makes, by its first row. None if only its kernel can tell."""
+    firsts = [
+        Tensors(Store([BlockRef(0, x.first_shape or (), np.float64)]))
+        if isinstance(x, Tensors)
+        else x.take(Rows(np.zeros(1, np.intp)))
+        for x in columns
+    ]
+    try:
+        step = steps_of(term, firsts)
+    except (TensorError, OutOfRangeError):
+        return []  # The operation itself will say what is wrong.
+    if -1 in step.shape:
+        return None
+    return [_Extent.of(count, step.shape, term.call.dtype)]
+
+
+def _as_array(kernel: Kernel, *values: Any) -> Array:
+    return np.asarray(kernel(*values))
