@@ -40,6 +40,7 @@ BENCHMARKS = {
     "disgd-recall": "recommend.paper:recalls",
     "disgd-time": "recommend.paper:times",
     "serving": "recommend.serving:rates",
+    "serving-tails": "recommend.serving:tails",
     "kills": "kills:survivals",
     "rounding": "cluster.rounding:errors",
     "expander": "cluster.expander:errors",

@@ -226,7 +226,9 @@ def _commands(name, command):
         rows, promises = [], [f"$ {name}"]
         for place, each in enumerate(command.params, 1):
             is_flag = each.param_type_name == "option"
-            spelled = [*each.opts, *each.secondary_opts] if is_flag else [each.name.upper()]
+            spelled = (
+                [*each.opts, *each.secondary_opts] if is_flag else [each.name.upper().rstrip("_")]
+            )
             default = "" if each.default in (None, False) or each.required else f"`{each.default}`"
             rows.append((_listed(spelled), default, " ".join((each.help or "").split())))
             promises += [f"$ {name} {x}" + f" is argument {place}" * (not is_flag) for x in spelled]

@@ -1,8 +1,8 @@
-"""Load `relfit serve` with wrk, beside an empty FastAPI route on the same Uvicorn.
+"""`relfit serve` under load. Requests draw the model's users and items at random."""
 
-The recommender first learns MovieLens. Requests then draw its users and items at random.
-"""
-
+import asyncio
+import json
+import random
 import re
 import shutil
 import subprocess
@@ -13,10 +13,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
+import numpy as np
 
 import relfit
 from benchmarks import data
-from benchmarks.common import Missing
+from benchmarks.common import Missing, in_new_process
 
 PORT = 8317
 EMPTY = f"""
@@ -77,6 +78,7 @@ def load(folder, seconds, batches):
 
 
 def rates(seconds=10):
+    """With wrk, on MovieLens, beside an empty FastAPI route on the same Uvicorn."""
     if not shutil.which("wrk"):
         raise Missing("the load generator wrk")
     stream = data.ratings()
@@ -101,3 +103,85 @@ def rates(seconds=10):
                 results = load(folder, seconds, batches.values())
                 for label, (rate, latency) in zip(batches, results, strict=True):
                     yield label, f"{rate:,.0f}", f"{rate / empty:.2f}", f"{latency:.1f}"
+
+
+ITEMS = 50_000
+
+
+def _save_shop(path, users):
+    """Five events a user, of items whose popularity follows Zipf's law."""
+    draw = np.random.default_rng(0)
+    items = (ITEMS ** draw.random(5 * users)).astype(int)
+    events = {"user": draw.permutation(5 * users) % users, "item": items}
+    relfit.Recommender().learn(events).save(path)
+
+
+async def _send(request, rate, done):
+    """Send `rate` requests a second, at random times, and return their latencies in ms.
+
+    None waits for an earlier reply, so a pause in the server counts against all that it holds up.
+    """
+    idle, latencies = [], []
+
+    async def one(message):
+        start = time.perf_counter()
+        reader, writer = idle.pop() if idle else await asyncio.open_connection("127.0.0.1", PORT)
+        writer.write(message)
+        head = await reader.readuntil(b"\r\n\r\n")
+        body = await reader.readexactly(int(re.search(rb"content-length: (\d+)", head)[1]))
+        latencies.append(1e3 * (time.perf_counter() - start))
+        assert head.startswith(b"HTTP/1.1 200"), body
+        if len(idle) < 8:  # The server would close one that stayed idle.
+            idle.insert(0, (reader, writer))
+        else:
+            writer.close()
+
+    async with asyncio.TaskGroup() as group:
+        due = time.perf_counter()
+        while not done():
+            due += random.expovariate(rate)
+            await asyncio.sleep(due - time.perf_counter())
+            group.create_task(one(request()))
+    for _, writer in idle:
+        writer.close()
+    return latencies
+
+
+def _message(route, body=""):
+    head = f"{route} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}"
+    return f"{head}\r\n\r\n{body}".encode()
+
+
+def tails(users=1_000_000, checkpoints=2):
+    """500 lists a second: alone, and then beside 2,000 events a second and their checkpoints."""
+
+    def read():
+        return _message(f"GET /recommendations?user={random.randrange(users)}")
+
+    def event():
+        return {"user": random.randrange(users), "item": int(ITEMS ** random.random())}
+
+    def write():
+        return _message("POST /events", json.dumps([event() for _ in range(20)]))
+
+    def is_done():
+        saves.add(path.stat().st_mtime_ns)
+        return len(saves) > checkpoints
+
+    async def mixed():
+        return await asyncio.gather(_send(read, 500, is_done), _send(write, 100, is_done))
+
+    def row(label, latencies):
+        median, tail, most = np.percentile(latencies, [50, 99, 100])
+        return label, f"{median:.2f}", f"{tail:.2f}", f"{tail / median:.1f}", f"{most:,.0f}"
+
+    yield "requests", "median, ms", "99th percentile, ms", "× median", "longest, ms"
+    with tempfile.TemporaryDirectory() as folder:
+        path, saves = Path(folder, "model"), set()
+        in_new_process(_save_shop, path, users)
+        with running("-m", "relfit", "serve", path, "--port", str(PORT)):
+            end = time.monotonic() + 10
+            yield row("reads", asyncio.run(_send(read, 500, lambda: time.monotonic() > end)))
+            reads, writes = asyncio.run(mixed())
+        yield row("reads, beside writes and checkpoints", reads)
+        yield row("those writes, of 20 events", writes)

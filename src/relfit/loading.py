@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 def load(path: store.FilePath) -> "Regression[Any] | LambdaPath | Recommender":
     """The model that `save` wrote to `path`. Loading runs no code from the file.
 
-    A recommender that is served, or whose server was killed, also has the events of its journal.
+    A recommender that is served, or whose server was killed, also has the changes in its journal.
     """
     if kind_of(path).task == "recommender":
         return load_recommender(path)
@@ -36,7 +36,9 @@ def load_regression(path: store.FilePath, lambda_: float | None) -> "Regression[
 
 
 def load_recommender(path: store.FilePath) -> "Recommender":
-    """A saved recommender, which has then learned the events in its journal."""
+    """A saved recommender, which has then applied the changes in its journal."""
+    from relfit.recommend.changes import replay
+
     if kind_of(path).task != "recommender":
         raise StoreError(f"{path} holds a regression, not a recommender")
     # The journal first: a server replaces it only after the checkpoint, so no event falls between.
@@ -45,7 +47,7 @@ def load_recommender(path: store.FilePath) -> "Recommender":
     model: Recommender = load_checkpoint(path)
     with store.damage_reported(journal.path):
         for entry in entries_after(entries, model.stats()["position"]) or ():
-            model.learn_many(entry["events"], position=entry["position"])
+            replay(model, entry)
     return model
 
 

@@ -8,9 +8,10 @@ import pytest
 
 import relfit
 from relfit.kernels import jit
-from relfit.serve.journaled import WriteRequest, open_journaled
+from relfit.serve.journaled import open_journaled
 from tests.cli.test_regression import run  # noqa: F401
 from tests.recommend import streams
+from tests.serve.serving import commit, learning
 
 FRAME = pd.DataFrame(streams.generate(streams.tastes, 2000, users=50, items=200))
 
@@ -54,7 +55,7 @@ def test_a_column_by_another_name_leads_to_its_flag(recommend):
 
 def test_top_has_the_events_of_a_servers_journal(recommend, tmp_path):
     with open_journaled(tmp_path / "m") as kept:
-        kept.commit([WriteRequest([("ann", "tea")], None)])
+        commit(kept, learning([("ann", "tea")]))
         out, err = recommend("top", "m", "bob")
     assert ("tea" in out, err) == (True, "")
 

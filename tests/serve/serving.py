@@ -12,6 +12,7 @@ from contextlib import contextmanager
 import httpx
 
 import relfit
+from relfit.serve.journaled import WriteRequest
 
 
 def command(path, *flags):
@@ -24,7 +25,7 @@ def served(path, *flags, **variables):
     options = {"stderr": subprocess.PIPE, "text": True, "env": os.environ | variables}
     with subprocess.Popen(command(path, *flags), **options) as server:
         try:
-            said = server.stderr.readline()
+            said = next((line for line in server.stderr if not line.startswith("warning:")), "")
             port = re.search(r"^Serving .* at http://.*:(\d+)$", said)
             assert port, said + server.stderr.read()
             url = f"http://127.0.0.1:{port[1]}"
@@ -43,8 +44,24 @@ def rows(pairs):
 
 
 def lists(client, user):
-    answer = client.get("/recommendations", params={"user": user}).raise_for_status()
+    return scored(client, "/recommendations", user=user)
+
+
+def scored(client, route, **query):
+    answer = client.get(route, params=query).raise_for_status()
     return [(row["item"], row["score"]) for row in answer.json()]
+
+
+def learning(pairs, key=None):
+    return WriteRequest({"op": "events", "rows": [[*pair, None, None] for pair in pairs]}, key)
+
+
+def commit(kept, *writes):
+    """What a server does with a group of requests."""
+    outcomes, entry = kept.append(writes)
+    if entry is not None:
+        list(kept.apply(entry, rows=2))
+    return outcomes
 
 
 def _batch(writer, number):

@@ -8,9 +8,9 @@ import pytest
 import relfit
 from relfit import store
 from relfit.recommend.grid import WorkerGrid
-from relfit.serve.journaled import WriteRequest, open_journaled
+from relfit.serve.journaled import open_journaled
 from tests.cli.test_regression import run  # noqa: F401
-from tests.serve.serving import rows, served
+from tests.serve.serving import commit, learning, rows, served
 
 LOG = {"user": ["cy"], "item": ["jam"]}
 POINTS = {"x": [1, 2, 3], "y": [1, 2, 4]}
@@ -38,7 +38,7 @@ def _in_a_folder(tmp_path, monkeypatch):
 
 
 def post(kept):
-    kept.commit([WriteRequest([("ann", "tea"), ("bob", "tea")], "key")])
+    commit(kept, learning([("ann", "tea"), ("bob", "tea")], "key"))
 
 
 @pytest.fixture
@@ -126,7 +126,7 @@ def test_a_user_who_is_erased_after_a_crash_stays_erased(killed):
 def test_a_copy_that_lacks_later_events_is_refused(killed):
     copy = relfit.load("shop")
     with open_journaled(Path("shop")) as kept:
-        kept.commit([WriteRequest([("cy", "jam")], None)])
+        commit(kept, learning([("cy", "jam")]))
     with pytest.raises(relfit.StoreError, match="would be lost"):
         copy.save("shop")
     shutil.move("shop.journal", "given up")

@@ -353,11 +353,6 @@ class Recommender:
             store.save(path, saving.to_record(self._grid), is_claimed=True)
             trim_journal()
 
-    def _save_served(self, path: FilePath) -> None:
-        """`save` for the server, which already holds the path's lock and manages the journal."""
-        with self._unchanging():
-            store.save(path, saving.to_record(self._grid), is_claimed=True)
-
     def _snapshot(self) -> store.Record:
         """A record that shares nothing with the model."""
         with self._unchanging():

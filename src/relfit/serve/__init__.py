@@ -4,6 +4,7 @@ from relfit.errors import require
 
 require("fastapi", "serve")
 
+from relfit.serve.following import TopicOptions  # noqa: E402
 from relfit.serve.server import serve  # noqa: E402
 
-__all__ = ["serve"]
+__all__ = ["TopicOptions", "serve"]

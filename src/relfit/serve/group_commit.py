@@ -1,79 +1,108 @@
-"""Group commit: the requests that arrive during one write to the journal share the next."""
+"""The one writer of a served recommender.
+
+The requests that arrive during one write to the journal share the next (group commit). Threads do
+the waiting for the disk. The model changes on the event loop, in short steps between the reads.
+"""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
-from functools import partial
-from typing import TypeVar
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, suppress
+from time import perf_counter
 
 from relfit.errors import StoreError
-from relfit.serve.journaled import JournaledRecommender, Outcome, WriteRequest
+from relfit.serve.journaled import JournaledRecommender, Outcome, PendingCheckpoint, WriteRequest
 from relfit.serve.messages import MAX_ROWS, RequestError
 
 MAX_WAITING = 5 * MAX_ROWS
-_MAX_BRIEF_EVENTS = 1_000
-
-_Result = TypeVar("_Result")
+STEP_ROWS = 32
+_MIN_TURN_SECONDS, _MAX_TURN_SECONDS = 0.0003, 0.01
 
 
 class GroupCommitter:
-    def __init__(self, journaled: JournaledRecommender):
-        self._durable = journaled
+    def __init__(self, journaled: JournaledRecommender, on_change: Callable[[], None]):
+        self._journaled, self._on_change = journaled, on_change
         self._waiting: list[tuple[WriteRequest, asyncio.Future[Outcome]]] = []
-        self._events = 0
+        self._rows = 0
         self._has_work = asyncio.Event()
+        self._saving: asyncio.Task[None] | None = None
         self._stopping = False
-        self.model_is_free = asyncio.Event()
-        """Unset during long writes. Reads await it, as the model's lock would block the loop."""
-        self.model_is_free.set()
 
     async def submit(self, write: WriteRequest) -> Outcome:
-        """Returns once the batch is on disk, and learned."""
-        if self._events + len(write.pairs) > MAX_WAITING:
-            reason = "events are coming faster than they are learned. Send these again later."
+        """Returns once the change is on disk, and in the model."""
+        if self._rows + write.rows > MAX_WAITING:
+            reason = "changes are coming faster than they are learned. Send this again later."
             raise RequestError(429, reason, headers={"Retry-After": "1"})
         outcome: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
         self._waiting.append((write, outcome))
-        self._events += len(write.pairs)
+        self._rows += write.rows
         self._has_work.set()
         try:
             return await asyncio.shield(outcome)
         except StoreError as error:
-            raise RequestError(
-                507, f"{error}. Nothing was learned: send the batch again."
-            ) from error
+            raise RequestError(507, f"{error}. Nothing has changed: send this again.") from error
 
     @asynccontextmanager
-    async def running(self, app: object) -> AsyncIterator[None]:
+    async def running(self) -> AsyncIterator[None]:
         writer = asyncio.create_task(self._write_loop())
         yield
         self._stopping = True
         self._has_work.set()
         await writer
-        self._durable.checkpoint()
+        if self._saving:
+            await self._saving
+        self._journaled.checkpoint()
 
     async def _write_loop(self) -> None:
-        while not self._stopping:
-            await self._has_work.wait()
+        while self._waiting or not self._stopping:
+            if not self._waiting:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(self._seconds_to_checkpoint()):
+                        await self._has_work.wait()
             self._has_work.clear()
-            run = self._run_long if self._events > _MAX_BRIEF_EVENTS else asyncio.to_thread
-            group, self._waiting, self._events = self._waiting, [], 0
-            try:
-                outcomes = await run(partial(self._durable.commit, [s for s, _ in group]))
-            except Exception as error:
-                for _, future in group:
-                    future.set_exception(error)
-                continue
+            if self._waiting:
+                await self._commit_waiting()
+            if self._seconds_to_checkpoint() == 0 and not self._stopping:
+                await self._begin_checkpoint()
+
+    def _seconds_to_checkpoint(self) -> float | None:
+        return None if self._saving else self._journaled.seconds_to_checkpoint()
+
+    async def _begin_checkpoint(self) -> None:
+        """Changes wait while the model is copied, but not while the copy is written."""
+
+        async def finish(pending: PendingCheckpoint) -> None:
+            await asyncio.to_thread(self._journaled.finish_checkpoint, pending)
+            self._saving = None
+            self._has_work.set()
+
+        try:
+            pending = await asyncio.to_thread(self._journaled.begin_checkpoint)
+        except MemoryError:
+            self._journaled.postpone_checkpoint("there is no memory to copy the model and save it")
+        else:
+            self._saving = asyncio.create_task(finish(pending))
+
+    async def _commit_waiting(self) -> None:
+        group, self._waiting, self._rows = self._waiting, [], 0
+        try:
+            writes = [write for write, _ in group]
+            outcomes, entry = await asyncio.to_thread(self._journaled.append, writes)
+            if entry is not None:
+                await in_turns(self._journaled.apply(entry, STEP_ROWS))
+                self._on_change()
+        except Exception as error:
+            for _, future in group:
+                future.set_exception(error)
+        else:
             for (_, future), outcome in zip(group, outcomes, strict=True):
                 future.set_result(outcome)
-            if self._durable.checkpoint_is_due:
-                await self._run_long(self._durable.checkpoint)
 
-    async def _run_long(self, work: Callable[[], _Result]) -> _Result:
-        self.model_is_free.clear()
-        try:
-            return await asyncio.to_thread(work)
-        finally:
-            self.model_is_free.set()
-            # Reads that were waiting run before the next write.
+
+async def in_turns(steps: Iterator[None]) -> None:
+    """Take the steps, in turns with other requests. A turn is about as long as their last one."""
+    end = perf_counter() + _MIN_TURN_SECONDS
+    for _ in steps:
+        if (paused := perf_counter()) >= end:
             await asyncio.sleep(0)
+            resumed = perf_counter()
+            end = resumed + min(max(resumed - paused, _MIN_TURN_SECONDS), _MAX_TURN_SECONDS)

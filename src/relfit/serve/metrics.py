@@ -11,6 +11,7 @@ ProcessCollector(registry=REGISTRY)
 
 PREDICTIONS = Counter("relfit_predictions", "Rows scored.", registry=REGISTRY)
 STATS = Gauge("relfit_recommender", "The numbers of /stats.", ["stat"], registry=REGISTRY)
+FOLLOWING = Gauge("relfit_following", "1 while a Kafka topic is being learned.", registry=REGISTRY)
 _SECONDS = Histogram(
     "relfit_request_seconds",
     "The time taken to answer.",

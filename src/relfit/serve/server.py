@@ -1,11 +1,13 @@
 """Opens a saved model, binds the port and runs Uvicorn."""
 
 import asyncio
+import gc
 import ipaddress
 import logging
 import os
 import socket
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -15,28 +17,39 @@ import uvicorn
 from relfit import system
 from relfit.errors import Error
 from relfit.loading import kind_of, load_regression
+from relfit.recommend import Recommender
 from relfit.serve import predicting, recommending
 from relfit.serve.app import make_app
+from relfit.serve.following import TopicFollower, TopicOptions
 from relfit.serve.journaled import open_journaled
 
 _MIN_TOKEN_LENGTH = 16
 _STALLED_SECONDS = 1.0
+_SWITCH_SECONDS = 0.0002
 
 
-def serve(path: Path, *, host: str, port: int, new: bool, lambda_: float | None) -> None:
+def serve(
+    path: Path,
+    *,
+    host: str,
+    port: int,
+    lambda_: float | None,
+    open_recommender: Callable[[Path], Recommender],
+    topic: TopicOptions | None,
+) -> None:
     """Serve until a signal comes. The URL is printed once the model is ready."""
     token = os.environ.get("RELFIT_TOKEN") or None
     if token is not None and (len(token) < _MIN_TOKEN_LENGTH or not token.isascii()):
         raise Error(f"RELFIT_TOKEN must have at least {_MIN_TOKEN_LENGTH} characters, all ASCII")
     with ExitStack() as stack:
         listener = stack.enter_context(_bind(host, port, allow_remote=token is not None))
-        absent = not path.expanduser().exists()
-        if absent and not new:
-            raise Error(f"cannot open {path}: no such file. For an empty recommender, add --new.")
-        if absent or kind_of(path).task == "recommender":
+        if not path.expanduser().exists() or kind_of(path).task == "recommender":
             if lambda_ is not None:
                 raise Error(f"--lambda is for a glmnet path, and {path} is a recommender")
-            routes = recommending.routes(stack.enter_context(open_journaled(path)))
+            journaled = stack.enter_context(open_journaled(path, open_recommender))
+            recommending.compile_kernels(journaled.model)
+            follower = topic and TopicFollower(topic, journaled.model)
+            routes = recommending.routes(journaled, follower)
         else:
             routes = predicting.routes(load_regression(path, lambda_))
         config = uvicorn.Config(
@@ -47,6 +60,9 @@ def serve(path: Path, *, host: str, port: int, new: bool, lambda_: float | None)
             proxy_headers=False,
             ws="none",
         )
+        # No list should wait while the collector walks a million ids, or long for another thread.
+        gc.freeze()
+        sys.setswitchinterval(_SWITCH_SECONDS)
         listener.listen(config.backlog)
         address, port = listener.getsockname()[:2]
         url = f"http://{f'[{address}]' if ':' in address else address}:{port}"

@@ -1,7 +1,8 @@
 """A write-ahead log: an append-only file, which is synced to disk after each entry.
 
 A line is an entry as JSON, after its CRC-32 in eight hex digits and a space. The first line also
-gives the format's version.
+gives the format's version. Every entry has a `position` and the idempotency `keys` that it adds,
+and all but the first have a list of `changes`.
 """
 
 import errno
@@ -17,7 +18,7 @@ from relfit import store, system
 from relfit.errors import StoreError
 from relfit.store.locks import writing
 
-FORMAT = 1
+FORMAT = 2
 
 Entry = dict[str, Any]
 
@@ -29,6 +30,8 @@ class Journal:
         self.path = path
         self.size = 0
         """The bytes that hold whole entries."""
+        self.is_outdated = False
+        """Whether the file has an older format, and so must `restart` before it can `append`."""
 
     def read(self) -> list[Entry]:
         """All entries, except a last one that was partly written. A missing file has none."""
@@ -48,20 +51,28 @@ class Journal:
                 "to go on without its entries."
             )
         entries = list(filter(None, found))
-        if (version := entries[0].pop("format", None)) != FORMAT:
+        if (version := entries[0].pop("format", None)) not in range(1, FORMAT + 1):
             raise StoreError(
-                f"{self.path} is a journal of format {version}; this version reads format "
-                f"{FORMAT}. Upgrade relfit."
+                f"{self.path} is a journal of format {version}; this version reads up to "
+                f"format {FORMAT}. Upgrade relfit."
             )
         self.size = sum(map(len, lines[:whole]))
+        self.is_outdated = version < FORMAT
+        if version == 1:
+            with store.damage_reported(self.path):
+                entries[1:] = map(_from_format_1, entries[1:])
         return entries
 
-    def restart(self, first: Entry) -> None:
-        """Replace all entries by this one, atomically."""
-        line = _line({"format": FORMAT, **first})
+    def restart(self, first: Entry, keep: int = 0) -> None:
+        """Replace the entries by this one, atomically, except those in the last `keep` bytes."""
+        lines = _line({"format": FORMAT, **first})
         with store.replacing(self.path, is_claimed=True) as file:
-            file.write(line)
-        self.size = len(line)
+            if keep:
+                with self.path.open("rb") as old:
+                    old.seek(self.size - keep)
+                    lines += old.read(keep)
+            file.write(lines)
+        self.size, self.is_outdated = len(lines), False
 
     def append(self, entry: Entry) -> None:
         """Add an entry. If that fails, as on a full disk, the journal stays as it was."""
@@ -102,6 +113,12 @@ def claimed(model: store.FilePath, position: int | None) -> Iterator[Callable[[]
         if not is_ahead:
             store.refuse_journaled(model)
         yield lambda: journal.restart({"position": position, "keys": keys}) if is_ahead else None
+
+
+def _from_format_1(entry: Entry) -> Entry:
+    """That format's only change was a list of `events`, each a user and an item."""
+    events = {"op": "events", "rows": entry["events"]}
+    return {"position": entry["position"], "keys": entry["keys"], "changes": [events]}
 
 
 def _line(entry: Entry) -> bytes:
