@@ -32,6 +32,7 @@ from relfit.sql.parse.statements import (
 from relfit.sql.settings import Settings
 from relfit.sql.statements import models, plain, registering, rewriting
 from relfit.sql.statements.computing import Computation
+from relfit.sql.storage.typed_migration import OutdatedRuleError
 from relfit.sql.versions.rules import Rule
 
 if TYPE_CHECKING:
@@ -105,7 +106,7 @@ class Connection:
             statements = parse(script)
         for statement in statements:
             with self._using() as engine, _advising(engine):
-                result = _run_with_files(engine, statement, parameters)
+                result = _run_migrating(engine, statement, parameters)
             yield result
 
     def register(
@@ -198,6 +199,15 @@ def _advising(engine: Engine) -> Iterator[None]:
             raise
         advice = f"{name} is an indexed table: read one of its versions, such as {name}[0]"
         raise SqlError(error.message[: found.start()] + advice, error.place) from None
+
+
+def _run_migrating(engine: Engine, statement: Statement, parameters: Mapping[str, Any]) -> pa.Table:
+    """A statement changes nothing before its versions are computed, so it can start again."""
+    while True:
+        try:
+            return _run_with_files(engine, statement, parameters)
+        except OutdatedRuleError as outdated:
+            engine.rewrite(outdated.rule, outdated.text)
 
 
 def _run_with_files(

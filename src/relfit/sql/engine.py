@@ -80,6 +80,12 @@ class Engine:
             self.rules = rules
             self.forget_compiled()
 
+    def rewrite(self, rule: Rule, text: str) -> None:
+        """Give a stored rule another text that has its meaning, so that its versions stay."""
+        assert self._persistence
+        with self.duck.transaction():
+            self._persistence.rewrite(self.rules, rule, text)
+
     def forget_stale(self) -> None:
         """Drop the materialised versions whose inputs have changed."""
         if stale := self.rules.stale(self.inputs.have_changed):

@@ -43,7 +43,7 @@ class ExpressionBinder:
         self.has_met_tensors = False
         self.untyped: list[Tree] = []
         self._overloads, self._duck, self._inference = overloads, overloads.duck, inference
-        self._meanings = TensorMeanings(overloads, inference)
+        self.meanings = TensorMeanings(overloads, inference)
         self._query, self._bind_query = query, bind_query
         self._expanded_nodes = self._macro_depth = 0
 
@@ -62,7 +62,7 @@ class ExpressionBinder:
         if node:
             self.bind(node, scope)
             with self._blaming(node):
-                self._meanings.check_conditions([node])
+                self.meanings.check_conditions([node])
 
     def attribute(self, name: str, node: Tree) -> Attribute:
         """The column that a bound expression gives."""
@@ -121,7 +121,7 @@ class ExpressionBinder:
             node.update(is_position=any(x.is_position for x in given[:1]))
         elif node.get("child") and node["comparison_type"] in ORDERINGS:
             with self._blaming(node):
-                self._meanings.check_conditions([node["child"]])
+                self.meanings.check_conditions([node["child"]])
 
     def _macro(self, call: Tree, scope: NameScope) -> bool:
         """Put a macro's body in place of the call, where that is sure to mean the same."""
@@ -184,7 +184,7 @@ class ExpressionBinder:
         for each in lambdas:
             self._lambda(node, each, scope)
         with self._blaming(node):
-            self._meanings.check_conditions(list(filter(None, map(node.get, _FILTERS))))
+            self.meanings.check_conditions(list(filter(None, map(node.get, _FILTERS))))
             self._rewrite(node, operands, scope)
         if "call" not in node and "aggregate" not in node:
             self._note(node)
@@ -193,7 +193,7 @@ class ExpressionBinder:
         name = syntax.name_of(node) if syntax.is_call(node) else node["type"]
         is_sensitive = name in _ORDER_SENSITIVE and self.has_met_tensors
         try:
-            if new := self._meanings.of(node, reads_rows=bool(scope.source.tables)):
+            if new := self.meanings.of(node, reads_rows=bool(scope.source.tables)):
                 syntax.replace(node, new)
                 self.rewrites += 1
             elif is_sensitive and not all(map(self._inference.of, operands)):
@@ -230,7 +230,7 @@ class ExpressionBinder:
                     syntax.replace(each, each["child"])
 
     def _lambda(self, call: Tree, function: Tree, scope: NameScope) -> None:
-        if self._meanings.lambda_source(call) or syntax.arguments(call)[0].get("is_from_tensor"):
+        if self.meanings.lambda_source(call) or syntax.arguments(call)[0].get("is_from_tensor"):
             call["reads_tensor"] = True
         first, _, *rest = syntax.arguments(call)
         kinds = [types.item_of(self._inference.of(first) or ""), "BIGINT"]

@@ -31,12 +31,12 @@ ORDERINGS = {
 }
 _AGGREGATES = {"sum": "sum", "avg": "avg", "mean": "avg", "min": "min", "max": "max"}
 _POSITIONS = ("argmax", "argmin", "categorical", "random_integer")
-_SCALAR_DRAWS = ("random_uniform", "random_normal", "random_integer")
+SCALAR_DRAWS = ("random_uniform", "random_normal", "random_integer")
 _LISTS_AND_TEXT = ("list", "array", "varchar", "text", "string", "char", "bpchar", "json")
 # These would pick one whole tensor, in the order of lists, where MIN and MAX work by element.
 _PICKING = ("median", "quantile", "quantile_disc")
-_ITEMS = ("list_extract", "list_element", "array_extract")
-_SLICES = ("list_slice", "array_slice")
+ITEMS = ("list_extract", "list_element", "array_extract")
+SLICES = ("list_slice", "array_slice")
 _LENGTHS = ("len", "length", "array_length")
 _JOINING = ("||", "concat", "list_concat", "list_cat", "array_concat", "array_cat")
 # Of DuckDB's functions, these take every tensor as a list.
@@ -170,7 +170,7 @@ class TensorMeanings:
                 return reduce(partial(self._call, functions), arguments)
             if name == "if_else" and arguments and self._inference.of(arguments[0]) == "BOOLEAN":
                 arguments = [typed(syntax.cast(arguments[0], "DOUBLE"), "DOUBLE"), *arguments[1:]]
-            keys = arguments[name == "random_integer" :] if name in _SCALAR_DRAWS else ()
+            keys = arguments[name == "random_integer" :] if name in SCALAR_DRAWS else ()
             if reads_rows and keys and all(key.get("constancy") == "literal" for key in keys):
                 raise SqlError(
                     f"{name} would give every row the same number: its arguments are the keys of "
@@ -189,13 +189,7 @@ class TensorMeanings:
             raise SqlError(str(error)) from None
 
     def _check_not_lists(self, arguments: Sequence[Tree]) -> None:
-        def holds_floats(argument: Tree) -> bool:
-            kind = item = self._inference.of(argument) or ""
-            while inner := types.item_of(item):
-                item = inner
-            return item != kind and (item in FLOATS or types.is_decimal(item))
-
-        if len(arguments) == 2 and all(map(holds_floats, arguments)):
+        if len(arguments) == 2 and all(holds_floats(self._inference.of(x)) for x in arguments):
             raise SqlError(
                 "+ on two lists of floats would join them end to end: write vector(a) + vector(b) "
                 "to add them, or a || b to join them"
@@ -252,7 +246,7 @@ class TensorMeanings:
     def _list_function(
         self, node: Tree, name: str, arguments: Sequence[Tree], ranks: Sequence[int]
     ) -> Tree | None:
-        if (name in _ITEMS and len(ranks) == 2) or (name in _SLICES and len(ranks) > 2):
+        if (name in ITEMS and len(ranks) == 2) or (name in SLICES and len(ranks) > 2):
             return self._part(node, arguments)
         if name in _LENGTHS and len(ranks) == 1:
             return self._call("n_cols" if ranks == [1] else "n_rows", *arguments)
@@ -290,6 +284,14 @@ class TensorMeanings:
             return self._call(name, node)
         # `[f(x) FOR x IN v IF ...]` is three calls, and has lists of structs between them.
         return node | {"is_from_tensor": True}
+
+
+def holds_floats(kind: str | None) -> bool:
+    """Whether a type is that of a list, or of nested lists, of floats or decimals."""
+    item = kind or ""
+    while inner := types.item_of(item):
+        item = inner
+    return item != kind and (item in FLOATS or types.is_decimal(item))
 
 
 def _is_built_in(call: Tree) -> bool:

@@ -14,6 +14,7 @@ from relfit.sql.parse.indices import Indices, compiled
 from relfit.sql.parse.query import Reference
 from relfit.sql.scheduler.union import Union, with_indices
 from relfit.sql.scheduler.volatile import Volatility
+from relfit.sql.storage.typed_migration import check_up_to_date
 from relfit.sql.versions.frames import Outline, frames
 from relfit.sql.versions.graph import VersionGraph, within
 from relfit.sql.versions.order import order
@@ -64,6 +65,8 @@ class Describer:
             return known
         versions = self._versions[self.graph.rule_of[version]]
         try:
+            if rule.rule.old_layout and inputs not in rule.variants:
+                check_up_to_date(rule, inputs, self.graph.indices(version))
             found = rule.variant(
                 inputs, self.graph.indices(version), versions, self.engine.settings
             )

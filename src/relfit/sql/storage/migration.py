@@ -44,6 +44,14 @@ def parsed_rule(text: str) -> CreateRule:
     return statement
 
 
+def joined(*pieces: str) -> str:
+    """Pieces of SQL, with a space wherever two would run into one token."""
+    text = ""
+    for piece in pieces:
+        text += " " * bool(re.fullmatch(r'[\w$"]{2}', text[-1:] + piece[:1])) + piece
+    return text
+
+
 def _by_position(rule: CreateRule, rules: Sequence[CreateRule]) -> str:
     """UNION matched columns by position, and its indices were no columns."""
     text = rule.query.script
@@ -51,7 +59,7 @@ def _by_position(rule: CreateRule, rules: Sequence[CreateRule]) -> str:
         columns = {x.columns for x in rules if x.table.lower() == reference.table.lower()}
         is_declared_alike = len(columns) == 1 and None not in columns
         if reference.is_union and (reference.index_columns or not is_declared_alike):
-            text = f"{text[: reference.end]} BY POSITION {text[reference.end :]}"
+            text = joined(text[: reference.end], " BY POSITION", text[reference.end :])
     return text
 
 
@@ -67,12 +75,12 @@ def _with_duckdbs_readers(duck: Duck, query: Query) -> str:
         reader = next((x for suffix, x in _READERS.items() if re.search(suffix, name.text)), None)
         if not reader or not is_path(duck, name, query.tokens):
             continue
-        first, call = name.tokens[0], f" {reader}({literal(name.text)}) "
+        first, call = name.tokens[0], f"{reader}({literal(name.text)})"
         before = query.kept[query.kept.index(first) - 1]
         if first.start not in aliased and before.key != ":" and not glob.has_magic(name.text):
             stem = re.split(r"[/\\]", name.text)[-1].lstrip(".").partition(".")[0]
-            call += f"AS {quoted(stem)} "
+            call += f" AS {quoted(stem)}"
         start = before.start if before.key == "table" else first.start
         needs_from = before.key in ("table", "describe", "summarize")
-        text = f"{text[:start]}{' FROM' * needs_from}{call}{text[name.tokens[-1].end :]}"
+        text = joined(text[:start], "FROM" * needs_from, call, text[name.tokens[-1].end :])
     return text

@@ -93,9 +93,21 @@ class Persistence:
         self._replace("versions", versions)
         for name in before - {row[3] for row in versions}:
             self._duck.run(f"DROP TABLE {layout.table(name)}")
+        self._state, self._changes = self._mark_changed(), rules.changes
+
+    def rewrite(self, rules: Rules, rule: Rule, text: str) -> None:
+        """Within a transaction, bring a rule's text up to date. `current` then reads it."""
+        change = (
+            f"UPDATE {self._layout.table('rules')} SET statement = ?, layout = ? WHERE rule = ?"
+        )
+        self._duck.rows(change, text, VERSION, list(rules).index(rule))
+        self._mark_changed()
+        self._state = None
+
+    def _mark_changed(self) -> str:
         state = secrets.token_hex(8)
-        self._duck.rows(f"UPDATE {layout.table('layout')} SET state = ?", state)
-        self._state, self._changes = state, rules.changes
+        self._duck.rows(f"UPDATE {self._layout.table('layout')} SET state = ?", state)
+        return state
 
     def _read(self) -> Rules:
         layout, numbered = self._layout, {}
