@@ -125,16 +125,18 @@ async def _send(request, rate, done):
 
     async def one(message):
         start = time.perf_counter()
-        reader, writer = idle.pop() if idle else await asyncio.open_connection("127.0.0.1", PORT)
+        while idle and idle[0][0] < start - 2:  # The server is about to close these.
+            idle.pop(0)[2].close()
+        if idle:
+            _, reader, writer = idle.pop()
+        else:
+            reader, writer = await asyncio.open_connection("127.0.0.1", PORT)
         writer.write(message)
         head = await reader.readuntil(b"\r\n\r\n")
         body = await reader.readexactly(int(re.search(rb"content-length: (\d+)", head)[1]))
         latencies.append(1e3 * (time.perf_counter() - start))
         assert head.startswith(b"HTTP/1.1 200"), body
-        if len(idle) < 8:  # The server would close one that stayed idle.
-            idle.insert(0, (reader, writer))
-        else:
-            writer.close()
+        idle.append((time.perf_counter(), reader, writer))
 
     async with asyncio.TaskGroup() as group:
         due = time.perf_counter()
@@ -142,7 +144,7 @@ async def _send(request, rate, done):
             due += random.expovariate(rate)
             await asyncio.sleep(due - time.perf_counter())
             group.create_task(one(request()))
-    for _, writer in idle:
+    for _, _, writer in idle:
         writer.close()
     return latencies
 
@@ -152,8 +154,8 @@ def _message(route, body=""):
     return f"{head}\r\n\r\n{body}".encode()
 
 
-def tails(users=1_000_000, checkpoints=2):
-    """500 lists a second: alone, and then beside 2,000 events a second and their checkpoints."""
+def tails(users=1_000_000, checkpoints=2, rate=500):
+    """`rate` lists a second: alone, then beside four times as many events, and checkpoints."""
 
     def read():
         return _message(f"GET /recommendations?user={random.randrange(users)}")
@@ -169,7 +171,7 @@ def tails(users=1_000_000, checkpoints=2):
         return len(saves) > checkpoints
 
     async def mixed():
-        return await asyncio.gather(_send(read, 500, is_done), _send(write, 100, is_done))
+        return await asyncio.gather(_send(read, rate, is_done), _send(write, rate / 5, is_done))
 
     def row(label, latencies):
         median, tail, most = np.percentile(latencies, [50, 99, 100])
@@ -181,7 +183,7 @@ def tails(users=1_000_000, checkpoints=2):
         in_new_process(_save_shop, path, users)
         with running("-m", "relfit", "serve", path, "--port", str(PORT)):
             end = time.monotonic() + 10
-            yield row("reads", asyncio.run(_send(read, 500, lambda: time.monotonic() > end)))
+            yield row("reads", asyncio.run(_send(read, rate, lambda: time.monotonic() > end)))
             reads, writes = asyncio.run(mixed())
         yield row("reads, beside writes and checkpoints", reads)
         yield row("those writes, of 20 events", writes)

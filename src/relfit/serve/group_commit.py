@@ -103,6 +103,7 @@ async def in_turns(steps: Iterator[None]) -> None:
     end = perf_counter() + _MIN_TURN_SECONDS
     for _ in steps:
         if (paused := perf_counter()) >= end:
-            await asyncio.sleep(0)
+            for _ in range(2):  # The loop reads a request in one pass, and answers it in the next.
+                await asyncio.sleep(0)
             resumed = perf_counter()
             end = resumed + min(max(resumed - paused, _MIN_TURN_SECONDS), _MAX_TURN_SECONDS)
