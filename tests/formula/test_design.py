@@ -111,7 +111,7 @@ STORED = {
 def test_the_stored_format():
     table = {"y": [True, False, True], "x": [1, 2, 3], "f": ["b", "a", "a"]}
     added = {"version": 2, "subset": None, "weights": None, "contrasts": {}}
-    assert train(STORED["formula"], table).to_json() == STORED | added
+    assert train(STORED["formula"], table).to_json() == STORED | added | {"ranges": {"x": [1, 3]}}
     assert encoded(Design.from_json(STORED), x=[7], f=["b"])[0] == [[1, 7, 1, 5]]
 
 

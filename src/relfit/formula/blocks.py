@@ -34,11 +34,16 @@ class Block:
     def __len__(self) -> int:
         return int(self.values.shape[1])
 
-    def magnitudes(self) -> Floats:
-        """The largest absolute value in each row of `values`, and then in response and offset."""
+    def extremes(self) -> Floats:
+        """(2, v + 1): the least and most in each row of `values`, then in response and offset."""
         rest = [x for x in (self.response, self.offset) if x is not None]
-        last = max(max(x.max(initial=0), -x.min(initial=0)) for x in rest)
-        return np.append(np.maximum(self.values.max(axis=1), -self.values.min(axis=1)), last)
+        lows = np.append(self.values.min(axis=1), min(x.min(initial=0) for x in rest))
+        highs = np.append(self.values.max(axis=1), max(x.max(initial=0) for x in rest))
+        return np.array([lows, highs])
+
+    def magnitudes(self) -> Floats:
+        """The largest absolute value in each column of `extremes`."""
+        return np.asarray(abs(self.extremes()).max(axis=0))
 
 
 @dataclass(frozen=True)

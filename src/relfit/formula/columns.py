@@ -27,6 +27,8 @@ KINDS = {
     "matrix": "lists of numbers",
     "other": "values of a type that formulas cannot use",
 }
+Ranges = dict[str, tuple[float, float]]
+"""By column, the least and the greatest finite value."""
 _TICKS_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
@@ -144,6 +146,13 @@ def describe(source: Source, names: list[str]) -> dict[str, Column]:
 
 def column(name: str, kind: str, *, width: int = 1, levels: tuple[str, ...] = ()) -> Column:
     return Column(kind, (), name, suffixes=("",) * width, levels=levels)
+
+
+def widen(ranges: Ranges, more: Ranges) -> None:
+    """Make `ranges` cover `more` too."""
+    for name, (low, high) in more.items():
+        least, most = ranges.get(name, (low, high))
+        ranges[name] = min(least, low), max(most, high)
 
 
 def parse_temporal(text: pa.Array, kind: str) -> Floats:

@@ -15,6 +15,7 @@ from relfit.errors import DataError, suggest
 from relfit.formula import arrow, stored
 from relfit.formula.blocks import Block, BlockLayout
 from relfit.formula.coding import Coding, Levels, Term
+from relfit.formula.columns import Ranges
 from relfit.formula.expressions import TEXTS, unseen
 from relfit.formula.labels import Coded, composed, lookup
 from relfit.formula.spec import ModelSpec
@@ -37,8 +38,10 @@ class Response:
 class Design:
     """The columns of a model matrix, and what training learned in order to make them."""
 
-    def __init__(self, variables: Variables, levels: Levels):
+    def __init__(self, variables: Variables, levels: Levels, ranges: Ranges):
         self.variables = variables
+        self.ranges = ranges
+        """Of `Variables.measured_columns`, in the fitted rows. Older saved models have none."""
         self.levels = {label: tuple(found) for label, found in levels.items()}
         self.labels = {label: arrow.from_strings(found) for label, found in levels.items()}
         self.coding = Coding(variables, self.levels)
@@ -153,7 +156,7 @@ class Design:
 
     def to_json(self) -> dict[str, Any]:
         """Plain data, from which `from_json` makes the same design."""
-        return stored.write(self.variables, self.levels)
+        return stored.write(self.variables, self.levels, self.ranges)
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:

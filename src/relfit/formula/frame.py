@@ -17,7 +17,7 @@ from relfit.formula import arrow
 from relfit.formula.binding import check_names, columns_to_learn_from
 from relfit.formula.blocks import Block
 from relfit.formula.column_statistics import ColumnStatistics, RowProgress
-from relfit.formula.columns import KINDS, Column, describe
+from relfit.formula.columns import KINDS, Column, Ranges, describe, widen
 from relfit.formula.design import Design, numbered_for, require_columns
 from relfit.formula.expressions import NUMBERS, TEXTS, Expression, unseen
 from relfit.formula.functions.arithmetic import CONSTANTS
@@ -128,7 +128,7 @@ def place(
 
 def _place(
     variables: Variables,
-    design_for: Callable[[dict[str, list[str]]], Design],
+    design_for: Callable[[dict[str, list[str]], Ranges], Design],
     source: Source,
     runtime: Runtime,
     memory_limit: int,
@@ -156,7 +156,10 @@ def _place(
         levels = {x: distinct(t.factors[x].labels for t in filled) for x in filled[0].factors}
         for label, labels in levels.items():
             check_level_count(variables, label, len(labels), max_levels)
-        design = design_for({label: labels.to_pylist() for label, labels in levels.items()})
+        ranges = Ranges()
+        for summary in filled:
+            widen(ranges, summary.ranges)
+        design = design_for({x: labels.to_pylist() for x, labels in levels.items()}, ranges)
         found = [distinct(t.groups[i].labels for t in filled) for i in range(len(groupings))]
         group_levels = [
             sort_levels(labels.to_pylist(), x.levels, x.by_number)
@@ -182,7 +185,7 @@ def _place(
     return ModelFrame(design, blocks, rows, dropped, first, magnitudes, missing, counts)
 
 
-def _train(variables: Variables, found: dict[str, list[str]]) -> Design:
+def _train(variables: Variables, found: dict[str, list[str]], ranges: Ranges) -> Design:
     levels: dict[str, list[str]] = {}
     for label, labels in found.items():
         x = variables.expressions[label]
@@ -196,10 +199,10 @@ def _train(variables: Variables, found: dict[str, list[str]]) -> Design:
                 f"{label} has only the level {labels[0]!r} in the complete rows, and a factor "
                 "needs two or more. Take it out of the formula."
             )
-    return Design(variables, levels)
+    return Design(variables, levels, ranges)
 
 
-def _check_levels(design: Design, found: dict[str, list[str]]) -> Design:
+def _check_levels(design: Design, found: dict[str, list[str]], _: Ranges) -> Design:
     for label, labels in found.items():
         if strange := set(labels).difference(design.levels[label]):
             raise unseen(design.variables.expressions[label], min(strange), design.levels[label])

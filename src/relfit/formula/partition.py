@@ -8,12 +8,13 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from relfit.arrays import Codes, Floats
+from relfit.arrays import Codes, Floats, Mask
 from relfit.errors import DataError
 from relfit.formula import arrow
 from relfit.formula.blocks import Block
 from relfit.formula.coding import Cells
 from relfit.formula.column_statistics import RowProgress
+from relfit.formula.columns import Ranges, widen
 from relfit.formula.expressions import Expression
 from relfit.formula.labels import Coded, Vocabulary
 from relfit.formula.level_counts import check_level_count
@@ -35,6 +36,7 @@ class PartitionSummary:
     factors: dict[str, Vocabulary] = field(default_factory=dict)
     groups: list[Vocabulary] = field(default_factory=list)
     magnitudes: Floats = field(default_factory=lambda: np.zeros(1))
+    ranges: Ranges = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -60,8 +62,10 @@ class BlockEncoder:
             count = rows.values.shape[1]
             if count:
                 block = self._block(batch, rows, summary)
-                summary.magnitudes = np.maximum(summary.magnitudes, block.magnitudes())
+                extremes = block.extremes()
+                summary.magnitudes = np.maximum(summary.magnitudes, abs(extremes).max(axis=0))
                 buffer.append(block)
+                widen(summary.ranges, self._ranges(batch, rows.complete, extremes))
             summary.rows += count
             summary.dropped += len(batch) - count
             summary.missing.update(rows.missing)
@@ -94,6 +98,20 @@ class BlockEncoder:
                 name = x.columns()[0]
                 raise DataError(f"column {name!r} gives the groups, but is missing in some rows")
         return Block(rows.values, codes, response, rows.offset, rows.weights, groups, summary.rows)
+
+    def _ranges(self, batch: pa.RecordBatch, complete: Mask, extremes: Floats) -> Ranges:
+        found, rows = {}, slice(None) if complete.all() else complete
+        for x in self.variables.measured_columns:
+            # A column that enters as it is has been measured already.
+            own = self.variables.products.get((x.name,))
+            is_plain = own and self.variables.expressions[x.name] is x
+            values = extremes[:, own[0]] if own and is_plain else x.evaluate(batch)[rows]
+            if not np.isfinite(ends := [values.min(), values.max()]).all():
+                if not len(values := values[np.isfinite(values)]):
+                    continue
+                ends = [values.min(), values.max()]
+            found[x.name] = float(ends[0]), float(ends[1])
+        return found
 
     def _number(self, summary: PartitionSummary, label: str, coded: Coded) -> Codes:
         vocabulary = summary.factors.setdefault(label, Vocabulary())

@@ -1,5 +1,6 @@
 """A design as JSON: the formula's text, the kinds of its columns, and what training learned."""
 
+import math
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any, TypeVar
@@ -7,7 +8,7 @@ from typing import Any, TypeVar
 from relfit.errors import DataError, FormulaError, StoreError
 from relfit.formula.binding import check_names
 from relfit.formula.coding import Levels
-from relfit.formula.columns import KINDS, Column, column
+from relfit.formula.columns import KINDS, Column, Ranges, column
 from relfit.formula.contrasts import NAMES, Contrasts
 from relfit.formula.expressions import TEXTS
 from relfit.formula.labels import MAX_COLUMNS
@@ -20,7 +21,7 @@ Built = TypeVar("Built")
 _VERSION = 2
 
 
-def write(variables: Variables, levels: Levels) -> dict[str, Any]:
+def write(variables: Variables, levels: Levels, ranges: Ranges) -> dict[str, Any]:
     return {
         "version": 1 if variables.legacy else _VERSION,
         "formula": variables.formula,
@@ -35,10 +36,11 @@ def write(variables: Variables, levels: Levels) -> dict[str, Any]:
             for call, found in variables.learned.items()
         },
         "levels": {label: list(found) for label, found in levels.items()},
+        **({"ranges": {name: list(ends) for name, ends in ranges.items()}} if ranges else {}),
     }
 
 
-def read(data: Any, build: Callable[[Variables, Levels], Built]) -> Built:
+def read(data: Any, build: Callable[[Variables, Levels, Ranges], Built]) -> Built:
     try:
         text = _field(data, "formula", str)
         if (version := data.get("version", 1)) not in (1, _VERSION):
@@ -69,7 +71,7 @@ def read(data: Any, build: Callable[[Variables, Levels], Built]) -> Built:
             raise ValueError(f"{few[0]} has too few levels")
         if terms.response and variables.expressions[terms.response].kind in TEXTS:
             levels[terms.response] = _texts(_field(data, "levels", dict), terms.response)
-        return build(variables, levels)
+        return build(variables, levels, _read_ranges(data) if "ranges" in data else {})
     except (FormulaError, DataError, ValueError, TypeError, OverflowError) as error:
         raise StoreError(f"the stored design is damaged: {error}") from None
 
@@ -86,6 +88,14 @@ def _read_column(name: str, data: Any) -> Column:
         raise ValueError(f"column {name!r} is of no known kind")
     levels = _texts(data, "levels") if kind == "factor" else ()
     return column(name, kind, width=width, levels=levels)
+
+
+def _read_ranges(data: Any) -> Ranges:
+    stored = _field(data, "ranges", dict)
+    ranges = {name: (float(low), float(high)) for name, (low, high) in stored.items()}
+    if not all(-math.inf < low <= high < math.inf for low, high in ranges.values()):
+        raise ValueError("a column's range is impossible")
+    return ranges
 
 
 def _read_contrasts(data: Any) -> Contrasts:

@@ -58,7 +58,9 @@ def subdesign(whole: Design, formula: str) -> tuple[Design, BlockSelection]:
         {call: found for call, found in theirs.learned.items() if call in calls},
     )
     factors = {*variables.factors, terms.response}
-    design = Design(variables, {x: found for x, found in whole.levels.items() if x in factors})
+    levels = {x: found for x, found in whole.levels.items() if x in factors}
+    measured = {x.name for x in variables.measured_columns}
+    design = Design(variables, levels, {x: y for x, y in whole.ranges.items() if x in measured})
     values, codes = _value_rows(theirs, variables), _code_rows(whole, design)
     return design, BlockSelection(values, codes, len(whole.coding.cells.combinations))
 

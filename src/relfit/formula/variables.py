@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from relfit.formula.column_statistics import ColumnStatistics
 from relfit.formula.columns import Column
 from relfit.formula.contrasts import Contrasts
 from relfit.formula.deparse import deparse
-from relfit.formula.expressions import TEXTS, Expression
+from relfit.formula.expressions import NUMBERS, TEXTS, Expression
 from relfit.formula.labels import MAX_COLUMNS, Coded
 from relfit.formula.operators import as_factor
 from relfit.formula.row_selection import as_subset, as_weights
@@ -97,6 +98,12 @@ class Variables:
 
     def source_columns(self, labels: Iterable[str]) -> list[str]:
         return list(dict.fromkeys(c for label in labels for c in self.expressions[label].columns()))
+
+    @cached_property
+    def measured_columns(self) -> list[Column]:
+        """The columns of numbers and times that a prediction needs."""
+        columns = (self.columns[name] for name in self.source_columns(self.labels(False)))
+        return [x for x in columns if x.kind in NUMBERS and x.kind != "logical"]
 
     def selected(self, batch: pa.RecordBatch) -> Mask:
         """The rows that the subset keeps. Where it is missing, it keeps none."""
