@@ -5,7 +5,7 @@ BIN := .venv/bin
 PYTEST := pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 export BENCHMARK_FOLDER ?= build/benchmarks
 
-.PHONY: demo test test-oldest test-newest lint docs bench
+.PHONY: demo test test-oldest test-newest tools lint lint-pages docs bench
 
 demo: .venv/with-demo
 	@$(BIN)/python examples/flights.py
@@ -25,6 +25,15 @@ lint: .venv/with-test
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+lint-pages: tools
+	build/tools/bin/biome ci --error-on-warnings
+
+# Debian has neither the pages' linter nor Firefox's driver.
+tools: build/tools
+build/tools:
+	micromamba create --quiet --yes --prefix $(abspath $@) --channel conda-forge \
+		biome=2.4.10 geckodriver=0.37.1
 
 docs: .venv/with-docs
 	$(BIN)/mkdocs build

@@ -53,6 +53,7 @@ nav:
       - docs/recommender.md
       - docs/recommender-events.md
       - docs/serving.md
+      - docs/pages.md
       - docs/cluster.md
       - docs/sql-cluster.md
       - docs/adding-a-model.md

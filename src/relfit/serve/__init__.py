@@ -3,6 +3,7 @@
 from relfit.errors import require
 
 require("fastapi", "serve")
+require("fastapi_offline", "serve")
 
 from relfit.serve.following import TopicOptions  # noqa: E402
 from relfit.serve.server import serve  # noqa: E402

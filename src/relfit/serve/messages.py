@@ -35,12 +35,15 @@ class RequestError(Exception):
         detail: str,
         *,
         index: int | None = None,
+        fields: dict[str, str] | None = None,
         headers: dict[str, str] | None = None,
     ):
         self._status, self._headers = status, headers
         self._body: Row = {"detail": detail}
         if index is not None:
             self._body = {"detail": f"row {index + 1:,}: {detail}", "index": index}
+        if fields is not None:
+            self._body["fields"] = fields
 
     def response(self) -> Response:
         return json_response(self._body, self._status, self._headers)
@@ -107,13 +110,18 @@ def rows_schema(row: Any, example: Row) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": content}}
 
 
-async def read_rows(request: Request) -> list[Row]:
-    """The objects in a body's JSON list, whatever content type it claims."""
-    body = await _body(request)
+async def read_json(request: Request) -> Any:
+    """A body's JSON, whatever content type it claims."""
+    body = await read_body(request)
     try:
-        rows = json.loads(body)
+        return json.loads(body)
     except (ValueError, RecursionError) as error:
         raise RequestError(400, f"the body is not JSON: {error}") from None
+
+
+async def read_rows(request: Request) -> list[Row]:
+    """The objects in a body's JSON list."""
+    rows = await read_json(request)
     if not isinstance(rows, list):
         raise RequestError(422, "the body must be a list of objects, even for one row: [{...}]")
     if len(rows) > MAX_ROWS:
@@ -124,7 +132,7 @@ async def read_rows(request: Request) -> list[Row]:
     return rows
 
 
-async def _body(request: Request) -> bytearray:
+async def read_body(request: Request) -> bytearray:
     body = bytearray()
     if int(request.headers.get("content-length", 0)) <= MAX_BYTES:
         try:

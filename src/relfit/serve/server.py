@@ -20,6 +20,7 @@ from relfit.loading import kind_of, load_regression
 from relfit.recommend import Recommender
 from relfit.serve import predicting, recommending
 from relfit.serve.app import make_app
+from relfit.serve.description import model_digest
 from relfit.serve.following import TopicFollower, TopicOptions
 from relfit.serve.journaled import open_journaled
 
@@ -43,6 +44,7 @@ def serve(
         raise Error(f"RELFIT_TOKEN must have at least {_MIN_TOKEN_LENGTH} characters, all ASCII")
     with ExitStack() as stack:
         listener = stack.enter_context(_bind(host, port, allow_remote=token is not None))
+        digest = None
         if not path.expanduser().exists() or kind_of(path).task == "recommender":
             if lambda_ is not None:
                 raise Error(f"--lambda is for a glmnet path, and {path} is a recommender")
@@ -51,9 +53,10 @@ def serve(
             follower = topic and TopicFollower(topic, journaled.model)
             routes = recommending.routes(journaled, follower)
         else:
-            routes = predicting.routes(load_regression(path, lambda_))
+            model = load_regression(path, lambda_)
+            routes, digest = predicting.routes(model), model_digest(model)
         config = uvicorn.Config(
-            make_app(routes, token),
+            make_app(routes, token, digest),
             lifespan="on",
             log_level="warning",
             access_log=False,

@@ -45,7 +45,7 @@ class Delimited(Sheet):
         self.size = self._stream.size
         self._layout = layout = find_layout(file.label, self._stream, options)
         self._grammar = CsvGrammar(layout.sep, options.quote)
-        self._options = options
+        self._options, self.sep = options, layout.sep
         self._sep = self._grammar.sep if len(self._grammar.sep) == 1 else _STAND_IN
         self._positions = dict(layout.positions)
         self.names = [name for name, _ in layout.positions]

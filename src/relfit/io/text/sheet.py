@@ -43,6 +43,7 @@ class Sheet(ABC):
     """One file. It can be pickled, and then holds none of the file's rows."""
 
     names: list[str]
+    sep = ","
     size: int | None = None
     """The approximate sum of the chunks' sizes, if it is known beforehand."""
     quoted: frozenset[str] = frozenset()

@@ -62,6 +62,12 @@ class TextSource(Source):
         twin._numbers = self._numbers.union(numbers)
         return twin
 
+    def _dialect(self) -> tuple[str, str]:
+        """The first file's separator, and the decimal mark that goes with it."""
+        sheet, sep = self._sheets[0], self._sheets[0].sep
+        usual = "," if sheet.comma_is_decimal else "."
+        return sep, self._options.decimal or usual
+
     def _is_guessed(self, column: str) -> bool:
         self.schema([column])
         untyped = column in self._guessed or column not in self._options.types

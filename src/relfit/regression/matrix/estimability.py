@@ -5,6 +5,7 @@ the prediction x'beta of a new row is arbitrary unless x'n = 0 too.
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -33,4 +34,11 @@ class Estimability:
             magnitudes = matrix.matvec(replace(block, values=np.abs(block.values)), np.abs(packed))
             bounds = RELATIVE_TOLERANCE * magnitudes + self.slack[:, None]
             estimable: Mask = np.all(np.abs(matrix.matvec(block, packed)) <= bounds, axis=0)
+        return estimable
+
+    def is_estimable_contrast(self, contrasts: Any) -> Mask:
+        """For sparse differences of rows, over the first of the columns or all."""
+        vectors = self.vectors[:, : contrasts.shape[1]].T
+        bounds = RELATIVE_TOLERANCE * (abs(contrasts) @ np.abs(vectors)) + 2 * self.slack
+        estimable: Mask = (np.abs(contrasts @ vectors) <= bounds).all(axis=1)
         return estimable

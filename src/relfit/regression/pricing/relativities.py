@@ -23,7 +23,6 @@ from relfit.formula.columns import column
 from relfit.formula.deparse import value_label
 from relfit.formula.inputs import ModelInput, model_inputs
 from relfit.regression.inference.wald import interval_df, quantile
-from relfit.regression.matrix.estimability import RELATIVE_TOLERANCE
 from relfit.regression.matrix.operator import MatrixOperator
 from relfit.regression.prediction.batches import ScoringData
 from relfit.regression.prediction.scoring import score_batches
@@ -73,7 +72,9 @@ def rating_tables(
     rows, tables = _CellRows(fit.design, list(inputs.values()), factors), []
     for members in _sets(fit.design, list(inputs.values()))[fit.effects is not None :]:
         contrasts = rows.contrasts(members)
-        logs = np.where(_is_estimable(fit, contrasts), contrasts @ fit.parameters, np.nan)
+        logs = contrasts @ fit.parameters
+        if fit.estimability:
+            logs[~fit.estimability.is_estimable_contrast(contrasts)] = np.nan
         errors = fit.errors_of(contrasts) if fit.has_errors else np.full_like(logs, np.nan)
         with np.errstate(over="ignore"):
             numbers = np.exp([logs, logs - half_width * errors, logs + half_width * errors])
@@ -159,14 +160,6 @@ def _sets(design: Design, inputs: list[ModelInput]) -> list[tuple[int, ...]]:
             raise FitError(f"{term.label} joins {len(own)} columns, too many for a table")
         found |= dict.fromkeys(x for size in range(len(own)) for x in combinations(own, size + 1))
     return sorted(found, key=len)
-
-
-def _is_estimable(fit: FitResult, contrasts: Any) -> Any:
-    if not (check := fit.estimability):
-        return True
-    vectors = check.vectors[:, : len(fit.beta)].T
-    bounds = RELATIVE_TOLERANCE * (abs(contrasts) @ np.abs(vectors)) + 2 * check.slack
-    return (np.abs(contrasts @ vectors) <= bounds).all(axis=1)
 
 
 class _CellRows:

@@ -1,26 +1,32 @@
-import { element, fill } from "./common.js";
+// Starts Swagger UI, which shares the tab's token with the model's page.
+import { authorization, token } from "./token.js";
 
-const { paths } = await (await fetch("openapi.json")).json();
-
-for (const [path, methods] of Object.entries(paths)) {
-  for (const [method, route] of Object.entries(methods)) {
-    const heading = element("h2", element("code", `${method.toUpperCase()} ${path}`));
-    const section = element("section", heading, element("p", route.description));
-    section.className = "wide";
-    if (route.parameters) {
-      const rows = route.parameters.map(({ name, schema, description = "", ...more }) => [
-        name,
-        more.in,
-        schema.maximum ? `${schema.minimum} to ${schema.maximum}` : schema.type,
-        more.required ? "required" : String(schema.default ?? ""),
-        description,
-      ]);
-      const table = fill(element("table"), ["parameter", "in", "values", "default", ""], rows);
-      table.className = "prose";
-      section.append(table);
-    }
-    const example = route.requestBody?.content["application/json"].example;
-    if (example) section.append(element("pre", JSON.stringify(example)));
-    document.getElementById("routes").append(section);
-  }
+// Only a caller with the token is told the model's inputs.
+async function show() {
+  const reply = await fetch("openapi.json", { headers: authorization() });
+  // A proxy may serve all this under a path of its own.
+  const servers = [{ url: new URL(".", location.href).href.slice(0, -1) }];
+  viewer.specActions.updateSpec(JSON.stringify({ ...(await reply.json()), servers }));
 }
+
+const following = (read) => (action) => (given) => {
+  action(given);
+  if (read(given) === token.get()) return;
+  token.set(read(given));
+  show();
+};
+
+const wrapActions = {
+  authorize: following((given) => given.token.value),
+  logout: following(() => null),
+};
+
+const viewer = globalThis.SwaggerUIBundle({
+  dom_id: "#viewer",
+  validatorUrl: null,
+  tryItOutEnabled: true,
+  defaultModelsExpandDepth: 0,
+  plugins: [() => ({ statePlugins: { auth: { wrapActions } } })],
+});
+await show();
+if (token.get()) viewer.preauthorizeApiKey("token", token.get());
