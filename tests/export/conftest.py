@@ -1,3 +1,4 @@
+import os
 import sqlite3
 from contextlib import closing
 
@@ -19,7 +20,8 @@ def postgres_url():
 @pytest.fixture(scope="session")
 def mysql_login():
     with mariadb() as login:
-        yield login
+        # Loading the certificates would take most of each connection's time. MySQL 8 needs TLS.
+        yield login | {"ssl_disabled": "RELFIT_MYSQLD" not in os.environ}
 
 
 @pytest.fixture(params=["duckdb", "sqlite", "postgres", "mysql"])

@@ -3,6 +3,7 @@
 import datetime as dt
 import math
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -74,10 +75,14 @@ class Database:
         return None if self.name == "mysql" and value != value else value
 
 
+@cache
+def _any_result():
+    return relfit.lm("y ~ 1", {"y": [1.0, 2.0]})._result
+
+
 def model_of(formula, training, link="identity", seed=0):
     """A model with random coefficients, which any formula and any link can have."""
-    base = relfit.lm("y ~ 1", {"y": [1.0, 2.0]})._result
-    design = train(formula, training)
+    base, design = _any_result(), train(formula, training)
     beta = np.random.default_rng(seed).normal(size=len(design.names))
     family = replace(base.family, link=LINKS[link])
     return relfit.Model(replace(base, design=design, beta=beta, family=family))

@@ -4,6 +4,8 @@ import itertools
 import math
 import os
 import random
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
@@ -49,13 +51,33 @@ BINARY = [
 PLAIN = {"x": [0.25, 0.5, 0.75], "z": [0.5, 0.25, 0.75]}
 
 
-def load(db, rows):
-    table = pa.Table.from_pylist([row for row in rows if db.holds(row)])
-    db.load(table)
-    return table
+@dataclass(eq=False)
+class Rows:
+    """Rows for every database. Models and their predictions are worked out once, for all four."""
+
+    rows: list[dict]
+    answers: dict = field(default_factory=dict)
+
+    def load(self, db):
+        """Returns a function that checks a model there. `make` must give the same for one key."""
+        held = [db.holds(row) for row in self.rows]
+        table = pa.Table.from_pylist(self.rows)
+        db.load(table.filter(held))
+
+        def check(make, *key, **tolerance):
+            if (make, key) not in self.answers:
+                self.answers[make, key] = (model := make(*key)), predictions(model, table)
+            model, expected = self.answers[make, key]
+            db.check(model, expected[held], str(key), **tolerance)
+
+        return check
 
 
-@cache
+SINGLES = Rows([{"x": x} for x in EXTREMES])
+PAIRS = Rows([{"x": x, "z": z} for x, z in itertools.product([*EXTREMES, 1.8], repeat=2)])
+ETAS = Rows([{"x": x} for x in [*EXTREMES, *np.arange(-40, 40, 0.37), -745, 709, 710]])
+
+
 def random_model(formula):
     model = model_of(formula, TRAINING)
     model._result.beta[2::5] = np.nan
@@ -66,7 +88,8 @@ def test_every_operation_has_sql():
     assert functions.OPERATIONS.keys() == operations.OPERATIONS.keys()
 
 
-def test_every_formula_that_is_compared_with_r(db):
+@cache
+def strange_rows():
     strange = [
         {"a": "unseen", "k": 4},
         {"x": np.nan, "xm": np.nan},
@@ -75,23 +98,33 @@ def test_every_formula_that_is_compared_with_r(db):
         dict.fromkeys(["x", "z", "p", "a", "b", "l", "k"]),
     ]
     new = NEW.to_pylist()
-    table = load(db, [*TRAINING.to_pylist()[:25], *new, *(new[0] | row for row in strange)])
+    return Rows([*TRAINING.to_pylist()[:25], *new, *(new[0] | row for row in strange)])
+
+
+def test_every_formula_that_is_compared_with_r(db):
+    check = strange_rows().load(db)
     for formula in FORMULAS:
-        model = random_model(formula)
-        db.check(model, predictions(model, table), formula, atol=1e-9)
+        check(random_model, formula, atol=1e-9)
 
 
-def check_term(db, table, term):
+def term_alone(term):
+    return changed(model_of(f"~ 0 + as.numeric({term})", PLAIN), beta=np.ones(1))
+
+
+def check_term(check, term):
     # The arctangent tells an infinity from NaN, and shows its sign.
     for whole in (term, f"atan({term})"):
-        model = changed(model_of(f"~ 0 + as.numeric({whole})", PLAIN), beta=np.ones(1))
-        db.check(model, predictions(model, table), whole)
+        check(term_alone, whole)
 
 
 def test_functions_of_extreme_numbers(db):
-    table = load(db, [{"x": x} for x in EXTREMES])
+    check = SINGLES.load(db)
     for template in UNARY:
-        check_term(db, table, template.replace("@", "x"))
+        check_term(check, template.replace("@", "x"))
+
+
+def probit_of(term):
+    return model_of(f"~ {term}", PLAIN, "probit")
 
 
 def test_nested_terms_that_people_write(db):
@@ -101,21 +134,21 @@ def test_nested_terms_that_people_write(db):
         *("sqrt((x - 1)^2 + (z - 2)^2)", "pmin(x / (z / 100)^2, 60)", "round(exp(-exp(-x)), 2)"),
         *("ifelse(is.na(x / z), 0, log1p(abs(x / z)))", "pmin(1 / round(x - 2), 5)"),
     ]
-    table = load(db, [{"x": x, "z": z} for x, z in itertools.product([*EXTREMES, 1.8], repeat=2)])
+    check = PAIRS.load(db)
     for term in terms:
-        model = model_of(f"~ {term}", PLAIN, "probit")
-        db.check(model, predictions(model, table), term)
+        check(probit_of, term)
 
 
 def test_operators_on_extreme_numbers(db):
-    table = load(db, [{"x": x, "z": z} for x, z in itertools.product(EXTREMES, repeat=2)])
+    check = PAIRS.load(db)
     for template in BINARY:
-        check_term(db, table, template.replace("@", "x").replace("#", "z"))
+        check_term(check, template.replace("@", "x").replace("#", "z"))
 
 
 def test_the_smallest_doubles_stop_no_query(db):
     tiny = [5e-324, -5e-324, 1e-310, 0.5]
-    table = load(db, [{"x": x, "z": z} for x, z in itertools.product(tiny, repeat=2)])
+    table = pa.Table.from_pylist([{"x": x, "z": z} for x, z in itertools.product(tiny, repeat=2)])
+    db.load(table)
     terms = (
         "exp(x) expm1(x) log1p(x) tanh(x) round(x,-1) I(x/4) I(x^2) x:z poly(x,2) bs(z,degree=2)"
     )
@@ -126,12 +159,15 @@ def test_the_smallest_doubles_stop_no_query(db):
         db.check(model, model.predict(table), link)
 
 
+def line(link, slope):
+    return changed(model_of("~ 0 + x", PLAIN, link), beta=np.array([slope], float))
+
+
 @pytest.mark.parametrize("link", LINKS)
 def test_links_from_end_to_end(db, link):
-    table = load(db, [{"x": x} for x in [*EXTREMES, *np.arange(-40, 40, 0.37), -745, 709, 710]])
+    check = ETAS.load(db)
     for slope in (1, 0.3, -7, 1e170, 1e-170):
-        model = changed(model_of("~ 0 + x", PLAIN, link), beta=np.array([slope], float))
-        db.check(model, predictions(model, table), str(slope), atol=1e-150)
+        check(line, link, slope, atol=1e-150)
 
 
 def test_coefficients_of_very_different_sizes(db):
@@ -160,8 +196,8 @@ def random_formula(choice):
     return "~ " + " + ".join(terms)
 
 
-def test_random_models_on_hostile_rows(db):
-    """RELFIT_SEEDS=2000 tries more."""
+@cache
+def hostile_rows():
     choice, rows = random.Random(0).choice, []
     hostile = dict.fromkeys("xzp", EXTREMES) | {
         "k": [None, 0, -7, 2**31, 2**53 - 1],
@@ -171,16 +207,24 @@ def test_random_models_on_hostile_rows(db):
     for row in TRAINING.select([*hostile, "b"]).to_pylist() * 2:
         names = [choice(list(hostile)) for _ in range(choice([0, 1, 1, 2]))]
         rows.append(row | {name: choice(hostile[name]) for name in names})
-    table, checked, count = load(db, rows), 0, int(os.environ.get("RELFIT_SEEDS", 50))
+    return Rows(rows)
+
+
+@cache
+def seeded_model(seed, formula, link):
+    with suppress(relfit.Error):
+        return model_of(formula, TRAINING, link, seed)
+
+
+def test_random_models_on_hostile_rows(db):
+    """RELFIT_SEEDS=2000 tries more."""
+    check, checked, count = hostile_rows().load(db), 0, int(os.environ.get("RELFIT_SEEDS", 50))
     for seed in range(count):
         choice = random.Random(seed).choice
-        formula, link = random_formula(choice), choice(list(LINKS))
-        try:
-            model = model_of(formula, TRAINING, link, seed)
-        except relfit.Error:
-            continue
-        db.check(model, predictions(model, table), f"{seed} {formula} {link}", atol=1e-12)
-        checked += 1
+        key = seed, random_formula(choice), choice(list(LINKS))
+        if seeded_model(*key) is not None:
+            check(seeded_model, *key, atol=1e-12)
+            checked += 1
     assert checked > count / 2
 
 
@@ -191,11 +235,16 @@ def test_a_polynomial_of_the_highest_degree_keeps_its_digits(db):
     db.check(model, model.predict(table), atol=1e-10)
 
 
+@cache
+def long_sum(term):
+    model = model_of("~ " + " + ".join(map(term.format, range(1200))), TRAINING)
+    return model, model.predict(NEW)
+
+
 @pytest.mark.parametrize("term", ["I(k + {})", "I({} * x)"])
 def test_a_long_sum_stays_shallow(db, term):
-    model = model_of("~ " + " + ".join(map(term.format, range(1200))), TRAINING)
     db.load(NEW)
-    db.check(model, model.predict(NEW))
+    db.check(*long_sum(term))
 
 
 def test_calls_with_many_operands(db):
