@@ -43,8 +43,8 @@ with relfit.Cluster(address="auto", workers=2) as cluster:
 """
 
 
-@pytest.fixture
-def folder(monkeypatch):
+@contextmanager
+def private(monkeypatch):
     """Puts this process in an environment where Ray contacts nothing but loopback."""
     # Short, because Ray puts sockets in it.
     folder = Path(tempfile.mkdtemp(dir="/tmp"))
@@ -55,6 +55,12 @@ def folder(monkeypatch):
     )
     yield folder
     shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture
+def folder(monkeypatch):
+    with private(monkeypatch) as folder:
+        yield folder
 
 
 @contextmanager
@@ -88,10 +94,23 @@ def head_with_two_cpus(options):
         yield head
 
 
-def test_workers_take_cpus_from_a_head_and_give_them_back(folder):
-    (port,) = free_ports(1)
-    with head_with_two_cpus(f"--port={port} --include-dashboard=false") as head:
-        for scheme, address in [("fractional", f"127.0.0.1:{port}"), ("replicas", "auto")]:
+class TestOnAHead:
+    @pytest.fixture(scope="class")
+    @classmethod
+    def head(cls):
+        port, dashboard, agent = free_ports(3)
+        options = f"--port={port} --dashboard-port={dashboard} --include-dashboard=true"
+        options += f" --dashboard-agent-listen-port={agent}"
+        with (
+            pytest.MonkeyPatch.context() as patch,
+            private(patch),
+            head_with_two_cpus(options) as head,
+        ):
+            head.port, head.dashboard = port, dashboard
+            yield head
+
+    def test_workers_take_cpus_and_give_them_back(self, head):
+        for scheme, address in [("fractional", f"127.0.0.1:{head.port}"), ("replicas", "auto")]:
             with Cluster(address=address, scheme=scheme) as cluster:
                 workers = [psutil.Process(worker.pid) for worker in cluster.workers]
                 assert len(set(workers) & set(head.children(recursive=True))) == 2
@@ -106,24 +125,20 @@ def test_workers_take_cpus_from_a_head_and_give_them_back(folder):
             eventually(partial(lambda workers: not running(workers), workers))
         assert running([head])
 
-
-def test_a_fit_runs_through_ray_job_submit(folder, tmp_path):
-    x, y = rows = np.random.default_rng(0).normal(size=(2, 200))
-    np.savetxt(tmp_path / "rows.csv", rows.T, delimiter=",", header="x,y", comments="")
-    (tmp_path / "fit.py").write_text(JOB)
-    port, dashboard, agent = free_ports(3)
-    options = f"--port={port} --dashboard-port={dashboard} --dashboard-agent-listen-port={agent}"
-    submit = f"job submit --address=http://127.0.0.1:{dashboard} --working-dir=. --"
-    with head_with_two_cpus(f"{options} --include-dashboard=true"):
+    def test_a_fit_runs_through_ray_job_submit(self, head, tmp_path):
+        x, y = rows = np.random.default_rng(0).normal(size=(2, 200))
+        np.savetxt(tmp_path / "rows.csv", rows.T, delimiter=",", header="x,y", comments="")
+        (tmp_path / "fit.py").write_text(JOB)
+        submit = f"job submit --address=http://127.0.0.1:{head.dashboard} --working-dir=. --"
         command = [sys.executable, "-m", "ray.scripts.scripts", *submit.split(), sys.executable]
         job = subprocess.run(
             [*command, "fit.py"], cwd=tmp_path, capture_output=True, text=True, timeout=2 * PATIENCE
         )
-    assert job.returncode == 0, job.stdout + job.stderr
-    (result,) = (line for line in job.stdout.splitlines() if line.startswith("result"))
-    _, slope, *hosts = result.split()
-    assert float(slope) == pytest.approx(np.polyfit(x, y, 1)[0], rel=1e-8)
-    assert hosts == ["127.0.0.1"] * 2
+        assert job.returncode == 0, job.stdout + job.stderr
+        (result,) = (line for line in job.stdout.splitlines() if line.startswith("result"))
+        _, slope, *hosts = result.split()
+        assert float(slope) == pytest.approx(np.polyfit(x, y, 1)[0], rel=1e-8)
+        assert hosts == ["127.0.0.1"] * 2
 
 
 def test_workers_wait_for_a_node_spread_over_nodes_and_outlive_one(folder, caplog):

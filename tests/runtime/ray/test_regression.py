@@ -2,6 +2,7 @@
 
 import os
 import signal
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -39,8 +40,14 @@ def path(table, tmp_path_factory):
     return path
 
 
-def assert_same_fit(data, runtime, **options):
-    expected = relfit.glm(FORMULA, data, family="binomial", **options)
+@cache
+def alone(function, formula, path, **options):
+    """The fit on threads, which every scheme is compared with."""
+    return getattr(relfit, function)(formula, path, **options)
+
+
+def assert_same_fit(data, runtime, expected=None, **options):
+    expected = expected or relfit.glm(FORMULA, data, family="binomial", **options)
     model = relfit.glm(FORMULA, data, family="binomial", cluster=runtime, **options)
     assert list(model.coef) == list(expected.coef)
     assert model.coef == pytest.approx(expected.coef, rel=1e-8, abs=1e-8)
@@ -63,8 +70,9 @@ def assert_same_fit(data, runtime, **options):
 def test_coefficients_with_a_frozen_worker_are_those_of_one_machine(
     cluster, under, path, scheme, solver
 ):
+    expected = alone("glm", FORMULA, path, family="binomial", **SOLVERS[solver])
     with frozen(cluster.workers[toys.SCHEMES.index(scheme) % 4]):
-        assert_same_fit(path, under(scheme), **SOLVERS[solver])
+        assert_same_fit(path, under(scheme), expected, **SOLVERS[solver])
 
 
 @pytest.mark.parametrize("scheme", toys.SCHEMES)
@@ -73,7 +81,7 @@ def test_absorbed_effects_with_a_frozen_worker_are_those_of_one_machine(
 ):
     """Rare levels are dropped, and the others span the workers."""
     formula = "y ~ b | round(a, 1) + round(c, 1) + g"
-    expected = relfit.glm(formula, path, family="binomial").robust(cluster_by="g")
+    expected = alone("glm", formula, path, family="binomial").robust(cluster_by="g")
     with frozen(cluster.workers[toys.SCHEMES.index(scheme) % 4]):
         model = relfit.glm(formula, path, family="binomial", cluster=under(scheme))
         model = model.robust(cluster_by="g")
@@ -86,7 +94,7 @@ def test_absorbed_effects_with_a_frozen_worker_are_those_of_one_machine(
 def test_a_cox_model_with_a_frozen_worker_is_that_of_one_machine(cluster, under, path, scheme):
     """Its times are continuous, and its clusters span the workers."""
     formula = "Surv(c - 1, c + exp(b), y) ~ a + b + strata(g) + cluster(round(c, 1))"
-    expected = relfit.coxph(formula, path)
+    expected = alone("coxph", formula, path)
     with frozen(cluster.workers[toys.SCHEMES.index(scheme) % 4]):
         model = relfit.coxph(formula, path, cluster=under(scheme))
     assert model.summary() == expected.summary()
@@ -120,7 +128,7 @@ def test_classes_with_a_frozen_worker_are_those_of_one_machine(
 ):
     """The rows are sorted, so that no worker sees every class."""
     fit, formula = getattr(relfit, function), "factor(g) ~ a + poly(b, 2) + y"
-    expected = fit(formula, path)
+    expected = alone(function, formula, path)
     with frozen(cluster.workers[toys.SCHEMES.index(scheme) % 4]):
         model = fit(formula, path, cluster=under(scheme))
     assert model.coef == pytest.approx(expected.coef, rel=1e-8, abs=1e-8)
