@@ -1,3 +1,4 @@
+import gc
 import signal
 from pathlib import Path
 
@@ -8,6 +9,25 @@ POLICIES = Path(__file__).parent / "reference" / "data" / "policies.csv"
 
 # A shell's background job starts with Ctrl-C ignored, and the tests that send it would never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_modifyitems(items):
+    """R goes first: it is long, and compiles little.
+
+    Otherwise both processes begin in tests/cli, and each compiles the same kernels.
+    """
+    items.sort(key=lambda item: not item.nodeid.startswith("tests/r/"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Spare the garbage collector the half a million objects that last for the whole run."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture

@@ -29,7 +29,7 @@ def served(path, *flags, **variables):
             port = re.search(r"^Serving .* at http://.*:(\d+)$", said)
             assert port, said + server.stderr.read()
             url = f"http://127.0.0.1:{port[1]}"
-            with httpx.Client(base_url=url, timeout=120, trust_env=False) as client:
+            with httpx.Client(base_url=url, timeout=120, trust_env=False, verify=False) as client:
                 client.server = server
                 client.get("/health").raise_for_status()
                 yield client

@@ -3,8 +3,6 @@
 import asyncio
 import resource
 import shutil
-import subprocess
-import sys
 import threading
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -232,14 +230,6 @@ def test_an_erased_user_soon_leaves_the_files_of_a_quiet_server(path, is_killed)
     with open_journaled(path) as kept:
         asyncio.run(wait(kept))
     assert relfit.load(path).stats()["users"] == 3
-
-
-def test_the_command_line_does_not_learn_into_a_served_model(path):
-    learn = [sys.executable, "-m", "relfit", "recommend", "learn", "-", "--save", path]
-    options = {"input": '{"user": 1, "item": 2}', "capture_output": True, "text": True}
-    with open_journaled(path):
-        assert "a server is serving" in subprocess.run(learn, **options).stderr
-    assert "learned 1 event" in subprocess.run(learn, **options).stdout
 
 
 def test_a_journal_of_format_1_resumes_with_its_keys(tmp_path):

@@ -8,7 +8,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import relfit
-from tests.serve.serving import command, lists, rows, served
+from tests.cli.test_regression import run  # noqa: F401
+from tests.serve.serving import lists, rows, served
 
 GOOD = {"<b>age</b>": 33, "zone": "north", "new": True}
 
@@ -133,7 +134,7 @@ def test_a_token_guards_all_that_has_data(tariff):
         assert client.post("/predict", json=[GOOD], headers=proxied).status_code == 200
 
 
-def test_a_server_that_must_not_start(shop, tariff, tmp_path):
+def test_a_server_that_must_not_start(shop, tariff, tmp_path, run):  # noqa: F811
     for arguments, reason in [
         ([shop.path], "another server is already serving"),
         ([tariff.path, "--host", "0.0.0.0"], "needs a token"),
@@ -142,10 +143,9 @@ def test_a_server_that_must_not_start(shop, tariff, tmp_path):
         ([tmp_path / "typo"], "add --new"),
         ([tmp_path / "typo", "--new", "--lambda", "1"], "is a recommender"),
     ]:
-        done = subprocess.run(command(*arguments), capture_output=True, text=True, timeout=60)
-        assert done.returncode == 1
-        assert done.stderr.startswith("error: ")
-        assert reason in done.stderr
+        _, said = run("serve", "--port", 0, *arguments, fails=True)
+        assert said.startswith("error: ")
+        assert reason in said
 
 
 @pytest.mark.parametrize("name", ["shop", "tariff"])

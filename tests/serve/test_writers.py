@@ -81,7 +81,11 @@ def test_a_server_in_another_process_keeps_its_file(run, tmp_path):  # noqa: F81
         )
         with pytest.raises(relfit.StoreError, match="a server is serving"):
             relfit.Recommender().learn("-", rejects="shop")
+        learn = "recommend", "learn", "t.csv", "--user", "x", "--item", "y", "--save", "shop"
+        assert "a server is serving" in run(*learn, fails=True)[1]
+        client.server.kill()
     assert counts() == [1, 1]
+    assert "learned 3 events" in run(*learn)[0]
 
 
 def test_a_served_regression_may_be_replaced(tmp_path):
