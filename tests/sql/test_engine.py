@@ -102,7 +102,7 @@ def test_k_means_agrees_with_numpy(db):
 
 
 def test_a_column_too_large_to_hold_is_left_to_duckdb(db, monkeypatch):
-    monkeypatch.setattr("relfit.tensor.backends.batches._MAX_BYTES", 1000)
+    monkeypatch.setattr("relfit.tensor.columns.column._MAX_BYTES", 1000)
     query = "SELECT sum(total(exp(v * 0 * k))) FROM range(5000) t(k), (SELECT ones(20) AS v)"
     assert value(db, query) == 100_000
     assert "1 version ran on DuckDB: 5,000 tensors" in plan(db, f"EXPLAIN ANALYZE {query}")
@@ -151,7 +151,7 @@ def test_explain_prints_each_rules_tree(db):
         in text
     )
     assert not calls
-    assert re.search(r"99 versions, on arrays, [\d.]+ ms", plan(db, "EXPLAIN ANALYZE FROM T[100]"))
+    assert re.search(r"100 versions, on arrays, [\d.]+ ms", plan(db, "EXPLAIN ANALYZE FROM T[100]"))
 
 
 def test_a_frame_on_duckdb_is_one_query(db):

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import relfit
-from relfit.tensor.backends import batches, tracing
+from relfit.tensor.backends import batches, looping, tracing
 from relfit.tensor.cpu import generated
 from tests.sql.oracle import COLUMNS, World
 from tests.sql.programs import TABLES, Generator, script
@@ -31,7 +31,8 @@ def _loops_for_every_size(monkeypatch):
     monkeypatch.setattr(generated, "compiled", interpreted)
     monkeypatch.setattr(batches, "WORTH_COMPILING", 1)
     monkeypatch.setattr(tracing, "WORTH_COMPILING", 1)
-    monkeypatch.setattr(batches, "WORTH_A_THREAD", 64)
+    monkeypatch.setattr(looping, "WORTH_A_THREAD", 64)
+    monkeypatch.setattr(looping, "_NEAR_ELEMENTS", 20)
 
 
 def register(db, name, table):

@@ -15,6 +15,7 @@ PRIVATE = f"relfit_{secrets.token_hex(4)}"
 _SLOT = re.compile(rf"{PRIVATE}_(table|value)_(\d+)")
 _PART = re.compile(rf"{PRIVATE}_part_(\d+)")
 _DEEPEST = 180
+_NESTED = frozenset((dict, list))
 
 NULL: Tree = {
     "class": "CONSTANT",
@@ -65,11 +66,11 @@ def filled(template: str, tables: Sequence[str], values: Sequence[int]) -> str:
 
 
 def children(tree: Tree) -> Iterator[Tree]:
-    pending = list(tree.values())
+    pending = [value for value in tree.values() if value and type(value) in _NESTED]
     for value in pending:
-        if isinstance(value, dict):
+        if type(value) is dict:
             yield value
-        elif isinstance(value, list):
+        elif type(value) is list:
             pending += value
 
 

@@ -39,10 +39,10 @@ def _sorted(column: Numbers) -> tuple[Any, Indices | None]:
         values, rows = column.values, None
         if column.nulls is not None or (values[1:] < values[:-1]).any():
             low, high = column.bounds
-            # NumPy sorts 16-bit numbers by radix, several times faster.
-            rows = ((values - low).astype(np.uint16) if high - low < 2**16 else values).argsort(
-                kind="stable"
-            )
+            if is_dense(column, len(column)):
+                rows = Groups(values - low if low else values, high - low + 1).order
+            else:
+                rows = values.argsort(kind="stable")
             rows = rows if column.nulls is None else rows[~column.nulls[rows]]
         column.memo["sorted"] = values if rows is None else values[rows], rows
     found: tuple[Any, Indices | None] = column.memo["sorted"]
@@ -124,8 +124,12 @@ def _join_by_search(outer: bool, left: Numbers, right: Numbers) -> Pairs:
 
 def cross(left: int, right: int) -> Pairs:
     _check_size(left * right)
-    first, second = np.arange(left).repeat(right), np.tile(np.arange(right), left)
-    return Rows(first, whole=right == 1), Rows(second, whole=left == 1)
+    if left == 1 or right == 1:
+        first, second = (
+            Rows.all(n) if n == left * right else Rows.repeated(left * right) for n in (left, right)
+        )
+        return first, second
+    return Rows(np.arange(left).repeat(right)), Rows(np.tile(np.arange(right), left))
 
 
 def _check_size(pairs: int) -> None:

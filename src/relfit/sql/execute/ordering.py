@@ -11,7 +11,7 @@ from relfit.sql.duck.table import Opaque
 from relfit.sql.plan.operators import Direction
 from relfit.tensor.columns.column import Numbers, either
 from relfit.tensor.columns.rows import Groups, Rows
-from relfit.tensor.cpu import WORTH_COMPILING
+from relfit.tensor.cpu import WORTH_COMPILING, read_only
 from relfit.tensor.types import Array
 
 
@@ -29,9 +29,13 @@ def row_number(groups: Groups, order: Rows) -> Numbers:
 
 
 def top(directions: Sequence[Direction], skips_nulls: bool, groups: Groups, *columns: Any) -> Rows:
-    rows = Rows.all(len(groups))
-    if skips_nulls and (nulls := reduce(either, [x.nulls for x in columns])) is not None:
-        rows = Rows.where(~nulls)
+    first, nulls = columns[0], reduce(either, [column.nulls for column in columns])
+    is_long = len(groups) >= 4 * WORTH_COMPILING and groups.occupied.whole and nulls is None
+    if is_long and isinstance(first, Numbers) and first.values.dtype.kind == "f":
+        found = _by_first_key(directions[0], groups, first, ties=len(directions) > 1)
+        if found is not None:
+            return found
+    rows = Rows.where(~nulls) if skips_nulls and nulls is not None else Rows.all(len(groups))
     occupied = np.count_nonzero(groups.take(rows).sizes)
     for direction, key in zip(directions, columns, strict=False):
         left = Rows.all(len(before := rows))
@@ -53,13 +57,19 @@ def _one_of_each(groups: Groups, rows: Rows) -> Rows:
 def _least(groups: Groups, values: Array) -> Rows:
     """The rows that have their group's least value."""
     least = np.full(groups.count, values.max(initial=0))
-    if len(values) < 4 * WORTH_COMPILING:
-        np.minimum.at(least, groups.ids, values)
-        return Rows.where(values == least.take(groups.ids))
-    from relfit.tensor.cpu.compiled import rows_of_least
+    np.minimum.at(least, groups.ids, values)
+    return Rows.where(values == least.take(groups.ids))
 
-    found = np.empty(len(values), np.intp)
-    return Rows(found[: rows_of_least(groups.ids, values, least, found)].copy())
+
+def _by_first_key(direction: Direction, groups: Groups, key: Numbers, ties: bool) -> Rows | None:
+    """One pass over many floats. None if it meets NaN, or a tie when `ties` matter."""
+    from relfit.tensor.cpu.compiled import first_least
+
+    order, found = groups.sorting, np.empty(groups.count, np.intp)
+    starts, values = np.append(groups.starts, len(groups)), read_only(key.take(order).values)
+    if first_least(values, starts, -1 if direction.descending else 1, found) > (not ties):
+        return None
+    return order.then(Rows(found))
 
 
 def _ascending(directions: Sequence[Direction], keys: Sequence[Numbers | Opaque]) -> list[Array]:

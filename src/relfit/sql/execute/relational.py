@@ -46,7 +46,7 @@ def as_rows(numbers: Numbers) -> Rows:
 
 
 def broadcast(column: Column, count: int) -> Column:
-    return column if count == len(column) else column.take(Rows(np.zeros(count, np.intp)))
+    return column if count == len(column) else column.take(Rows.repeated(count))
 
 
 def only(column: Column) -> Column:

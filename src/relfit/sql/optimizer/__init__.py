@@ -11,7 +11,7 @@ from relfit.sql.plan.nodes import Plan
 
 Rewrite = Callable[[Plan], Plan]
 
-RELATIONAL: list[Rewrite] = [look_up_equal, take_first_of_each]
+RELATIONAL: list[Rewrite] = [take_first_of_each, look_up_equal]
 FUSIONS: list[Rewrite] = [simplify_calls, update_in_place, count_by_scatter, fuse_calls]
 
 

@@ -170,7 +170,7 @@ class Backend(ABC):
             return self._products(term, value, groups)
         result = value(term)
         if len(result) != count:
-            result = result.take(Rows(np.zeros(count, np.intp)))
+            result = result.take(Rows.repeated(count))
         return result if groups is None else self._reduce("sum", result, term.call.result, groups)
 
     def _apply(self, term: CallTree, value: Value) -> Operand:
@@ -211,7 +211,7 @@ class Backend(ABC):
                 sides.append(_tensors(value(argument)))
                 layouts.append(vector if given.rank == 1 else "as is")
         count = common_length(sides) if groups is None else len(groups)
-        every = Rows(np.zeros(count, np.intp))
+        every = Rows.repeated(count)
         left, right = (side if len(side) == count else side.take(every) for side in sides)
         read = (
             [shape[::-1] for shape in side.shapes()] if layout == "transposed" else side.shapes()
@@ -260,7 +260,7 @@ def _is_product(call: Call) -> bool:
 def _sizes(column: Tensors, axis: int) -> Numbers:
     if (shape := column.shape) is None:
         return Numbers(np.array([shape[axis] for shape in column.shapes()]))
-    return Numbers(np.array([shape[axis]])).take(Rows(np.zeros(len(column), np.intp)))
+    return Numbers(np.array([shape[axis]])).take(Rows.repeated(len(column)))
 
 
 def _located(call: Call, rows: list[Any]) -> list[Any]:

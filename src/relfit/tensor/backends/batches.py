@@ -10,28 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from relfit.tensor.backends.loops import Loop, read_only
+from relfit.tensor.backends.looping import run_loop
 from relfit.tensor.backends.steps import Leaf, Step
-from relfit.tensor.columns.column import Numbers, Operand, Store, Tensors
+from relfit.tensor.columns.column import Numbers, Operand, Store, Tensors, new_stack
 from relfit.tensor.columns.rows import Groups, Rows
 from relfit.tensor.cpu import WORTH_COMPILING
 from relfit.tensor.cpu.blas import gemm
 from relfit.tensor.cpu.parallel import WORTH_A_THREAD, in_parallel
-from relfit.tensor.ops import draws
 from relfit.tensor.ops.linear_algebra import PRODUCTS
 from relfit.tensor.ops.signature import Role
-from relfit.tensor.types import Array, Shape, TensorError, UnsupportedError
+from relfit.tensor.types import Array
 
 _PIECE = 1 << 16
-_ROWS_IN_A_PIECE, _MAX_BYTES = 2048, 1 << 32
 # BLAS beats a plain loop on a product of more multiplications, given enough rows to a call.
 _SMALL_PRODUCT, _ROWS_TO_A_CALL = 256, 16
 # NumPy's cost for each row is small beside its arithmetic on a tensor of more elements.
 _SMALL_TENSOR = 256
-# 32 bits would lose the later terms of a longer sum.
-_MAX_SINGLE_TERMS = 16_384
-_MAX_PARTIAL_SUMS = 8
-_NO_INDEX = read_only(np.empty(0, np.intp))
 
 
 class BatchEvaluator:
@@ -45,7 +39,7 @@ class BatchEvaluator:
         column: Operand = self._leaf(part).column
         if len(column) == self._count:
             return column
-        return column.take(Rows(np.zeros(self._count, np.intp)))
+        return column.take(Rows.repeated(self._count))
 
     def sums(self, part: Step | Leaf, groups: Groups) -> Operand:
         if isinstance(part, Step) and part.origin == "own":
@@ -126,7 +120,7 @@ class BatchEvaluator:
 
         if groups is None:
             return product(values, matrices.items()[0])
-        result = new_column((self._count, *step.shape), step.call.dtype)
+        result = new_stack((self._count, *step.shape), step.call.dtype)
         parts = np.split(groups.order, groups.starts[1:])
         for rows, matrix in zip(parts, matrices.take(groups.samples).items(), strict=True):
             result[rows] = product(values[rows], matrix)
@@ -173,57 +167,11 @@ class BatchEvaluator:
         size, dtype = prod(root.shape), _dtype(root)
         if isinstance(root, Step):
             size, root = root.size, root.cut(self._outside_loop)
-            if root.call.function.fold == "draw":
-                states = root.operands[1]
-                assert isinstance(states, Leaf)
-                levels = Leaf.of(Numbers(draws.uniform(states.column.values)))
-                root = Step(root.call, [root.operands[0], levels], ())
-        shares = max(1, self._count * max(size, 8) // WORTH_A_THREAD)
-        if groups is None:
-            out = new_column((self._count, *root.shape), dtype)
-            self._run_shares(Loop(root), None, [out] * min(shares, 4 * self._threads))
-            if dtype is np.int64 and out.min() < 0:
-                raise TensorError(draws.BAD_WEIGHTS)
-            return _column(out)
-        is_long = self._count > _MAX_SINGLE_TERMS and groups.sizes.max() > _MAX_SINGLE_TERMS
-        # The rows are shared out in a way that changes no sum with the number of threads.
-        partial_sums = min(shares, _MAX_PARTIAL_SUMS, self._count // (4 * groups.count))
-        partial_sums = 1 << max(0, partial_sums.bit_length() - 1)
-        shape = (partial_sums, groups.count, *root.shape)
-        outs = np.zeros(shape, np.float64 if is_long else dtype)
-        if partial_sums == 1 and (threads := min(shares, self._threads)) > 1:
-            self._run_by_owner(Loop(root, groups.count, True), groups, outs[0], threads)
-        else:
-            self._run_shares(Loop(root, groups.count), groups, list(outs))
-        return _column((outs.sum(0) if partial_sums > 1 else outs[0]).astype(dtype, copy=False))
+        return _column(run_loop(root, self._count, size, dtype, groups, self._threads))
 
     def _outside_loop(self, part: Step | Leaf) -> Leaf | None:
         is_inside = isinstance(part, Step) and part.origin == "own" and self._is_looped(part)
         return None if is_inside and part not in self._known else self._leaf(part)
-
-    def _run_shares(self, loop: Loop, groups: Groups | None, outs: list[Array]) -> None:
-        """A stretch of rows for each of `outs`."""
-        given, ids = _arrays(loop), _NO_INDEX if groups is None else read_only(groups.ids)
-
-        def share(k: int) -> None:
-            start, stop = (self._count * edge // len(outs) for edge in (k, k + 1))
-            loop.run(start, stop, _NO_INDEX, ids, outs[k], *loop.new_scratch(), *given)
-
-        in_parallel(share, len(outs), self._threads)
-
-    def _run_by_owner(self, loop: Loop, groups: Groups, out: Array, threads: int) -> None:
-        """Each thread owns some groups, and adds their rows in order."""
-        given, ids = _arrays(loop), read_only(groups.ids)
-        middles = [self._count * share // threads for share in range(1, threads)]
-        edges = [0, *np.searchsorted(groups.starts, middles).tolist(), groups.count]
-
-        def share(k: int) -> None:
-            if (key := (edges[k], edges[k + 1])) not in groups.memo:
-                groups.memo[key] = read_only(np.flatnonzero((key[0] <= ids) & (ids < key[1])))
-            rows = groups.memo[key]
-            loop.run(0, len(rows), rows, ids, out, *loop.new_scratch(), *given)
-
-        in_parallel(share, threads, threads)
 
     # NumPy
 
@@ -238,7 +186,7 @@ class BatchEvaluator:
             if values.shape != (self._count, *root.shape):
                 values = np.broadcast_to(values, (self._count, *root.shape))
             return np.array(values, dtype, order="C", copy=values.base is not None or None)
-        out = new_column((self._count, *root.shape), dtype)
+        out = new_stack((self._count, *root.shape), dtype)
 
         def compute(k: int) -> None:
             piece = slice(k * rows, (k + 1) * rows)
@@ -269,7 +217,9 @@ def _is_large_product(step: Step, converting: bool = False) -> bool:
         for parameter, operand in zip(call.signature.parameters, step.operands, strict=True)
         for letter, size in zip(parameter.sizes, operand.shape, strict=True)
     }
-    is_large = len(sizes) > 1 and prod(sizes.values()) > _SMALL_PRODUCT
+    is_one_gemm = any(len(x.shape) == 2 and x.origin == "constant" for x in step.operands)
+    least = _SMALL_PRODUCT // 4 if is_one_gemm and call.name == "matmul" else _SMALL_PRODUCT
+    is_large = len(sizes) > 1 and prod(sizes.values()) > least
     return is_large and (converting or not call.converts)
 
 
@@ -290,7 +240,7 @@ def _on_piece(part: Step | Leaf, piece: slice, known: dict[Step | Leaf, Array]) 
     if part in known:
         return known[part]
     if isinstance(part, Leaf):
-        column, source = part.column, _source_values(part)
+        column, source = part.column, part.source_values()
         piece = slice(None) if part.origin == "constant" else piece
         values = source[piece] if column.rows is None else source.take(column.rows.index[piece], 0)
         return known.setdefault(part, values)
@@ -309,33 +259,9 @@ def _on_piece(part: Step | Leaf, piece: slice, known: dict[Step | Leaf, Array]) 
     return known.setdefault(part, result if result.ndim > len(part.shape) else result[None])
 
 
-def _source_values(leaf: Leaf) -> Array:
-    column = leaf.column
-    values: Array = column.store.stack() if isinstance(column, Tensors) else column.source.values
-    return values
-
-
-def _arrays(loop: Loop) -> list[Any]:
-    arrays = []
-    for leaf, part in loop.parameters:
-        if leaf.origin == "constant":
-            value = leaf.column.items()[0]
-        else:
-            value = leaf.column.rows.index if part == "index" else _source_values(leaf)
-        arrays.append(read_only(value) if isinstance(value, np.ndarray) else value)
-    return arrays
-
-
 def _dtype(part: Step | Leaf) -> Any:
-    return part.call.result.dtype if isinstance(part, Step) else _source_values(part).dtype.type
+    return part.call.result.dtype if isinstance(part, Step) else part.source_values().dtype.type
 
 
 def _column(values: Array) -> Operand:
     return Tensors(Store(values)) if values.ndim > 1 else Numbers(values)
-
-
-def new_column(shape: Shape, dtype: type[np.generic]) -> Array:
-    """Room for a stacked result. One for each pair of a large join must be made in pieces."""
-    if shape[0] > _ROWS_IN_A_PIECE and prod(shape) * np.dtype(dtype).itemsize > _MAX_BYTES:
-        raise UnsupportedError(f"{shape[0]:,} tensors of this size are too many to hold at once")
-    return np.empty(shape, dtype)

@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from relfit.tensor.backends.steps import Leaf, Step
-from relfit.tensor.cpu import generated
+from relfit.tensor.cpu import generated, read_only
 from relfit.tensor.ops.signature import Role
 from relfit.tensor.types import Array, Shape
 
@@ -19,10 +19,8 @@ _SOURCE = """\
 import numpy as np
 from relfit.tensor.cpu.compiled import STRETCH, fetch, pick
 
-def loop(start, stop, order, groups, out, {parameters}):
-    for turn in range(start, stop):
-        row, ahead = {row}, {ahead}
-        {body}
+def loop(start, stop, groups, out, {parameters}):
+    {body}
 """
 _FOLDS = {"sum": ("0", "{} + {}"), "max": ("-np.inf", "np.maximum({}, {})")}
 # The caches hold a smaller array, and nothing is gained by asking for its rows ahead.
@@ -32,29 +30,41 @@ Parameter = tuple[Leaf, Literal["values", "index"]]
 
 
 class Loop:
-    """Computes `root` for some rows, into `out`; or, given a number of `groups`, adds it to theirs.
+    """Computes `root` for some rows, into `out`, or adds it to their groups' rows of `out`.
 
-    `run` takes the first and the last turn, the row of each turn if it `is_ordered`, each row's
-    group, `out`, an array for each of `scratch`, and one for each of `parameters`.
+    `run` takes the first row, the row after the last, each row's group, `out`, an array for each of
+    `scratch`, and one for each of `parameters`. For rows that are "sorted" by group, it takes the
+    first and the last group instead, and where each group's rows start.
     """
 
-    def __init__(self, root: Step | Leaf, groups: int | None = None, is_ordered: bool = False):
+    def __init__(self, root: Step | Leaf, sums: Literal["sorted", "scattered"] | None = None):
         self.parameters: list[Parameter] = []
         self.scratch: list[tuple[Shape, type[np.generic]]] = []
         self._lines: list[str] = []
         self._names: dict[Step | Leaf, str] = {}
         self._fetches: dict[Leaf, str] = {}
         self._folds: set[str | None] = set()
-        self._write_root(root, groups)
-        ahead = f"min(turn + {4 if self._width(root) < 256 else 1}, stop - 1)"
+        self._write_root(root, sums)
+        width = root.size if isinstance(root, Step) else prod(root.shape)
+        rows = [f"ahead = min(np.int64(row) + {4 if width < 256 else 1}, last)", *self._lines]
+        if sums == "sorted":
+            span = "np.uint64(groups[group]), np.uint64(groups[group + 1])"
+            rows = [f"for row in range({span}):", *_indented(rows)]
+            rows = rows if root.shape else ["running = 0.0", *rows, "out[group] = running"]
+            lines = [
+                "last = groups[stop] - 1",
+                "for group in range(start, stop):",
+                *_indented(rows),
+            ]
+        else:
+            span = "np.uint64(start), np.uint64(stop)"
+            lines = ["last = stop - 1", f"for row in range({span}):", *_indented(rows)]
         source = _SOURCE.format(
             parameters=", ".join(
                 [f"s{k}" for k in range(len(self.scratch))]
                 + [f"a{k}" for k in range(len(self.parameters))]
             ),
-            row="np.uint64(order[turn])" if is_ordered else "np.uint64(turn)",
-            ahead=f"order[{ahead}]" if is_ordered else ahead,
-            body="\n        ".join(self._lines),
+            body="\n    ".join(lines),
         )
         reorders = "sum" in self._folds and "draw" not in self._folds
         self.run: Callable[..., None] = generated.compiled(source, reorders)
@@ -62,16 +72,11 @@ class Loop:
     def new_scratch(self) -> list[Array]:
         return [np.zeros(shape, dtype) for shape, dtype in self.scratch]
 
-    @staticmethod
-    def _width(root: Step | Leaf) -> int:
-        return root.size if isinstance(root, Step) else prod(root.shape)
-
-    def _write_root(self, root: Step | Leaf, groups: int | None) -> None:
-        place, assign = ("row", "=") if groups is None else ("group", "+=")
-        if groups is not None:
-            self._lines.append("group = np.uint64(groups[row])")
-        is_far = len(root.shape) == 1 and (groups or 0) * root.shape[0] >= _FAR_ELEMENTS
-        nest = _Nest(root.shape, ["fetch(out, groups[ahead], low)"] * is_far)
+    def _write_root(self, root: Step | Leaf, sums: str | None) -> None:
+        place, assign = ("np.uint64(group)", "+=") if sums else ("row", "=")
+        if sums == "scattered":
+            self._lines.append("group = groups[row]")
+        nest = _Nest(root.shape)
         if isinstance(root, Step) and root.call.function.fold == "draw":
             self._write_draw(root)
             return
@@ -83,7 +88,9 @@ class Loop:
             nest.body.append(f"out[{', '.join([place, *index])}] {assign} {texts[0]}")
         else:
             value = self._element(root, nest.indices, nest)
-            nest.body.append(f"out[{', '.join([place, *nest.indices])}] {assign} {value}")
+            cell = f"out[{', '.join([place, *nest.indices])}]"
+            cell = "running" if sums == "sorted" and not root.shape else cell
+            nest.body.append(f"{cell} {assign} {value}")
         self._lines += nest.lines()
 
     def _write_draw(self, root: Step) -> None:
@@ -180,7 +187,7 @@ class Loop:
         if leaf.column.rows is not None:
             index, row = self._parameter(leaf, "index"), f"r{len(self._names)}"
             self._lines.append(f"{row} = np.uint64({index}[row])")
-            if len(leaf.shape) == 1 and len(leaf.column.source) * leaf.shape[0] >= _FAR_ELEMENTS:
+            if len(leaf.shape) == 1 and _is_far(leaf):
                 self._fetches[leaf] = f"fetch({name}, {index}[ahead], low)"
         if leaf.shape:
             self._names[leaf] = f"{name}[{row}, {{}}]"
@@ -201,8 +208,9 @@ class Loop:
 class _Nest:
     """Loops over a shape, one inside the other. Sizes are written out, as that is quicker."""
 
-    def __init__(self, shape: Shape, fetches: Sequence[str] = ()):
-        self.shape, self.fetches = shape, list(fetches)
+    def __init__(self, shape: Shape):
+        self.shape = shape
+        self.fetches: list[str] = []
         self.indices = [f"k{depth}" for depth in range(len(shape))]
         self.body: list[str] = []
         self.names: dict[object, str] = {}
@@ -223,12 +231,15 @@ class _Nest:
         return lines if outer else [before, *lines, after]
 
 
+def _is_far(leaf: Leaf) -> bool:
+    """Whether its rows are out of the cache, and in an order that the processor cannot guess."""
+    if len(leaf.column.source) * prod(leaf.shape) < _FAR_ELEMENTS:
+        return False
+    return bool(np.abs(np.diff(leaf.column.rows.index[:64])).max(initial=0) > 1)
+
+
 def _indented(lines: Sequence[str]) -> list[str]:
     return ["    " + line for line in lines]
 
 
-def read_only(array: Array) -> Array:
-    """Numba would compile once for arrays that can be written, and again for the others."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
+NO_GROUPS = read_only(np.empty(0, np.intp))

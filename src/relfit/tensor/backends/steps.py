@@ -11,10 +11,10 @@ import numpy as np
 from relfit.arrays import Indices
 from relfit.tensor.backends.base import OutOfRangeError, keyed
 from relfit.tensor.columns.column import Numbers, Operand, Tensors
-from relfit.tensor.columns.rows import Groups
+from relfit.tensor.columns.rows import Groups, Rows
 from relfit.tensor.ops.call import Call, CallTree, built_in
 from relfit.tensor.ops.signature import Role
-from relfit.tensor.types import Shape
+from relfit.tensor.types import Array, Shape
 
 Origin = Groups | Literal["constant", "own"]
 """What a value varies with: nothing, the groups of rows that repeat one of a shorter column, or
@@ -45,9 +45,17 @@ class Leaf:
         source = column.source
         if len(source) == 1 or len(column) == 1:
             return cls(source if len(source) == 1 else column, column.shape, "constant")
+        if column.rows is not None and column.rows.is_repeated:
+            return cls(column.take(Rows.repeated(1)), column.shape, "constant")
         if column.rows is not None and 2 * len(source) <= len(column):
             return cls(column, column.shape, column.rows.grouped(len(source)))
         return cls(column, column.shape, "own")
+
+    def source_values(self) -> Array:
+        """The array of which the column has some rows, or all."""
+        column = self.column
+        values: Array = column.store.stack() if self.shape else column.source.values
+        return values
 
 
 @dataclass(eq=False)

@@ -14,7 +14,7 @@ import numpy as np
 
 from relfit.arrays import Mask
 from relfit.tensor.backends.base import Backend, Value
-from relfit.tensor.backends.loops import Loop, read_only
+from relfit.tensor.backends.loops import NO_GROUPS, Loop
 from relfit.tensor.backends.numpy import is_batched
 from relfit.tensor.backends.steps import Leaf, Step
 from relfit.tensor.columns.column import Block, Numbers, Operand, Store, Tensors, common_length
@@ -26,7 +26,6 @@ from relfit.tensor.ops.signature import Role
 from relfit.tensor.types import Array, Shape, Type
 
 MAX_ROWS = 4096
-_NO_INDEX = read_only(np.empty(0, np.intp))
 
 
 class UntraceableError(Exception):
@@ -202,7 +201,7 @@ def _kernel_of(loop: Loop, step: Step) -> Kernel:
     shape, dtype, run, scratch = (1, *step.shape), step.call.dtype, loop.run, loop.new_scratch()
 
     def kernel(*values: Any) -> Array:
-        run(0, 1, _NO_INDEX, _NO_INDEX, out := np.empty(shape, dtype), *scratch, *values)
+        run(0, 1, NO_GROUPS, out := np.empty(shape, dtype), *scratch, *values)
         block: Array = out[0]
         return block
 

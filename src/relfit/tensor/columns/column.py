@@ -9,12 +9,13 @@ import numpy as np
 
 from relfit.arrays import Mask
 from relfit.tensor.columns.rows import Rows
-from relfit.tensor.types import Array, Shape
+from relfit.tensor.types import Array, Shape, UnsupportedError
 
 # More rows than this, each with fewer elements than that, are computed as one array.
 FEW_ROWS = 16
 LARGE = 16_384
 _WORTH_PUTTING_OFF = 2048
+_ROWS_IN_A_PIECE, _MAX_BYTES = 2048, 1 << 32
 
 Block: TypeAlias = Any
 """One row's value: an array or a number, or a back end's handle for one, with its `shape`."""
@@ -47,6 +48,8 @@ class Numbers:
     def take(self, rows: Rows) -> "Numbers":
         if rows.whole:
             return self
+        if rows.is_repeated and len(self) > 1:
+            return self.take(Rows(rows.index[:1].copy())).take(Rows.repeated(len(rows)))
         if not len(self):
             return Numbers(np.zeros(len(rows), self.values.dtype), rows.missing)
         nulls = either(None if self.nulls is None else self.nulls.take(rows.index), rows.missing)
@@ -272,6 +275,13 @@ def common_length(columns: Sequence[Any]) -> int:
         if (count := len(column)) != 1:
             return count
     return 1
+
+
+def new_stack(shape: Shape, dtype: Any) -> Array:
+    """Room for a stacked result. One for each pair of a large join is for DuckDB to stream."""
+    if shape[0] > _ROWS_IN_A_PIECE and math.prod(shape) * np.dtype(dtype).itemsize > _MAX_BYTES:
+        raise UnsupportedError(f"{shape[0]:,} tensors of this size are too many to hold at once")
+    return np.empty(shape, dtype)
 
 
 def is_small(shape: Shape | None) -> bool:

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from relfit.arrays import Indices, Mask
+from relfit.tensor.cpu import WORTH_COMPILING, read_only
 
 _MAX_REMEMBERED = 3
+_MAX_COUNTED = 1 << 16
 
 
 @cache
@@ -34,10 +36,14 @@ class Rows:
 
     @classmethod
     def all(cls, count: int) -> "Rows":
-        return cls(
-            _counting(1 << count.bit_length())[:count] if count < 2**20 else np.arange(count),
-            whole=True,
-        )
+        if count >= _MAX_COUNTED:
+            return _AllRows(count)
+        return cls(_counting(1 << count.bit_length())[:count], whole=True)
+
+    @classmethod
+    def repeated(cls, count: int, row: int = 0) -> "Rows":
+        """One row, so many times. It takes no memory."""
+        return cls(np.broadcast_to(np.intp(row), count) if count > 1 else np.full(count, row))
 
     @classmethod
     def where(cls, chosen: Mask) -> "Rows":
@@ -52,10 +58,18 @@ class Rows:
     def __len__(self) -> int:
         return len(self.index)
 
+    @property
+    def is_repeated(self) -> bool:
+        return not self.whole and len(self.index) > 1 and not self.index.strides[0]
+
     def then(self, later: "Rows") -> "Rows":
         """The effect of taking these rows, and then `later` of those."""
         if self.whole or later.whole:
             return later if self.whole else self
+        if later.is_repeated or (len(self) == 1 and not later.outer) or self.is_repeated:
+            row = self.index[later.index[0] if len(later) else 0]
+            if row >= 0 and not later.outer:
+                return Rows.repeated(len(later), row)
         # Columns that had the same rows must have the same rows again, to be known as alike.
         if (known := later._after.get(self)) is None:
             index = np.append(self.index, -1) if later.outer else self.index
@@ -101,6 +115,21 @@ class Rows:
         return self._groups[count]
 
 
+class _AllRows(Rows):
+    """So many that their numbers are written out only if something reads them."""
+
+    def __init__(self, count: int):
+        self._count, self.whole = count, True
+        self.memo, self._after, self._groups = {}, {}, {}
+
+    def __len__(self) -> int:
+        return self._count
+
+    @cached_property
+    def index(self) -> Indices:  # type: ignore[override]
+        return np.arange(self._count)
+
+
 @dataclass(eq=False)
 class Groups:
     """The group of each row, from 0 to `count` - 1."""
@@ -120,9 +149,21 @@ class Groups:
     @cached_property
     def order(self) -> Indices:
         """The rows of each group in turn."""
-        # NumPy sorts 16-bit numbers by radix, several times faster.
-        ids = self.ids.astype(np.uint16) if self.count <= 2**16 else self.ids
-        return ids.argsort(kind="stable")
+        if len(self) < WORTH_COMPILING:
+            # NumPy sorts 16-bit numbers by radix, several times faster.
+            ids = self.ids.astype(np.uint16) if self.count <= 2**16 else self.ids
+            return ids.argsort(kind="stable")
+        from relfit.tensor.cpu.compiled import sort_by_group
+
+        order = np.empty(len(self), np.intp)
+        sort_by_group(read_only(self.ids), self.starts.copy(), order)
+        return order
+
+    @cached_property
+    def sorting(self) -> Rows:
+        """`order`, as a choice of rows."""
+        is_sorted = bool((self.ids[1:] >= self.ids[:-1]).all())
+        return Rows.all(len(self)) if is_sorted else Rows(self.order)
 
     @cached_property
     def starts(self) -> Indices:

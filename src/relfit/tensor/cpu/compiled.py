@@ -108,13 +108,31 @@ def add_entries(
 
 
 @no_alloc_kernel
-def rows_of_least(groups: Array, values: Array, least: Array, found: Array) -> int:
-    """Lowers `least` to each group's least value, and puts the rows that have it in `found`."""
-    for row in range(len(values)):
+def first_least(values: Array, starts: Array, sign: int, found: Array) -> int:
+    """The place of the least of `sign * values` in each stretch.
+
+    Gives 2 if there is a NaN, or else 1 if a stretch has a tie, and otherwise 0.
+    """
+    has_nan = has_tie = False
+    for k in range(len(found)):
+        best = np.uint64(starts[k])
+        least, is_tied = sign * values[best], False
+        for row in range(best + np.uint64(1), np.uint64(starts[k + 1])):
+            value = sign * values[row]
+            has_nan |= value != value
+            is_less = value < least
+            is_tied = (value == least) | (is_tied & (not is_less))
+            best, least = row if is_less else best, value if is_less else least
+        found[k] = best
+        has_nan |= least != least
+        has_tie |= is_tied
+    return 2 if has_nan else int(has_tie)
+
+
+@no_alloc_kernel
+def sort_by_group(groups: Array, starts: Array, order: Array) -> None:
+    """A counting sort. It uses up `starts`."""
+    for row in range(len(groups)):
         group = np.uint64(groups[row])
-        least[group] = min(least[group], values[row])
-    count = 0
-    for row in range(len(values)):
-        found[np.uint64(count)] = row
-        count += values[row] == least[np.uint64(groups[row])]
-    return count
+        order[np.uint64(starts[group])] = row
+        starts[group] += 1

@@ -148,7 +148,7 @@ class ShardedBackend(Backend):
         if groups is None:
             return column
         if len(column) != len(groups):
-            column = column.take(Rows(np.zeros(len(groups), np.intp)))
+            column = column.take(Rows.repeated(len(groups)))
         return self._totals("sum", column, groups)
 
     def _reduce(self, name: str, column: Operand, kind: Type, groups: Groups) -> Operand:
@@ -202,7 +202,7 @@ def _extents(term: CallTree, columns: Sequence[Operand], count: int) -> list[_Ex
     firsts = [
         Tensors(Store([BlockRef(0, x.first_shape or (), np.float64)]))
         if isinstance(x, Tensors)
-        else x.take(Rows(np.zeros(1, np.intp)))
+        else x.take(Rows.repeated(1))
         for x in columns
     ]
     try:
