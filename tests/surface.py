@@ -32,10 +32,11 @@ from relfit.serve import predicting, recommending
 from relfit.serve.app import fastapi_app
 from relfit.serve.journaled import open_journaled
 from relfit.sql import Connection
+from relfit.sql.bind.optimizers import OPTIMIZERS
+from relfit.sql.bind.tensors import AGGREGATES
 from relfit.sql.parse import models
 from relfit.sql.settings import Settings
-from relfit.tensor.aggregate import AGGREGATES
-from relfit.tensor.ops.functions import by_name
+from relfit.tensor.ops.functions import BUILT_IN
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 PINNED = Path(__file__).parent / "samples" / "surface.txt"
@@ -56,6 +57,7 @@ ADDITIONS = {
     "name[…]": "CREATE TABLE S[i:0...] AS SELECT i * i AS n",
     "UNION": "SELECT sum(n) FROM UNION S[0...3]",
     "EXECUTE": "EXECUTE (FOR i IN 0...3: FROM S[i])",
+    "GRADIENT": "CREATE TABLE X[0] AS SELECT 1e0; FROM GRADIENT(X[0], X[0])",
     "MATERIALIZE": "MATERIALIZE S[3]",
     "EXPLAIN": "EXPLAIN ANALYZE FROM S[4]",
     "VECTOR, MATRIX": "CREATE TABLE weights (bias VECTOR, block MATRIX)",
@@ -210,13 +212,18 @@ def _sql():
     named = [*words, *(f"SET {x}" for x in settings), *(f"aggregate {x}" for x in AGGREGATES)]
     yield Entry(text, [f"SQL {each}" for each in named])
     rows, promises = [], []
-    for name, entries in by_name().items():
+    for name, entries in BUILT_IN.items():
+        if name.startswith("_"):
+            continue
         forms = [signature.text for entry in entries for signature in entry.signatures]
         counts = sorted({len(x.signatures[0].parameters) for x in entries})
         by_element = f"elementwise; arguments: {' or '.join(map(str, counts))}"
-        rows.append((f"`{name}`", by_element if entries[0].spreads else _listed(forms)))
+        rows.append((f"`{name}`", by_element if entries[0].is_elementwise else _listed(forms)))
         promises += [f"SQL {name}: {form}" for form in forms]
-    yield Entry(_table(["tensor function", "shapes"], rows), promises)
+    rows.append(("`einsum`", "as its subscripts say"))
+    yield Entry(_table(["tensor function", "shapes"], rows), [*promises, "SQL einsum"])
+    calls = [f"{name}({', '.join(forms[0].parameters)})" for name, forms in OPTIMIZERS.items()]
+    yield Entry(f"Optimisers: {_listed(calls)}.", [f"SQL {call}" for call in calls])
 
 
 def _commands(name, command):

@@ -72,8 +72,8 @@ FUNCTIONS = {
     "sinh(u) + asinh(v) + acosh(cosh(u) + 1) + degrees(u) * radians(v)": lambda u, v, **_: (
         np.sinh(u) + np.arcsinh(v) + np.arccosh(np.cosh(u) + 1) + u * v
     ),
-    "gamma(abs(u) + 1) + log(2, abs(v) + 1)": lambda u, v, **_: (
-        special.gamma(abs(u) + 1) + np.log2(abs(v) + 1)
+    "gamma(abs(u) + 1) + log(2, abs(v) + 1) + fmod(u, 0.3)": lambda u, v, **_: (
+        special.gamma(abs(u) + 1) + np.log2(abs(v) + 1) + u % 0.3
     ),
     "logsumexp(a * 500) + logsumexp(u)": lambda a, u, **_: (
         special.logsumexp(a * 500, 1) + special.logsumexp(u)

@@ -5,16 +5,19 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from relfit.errors import SqlError
+from relfit.sql.autodiff.rules import PlannedRule
 from relfit.sql.bind.binder import Bound, bind
 from relfit.sql.bind.overloads import Overloads
 from relfit.sql.bind.prepare import prepare, template_without_tree
 from relfit.sql.bind.unparsed import check_unparsed
 from relfit.sql.duck import syntax, types
+from relfit.sql.duck.session import Duck
 from relfit.sql.duck.types import Schema
 from relfit.sql.execute.program import Program
 from relfit.sql.optimizer import FUSIONS, RELATIONAL, optimize
 from relfit.sql.parse.query import Query
 from relfit.sql.plan import operators as ops
+from relfit.sql.plan.nodes import Plan
 from relfit.sql.plan.queries import plan
 from relfit.sql.settings import Settings
 from relfit.sql.versions.frames import outline
@@ -27,15 +30,32 @@ _WORTH_PLANNING = 4
 
 @dataclass(eq=False)
 class Variant:
-    """A rule for inputs of known types. Without a `program` it runs on DuckDB, for a `reason`."""
+    """A rule for inputs of known types. Without a `program` it runs on DuckDB, for a `reason`.
 
-    bound: Bound
+    One that a gradient has made, or goes through, has no SQL, and so only its program can run it.
+    """
+
+    bound: Bound | None
     schema: Schema
     program: Program | None = None
     reason: str = ""
     is_planned: bool = False
     runs_alone: bool = False
     last_bytes: int | None = None
+    example: tuple[Sequence[Schema], Sequence[int]] = ((), ())
+    """The types of its inputs, and the indices of one of its versions."""
+    names: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, rule: PlannedRule, duck: Duck, settings: Settings) -> "Variant":
+        program = Program(
+            duck, _optimized(rule.plan, settings), rule.inputs, settings.replay, rule.lazy
+        )
+        return cls(None, rule.schema, program, is_planned=True, names=rule.names)
+
+
+def _optimized(planned: Plan, settings: Settings) -> Plan:
+    return optimize(planned, RELATIONAL + FUSIONS * settings.fusion)
 
 
 @dataclass(eq=False)
@@ -59,7 +79,7 @@ class Compiled:
         variant = self.variants.get(inputs) or self._bind(inputs, indices)
         self.variants[inputs] = variant
         if not variant.is_planned:
-            self._plan(variant, inputs, indices, versions, settings)
+            self._choose_engine(variant, versions, settings)
         return variant
 
     def _bind(self, inputs: Sequence[Schema], indices: Sequence[int]) -> Variant:
@@ -76,16 +96,13 @@ class Compiled:
         is_fragile = tuple(map(types.carried, schema.types)) != schema.types
         # pyarrow aborts the process when it flattens a struct that holds a union.
         is_fragile = is_fragile or any("UNION(" in kind for kind in schema.types)
-        return Variant(bound, schema, runs_alone=is_ordered or is_fragile)
+        return Variant(
+            bound, schema, runs_alone=is_ordered or is_fragile, example=(inputs, indices)
+        )
 
-    def _plan(
-        self,
-        variant: Variant,
-        inputs: Sequence[Schema],
-        indices: Sequence[int],
-        versions: int,
-        settings: Settings,
-    ) -> None:
+    def _choose_engine(self, variant: Variant, versions: int, settings: Settings) -> None:
+        assert variant.bound is not None
+        inputs = variant.example[0]
         kinds = [kind for each in (*inputs, variant.schema) for kind in each.types]
         has_tensors = syntax.PRIVATE + "_function" in variant.bound.template
         has_tensors = has_tensors or any(kind in types.TENSORS for kind in kinds)
@@ -93,22 +110,29 @@ class Compiled:
             variant.reason = "it has no tensors, and few versions"
             return
         variant.is_planned = True
+        if not settings.arrays:
+            variant.reason = "arrays is set to false"
+        elif planned := self.plan(variant):
+            planned = _optimized(planned, settings)
+            program = Program(self.overloads.duck, planned, len(inputs), settings.replay)
+            if has_tensors or not program.asks_duckdb:
+                variant.program = program
+            else:  # With nothing to gain on arrays, one query is quicker than several.
+                op = program.asks_duckdb[0].op
+                needs = op.name if isinstance(op, ops.Sql) else "a subquery"
+                variant.reason = f"it has no tensors, and needs DuckDB for {needs}"
+
+    def plan(self, variant: Variant, is_differentiated: bool = False) -> Plan | None:
+        """None if only DuckDB can run it. The variant then has the reason."""
+        assert variant.bound is not None
+        duck = self.overloads.duck
         try:
-            if not settings.arrays:
-                raise UnsupportedError("arrays is set to false")
-            duck = self.overloads.duck
             if duck.catalog.changed_meanings:
-                raise UnsupportedError(f"{duck.catalog.changed_meanings[0]} is set")
-            planned = plan(duck, self.query, variant.bound, inputs, indices)
-            planned = optimize(planned, RELATIONAL + FUSIONS * settings.fusion)
-            program = Program(duck, planned, len(inputs), settings.replay)
-            # With nothing to gain on arrays, one query is quicker than several.
-            for node in () if has_tensors else program.asks_duckdb:
-                needs = node.op.name if isinstance(node.op, ops.Sql) else "a subquery"
-                raise UnsupportedError(f"it has no tensors, and needs DuckDB for {needs}")
-            variant.program = program
+                raise UnsupportedError(f"the setting {duck.catalog.changed_meanings[0]}")
+            return plan(duck, self.query, variant.bound, *variant.example, is_differentiated)
         except UnsupportedError as reason:
             variant.reason = str(reason)
+            return None
 
     def names(self, given: tuple[str, ...]) -> tuple[str, ...]:
         """The names of a version's columns, from those of its query's."""

@@ -134,12 +134,20 @@ class Connection:
             return engine.models.copy(str(name))
 
     def register_function(
-        self, name: str, function: Callable[..., Any], signature: str | None = None
+        self,
+        name: str,
+        function: Callable[..., Any],
+        signature: str | None = None,
+        derivative: Callable[..., Any] | None = None,
     ) -> None:
         """Add a pure function of tensors. It gets NumPy arrays and numbers, a row at a time.
 
         `signature` gives its types and shapes, as in `"(m,n),(n)->(m)"`. With none, the function
         works by element.
+
+        `derivative` lets GRADIENT go through it. For a function that works by element, it takes the
+        same arguments and gives the slope. With a signature, it takes the result's gradient and
+        then the arguments, and gives theirs. For several arguments it gives a tuple.
 
         >>> with connect() as db:
         ...     db.register_function("reversed", lambda v: v[::-1], "(n)->(n)")
@@ -148,7 +156,7 @@ class Connection:
         """
         with self._using() as engine:
             engine.refresh()
-            registering.register_function(engine, name, function, signature)
+            registering.register_function(engine, name, function, signature, derivative)
 
     def close(self) -> None:
         """Close the database, and let go of its workers. An open transaction is rolled back."""

@@ -52,6 +52,8 @@ class Engine:
         self.overloads = Overloads(duck, settings.seed)
         self.registered: dict[str, Table | None] = {}
         self._compiled: dict[Rule, Compiled] = {}
+        self.derived: dict[object, Any] = {}
+        """The rules that gradients have made or gone through, and their variants."""
         duck.seed(settings.seed)
 
     def configure(self, **changes: Any) -> None:
@@ -137,5 +139,6 @@ class Engine:
     def forget_compiled(self) -> None:
         """For whenever a name in a rule may have come to mean something else."""
         self._compiled.clear()
+        self.derived.clear()
         vars(self).pop("definitions", None)
         self.duck.catalog.forget("list_tables", "described", "has_collations", "changed_meanings")

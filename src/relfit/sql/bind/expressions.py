@@ -10,6 +10,7 @@ from dataclasses import replace
 from relfit.errors import SqlError
 from relfit.sql.bind import macros
 from relfit.sql.bind.inference import ExpressionTypes
+from relfit.sql.bind.optimizers import OPTIMIZERS
 from relfit.sql.bind.overloads import Overloads
 from relfit.sql.bind.scope import Attribute, Attributes, FromClause, NameScope
 from relfit.sql.bind.tensors import ORDERINGS, TensorMeanings, UnknownTypeError
@@ -125,13 +126,19 @@ class ExpressionBinder:
 
     def _macro(self, call: Tree, scope: NameScope) -> bool:
         """Put a macro's body in place of the call, where that is sure to mean the same."""
-        catalog, name = self._duck.catalog, syntax.name_of(call)
-        if name not in catalog.macros and name not in catalog.built_in_macros:
+        name = syntax.name_of(call)
+        is_users = not all(x.is_built_in for x in self._overloads.functions.get(name, ()))
+        if is_users or not (forms := macros.forms_of(self._duck, name)):
             return False
         for operand in syntax.operands(call):
             self.bind(operand, scope)
         modifies = call.get("filter") or call.get("distinct") or call["order_bys"]["orders"]
         body = self.expanded(call, scope, self.bind, is_table=False, is_plain=not modifies)
+        if forms is OPTIMIZERS.get(name):  # DuckDB does not have it.
+            self.rewrites += 1
+            if body is None:
+                message = f"{name} takes ({', '.join(forms[0].parameters)})"
+                raise SqlError(message, self._query.place(call.get("query_location")))
         if body is None:
             call.update(
                 constancy=None, has_tensors=types.has_tensors(self._inference.of(call) or "")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from relfit.sql.bind.optimizers import OPTIMIZERS
 from relfit.sql.duck import syntax
 from relfit.sql.duck.catalog import Macro
 from relfit.sql.duck.session import Duck, DuckError
@@ -21,11 +22,18 @@ def unchain(duck: Duck, node: Tree) -> None:
             syntax.rename(node, name)
 
 
+def forms_of(duck: Duck, name: str) -> list[Macro]:
+    """A user's own macro comes first."""
+    return (
+        duck.catalog.macros.get(name)
+        or OPTIMIZERS.get(name)
+        or duck.catalog.built_in_macros.get(name, [])
+    )
+
+
 def expansions(duck: Duck, call: Tree, is_table: bool) -> Iterator[Tree]:
     """What a call stands for, in each form of its macro that takes such arguments."""
-    name = syntax.name_of(call)
-    forms = duck.catalog.macros.get(name) or duck.catalog.built_in_macros.get(name, [])
-    for form in forms:
+    for form in forms_of(duck, syntax.name_of(call)):
         if form.is_table == is_table and (given := _arguments(duck, call, form)) is not None:
             query = duck.parse(form.definition if is_table else f"SELECT {form.definition}")
             if query is not None:
@@ -58,6 +66,8 @@ def _arguments(duck: Duck, call: Tree, form: Macro) -> dict[str, Tree] | None:
 
 def _defaults(duck: Duck, name: str, form: Macro) -> dict[str, Tree]:
     """DuckDB shows a macro's defaults only in its answer to a call that fits no form."""
+    if form.defaults is not None:
+        return {key: _parsed(duck, text) for key, text in form.defaults.items()}
     try:
         duck.describe(f"SELECT {'* FROM' * form.is_table} {quoted(name)}({syntax.PRIVATE} := 1)")
     except DuckError as error:

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from relfit.errors import SqlError, suggest
+from relfit.sql.bind.optimizers import OPTIMIZERS
 from relfit.sql.duck import syntax, types
 from relfit.sql.duck.session import Duck
 from relfit.sql.duck.syntax import Tree
@@ -48,7 +49,9 @@ class Overloads:
 
     def is_own(self, name: str) -> bool:
         """Whether a function is relfit's alone. A macro of the same name hides it."""
-        return name in self.functions and name not in self.duck.catalog.functions
+        return (
+            name in self.functions or name in OPTIMIZERS
+        ) and name not in self.duck.catalog.functions
 
     def aggregate(self, node: Tree, name: str, kind: str) -> None:
         """DuckDB has no aggregates in Python, so it gathers each group into a list."""
@@ -95,7 +98,7 @@ class Overloads:
             return WHERE_TENSORS_WORK
         if name.lower() in _OTHER_NAMES:
             return f"there is no function {name}: write {_OTHER_NAMES[name.lower()]}"
-        known = dict.fromkeys([*self.functions, *self.duck.catalog.functions])
+        known = dict.fromkeys([*self.functions, *OPTIMIZERS, *self.duck.catalog.functions])
         return f"there is no function {name}. {suggest(name, filter(str.isidentifier, known))}"
 
 

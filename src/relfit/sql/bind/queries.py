@@ -68,13 +68,20 @@ class QueryBinder:
         outputs: list[Attribute] = []
         if any(each.has_tensors for each in scope.source.visible):
             items[:] = [new for item in items for new in self._for_each_column(item, scope)]
-        for item in items:
+        given, items[:] = list(items), []
+        for item in given:
             if item["class"] == "STAR":
+                items.append(item)
                 outputs += self._starred(item, scope)
                 continue
             name = item["alias"] or item.get("column_names", ["?"])[-1]
             is_named = bool(item["alias"])
             self._bind(item, scope)
+            if fields := _fields(item):
+                items += fields
+                outputs += (self.expressions.attribute(field["alias"], field) for field in fields)
+                continue
+            items.append(item)
             outputs += self._described(item, scope) or [self.expressions.attribute(name, item)]
             if is_named:
                 scope.aliases[name.lower()] = outputs[-1]
@@ -288,6 +295,16 @@ _DESCRIPTION = ("column_name", "column_type", "null", "key", "default", "extra")
 
 def _typed(schema: Schema) -> Attributes:
     return tuple(map(Attribute.typed, schema.names, schema.types))
+
+
+def _fields(item: Tree) -> list[Tree]:
+    """`unnest({'a': x, 'b': y})` is two items, and neither need be put in a struct."""
+    is_unnest = item.get("function_name") == "unnest" and len(item["arguments"]) == 1
+    struct = syntax.arguments(item)[0] if is_unnest else {}
+    fields = struct["arguments"] if struct.get("function_name") == "struct_pack" else []
+    if not all(field["name"] for field in fields):
+        return []
+    return [field["expression"] | {"alias": field["name"]} for field in fields]
 
 
 def _stand_in(scope: NameScope) -> Tree:

@@ -29,7 +29,7 @@ ORDERINGS = {
     "COMPARE_GREATERTHAN": ">",
     "COMPARE_GREATERTHANOREQUALTO": ">=",
 }
-_AGGREGATES = {"sum": "sum", "avg": "avg", "mean": "avg", "min": "min", "max": "max"}
+AGGREGATES = {"sum": "sum", "avg": "avg", "mean": "avg", "min": "min", "max": "max"}
 _POSITIONS = ("argmax", "argmin", "categorical", "random_integer")
 SCALAR_DRAWS = ("random_uniform", "random_normal", "random_integer")
 _LISTS_AND_TEXT = ("list", "array", "varchar", "text", "string", "char", "bpchar", "json")
@@ -141,9 +141,9 @@ class TensorMeanings:
         is_own = self._overloads.is_own(name)
         if not is_own and not any(ranks):
             return self._as_tensor(node) if node.get("reads_tensor") else None
-        if name in _AGGREGATES and len(ranks) == 1:
+        if name in AGGREGATES and len(ranks) == 1:
             self._overloads.aggregate(
-                node := dict(node), _AGGREGATES[name], arguments[0]["sql_type"]
+                node := dict(node), AGGREGATES[name], arguments[0]["sql_type"]
             )
             return node
         if name in _PICKING and ranks[0]:

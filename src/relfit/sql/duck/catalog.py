@@ -1,6 +1,6 @@
 """What a database holds and how it is set. Each fact is kept until it is forgotten."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -18,17 +18,21 @@ MEANINGS = {
 }
 
 
-_TRANSPARENT_MACROS = ("if", "nullif", "geomean", "geometric_mean", "fmod", "fdiv")
+_TRANSPARENT_MACROS = ("if", "nullif", "geomean", "geometric_mean", "fdiv")
 _BUILT_IN_MACROS: "dict[str, list[Macro]]" = {}
 
 
 class Macro(NamedTuple):
-    """One form of a macro. A parameter's type is None unless it is declared."""
+    """One form of a macro. A parameter's type is None unless it is declared.
+
+    DuckDB's catalog does not list `defaults`.
+    """
 
     parameters: list[str]
     types: list[str | None]
     definition: str
     is_table: bool
+    defaults: Mapping[str, str] | None = None
 
 
 class Catalog:

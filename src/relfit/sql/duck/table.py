@@ -56,9 +56,12 @@ Column: TypeAlias = Numbers | Tensors | Opaque
 
 
 class Table:
-    """Holds `columns` or `arrays`, and makes one from the other when it is first asked for."""
+    """Holds `columns` or `arrays`, and makes one from the other when it is first asked for.
 
-    __slots__ = ("_arrays", "_columns", "count", "schema")
+    `saved` has the columns again, and after them what a backward rule will read.
+    """
+
+    __slots__ = ("_arrays", "_columns", "count", "saved", "schema")
 
     def __init__(
         self,
@@ -66,7 +69,9 @@ class Table:
         count: int,
         columns: Sequence[Column] | None = None,
         arrays: Sequence[pa.Array] | None = None,
+        saved: Sequence[Any] = (),
     ):
+        self.saved = saved
         self.schema, self.count, self._columns, self._arrays = schema, count, columns, arrays
 
     @classmethod
@@ -100,7 +105,7 @@ class Table:
         return Table(schema, self.count, None, [self.arrays[k] for k in places])
 
     def stores(self) -> list[Store]:
-        return [column.store for column in self._columns or () if isinstance(column, Tensors)]
+        return [x.store for x in self.saved or self._columns or () if isinstance(x, Tensors)]
 
     def protect(self) -> None:
         """See that no update overwrites this table's tensors."""

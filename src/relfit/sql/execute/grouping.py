@@ -1,11 +1,12 @@
 """Finds the rows that have the same keys."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
-from relfit.sql.duck.table import Opaque
-from relfit.tensor.columns.column import Numbers, Operand
+from relfit.sql.duck.table import Column, Opaque
+from relfit.tensor.columns.column import Numbers, Operand, either
 from relfit.tensor.columns.rows import Groups, Rows
 
 
@@ -15,6 +16,11 @@ def group(*keys: Numbers | Opaque) -> Groups:
 
 def one_group(count: int) -> Groups:
     return Groups(np.zeros(count, np.intp), 1)
+
+
+def members_with(groups: Groups, *columns: Column) -> Rows:
+    nulls = reduce(either, [column.nulls for column in columns], None)
+    return groups.rows if nulls is None else Rows.checked(np.where(nulls, -1, groups.ids))
 
 
 def refine(groups: Groups, key: Operand) -> Groups:

@@ -44,6 +44,8 @@ _PLAIN: dict[type, Callable[..., Any]] = {
     ops.GroupsOf: Rows.grouped,
     ops.Samples: attrgetter("samples"),
     ops.Members: attrgetter("rows"),
+    ops.MembersWith: grouping.members_with,
+    ops.Seed: tensors.seed,
     ops.Gather: lambda column, rows: column.take(rows),
     ops.Broadcast: relational.broadcast,
     ops.Only: relational.only,

@@ -5,7 +5,7 @@ shapes come a second time, and replayed from then on.
 """
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Sequence, Set
 from typing import Any, NamedTuple
 
 from relfit.sql.duck import types
@@ -25,7 +25,7 @@ _MAX_REPLAYS, _MAX_UNTRACEABLE = 256, 4
 # These may take or give tensors, but do no arithmetic on them.
 _MOVES = (
     *(ops.Field, ops.Gather, ops.Broadcast, ops.Only, ops.Guard, ops.NotNull, ops.Cast, ops.Sql),
-    *(ops.IsNull, ops.Length, ops.Refine, ops.Top),
+    *(ops.IsNull, ops.Length, ops.Refine, ops.Top, ops.MembersWith),
 )
 
 
@@ -44,18 +44,21 @@ class StoredColumns(NamedTuple):
 class Program:
     """It takes `inputs` versions, and then `stored`. `events` counts what it did, for EXPLAIN.
 
-    If it `is_lazy`, a sum of products among its columns is left for its reader to compute.
+    A sum of products in one of the `lazy` columns is left for its reader to compute.
     """
 
-    def __init__(self, duck: Duck, plan: Plan, inputs: int, replays: bool, is_lazy: bool = False):
+    def __init__(
+        self, duck: Duck, plan: Plan, inputs: int, replays: bool, lazy: Set[int] = frozenset()
+    ):
         self.plan, self.events = plan, Counter[str]()
-        self._replays, self._is_lazy = replays, is_lazy
+        self._replays = replays
         nodes, outputs = plan.nodes(), plan.outputs
         self.stored, places = _inputs(nodes, inputs)
         kernels = following(nodes, filter(_computes_tensors, nodes))
         read = (arg for node in nodes if node in kernels for arg in node.args)
         self._given = given = list(dict.fromkeys(arg for arg in read if arg not in kernels))
         self._computed = [k for k, output in enumerate(outputs) if output in kernels]
+        self._lazy = {place for place, k in enumerate(self._computed) if k in lazy}
         self._passed = [k for k, x in enumerate(outputs) if x.rank and x not in kernels]
         early = [ops.Total()() if output in kernels else output for output in outputs]
         self._constants = _constants(nodes) - kernels
@@ -102,7 +105,7 @@ class Program:
             store = outputs[k].store
             store.owned = passed.count(store) == 1 and is_spare(store)
         count = outputs.pop()
-        return Table(schema, count, outputs)
+        return Table(schema, count, outputs[: len(schema.names)], saved=outputs)
 
     def _run_kernels(
         self,
@@ -130,7 +133,7 @@ class Program:
             if isinstance(result, PendingUpdate):
                 is_free = is_spare(result.base.store)
                 self.events["updated in place" if is_free else "updated a copy"] += 1
-        results = settle(backend, results, is_spare, passed, self._is_lazy)
+        results = settle(backend, results, is_spare, passed, self._lazy)
         is_local = not any(isinstance(x, Tensors) and x.store.is_remote for x in results)
         if key is not None and is_local and key not in self._known:
             if len(self._known) >= _MAX_REPLAYS:
@@ -157,7 +160,7 @@ class Program:
 
     def _traced(self, given: Sequence[Any], spare: Sequence[int]) -> Replay | bool:
         try:
-            replay = Replay(self._kernels.run, self._given, given, spare, self._is_lazy)
+            replay = Replay(self._kernels.run, self._given, given, spare, self._lazy)
         except UntraceableError:
             self._untraceable += 1
             return False
@@ -218,7 +221,7 @@ def _remembered(nodes: Sequence[Node]) -> set[Node]:
         is_impure = isinstance(node.op, ops.Subquery) and not node.op.is_pure
         is_new = node.rank or (node.is_real and node in changing and isinstance(node.op, ops.Field))
         # These look at a column, and give what is usually the same again.
-        ends = isinstance(node.op, ops.Refine | ops.IsNull | ops.Length)
+        ends = isinstance(node.op, ops.Refine | ops.IsNull | ops.Length | ops.MembersWith)
         if is_impure or is_new or (not ends and not fresh.isdisjoint(node.args)):
             fresh.add(node)
     kinds = ops.Gather, ops.Broadcast, ops.Concatenate, ops.Sql, ops.Subquery, ops.GroupSizes

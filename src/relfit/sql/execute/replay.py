@@ -1,7 +1,7 @@
 """A cache of a rule's kernel calls, by the rows and the shapes that they were traced for."""
 
 from collections import deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,7 +62,7 @@ class Replay:
         nodes: Sequence[Node],
         values: Sequence[Any],
         spare: Sequence[int],
-        is_lazy: bool,
+        lazy: Set[int],
     ):
         tracer, inputs = Tracer(), list[Operand]()
         self._inputs = [
@@ -75,7 +75,7 @@ class Replay:
         held = set(stores) - {given[k].store for k in spare}
         try:
             results = kernels(tracer, (), (), *given)
-            results = settle(tracer, results, lambda x: x.owned and x not in held, (), is_lazy)
+            results = settle(tracer, results, lambda x: x.owned and x not in held, (), lazy)
         except UnsupportedError:
             raise UntraceableError from None
         self._shared = [

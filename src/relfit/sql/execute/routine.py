@@ -55,6 +55,8 @@ class Routine:
         match op:
             case ops.Version() | ops.Stored():
                 return f"tables[{self._places[node]}]"
+            case ops.Field(number, is_saved=True):
+                return f"{args[0]}.saved[{number}]"
             case ops.Field(number):
                 return f"{args[0]}.columns[{self._places.get(node, number)}]"
             case ops.Index(number):

@@ -1,13 +1,13 @@
 """The operators on tensors that are more than one call to the back end."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from relfit.sql.duck.table import Column
 from relfit.sql.duck.types import TENSORS
-from relfit.sql.execute import relational
+from relfit.sql.execute import relational, scalars
 from relfit.tensor.backends.base import Backend, check_alike
 from relfit.tensor.backends.lazy import Products, Scattered
 from relfit.tensor.columns.column import Numbers, Store, Tensors, either
@@ -98,12 +98,18 @@ def stack(kind: str, column: Any, groups: Groups) -> Tensors:
     return Tensors(Store(data)).take(groups.places)
 
 
+def seed(loss: Numbers) -> Numbers:
+    if len(loss) != 1:
+        raise TensorError(f"a loss needs one row, not {len(loss):,}: take their SUM or their AVG")
+    return Numbers(np.ones(1, loss.values.dtype), loss.nulls)
+
+
 def add_present(term: CallTree, kind: str, backend: Backend, first: Any, second: Any) -> Column:
     total: Column = backend.evaluate(term, (first, second))
     for other in (first, second):
         if total.nulls is not None and other.nulls is not total.nulls:
             total = relational.choose(kind, relational.is_null(total), other, total)
-    return total
+    return scalars.cast(kind, total) if kind == "FLOAT" else total
 
 
 def zero_fill(kind: str, backend: Backend, column: Any, like: Any) -> Column:
@@ -129,18 +135,19 @@ def settle(
     values: list[Any],
     is_spare: Callable[[Store], bool],
     passed: Sequence[Store],
-    is_lazy: bool,
+    lazy: Set[int],
 ) -> list[Any]:
     """Apply the updates among a rule's outputs, and note which memory columns now share.
 
-    `passed` are the stores that other outputs have. Unless `is_lazy`, products are computed.
+    `passed` are the stores that other outputs have. Products are computed, unless `lazy` has
+    their place.
     """
     readers = list(passed)
     for k, value in enumerate(values):
         if isinstance(value, PendingUpdate):
             readers += [value.base.store, *value.change.store.reads]
         elif isinstance(value, Tensors):
-            if isinstance(value.store, Products) and not is_lazy:
+            if isinstance(value.store, Products) and k not in lazy:
                 _ = value.store.data
             values[k] = value = value.compacted()
             readers += value.store.reads

@@ -35,7 +35,7 @@ def _inside(plan: Plan) -> set[Node]:
         if not _is_fusible(node) or not all(reader in roots for reader in readers[node]):
             continue
         own = set().union(*(roots[reader] for reader in readers[node]))
-        if (len(own) == 1 or _is_cheap(node)) and all(sizes[x] < _MAX_CALLS for x in own):
+        if (len(own) == 1 or is_cheap(node)) and all(sizes[x] < _MAX_CALLS for x in own):
             inside.add(node)
             roots[node] = own
             sizes.update(own)
@@ -61,7 +61,7 @@ def _is_fusible(node: Node) -> bool:
     return not node.is_uniform or any(each.rank for each in (node, *node.args))
 
 
-def _is_cheap(node: Node) -> bool:
+def is_cheap(node: Node) -> bool:
     """To compute `x - mu` again for each pair of a join costs less than to store it."""
     assert isinstance(node.op, ops.Application)
     function = node.op.call.function

@@ -23,7 +23,10 @@ _NESTED_LOOP = (
 
 @dataclass(frozen=True)
 class Reference:
-    """`T[i-1]`, or `UNION T[0...i-1]`. `end` is the position after its last bracket."""
+    """`T[i-1]`, or `UNION T[0...i-1]`. `end` is the position after its last bracket.
+
+    `GRADIENT(loss[i], W[i])` is a version too, with the indices of its two `parts`.
+    """
 
     table: str
     ranges: tuple[Range, ...]
@@ -31,6 +34,7 @@ class Reference:
     place: Place
     end: int
     by_position: bool = False
+    parts: "tuple[Reference, ...]" = ()
 
     @property
     def index_columns(self) -> list[tuple[int, str]]:
@@ -92,7 +96,12 @@ class Query:
     def indexed_tables(self) -> frozenset[str]:
         """Those that it or its conditions read, in lower case."""
         queries = (self, *self.conditions)
-        return frozenset(each.table.lower() for query in queries for each in query.references)
+        references = (each for query in queries for each in query.references)
+        return frozenset(part.table.lower() for each in references for part in each.parts or [each])
+
+    @cached_property
+    def has_union(self) -> bool:
+        return any(reference.is_union for reference in self.references)
 
     @cached_property
     def nests_a_change(self) -> bool:
@@ -207,6 +216,10 @@ def _scan(cursor: Cursor, variables: Scope) -> Iterator[Token | Reference]:
             yield cursor.peek()
             yield reference(cursor, variables, is_union)
             clauses.pass_table()
+        elif is_name and cursor.sees("gradient", "(") and cursor.peek(3).key == "[":
+            yield cursor.peek()
+            yield _gradient(cursor, variables)
+            clauses.pass_table()
         elif cursor.sees("execute", "(", "for"):
             raise SqlError(_NESTED_LOOP, cursor.place)
         else:
@@ -221,6 +234,24 @@ def _starts_tables(cursor: Cursor, key: str, clause: str) -> bool:
         cursor.at > 2 and cursor.peek(-2).key == "distinct" and cursor.peek(-3).key != "select"
     )
     return key == "from" and clause != "function" and not is_test
+
+
+def _gradient(cursor: Cursor, variables: Scope) -> Reference:
+    place = cursor.place
+    cursor.at += 2
+    parts = []
+    for after in ",)":
+        if cursor.sees("union"):
+            raise SqlError(
+                "GRADIENT takes one version of each: add up in a rule first", cursor.place
+            )
+        parts.append(reference(cursor, variables, is_union=False))
+        if any(each.variable for each in parts[-1].ranges):
+            raise SqlError("an index in GRADIENT cannot have a name", parts[-1].place)
+        cursor.expect(after)
+    loss, variable = parts
+    ranges = loss.ranges + variable.ranges
+    return Reference("GRADIENT", ranges, False, place, cursor.peek(-1).end, parts=(loss, variable))
 
 
 def reference(cursor: Cursor, variables: Scope, is_union: bool) -> Reference:

@@ -25,8 +25,13 @@ class AggregatePlanner:
     """`outer_count` is the number of rows round a correlated subquery."""
 
     def __init__(
-        self, expressions: ExpressionPlanner, kinds: Mapping[str, str], outer_count: Node | None
+        self,
+        expressions: ExpressionPlanner,
+        kinds: Mapping[str, str],
+        outer_count: Node | None,
+        is_differentiated: bool,
     ):
+        self._is_differentiated = is_differentiated
         self._expressions, self._kinds, self._outer_count = expressions, kinds, outer_count
 
     def find(self, clauses: Sequence[Tree], kind: str) -> Iterator[Tree]:
@@ -67,16 +72,21 @@ class AggregatePlanner:
         if rows.outer:
             raise UnsupportedError("this window in a correlated subquery")
         numbers = ops.Numbering()(rows.count)
-        if "aggregate" not in tree:
+        aggregate = tree.get("aggregate")
+        # DuckDB is quicker on numbers, but a gradient needs to know the rows of each frame.
+        if self._is_differentiated and name in ("sum", "avg", "min", "max"):
+            is_real = self._expressions.type_of(tree) == "DOUBLE" and len(call["arguments"]) == 1
+            if is_real and plan(syntax.arguments(call)[0], rows).type == "DOUBLE":
+                aggregate, call = name, dict(call)
+                syntax.rename(call, "list")
+        if aggregate is None:
             return self._by_duckdb(call, rows, "window", numbers)
         if call.get("distinct"):
             raise UnsupportedError("DISTINCT over a window of tensors")
         value, frames = self._on_row_numbers(call, rows, "window", numbers)
         pairs = ops.Unnest()(frames)
         groups = ops.GroupsOf()(ops.Side(0)(pairs), rows.count)
-        return ops.Aggregate(tree["aggregate"], value.type)(
-            gather(value, ops.Side(1)(pairs)), groups
-        )
+        return ops.Aggregate(aggregate, value.type)(gather(value, ops.Side(1)(pairs)), groups)
 
     def order(self, orders: Sequence[Tree], rows: Relation) -> Node:
         keys = [self._expressions.plan(order["expression"], rows) for order in orders]

@@ -32,7 +32,15 @@ COMPARISONS = {
 }
 _PLAIN = ("CONSTANT", "CAST", "FUNCTION", "OPERATOR", "COMPARISON", "CONJUNCTION", "BETWEEN")
 _ON_WHOLE = ("+", "-", "*", "//", "%", "abs")
-_SYNONYMS = {"//": "/", "@": "abs", "add": "+", "subtract": "-", "multiply": "*", "mod": "%"}
+_SYNONYMS = {
+    "//": "/",
+    "divide": "/",
+    "@": "abs",
+    "add": "+",
+    "subtract": "-",
+    "multiply": "*",
+    "mod": "%",
+}
 _MAX_COMPARED = 32
 _MAX_WRITTEN_OUT = 256
 
@@ -243,7 +251,7 @@ class ExpressionPlanner:
 
     def _arithmetic(self, tree: Tree, args: Sequence[Node]) -> Node | None:
         name, kind = syntax.name_of(tree), self.type_of(tree)
-        if not all(types.is_number(arg.type) for arg in args):
+        if not all(types.is_number(arg.type) or arg.type == NULL for arg in args):
             return None
         is_whole = kind in WHOLE and all(arg.type in WHOLE for arg in args)
         if name in ("least", "greatest") and (is_whole or kind in FLOATS):

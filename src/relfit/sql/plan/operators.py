@@ -44,16 +44,18 @@ class Subquery(Operator):
     is_pure: bool
     reads_tables: bool
     place: int
+    reason: str
     takes, gives = (ANY, "..."), TABLE
 
 
 @dataclass(frozen=True)
 class Field(Operator):
-    """A table. One of its columns."""
+    """A table. One of its columns, or of the values that it saved for a gradient."""
 
     number: int
     name: str
     type: str
+    is_saved: bool = False
     takes = (TABLE,)
 
 
@@ -247,7 +249,7 @@ class OneGroup(Operator):
 
 @dataclass(frozen=True)
 class GroupsOf(Operator):
-    """A choice with no padding, and the count of old rows. A group for each of those."""
+    """A choice, and the count of old rows. A group for each of those. Padding joins the first."""
 
     takes, gives = (ROWS, COUNT), GROUPS
 
@@ -264,6 +266,13 @@ class Members(Operator):
     """Groups. For each row, its group."""
 
     takes, gives = (GROUPS,), ROWS
+
+
+@dataclass(frozen=True)
+class MembersWith(Operator):
+    """Groups, and columns. For each row its group, or -1 if any of the columns is NULL there."""
+
+    takes, gives = (GROUPS, COLUMN, "..."), ROWS
 
 
 # Columns that are moved
@@ -450,6 +459,13 @@ class Collect(Operator):
 
     type: str
     takes = (COLUMN, GROUPS)
+
+
+@dataclass(frozen=True)
+class Seed(Operator):
+    """A loss, which must have one row. Its gradient by itself: 1, or NULL if it is NULL."""
+
+    takes, gives = (COLUMN,), 0
 
 
 @dataclass(frozen=True)

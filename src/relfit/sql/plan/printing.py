@@ -28,7 +28,7 @@ def printed(plan: Plan, names: Sequence[str]) -> Iterator[str]:
     """`names` are those of the first columns. Any others are kept for a gradient."""
     printer = _Printer(plan)
     for k, column in enumerate(plan.columns):
-        name = names[k] if k < len(names) else f"saved {k - len(names) + 1}"
+        name = names[k] if k < len(names) else f"saved_{k}"
         yield from printer.lines(f"{name} {types.readable(column.type)} = ", column)
 
 
@@ -45,7 +45,7 @@ class _Printer:
             self._texts[node] = text = _text(node, [self._shown[arg] for arg in node.args])
             below = ([x] if x in self._own_line else self._below[x] for x in node.args)
             self._below[node] = list(dict.fromkeys(x for each in below for x in each))
-            is_choice = node.type in CHOICES and not isinstance(node.op, _INLINE)
+            is_choice = node.type in CHOICES and not isinstance(node.op, (*_INLINE, ops.Field))
             is_long = uses[node] > 1 and len(text) > _MAX_INLINE
             if is_choice or isinstance(node.op, _KERNELS) or is_long:
                 self._own_line.add(node)

@@ -24,11 +24,16 @@ _GENERATORS = ("range", "generate_series", "unnest")
 
 
 def plan(
-    duck: Duck, query: Query, bound: Bound, inputs: Sequence[Schema], indices: Sequence[int]
+    duck: Duck,
+    query: Query,
+    bound: Bound,
+    inputs: Sequence[Schema],
+    indices: Sequence[int],
+    is_differentiated: bool,
 ) -> Plan:
     """Raises `UnsupportedError` for a query that is DuckDB's to run."""
     assert bound.tree is not None
-    planner = _QueryPlanner(duck, query, inputs, indices)
+    planner = _QueryPlanner(duck, query, inputs, indices, is_differentiated)
     rows = planner.query(bound.tree, None)
     columns = tuple(rows.full(rows.columns[each]) for each in bound.tree["outputs"])
     if tuple(column.type for column in columns) != bound.schema.types:
@@ -39,7 +44,15 @@ def plan(
 class _QueryPlanner:
     """A query gives a relation of its `outputs`. It may be correlated with `outer`."""
 
-    def __init__(self, duck: Duck, query: Query, inputs: Sequence[Schema], indices: Sequence[int]):
+    def __init__(
+        self,
+        duck: Duck,
+        query: Query,
+        inputs: Sequence[Schema],
+        indices: Sequence[int],
+        is_differentiated: bool,
+    ):
+        self._is_differentiated = is_differentiated
         self._duck, self._query, self._inputs, self._indices = duck, query, inputs, indices
         self._expressions = ExpressionPlanner(
             duck, ExpressionTypes(duck, indices), query, self._subquery
@@ -50,7 +63,10 @@ class _QueryPlanner:
 
     def query(self, tree: Tree, outer: Relation | None) -> Relation:
         aggregates = AggregatePlanner(
-            self._expressions, self._duck.catalog.functions, outer.count if outer else None
+            self._expressions,
+            self._duck.catalog.functions,
+            outer.count if outer else None,
+            self._is_differentiated,
         )
         if tree["type"] == "SELECT_NODE":
             rows = self._select(tree, outer, aggregates)
@@ -210,12 +226,12 @@ class _QueryPlanner:
             rows = self._ctes[id(query)]
         except MissingColumnError:
             raise
-        except UnsupportedError:
+        except UnsupportedError as reason:
             parts = list(syntax.walk(source))
             # With an aggregate of tensors DuckDB would do the real work, and may have the rule.
             if before or any("aggregate" in part or "cte" in part for part in parts):
                 raise
-            return _relation(source, *self._by_duckdb(source))
+            return _relation(source, *self._by_duckdb(source, str(reason)))
         values = [rows.columns[each] for each in query["outputs"]]
         return replace(
             rows, columns=dict(zip(source["attributes"], values, strict=True)), planned={}
@@ -234,7 +250,7 @@ class _QueryPlanner:
     def _version(self, k: int) -> Node:
         return ops.Version(k, self._query.references[k].table)()
 
-    def _by_duckdb(self, source: Tree) -> tuple[Node, Schema]:
+    def _by_duckdb(self, source: Tree, reason: str) -> tuple[Node, Schema]:
         source, is_pure, reads_tables = syntax.copied(source), True, False
         versions: list[int] = []
         for part in syntax.walk(source):
@@ -263,7 +279,7 @@ class _QueryPlanner:
             *(ops.Index(k, str(x))() for k, x in enumerate(names)),
         ]
         place = source.get("query_location", 0)
-        return ops.Subquery(template, schema, is_pure, reads_tables, place)(*args), schema
+        return ops.Subquery(template, schema, is_pure, reads_tables, place, reason)(*args), schema
 
 
 _MODIFIERS = ("DISTINCT_MODIFIER", "ORDER_MODIFIER", "LIMIT_MODIFIER")

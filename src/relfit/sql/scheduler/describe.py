@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from relfit.errors import Error, SqlError
+from relfit.sql.autodiff.rules import PlannedRule
 from relfit.sql.compiler import Compiled, Variant
 from relfit.sql.duck import types
 from relfit.sql.duck.table import Table
@@ -12,13 +13,17 @@ from relfit.sql.duck.types import Schema
 from relfit.sql.engine import Engine
 from relfit.sql.parse.indices import Indices, compiled
 from relfit.sql.parse.query import Reference
+from relfit.sql.scheduler.backpropagation import Backpropagation
 from relfit.sql.scheduler.union import Union, with_indices
 from relfit.sql.scheduler.volatile import Volatility
 from relfit.sql.storage.typed_migration import check_up_to_date
+from relfit.sql.versions.descent import reopen_between
 from relfit.sql.versions.frames import Outline, frames
 from relfit.sql.versions.graph import VersionGraph, within
 from relfit.sql.versions.order import order
 from relfit.sql.versions.rules import Rule
+
+_DERIVED = Outline(2, True, ())
 
 
 class Describer:
@@ -27,6 +32,7 @@ class Describer:
     def __init__(self, engine: Engine, graph: VersionGraph, asking: frozenset[str] = frozenset()):
         self.engine, self.graph = engine, graph
         self.compiled: dict[int, Compiled] = {}
+        self.derived: dict[Variant, Rule] = {}
         self._asking = asking
         self._volatility, self._drawing = Volatility(engine), set[int]()
         self._versions: Counter[int] = Counter()
@@ -37,14 +43,20 @@ class Describer:
 
     def restart(self) -> None:
         """Take up the versions that the graph now has."""
-        self.order = order(self.graph)
-        self._versions.update(self.graph.rule_of)
+        graph = self.graph
+        self._versions.update(graph.rule_of)
+        if graph.gradients:
+            reopen_between(graph)
+            Backpropagation(self.engine, graph, self).run(order(graph))
+        self.order = order(graph)
 
     def frames(self) -> Iterator[list[int]]:
         return frames(self.graph, self.order, self.outline, self.strategy)
 
     def outline(self, version: int) -> Outline:
-        return Outline(1, True, ()) if version in self.graph.kept else self.rule(version).outline
+        if version in self.graph.kept:
+            return Outline(1, True, ())
+        return self.rule(version).outline if self.graph.rule(version).query.kept else _DERIVED
 
     def rule(self, version: int) -> Compiled:
         number = self.graph.rule_of[version]
@@ -60,6 +72,8 @@ class Describer:
         return self.compiled[number]
 
     def variant(self, version: int, inputs: tuple[Schema, ...]) -> Variant:
+        if planned := self.graph.planned.get(version):
+            return self._derived(version, planned)
         rule = self.compiled.get(self.graph.rule_of[version]) or self.rule(version)
         if (known := rule.variants.get(inputs)) and known.is_planned:
             return known
@@ -76,8 +90,19 @@ class Describer:
             found.program, found.runs_alone, found.reason = None, True, "it uses DuckDB's draws"
         return found
 
+    def _derived(self, version: int, planned: PlannedRule) -> Variant:
+        """A rule is compiled again when a new gradient has it save more."""
+        engine, key = self.engine, (planned, len(planned.columns))
+        if (variant := engine.derived.get(key)) is None:
+            variant = engine.derived[key] = Variant.of(planned, engine.duck, engine.settings)
+        if variant not in self.derived:
+            self.derived[variant] = self.graph.rule(version)
+        found: Variant = variant
+        return found
+
     def query(self, version: int, variant: Variant, tables: Sequence[Table]) -> Table:
         """A version, as DuckDB computes it."""
+        assert variant.bound is not None
         template = variant.bound.template
         if self.graph.rule_of[version] in self._drawing:
             rules = [set(map(self.graph.rule, group)) for _, group in self.groups(version)]
@@ -101,11 +126,12 @@ class Describer:
         schemas = {version: table.schema for version, table in self.graph.kept.items()}
         for version in self.order:
             if version not in schemas:
+                groups = () if version in self.graph.planned else self.groups(version)
                 inputs = tuple(
                     self.union(each, group, [schemas[x] for x in group]).schema
                     if group
                     else self.empty(each)
-                    for each, group in self.groups(version)
+                    for each, group in groups
                 )
                 variant = self.variant(version, inputs)
                 schemas[version] = variant.schema

@@ -68,7 +68,7 @@ def _frames(describer: Describer) -> Iterator[str]:
     graph, lines, count = describer.graph, [], 0
     for count, frame in enumerate(describer.frames(), 1):
         if count <= _FRAMES_SHOWN:
-            size = sum(describer.rule(v).outline.operators for v in frame if v not in graph.kept)
+            size = sum(describer.outline(v).operators for v in frame if v not in graph.kept)
             lines.append(f"frame {count}: {_some(size, 'operator')}: {_listed(graph, frame)}")
     kept = f", {len(graph.kept):,} of them materialised," if graph.kept else ""
     yield f"{_some(len(graph), 'version')}{kept} in {_some(count, 'frame')}"
@@ -96,6 +96,7 @@ def _variants(
         for variant in compiled.variants.values():
             if variant in used:
                 yield compiled.rule.heading, variant
+    yield from ((rule.heading, x) for x, rule in describer.derived.items() if x in used)
 
 
 def _engine(variant: Variant) -> str:
@@ -105,7 +106,9 @@ def _engine(variant: Variant) -> str:
 def _tree(variant: Variant) -> Iterator[str]:
     if variant.program is None:
         return iter([f"  reason: {variant.reason}"])
-    return (f"  {line}" for line in printed(variant.program.plan, variant.schema.names))
+    return (
+        f"  {line}" for line in printed(variant.program.plan, variant.names or variant.schema.names)
+    )
 
 
 def _outcome(variant: Variant, tally: ExecutionStats) -> Iterator[str]:

@@ -71,7 +71,7 @@ class FrameRunner:
     def _count_uses(self) -> None:
         graph = self._graph
         self._live: dict[int, Table] = dict(graph.kept)
-        self._has_union = [any(x.is_union for x in rule.query.references) for rule in graph.rules]
+        self._has_union = [rule.query.has_union for rule in graph.rules]
         uses = np.bincount(np.array(graph.roots, np.intp), minlength=len(graph)).astype(np.int32)
         np.add.at(uses, np.frombuffer(graph.inputs, np.int32), 1)
         self._uses = array("i", uses.tobytes())
@@ -186,10 +186,13 @@ class FrameRunner:
                 if self._engine.sharded:
                     tally.partitioning = list(Partitioning.of(table))
             except UnsupportedError as reason:
+                if variant.bound is None:
+                    error = SqlError(f"a gradient needs it on arrays, which cannot take {reason}")
+                    raise self.describer.blame(version, error) from None
                 tally.refusals += 1
                 tally.refusal = str(reason)
-            except Error as error:
-                raise self.describer.blame(version, error) from error.__cause__
+            except Error as failure:
+                raise self.describer.blame(version, failure) from failure.__cause__
         self._live[version] = self._query(version, variant, tables) if table is None else table
         tally.versions += 1
         tally.seconds += time.perf_counter() - started
@@ -254,6 +257,7 @@ class FrameRunner:
     def _ctes(self, chain: dict[int, Variant], sources: dict[int, str]) -> Iterator[str]:
         for version, variant in chain.items():
             inputs = [sources[each] for each in self._graph.inputs_of(version)]
+            assert variant.bound is not None
             query = syntax.filled(variant.bound.template, inputs, self._graph.indices(version))
             columns = ", ".join(map(types.quoted, variant.schema.names))
             yield f"{sources[version]} ({columns}) AS MATERIALIZED ({query})"

@@ -4,7 +4,6 @@ A search plans a window of candidates at once, and runs only its start. The rest
 versions later candidates will read, and only those are carried into the next window.
 """
 
-import itertools
 import time
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -165,7 +164,7 @@ class Searches:
                 if start == question.low:
                     advance = stack.enter_context(scheduler.running("searching", None))
                 self._drop_held(inherited)
-                for candidate, versions in _in_turn(window, scheduler.describer.order):
+                for candidate, versions in _in_turn(window, graph, scheduler.describer.order):
                     for frame in self._frames(scheduler, versions):
                         scheduler.compute(frame)
                     advance(len(versions))
@@ -278,18 +277,20 @@ class Searches:
 
 
 def _in_turn(
-    window: Sequence[_Candidate], order: Sequence[int]
+    window: Sequence[_Candidate], graph: VersionGraph, order: Sequence[int]
 ) -> Iterator[tuple[_Candidate, list[int]]]:
-    """Each candidate's own versions, in the plan's order."""
-    turns: list[list[int]] = [[] for _ in window]
-    repeats = (
-        itertools.repeat(turn, x.stop - x.start) for turn, x in zip(turns, window, strict=True)
-    )
-    turn_of = list(itertools.chain.from_iterable(repeats))
+    """Each candidate, and in the plan's order the versions that no earlier one needs."""
+    turn_of = [len(window)] * len(graph)
+    for turn, candidate in enumerate(window):
+        turn_of[candidate.start : candidate.stop] = [turn] * (candidate.stop - candidate.start)
+    # A gradient adds versions after all the candidates' own.
+    for version in reversed(order) if graph.planned else ():
+        for each in graph.inputs_of(version):
+            turn_of[each] = min(turn_of[each], turn_of[version])
+    turns: list[list[int]] = [[] for _ in range(len(window) + 1)]
     for version in order:
-        if version < len(turn_of):
-            turn_of[version].append(version)
-    return zip(window, turns, strict=True)
+        turns[turn_of[version]].append(version)
+    return zip(window, turns, strict=False)
 
 
 def _none_found(question: Question) -> str:

@@ -19,7 +19,7 @@ class Union:
     """Of the versions that `reference` stands for, or with none of the turns of a loop.
 
     `schema` has the first version's names, types that hold the columns of all, and then a column
-    for each named index.
+    for each named index. `places` tells, for each schema, where it has each of the first's columns.
     """
 
     def __init__(
@@ -33,7 +33,7 @@ class Union:
         self._duck, self._graph, self._reference = duck, graph, reference
         self._versions, self._first = versions, schemas[0]
         examples = dict(zip(reversed(schemas), reversed(versions), strict=True))
-        self._places = {each: self._matched(each, version) for each, version in examples.items()}
+        self.places = {each: self._matched(each, version) for each, version in examples.items()}
         self._common = self._common_schema()
         self.schema = with_indices(self._common, reference)
 
@@ -90,7 +90,7 @@ class Union:
 
     def _common_schema(self) -> Schema:
         names = self._first.names
-        distinct = {tuple(x.types[k] for k in places): None for x, places in self._places.items()}
+        distinct = {tuple(x.types[k] for k in places): None for x, places in self.places.items()}
         if len(distinct) == 1:
             return self._first
         selections = (types.selection(types.schema(names, each)) for each in distinct)
@@ -101,7 +101,7 @@ class Union:
         return types.schema(names, united.types)
 
     def _converted(self, table: Table) -> Table:
-        common, places = self._common, self._places[table.schema]
+        common, places = self._common, self.places[table.schema]
         if table.schema is common:
             return table
         kinds = tuple(table.schema.types[k] for k in places)

@@ -162,6 +162,7 @@ class Computation:
         versions: dict[Reference, dict[Indices, Table]] = {}
         for reference, root, table in zip(self._wanted, self._graph.roots, tables, strict=True):
             table.protect()
+            table.saved = ()
             versions.setdefault(reference, {})[self._graph.indices(root)] = table
         for reference, kept in versions.items():
             self._engine.rules.keep(reference, kept, self._parameters, stamps[reference])

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from relfit.sql.bind.optimizers import OPTIMIZERS
 from relfit.sql.duck.session import DuckError
 from relfit.sql.duck.types import quoted
 from relfit.sql.engine import Engine
@@ -11,7 +12,7 @@ from relfit.sql.parse.statements import Other
 from relfit.sql.parse.tokens import Cursor, Token, spaced, tokenize
 from relfit.sql.statements.rewriting import rewritten
 
-_MAX_ARGUMENTS = 8
+_MAX_ARGUMENTS = 9
 
 
 def with_bound_defaults(engine: Engine, macro: Query) -> str | None:
@@ -40,7 +41,11 @@ def stand_ins(engine: Engine, macro: Other) -> Iterator[None]:
     if not any(is_own(x) or x in duck.catalog.macros for x in macro.whole.called - {macro.target}):
         yield
         return
-    names = [quoted(x) for x in engine.overloads.functions if is_own(x) and x != macro.target]
+    names = [
+        quoted(x)
+        for x in (*engine.overloads.functions, *OPTIMIZERS)
+        if is_own(x) and x != macro.target
+    ]
     lists = (", ".join(f"x{k}" for k in range(count)) for count in range(_MAX_ARGUMENTS + 1))
     forms = ", ".join(f"({parameters}) AS NULL" for parameters in lists)
     try:

@@ -1,6 +1,5 @@
 """Brings Python's tables and functions into a connection."""
 
-import inspect
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from relfit.sql.duck.table import Table, imported
 from relfit.sql.engine import Engine
 from relfit.sql.statements import invalidation, numpy_columns
 from relfit.tensor.columns.arrow import MARK
-from relfit.tensor.ops.function import each, shaped
+from relfit.tensor.ops.user import user_function
 
 _DRAFT = f"{syntax.PRIVATE}_draft"
 
@@ -179,48 +178,20 @@ def unregister(engine: Engine, name: str) -> None:
 
 
 def register_function(
-    engine: Engine, name: str, function: Callable[..., Any], signature: str | None
+    engine: Engine,
+    name: str,
+    function: Callable[..., Any],
+    signature: str | None,
+    derivative: Callable[..., Any] | None,
 ) -> None:
     if not isinstance(name, str) or not name.isidentifier() or not callable(function):
         raise SqlError("register_function takes a name, such as 'softplus', and a function")
     name, table = name.lower(), engine.overloads.functions
     if name in engine.duck.catalog.functions:
         raise SqlError(f"there is already a function {name}: choose another name")
-    kernel = _Guarded(function)
-    if signature is None:
-        entry = each(name, _arity(name, function), kernel, None, stacks=False, is_built_in=False)
-    else:
-        entry = shaped(name, signature, kernel, None, stacks=False, is_built_in=False)
-    replaced, table[name] = {name} & table.keys(), [entry]
+    if derivative is not None and not callable(derivative):
+        raise SqlError(f"the derivative of {name} must be a function, not {derivative!r:.40}")
+    entries = user_function(name, function, signature, derivative)
+    replaced, table[name] = {name} & table.keys(), entries
     # A file's versions outlast the registering that each new connection has to repeat.
     invalidation.changed(engine, replaced)
-
-
-class _Guarded:
-    """A user's function can neither change its arguments nor keep a hold on its result."""
-
-    def __init__(self, function: Callable[..., Any]):
-        self._function = function
-
-    def __call__(self, *arguments: Any) -> Any:
-        views = [x.view() if isinstance(x, np.ndarray) else x for x in arguments]
-        for view in views:
-            if isinstance(view, np.ndarray):
-                view.flags.writeable = False
-        result = np.array(self._function(*views))
-        if result.dtype.kind not in "biuf":
-            raise TypeError(f"it gave {result.tolist()!r:.40}, not numbers")
-        return result
-
-
-def _arity(name: str, function: Callable[..., Any]) -> int:
-    try:
-        parameters = inspect.signature(function).parameters.values()
-        count = sum(
-            each.default is each.empty and each.kind < each.VAR_POSITIONAL for each in parameters
-        )
-    except ValueError:
-        count = 0
-    if not 1 <= (count := getattr(function, "nin", count)) <= 4:
-        raise SqlError(f"give {name} a signature, such as '(n),(n)->()'")
-    return int(count)

@@ -69,12 +69,17 @@ class VersionGraph:
         self._reads: dict[Rule, list[tuple[Reference, _Indexed, Reads]]] = {}
         self._previews: dict[Rule, list[tuple[_Indexed, Reads, bool]]] = {}
         self._reader: Version | None = None
+        self._numbers: dict[Rule, int] = {}
         self.clear()
 
     def clear(self) -> None:
         """Forget the versions. The rules keep their numbers."""
         self.roots: list[int] = []
         self.kept: dict[int, Table] = {}
+        self.gradients: list[int] = []
+        """The versions of GRADIENT that still read just a loss and a variable."""
+        self.planned: dict[int, Any] = {}
+        """The rule of each version that a gradient goes through, or has added."""
         self.rule_of = array("i")
         self.inputs, self.input_starts = array("i"), array("i", [0])
         self._indices, self._index_starts = array("q"), array("i", [0])
@@ -113,11 +118,50 @@ class VersionGraph:
         return compiled(source, arity, values, first)
 
     def ask_query(self, rule: Rule, turns: Iterable[Indices]) -> None:
-        if rule not in self.rules:
-            self.rules.append(rule)
-        number = self.rules.index(rule)
+        number = self._number(rule)
         for turn in turns:
             self.roots.append(self._append(number, turn, rule.place))
+
+    def add(self, rule: Rule, indices: Indices, inputs: Sequence[int]) -> int:
+        """A version that no rule names, once the graph has been extended."""
+        version = self._append(self._number(rule), indices, rule.place)
+        self.inputs.extend(inputs)
+        self.input_starts.append(len(self.inputs))
+        return version
+
+    def rewire(self, changes: Mapping[int, Sequence[int]]) -> None:
+        """Give some versions other inputs."""
+        inputs, starts = array("i"), array("i", [0])
+        for version in range(len(self)):
+            inputs.extend(changes[version] if version in changes else self.inputs_of(version))
+            starts.append(len(inputs))
+        self.inputs, self.input_starts = inputs, starts
+
+    def reopen(self, version: int) -> None:
+        """Compute a kept version again."""
+        del self.kept[version]
+        rule, indices = self._reader = self.version(version)
+        inputs = [
+            self._find(table, wanted, reference.place, version)
+            for reference, table, read in self._compile(rule, indices)
+            for wanted in read(*indices)
+        ]
+        self.gradients += [version] * rule.is_gradient
+        self.extend()
+        self.rewire({version: inputs})
+
+    def parents(self, version: Version) -> Iterator[Version]:
+        """What a version is computed from, whether or not it is in this graph."""
+        rule, indices = self._reader = version
+        for _, table, read in self._compile(rule, indices):
+            for wanted in read(*indices):
+                yield from ((self.rules[k], wanted) for k, covers in table.rules if covers(*wanted))
+
+    def _number(self, rule: Rule) -> int:
+        if rule not in self._numbers:
+            self._numbers[rule] = len(self.rules)
+            self.rules.append(rule)
+        return self._numbers[rule]
 
     def ask_version(self, reference: Reference, indices: Indices) -> int:
         self.roots.append(self._find(self._table(reference), indices, reference.place, None))
@@ -137,7 +181,7 @@ class VersionGraph:
     def unroll(self) -> "VersionGraph":
         """Finish the plan. No more can be asked of it."""
         self.extend()
-        for table in self._tables.values():
+        for table in () if self.gradients else self._tables.values():
             table.pages.clear()
         return self
 
@@ -151,6 +195,8 @@ class VersionGraph:
             if held and self._reader in held:
                 self.kept[version] = held[self._reader]
             reads = () if version in self.kept else self._compile(rule, indices)
+            if reads and rule.is_gradient:
+                self.gradients.append(version)
             for reference, table, read in reads:
                 try:
                     for wanted in read(*indices):
@@ -204,7 +250,8 @@ class VersionGraph:
         return reads
 
     def _table(self, reference: Reference) -> _Indexed:
-        rules, key = self._catalog.of(reference), reference.table.lower()
+        rules = self._catalog.of(reference)
+        key = rules[0].heading.lower() if reference.parts else reference.table.lower()
         if key not in self._tables:
             tests = [
                 compiled(membership(rule.ranges), len(rule.ranges), rule.values(self.parameters))

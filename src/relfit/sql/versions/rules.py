@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from relfit.errors import Place, SqlError, suggest
@@ -48,7 +48,27 @@ class Rule:
         known = {**self.parameters, **given}
         return {name: known[name] for name in sorted(self.names) if name in known}
 
+    @classmethod
+    def of_gradient(cls, reference: Reference) -> "Rule":
+        """It has the indices of the loss and of the variable, and reads the two."""
+        numbers, parts = itertools.count(), []
+        for part in reference.parts:
+            own = [f"v{next(numbers)}" for _ in part.ranges]
+            parts.append(replace(part, ranges=tuple(Range(None, x, x, True) for x in own)))
+        every = (Range(None, str(-(2**63)), None, False),) * len(reference.ranges)
+        query = Query(reference.place.script, (), (), (), tuple(parts))
+        heading = f"GRADIENT({parts[0].table}, {parts[1].table})"
+        return cls("GRADIENT", every, None, query, reference.place, heading=heading)
+
+    @property
+    def is_gradient(self) -> bool:
+        return bool(self.query.references) and not self.query.tokens
+
     def label(self, indices: Indices) -> str:
+        if self.is_gradient:
+            loss, variable = self.query.references
+            own = indices[: len(loss.ranges)], indices[len(loss.ranges) :]
+            return f"GRADIENT({label(loss.table, own[0])}, {label(variable.table, own[1])})"
         if self.table:
             return label(self.table, indices)
         turn = ", ".join(f"{x.variable} = {k}" for x, k in zip(self.ranges, indices, strict=True))
@@ -83,6 +103,7 @@ class Rules:
         self.changes = 0
         self._rules: dict[str, list[Rule]] = {}
         self._kept: dict[str, list[Kept]] = {}
+        self._gradients: dict[object, Rule] = {}
         for rule in rules:
             self._rules.setdefault(rule.table.lower(), []).append(rule)
         for table, record in kept:
@@ -102,6 +123,14 @@ class Rules:
         return any(self._kept.values())
 
     def of(self, reference: Reference) -> list[Rule]:
+        if reference.parts:
+            key = tuple(self.of(part)[0].table.lower() for part in reference.parts)
+            return [
+                self._gradients.setdefault(
+                    (key, len(reference.parts[0].ranges), len(reference.ranges)),
+                    Rule.of_gradient(reference),
+                )
+            ]
         name, count = reference.table, len(reference.ranges)
         if not (rules := self._rules.get(name.lower())):
             hint = suggest(name, [each[0].table for each in self._rules.values()])

@@ -81,6 +81,8 @@ class Backend(ABC):
         A column of one row is a constant. A row in which any column is NULL gives NULL.
         """
         count = common_length(columns) if groups is None else len(groups)
+        if groups is not None and 0 < count == common_length(columns) and groups.are_single:
+            return self.evaluate(term, columns).take(groups.samples)
         nulls = reduce(either, [column.nulls for column in columns])
         if count and (nulls is None or not nulls.any()):
             try:
@@ -109,8 +111,8 @@ class Backend(ABC):
         if column.nulls is not None:
             present = Rows.where(~column.nulls)
             column, groups = _without_mask(column.take(present)), groups.take(present)
-        if not len(groups):
-            return column.take(groups.places)
+        if groups.are_single:
+            return column.take(groups.samples)
         dense = groups.dense
         combined = self._reduce("sum" if name == "avg" else name, column, kind, dense)
         return self._finish(combined, kind, dense, name == "avg").take(groups.places)

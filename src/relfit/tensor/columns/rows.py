@@ -109,9 +109,9 @@ class Rows:
         return bool(np.bincount(self.index + 1, minlength=2)[1:].max() <= 1)
 
     def grouped(self, count: int) -> "Groups":
-        """The new rows, grouped by the `count` old ones. There must be no -1."""
+        """The new rows, grouped by the `count` old ones. A -1 goes in the first group."""
         if count not in self._groups:
-            self._groups[count] = Groups(self.index, count)
+            self._groups[count] = Groups(self.index.clip(0) if self.outer else self.index, count)
         return self._groups[count]
 
 
@@ -187,7 +187,8 @@ class Groups:
         """The first row of each group."""
         index = np.full(self.count, -1)
         index[self.ids[::-1]] = Rows.all(len(self.ids)).index[::-1]
-        return Rows.checked(index)
+        is_whole = self.count == len(self) and bool((index == Rows.all(self.count).index).all())
+        return Rows.all(self.count) if is_whole else Rows.checked(index)
 
     @cached_property
     def occupied(self) -> Rows:
@@ -198,6 +199,11 @@ class Groups:
     def places(self) -> Rows:
         """Takes a column with a row for each occupied group, and adds NULL for the others."""
         return self.occupied.undone(self.count)
+
+    @property
+    def are_single(self) -> bool:
+        """Whether no group has two rows."""
+        return len(self) <= self.count and len(self.occupied) == len(self)
 
     @property
     def dense(self) -> "Groups":

@@ -1,5 +1,7 @@
 """Compiled kernels. Importing this loads Numba."""
 
+from typing import Any
+
 import numpy as np
 
 from relfit.kernels.jit import inline_kernel, no_alloc_kernel
@@ -115,7 +117,7 @@ def first_least(values: Array, starts: Array, sign: int, found: Array) -> int:
     """
     has_nan = has_tie = False
     for k in range(len(found)):
-        best = np.uint64(starts[k])
+        best: Any = np.uint64(starts[k])
         least, is_tied = sign * values[best], False
         for row in range(best + np.uint64(1), np.uint64(starts[k + 1])):
             value = sign * values[row]

@@ -42,6 +42,7 @@ ELEMENTWISE = [
     each("*", 2, np.multiply, "g * b; g * a", loop="{0} * {1}"),
     each("/", 2, np.divide, "g / b; -g * y / b", loop="{0} / {1}"),
     each("%", 2, np.fmod, "g; -g * trunc(a / b)"),
+    each("fmod", 2, lambda a, b: a - b * np.floor(a / b), "g; -g * floor(a / b)"),
     *(each(name, 2, np.power, _OF_POWER) for name in POWERS),
     *(each(name, 2, test, "0", loop=f"{{0}} {name} {{1}}") for name, test in MASKS.items()),
     each("isnan", 1, np.isnan, "0", loop="{0} != {0}"),

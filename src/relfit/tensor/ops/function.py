@@ -42,6 +42,8 @@ class Function:
     may_fail: bool = False
     """Whether the kernel refuses some arguments of the right shapes, with a `TensorError`."""
     is_built_in: bool = True
+    helpers: "tuple[Function, ...]" = ()
+    """The functions that the derivatives of a user's function call."""
 
 
 def shaped(

@@ -24,6 +24,14 @@ def _offset(subscript: Any, size: Any) -> Any:
     return np.where(subscript < 0, subscript + size, subscript - 1)
 
 
+def _start(first: Any, size: Any) -> Any:
+    return _offset(first, size).clip(0, size)
+
+
+def _length(first: Any, last: Any, size: Any) -> Any:
+    return np.maximum(np.clip(_offset(last, size) + 1, 0, size) - _start(first, size), 0)
+
+
 def _locate_item(shape: Shape, subscripts: Array) -> tuple[Array]:
     if not subscripts.all():
         raise TensorError(f"there is no x[0]: {FROM_ONE}")
@@ -36,8 +44,7 @@ def _locate_slice(shape: Shape, first: Array, last: Array) -> tuple[Array, Array
         raise TensorError(
             "a slice cannot start at 0: subscripts count from 1, and include the last"
         )
-    start = _offset(first, shape[0]).clip(0, shape[0])
-    return start, ((_offset(last, shape[0]) + 1).clip(0, shape[0]) - start).clip(0)
+    return _start(first, shape[0]), _length(first, last, shape[0])
 
 
 def _locate_submatrix(shape: Shape, *ends: Array) -> tuple[Array, ...]:
@@ -147,7 +154,8 @@ SUBSCRIPTS = [
         "_scatter(g, b, n_rows(a))",
         may_fail=True,
     ),
-    shaped("_start", "int,int->int", lambda k, n: _offset(k, n).clip(0, n), "0"),
+    shaped("_length", "int,int,int->int", _length, "0"),
+    shaped("_start", "int,int->int", _start, "0"),
     _stretch("_window", derivatives="_pad(g, b, n_cols(a))"),
     _rows("_window", derivatives="_pad(g, b, n_rows(a))"),
     _block("_window", derivatives="_pad(g, b, n_rows(a), d, n_cols(a))"),

@@ -1,0 +1,194 @@
+"""The gradient of each operator's arguments, from that of its result.
+
+A gradient is NULL wherever its column is, so no NULL row, and no branch that was not taken, adds to
+a sum.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence, Set
+from functools import reduce
+
+from relfit.sql.autodiff.formulas import derivative, formula_of
+from relfit.sql.duck.types import WHOLE
+from relfit.sql.plan import operators as ops
+from relfit.sql.plan.building import call, converted, every_row, gather, is_not_true, number
+from relfit.sql.plan.nodes import Node, ordered
+
+# These are flat, wherever they have a slope at all.
+_STEP_FUNCTIONS = ("round", "even", "round_even", "trunc", "floor", "ceil", "ceiling", "sign")
+
+
+class NoDerivativeError(Exception):
+    def __init__(self, node: Node | None, name: str):
+        self.node, self.name = node, name
+
+
+def is_key(kind: str) -> bool:
+    """Whether a column of this type is a constant, whatever it is computed from."""
+    return kind in WHOLE or kind in ("BOOLEAN", "UBIGINT", "UHUGEINT")
+
+
+def active_nodes(nodes: Sequence[Node], inputs: Sequence[Set[int]]) -> set[Node]:
+    """The nodes that vary with these columns of each input."""
+    active: set[Node] = set()
+    for node in nodes:
+        match node:
+            case Node(ops.Field(k), (Node(ops.Version(version)),)):
+                varies = k in inputs[version]
+            case Node(ops.Subquery(), args):
+                varies = any(isinstance(x.op, ops.Version) and inputs[x.op.number] for x in args)
+            case _:
+                varies = node.is_column and not is_key(node.type)
+                varies = varies and not active.isdisjoint(_differentiable(node))
+        if varies:
+            active.add(node)
+    return active
+
+
+def _differentiable(node: Node) -> Sequence[Node]:
+    match node.op:
+        case ops.Application(forward) if forward.function.derivatives is not None:
+            return [arg for k, arg in enumerate(node.args) if formula_of(forward, k)]
+        case ops.Sql(name=name) if name in _STEP_FUNCTIONS:
+            return ()
+        case ops.Seed():
+            return ()
+        case ops.ZeroFill():
+            return node.args[:1]
+    return node.args
+
+
+def gradients(seeds: Mapping[Node, Sequence[Node]], active: Set[Node]) -> dict[Node, Node]:
+    """The gradient of each input's column, from the terms of those of some outputs."""
+    terms = {node: list(own) for node, own in seeds.items() if node in active}
+    found = {}
+    for node in reversed(ordered(terms)):
+        if node not in terms:
+            continue
+        gradient = reduce(ops.AddPresent(), terms.pop(node))
+        if isinstance(node.op, ops.Field) and isinstance(node.args[0].op, ops.Version):
+            found[node] = gradient
+            continue
+        for arg, term in _backward(node, gradient, active):
+            terms.setdefault(arg, []).append(term)
+    return found
+
+
+def _backward(node: Node, g: Node, active: Set[Node]) -> Iterator[tuple[Node, Node]]:
+    for k, arg in enumerate(node.args):
+        if arg in active and (term := _of_argument(node, k, g)):
+            if node.op.is_rowwise and arg.is_uniform and not node.is_uniform:
+                term = _total(term, count_of(node))
+            yield arg, converted(term, arg.type) or term
+
+
+def _of_argument(node: Node, k: int, g: Node) -> Node | None:
+    x, args = node.args[k], node.args
+    if not x.is_real:  # A list or a decimal cannot carry a gradient. Name what made it.
+        raise _refusal(x)
+    match node.op:
+        case ops.Application(forward) if forward.function.derivatives is not None:
+            formula = formula_of(forward, k)
+            return _narrowed(derivative(node, formula, g), x.rank) if formula else None
+        case ops.Gather():
+            return _sum(g, ops.GroupsOf()(args[1], count_of(x)))
+        case ops.Broadcast():
+            return _total(g, args[1])
+        case ops.Only():
+            return ops.Broadcast()(g, count_of(x))
+        case ops.Concatenate():
+            before = ops.Total()(*map(count_of, args[:k]))
+            return gather(g, ops.Stretch()(before, count_of(x), count_of(node)))
+        case ops.Guard() | ops.NotNull() | ops.Cast():
+            return g
+        case ops.Case():
+            return ops.Guard()(g, args[0] if k == 1 else is_not_true(args[0]))
+        case ops.AddPresent():
+            return ops.Guard()(g, ops.Logic("NOT")(ops.IsNull()(x)))
+        case ops.ZeroFill():
+            return None if k else ops.Guard()(g, ops.Logic("NOT")(ops.IsNull()(x)))
+        case ops.Extreme():
+            ties = (ops.Case()(ops.Predicate("=")(y, node), number(1.0), number(0.0)) for y in args)
+            share = call("/", _as_double(g), call("+", *ties))
+            return ops.Guard()(share, ops.Predicate("=")(x, node))
+        case ops.Aggregate(name):
+            return _of_aggregate(name, node, g)
+        case ops.Collect():
+            place = ops.RowNumber()(args[1], every_row(count_of(x)))
+            return call("_item", gather(g, ops.Members()(args[1])), place)
+    raise _refusal(node)
+
+
+def _of_aggregate(name: str, node: Node, g: Node) -> Node:
+    x, groups = node.args
+    members = ops.MembersWith()(groups, *_causes_of_null(x))
+    if name == "avg":
+        numbers = gather(ops.Numbering()(ops.GroupCount()(groups)), members)
+        g = call("/", g, _as_double(ops.Aggregate("count", "BIGINT")(numbers, groups)))
+    if name in ("sum", "avg"):
+        return gather(g, members)
+    # Rows that tie for the extreme share its gradient.
+    extremes = gather(node, members)
+    chosen = call(">=" if name == "max" else "<=", _as_double(x), _as_double(extremes))
+    return call("*", chosen, gather(call("/", _as_double(g), _sum(chosen, groups)), members))
+
+
+def _causes_of_null(node: Node) -> list[Node]:
+    """The columns whose NULLs make a call's. To test the call itself would store its result."""
+    leaves, seen, pending = [], {node}, [node]
+    for each in pending:
+        if isinstance(each.op, ops.Application) and each.op.call.name != "_item":
+            pending += [arg for arg in dict.fromkeys(each.args) if arg not in seen]
+            seen.update(each.args)
+        elif not isinstance(each.op, ops.Scalar) or each.op.text is None:
+            leaves.append(each)
+    return leaves
+
+
+def count_of(node: Node) -> Node:
+    """A column's number of rows, without reading the column if that can be helped."""
+    match node:
+        case Node(is_uniform=True):
+            return ops.Total(1)()
+        case Node(ops.Gather(), (_, rows)):
+            return ops.Length()(rows)
+        case Node(ops.Broadcast(), (_, count)):
+            return count
+        case Node(ops.Aggregate() | ops.Collect(), (_, groups)):
+            return ops.GroupCount()(groups)
+        case Node(ops.Concatenate(), parts):
+            return ops.Total()(*map(count_of, parts))
+        case Node(op, args) if op.is_rowwise:
+            return count_of(next(arg for arg in args if not arg.is_uniform))
+    return ops.Length()(node)
+
+
+def _narrowed(term: Node, rank: int) -> Node:
+    """The gradient of a number that was spread over a tensor, or of a vector over rows."""
+    return term if term.rank == rank else call("col_sums" if rank else "total", term)
+
+
+def _sum(column: Node, groups: Node) -> Node:
+    column = _as_double(column)
+    return ops.Aggregate("sum", column.type)(column, groups)
+
+
+def _total(column: Node, count: Node) -> Node:
+    return ops.Only()(_sum(column, ops.OneGroup()(count)))
+
+
+def _as_double(column: Node) -> Node:
+    return column if column.rank else converted(column, "DOUBLE") or column
+
+
+def _refusal(node: Node) -> NoDerivativeError:
+    match node:
+        case Node(ops.Sql(name=name)):
+            return NoDerivativeError(node, f"{name}, which has no derivative here")
+        case Node(ops.Application(forward)):
+            return NoDerivativeError(node, f"{forward.name}, which was given no derivative")
+        case Node(ops.Subquery(reason=reason)):
+            return NoDerivativeError(node, reason)
+        case Node(ops.Field(_, name), (Node(ops.Version()),)):
+            advice = "make it a DOUBLE, as 0.5e0 is, or a tensor"
+            return NoDerivativeError(node, f"the {node.type} column {name}: {advice}")
+    return _refusal(node.args[0 if not isinstance(node.op, ops.Case) else 1])
