@@ -166,7 +166,8 @@ def test_a_recurrent_network(db, before):
 
 def test_what_the_loss_does_not_depend_on_has_zeros(db):
     db.sql("""CREATE TABLE W[i] AS SELECT k, ones(2) * k AS v, 1e0 AS x FROM range(30) t(k);
-        CREATE TABLE loss[i] AS SELECT sum(total(v * stop_gradient(v))) FROM W[i] WHERE k IN (1, 3)""")
+        CREATE TABLE loss[i] AS SELECT sum(total(v * stop_gradient(v)))
+        FROM W[i] WHERE k IN (1, 3)""")
     expected = [(k, [k * (k in (1, 3))] * 2, 0) for k in range(30)]
     assert rows(db, "FROM GRADIENT(loss[0], W[0]) ORDER BY k") == expected
     assert rows(db, "SELECT DISTINCT v, x FROM GRADIENT(loss[0], W[1])") == [([0, 0], 0)]
