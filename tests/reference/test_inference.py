@@ -98,18 +98,22 @@ CHECKS += check_single_terms, check_step
 each_check = pytest.mark.parametrize("check", CHECKS)
 
 
-def each(cases):
-    return pytest.mark.parametrize("case", cases, ids=lambda x: f"{x['family']}: {x['formula']}")
+def label(case):
+    return f"{case['family']}: {case['formula']}"
+
+
+@pytest.fixture(scope="module", params=STORED["cases"], ids=label)
+def fitted(request):
+    return fit(request.param), request.param
 
 
 @each_check
-@each(STORED["cases"])
-def test_equals_r(check, case):
-    check(fit(case), case)
+def test_equals_r(check, fitted):
+    check(*fitted)
 
 
 @each_check
-@each([STORED["cases"][i] for i in (2, 6, 8)])
+@pytest.mark.parametrize("case", [STORED["cases"][i] for i in (2, 6, 8)], ids=label)
 def test_equals_r_on_the_path_of_a_large_table(check, case, monkeypatch):
     """Compiled kernels, several partitions, every block on disk, and clusters in several passes."""
     monkeypatch.setattr(operator, "NUMBA_MIN_ROWS", 0)
