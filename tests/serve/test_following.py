@@ -3,6 +3,7 @@
 import asyncio
 import json
 from contextlib import closing
+from functools import partial
 
 import pytest
 
@@ -98,21 +99,29 @@ def test_events_wait_for_a_full_disk(broker, tmp_path, monkeypatch):
         follow(kept, broker.address, make_room, is_done)
 
 
-def test_a_topic_that_can_no_longer_be_read_is_reported(tmp_path):
-    def remake(follower):
-        cluster.call("broker_set_down", 1)
-        cluster.remake()
-        cluster.call("broker_set_up", 1)
-        cluster.send(1000, 1300)
-        return True
+def test_a_lost_broker_and_a_topic_that_was_made_again_are_reported(tmp_path):
+    def has(events):
+        return lambda follower: (kept.model.stats()["events"], follower.error) == (events, None)
+
+    def says(words):
+        return lambda follower: words in (follower.error or "")
+
+    def after(*calls):
+        return lambda follower: [call() for call in calls]
 
     with closing(Cluster()) as cluster, open_journaled(tmp_path / "shop") as kept:
-        cluster.send(0, 100)
-        stages = lambda _: kept.model.stats()["events"] == 100, remake, lambda it: it.error
+        down, up = (partial(cluster.call, f"broker_set_{state}", 1) for state in ("down", "up"))
+        stages = [
+            *(after(partial(cluster.send, 0, 100)), has(100)),
+            *(after(down), says("waiting for a broker")),
+            *(after(up, partial(cluster.send, 100, 150)), has(150)),
+            after(down, cluster.remake, up, partial(cluster.send, 1000, 1300)),
+            says("topic 'clicks'"),
+        ]
         with pytest.warns(relfit.FitWarning) as warnings:
-            assert "topic 'clicks'" in follow(kept, cluster.address, *stages).error
+            follow(kept, cluster.address, *stages)
     assert "no longer followed" in str(warnings[-1].message)
-    assert relfit.load(tmp_path / "shop").stats()["events"] == 100
+    assert relfit.load(tmp_path / "shop").stats()["events"] == 150
 
 
 def test_flags_that_would_do_nothing_are_refused(run, tmp_path):  # noqa: F811

@@ -70,7 +70,9 @@ class Topic:
             raise DataError("a Kafka address looks like kafka://host:9092/topic?setting=value")
         settings = {"group.id": "relfit", "queued.max.messages.kbytes": 16384, "log_level": 0}
         settings |= {"fetch.wait.max.ms": 100, "fetch.queue.backoff.ms": 10}
-        self._trouble, self._must_assign = "", False
+        self.trouble = ""
+        """Why no broker answers. It is empty while one does."""
+        self._must_assign = False
         # A plus is no space here: secrets often have one.
         settings |= dict(parse_qsl(url.query.replace("+", "%2B"))) | {
             "error_cb": self._note,
@@ -136,12 +138,12 @@ class Topic:
             self._assign()
         self._silence = 0 if messages else self._silence + _WAIT_SECONDS
         if messages:
-            self._trouble, self._warned = "", False
+            self.trouble, self._warned = "", False
         if self._silence > _PATIENCE_SECONDS and not patient:
             raise self._error("it has stopped answering")
-        if self._trouble and not self._warned:
+        if self.trouble and not self._warned:
             self._warned = True
-            warn(f"topic {self.name!r} is waiting for a broker, and keeps trying: {self._trouble}")
+            warn(f"topic {self.name!r} is waiting for a broker, and keeps trying: {self.trouble}")
         return messages
 
     def hold(self, partition: int, held: bool) -> None:
@@ -209,9 +211,9 @@ class Topic:
     def _note(self, error: Any) -> None:
         """librdkafka tries a failed connection again for ever, and gives the reason only here."""
         self._must_assign = True  # While it is cut off, the topic may be made again.
-        if error.code() != self._kafka.KafkaError._ALL_BROKERS_DOWN or not self._trouble:
-            self._trouble = error.str()
+        if error.code() != self._kafka.KafkaError._ALL_BROKERS_DOWN or not self.trouble:
+            self.trouble = error.str()
 
     def _error(self, reason: str) -> DataError:
-        cause = f" ({self._trouble})" if self._trouble else ""
+        cause = f" ({self.trouble})" if self.trouble else ""
         return DataError(f"cannot read topic {self.name!r} at {self._brokers}: {reason}{cause}")

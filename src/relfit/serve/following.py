@@ -9,9 +9,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
 
 from relfit.errors import Error, warn
+from relfit.io.live import Topic
 from relfit.recommend import Recommender
 from relfit.recommend.events.batch import Batch
 from relfit.recommend.events.streams import open_stream
@@ -31,15 +31,18 @@ class TopicOptions(NamedTuple):
 class TopicFollower:
     def __init__(self, options: TopicOptions, model: Recommender):
         """Connects, so that a topic that cannot be read keeps the server from starting."""
-        address, fields, positions = options.address, options.fields, dict(model._grid.positions)
+        self.name = self._trouble = self._failure = ""
+        self._stopping = False
+        fields, positions = model._fields(**options.fields), dict(model._grid.positions)
         self._batches = open_stream(
-            address, model._fields(**fields), positions, True, options.rejects
+            options.address, fields, positions, True, options.rejects, self._note
         )
         self._first = next(self._batches)
-        self.name = urlsplit(address).path.removeprefix("/")
-        self.error: str | None = None
+
+    @property
+    def error(self) -> str | None:
         """Why no events are being learned, if that is so."""
-        self._stopping = False
+        return self._failure or self._trouble or None
 
     @asynccontextmanager
     async def running(self, committer: GroupCommitter) -> AsyncIterator[None]:
@@ -47,6 +50,10 @@ class TopicFollower:
         yield
         self._stopping = True
         await following
+
+    def _note(self, topic: Topic) -> None:
+        self.name = topic.name
+        self._trouble = topic.trouble and f"waiting for a broker: {topic.trouble}"
 
     async def _follow(self, committer: GroupCommitter) -> None:
         batch = self._first
@@ -59,7 +66,7 @@ class TopicFollower:
                         batch = await asyncio.to_thread(next, self._batches)
         except Exception as error:
             # Stale lists serve a shop better than none, so the server goes on.
-            self.error = str(error) if isinstance(error, Error) else repr(error)
+            self._failure = str(error) if isinstance(error, Error) else repr(error)
             warn(f"topic {self.name!r} is no longer followed: {self.error}")
 
     async def _commit(self, batch: Batch, committer: GroupCommitter) -> bool:
@@ -69,7 +76,7 @@ class TopicFollower:
         try:
             await committer.submit(WriteRequest({"op": "events", "rows": rows, **source}))
         except RequestError as refusal:
-            self.error = str(refusal.__cause__ or "the server is behind with its writes")
+            self._failure = str(refusal.__cause__ or "the server is behind with its writes")
             return False
-        self.error = None
+        self._failure = ""
         return True

@@ -3,7 +3,7 @@
 import heapq
 import json
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -35,13 +35,18 @@ def is_live(data: object) -> bool:
 
 
 def open_stream(
-    address: str, fields: EventFields, positions: Positions, follow: bool, rejects: FilePath | None
+    address: str,
+    fields: EventFields,
+    positions: Positions,
+    follow: bool,
+    rejects: FilePath | None,
+    on_poll: Callable[[Topic], None] = lambda topic: None,
 ) -> Generator[Batch]:
     """The events on standard input, or those of a Kafka topic after `positions`."""
     builder = _BatchBuilder(fields, rejects)
     if address == "-":
         return _from_stdin(builder)
-    return _from_kafka(address, builder, positions, follow)
+    return _from_kafka(address, builder, positions, follow, on_poll)
 
 
 def parse(text: bytes, fields: EventFields) -> Event | None:
@@ -143,7 +148,11 @@ def _from_stdin(builder: _BatchBuilder) -> Generator[Batch]:
 
 
 def _from_kafka(
-    address: str, builder: _BatchBuilder, start: Positions, follow: bool
+    address: str,
+    builder: _BatchBuilder,
+    start: Positions,
+    follow: bool,
+    on_poll: Callable[[Topic], None],
 ) -> Generator[Batch]:
     with closing(Topic(address)) as topic:
         name = f"kafka {topic.identity}"
@@ -160,6 +169,7 @@ def _from_kafka(
         while True:
             for message in topic.poll(patient=follow):
                 queues[message.partition].add(message, builder)
+            on_poll(topic)
             moved = {}
             for message, parsed in _merge_by_time(list(queues.values())):
                 place = f"offset {message.offset} of partition {message.partition}"
