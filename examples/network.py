@@ -23,7 +23,7 @@ def initial_layers(sizes, dtype=np.float32, seed=0):
     ]
 
 
-def define(db, layers, inputs, targets, *, batch, block, rate):
+def define(db, layers, inputs, targets, *, batch, block, rate, by_hand=False):
     def by_layer(tables):
         return pa.concat_tables(
             table.append_column("LAYER", pa.repeat(j, len(table)))
@@ -35,7 +35,8 @@ def define(db, layers, inputs, targets, *, batch, block, rate):
     db.register("inputs", relfit.blocks(inputs, batch, block))
     db.register("targets", relfit.blocks(targets, batch, block))
     params = {"layers": len(layers), "batches": len(inputs) // batch, "rate": rate}
-    db.sql(Path(__file__).with_suffix(".sql").read_text(), params)
+    script = Path(__file__).with_name("network_by_hand.sql" if by_hand else "network.sql")
+    db.sql(script.read_text(), params)
 
 
 def predict(db, inputs, *, step, layers, block):

@@ -27,36 +27,25 @@ FROM A[i][j-1], W[i][j], B[i][j]
 WHERE A.COL = W.ROW AND W.COL = B.COL
 GROUP BY W.COL, B.VEC;
 
--- A row of scores may span several blocks, so softmax takes its maximum and its sum over them all.
--- The blocks are transposed, because a vector spreads over a matrix's rows.
-CREATE TABLE A[i:0...][j:$layers] (COL, ACT) AS
-WITH peak AS (SELECT MAX(row_max(VAL)) AS score FROM Z[i][j]),
-     powers AS (SELECT COL, exp(t(VAL) - score) AS power FROM Z[i][j], peak)
-SELECT COL, t(power / (SELECT SUM(col_sums(power)) FROM powers)) FROM powers;
-
+-- A row of scores may span several blocks, so the blocks' parts of its logsumexp are joined, with
+-- the largest taken out lest the sum overflow. Each vector has an element for each example.
 CREATE TABLE loss[i:0...] (cross_entropy) AS
-SELECT -SUM(total(Y.MAT * ln(greatest(A.ACT, 1e-30))) / n_rows(Y.MAT))
-FROM A[i][$layers] JOIN targets AS Y ON Y.COL = A.COL AND Y.ROW = i % $batches;
+WITH parts AS (
+    SELECT logsumexp(Z.VAL) AS part, row_sums(Z.VAL * Y.MAT) AS score
+    FROM Z[i][$layers] JOIN targets AS Y ON Y.COL = Z.COL AND Y.ROW = i % $batches
+), peaks AS (SELECT MAX(stop_gradient(part)) AS peak FROM parts)
+SELECT total(peak + ln(SUM(exp(part - peak))) - SUM(score)) / n_cols(peak)
+FROM parts, peaks GROUP BY peak;
 
--- Backward. E is the gradient of the batch's mean loss with respect to a layer's sums.
-
-CREATE TABLE E[i:0...][j:$layers] (COL, ERR) AS
-SELECT A.COL, (A.ACT - Y.MAT) / n_rows(Y.MAT)
-FROM A[i][j] JOIN targets AS Y ON Y.COL = A.COL AND Y.ROW = i % $batches;
-
-CREATE TABLE E[i:0...][j:1...$layers-1] (COL, ERR) AS
-SELECT W.ROW, SUM(matmul(E.ERR, t(W.MAT))) * relu_derivative(A.ACT)
-FROM E[i][j+1], W[i][j+1], A[i][j]
-WHERE E.COL = W.COL AND W.ROW = A.COL
-GROUP BY W.ROW, A.ACT;
+-- Update. network_by_hand.sql spells out the backward pass that GRADIENT derives.
 
 CREATE TABLE W[i:1...][j:1...$layers] (ROW, COL, MAT) AS
-SELECT W.ROW, W.COL, W.MAT - $rate * matmul(t(A.ACT), E.ERR)
-FROM W[i-1][j], A[i-1][j-1], E[i-1][j]
-WHERE W.ROW = A.COL AND W.COL = E.COL;
+SELECT ROW, COL, W.MAT - $rate * G.MAT
+FROM W[i-1][j] JOIN GRADIENT(loss[i-1], W[i-1][j]) AS G USING (ROW, COL);
 
 CREATE TABLE B[i:1...][j:1...$layers] (COL, VEC) AS
-SELECT COL, VEC - $rate * col_sums(ERR) FROM B[i-1][j] JOIN E[i-1][j] USING (COL);
+SELECT COL, B.VEC - $rate * G.VEC
+FROM B[i-1][j] JOIN GRADIENT(loss[i-1], B[i-1][j]) AS G USING (COL);
 
 -- Scoring. H is layer j for the table unseen (ROW, COL, MAT), with the weights of step i.
 

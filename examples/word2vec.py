@@ -18,12 +18,14 @@ NEIGHBOURS = """
 """
 
 
-def define(db, *, dimensions=100, epochs=1, tokens_a_step=8000):
+def define(db, *, dimensions=100, epochs=1, tokens_a_step=8000, by_hand=False):
     """Give the number of the last step."""
     steps = max(1, db.sql("SELECT count(*) AS n FROM tokens")["n"][0].as_py() // tokens_a_step)
     params = {"dimensions": dimensions, "epochs": epochs, "steps": steps}
     params |= {"window": 5, "negatives": 5, "rate": 0.025}
     db.sql(Path(__file__).with_suffix(".sql").read_text(), params)
+    if by_hand:
+        db.sql(Path(__file__).with_name("word2vec_by_hand.sql").read_text(), params)
     return steps * epochs
 
 

@@ -47,23 +47,24 @@ SELECT word, float32((uniform_vector($dimensions, word) * 2 - 1) / $dimensions) 
 
 CREATE TABLE V[0] (word, vec) AS SELECT word, float32(zeros($dimensions)) FROM vocabulary;
 
-CREATE TABLE G[i:0...] (centre, context, weight, g) AS
-SELECT centre, context, weight,
-       $rate * (1 - i / ($steps * $epochs)) * weight * (label - sigmoid(inner_product(U.vec, V.vec)))
+CREATE TABLE loss[i:0...] AS
+SELECT -SUM(weight * ln(sigmoid((2 * label - 1) * inner_product(U.vec, V.vec))))
 FROM examples[i] JOIN U[i] ON U.word = centre JOIN V[i] ON V.word = context;
 
 -- A common word has many examples in one step, all made with its old vector. Their plain sum
 -- would diverge, so a word moves at most as far as a fixed number of examples would take it.
-CREATE TABLE dU[i:0...] (word, change, damping) AS
-SELECT centre, SUM(g * vec), least(1, 512 / SUM(weight))
-FROM G[i] JOIN V[i] ON word = context GROUP BY centre;
+CREATE TABLE rateU[i:0...] (word, rate) AS
+SELECT centre, $rate * (1 - i / ($steps * $epochs)) * least(1, 512 / SUM(weight))
+FROM examples[i] GROUP BY centre;
 
-CREATE TABLE dV[i:0...] (word, change, damping) AS
-SELECT context, SUM(g * vec), least(1, 256 / SUM(weight))
-FROM G[i] JOIN U[i] ON word = centre GROUP BY context;
+CREATE TABLE rateV[i:0...] (word, rate) AS
+SELECT context, $rate * (1 - i / ($steps * $epochs)) * least(1, 256 / SUM(weight))
+FROM examples[i] GROUP BY context;
 
 CREATE TABLE U[i:1...] (word, vec) AS
-SELECT word, coalesce(vec + damping * change, vec) FROM U[i-1] LEFT JOIN dU[i-1] USING (word);
+SELECT word, U.vec - coalesce(rate, 0) * G.vec
+FROM U[i-1] JOIN GRADIENT(loss[i-1], U[i-1]) AS G USING (word) LEFT JOIN rateU[i-1] USING (word);
 
 CREATE TABLE V[i:1...] (word, vec) AS
-SELECT word, coalesce(vec + damping * change, vec) FROM V[i-1] LEFT JOIN dV[i-1] USING (word);
+SELECT word, V.vec - coalesce(rate, 0) * G.vec
+FROM V[i-1] JOIN GRADIENT(loss[i-1], V[i-1]) AS G USING (word) LEFT JOIN rateV[i-1] USING (word);

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
-from scipy.special import gammaln, log_softmax, softmax
+from scipy.special import gammaln, log_softmax
 
 import relfit
 from tests.sql.reading import plan, rows, value
@@ -66,23 +66,27 @@ def test_the_networks_gradients_match_finite_differences(db, example, problem):
                 assert kept - new[at] == pytest.approx((losses[0] - losses[1]) / 2e-6, abs=1e-6)
 
 
-def test_the_network_does_not_depend_on_its_blocks_or_on_the_engine(example, problem):
-    def trained(block, settings=""):
+def test_the_network_does_not_depend_on_blocks_the_engine_or_who_derives_it(example, problem):
+    def trained(block, settings="", **options):
         with relfit.connect(threads=1) as db:
-            example("network").define(db, *problem, batch=4, block=block, rate=0.1)
+            example("network").define(db, *problem, batch=4, block=block, rate=0.1, **options)
             db.sql(f"{settings}; MATERIALIZE W[8][1...3], B[8][1...3]")
             return np.concatenate([x.ravel() for layer in layers_at(db, 8) for x in layer])
 
     whole = trained(100, "SET arrays = false")
     for block in (1, 3):
         np.testing.assert_allclose(trained(block), whole, atol=1e-12)
+    np.testing.assert_allclose(trained(3, by_hand=True), whole, atol=1e-12)
 
 
-def test_softmax_spans_blocks_even_with_huge_scores(db, example, problem):
+def test_the_loss_spans_blocks_even_with_huge_scores(db, example, problem):
     layers, inputs, targets = problem
     example("network").define(db, layers, inputs * 500, targets, batch=8, block=2, rate=0.1)
-    found = np.hstack([block for (block,) in rows(db, "SELECT ACT FROM A[0][3] ORDER BY COL")])
-    np.testing.assert_allclose(found, softmax(scores(layers, inputs * 500), axis=1), atol=1e-9)
+    logs = log_softmax(scores(layers, inputs * 500), axis=1)
+    assert value(db, "FROM loss[0]") == pytest.approx(-(targets * logs).sum() / 8)
+    found = rows(db, "SELECT VEC FROM GRADIENT(loss[0], B[0][3]) ORDER BY COL")
+    expected = (np.exp(logs) - targets).mean(axis=0)
+    np.testing.assert_allclose(np.hstack([block for (block,) in found]), expected, atol=1e-9)
 
 
 def test_the_network_learns(example, tmp_path, capsys):
@@ -110,6 +114,19 @@ def test_word2vec_finds_words_of_the_same_subject(example, text, capsys):
     example("word2vec").main(text, "a0", "b1", dimensions=8, epochs=12, tokens_a_step=1000)
     lines = capsys.readouterr().out.splitlines()
     assert [[word[0] for word in line.split()] for line in lines] == [["a"] * 6, ["b"] * 6]
+
+
+def test_word2vec_gives_the_vectors_of_its_hand_written_form(example, text):
+    def trained(by_hand):
+        with relfit.connect(threads=1) as db:
+            example("corpus").load(db, text)
+            options = {"dimensions": 8, "epochs": 3, "tokens_a_step": 1000, "by_hand": by_hand}
+            last = example("word2vec").define(db, **options)
+            return rows(
+                db, f"SELECT U.vec, V.vec FROM U[{last}] JOIN V[{last}] USING (word) ORDER BY word"
+            )
+
+    np.testing.assert_allclose(trained(False), trained(True), atol=1e-5)  # They have 32 bits.
 
 
 def test_lda_finds_the_subjects(example, text, capsys):

@@ -32,11 +32,11 @@ def cluster():
         yield cluster
 
 
-def define_network(db):
+def define_network(db, **options):
     random = np.random.default_rng(0)
     inputs, targets = random.normal(size=(32, 40)), np.eye(10)[random.integers(0, 10, 32)]
     layers = network["initial_layers"]([40, 50, 30, 10], np.float64)
-    network["define"](db, layers, inputs, targets, batch=16, block=8, rate=0.1)
+    network["define"](db, layers, inputs, targets, batch=16, block=8, rate=0.1, **options)
     db.sql("SET spread_from = 4000")
     return db
 
@@ -58,7 +58,7 @@ def shop_of(db):
 
 def test_weights_stay_on_their_owners(cluster, expected):
     with relfit.connect(cluster=cluster) as db:
-        assert_allclose(weights(define_network(db)), expected, atol=1e-12)
+        assert_allclose(weights(define_network(db, by_hand=True)), expected, atol=1e-12)
         plan = db.sql(f"EXPLAIN ANALYZE FROM loss[{STEPS}]")[0].to_pylist()
         assert any("MAT is partitioned by ROW" in line and "on worker 2" in line for line in plan)
         traffic = shop_of(db).traffic
