@@ -1,6 +1,7 @@
 """The programs in examples/, at small sizes."""
 
 import importlib
+import json
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from tests.sql.reading import plan, rows, value
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SIZES = [5, 7, 6, 5]
+TWINS = json.loads((Path(__file__).parents[1] / "reference/training.json").read_text())
 
 
 @pytest.fixture
@@ -173,6 +175,15 @@ def test_a_program_gives_what_its_twin_gives(db, example, name, size, options):
     problem = twins.PROGRAMS[name](np.random.default_rng(0), size, **options)
     for found, expected in zip(twins.in_sql(db, name, problem), problem.twin(), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-12, strict=True)
+
+
+@pytest.mark.parametrize("name", TWINS)
+def test_a_model_has_the_losses_of_its_twin_in_pytorch(db, example, name):
+    training, expected = example("training"), TWINS[name]["losses"]
+    problem = training.problem(name, float, **TWINS[name]["sizes"])
+    found = training.in_sql(db, name, *problem, len(expected) - 1)
+    np.testing.assert_allclose(found, expected, rtol=1e-8)
+    assert found[-1] < found[0]
 
 
 def test_shortest_paths(db):
