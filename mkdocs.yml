@@ -52,6 +52,7 @@ nav:
       - docs/sql-database.md
       - docs/recommender.md
       - docs/recommender-events.md
+      - docs/recommender-shop.md
       - docs/serving.md
       - docs/pages.md
       - docs/cluster.md

@@ -41,6 +41,8 @@ BENCHMARKS = {
     "isgd": "recommend.speed:rates",
     "latency": "recommend.speed:latencies",
     "recall": "recommend.recall:recalls",
+    "shop": "recommend.shop:quality",
+    "filters": "recommend.shop:filters",
     "disgd-recall": "recommend.paper:recalls",
     "disgd-time": "recommend.paper:times",
     "serving": "recommend.serving:rates",

@@ -60,6 +60,35 @@ def test_top_has_the_events_of_a_servers_journal(recommend, tmp_path):
     assert ("tea" in out, err) == (True, "")
 
 
+def test_a_shop_is_run_from_the_command_line(recommend, tmp_path):
+    lines = "ann,tea,1,buy", "ann,jam,1,buy", "Visitor,egg,2,buy", "Bob B,tea,3,view"
+    (tmp_path / "log.csv").write_text("\n".join(["user,item,time,type", *lines]))
+    (tmp_path / "items.csv").write_text("item,shelf\ntea,drink\ncola,drink\njam,food\n")
+    for _ in range(2):
+        recommend("learn", "log.csv", "--save", "m", "--weights", "view=1,buy=4", "--kind", "type")
+    assert "4 items" in recommend("items", "m", "items.csv")[0]
+
+    def column(name, *arguments):
+        return pd.read_csv(io.StringIO(recommend(*arguments)[0]))[name].tolist()
+
+    assert column("similar", "similar", "m", "tea") == ["jam", "cola"]
+    assert column("item", "top", "m", "Bob B", "--where", "shelf:drink") == ["tea", "cola"]
+    assert "Yet to appear: 'ham'" in recommend("hide", "m", "jam", "ham")[0]
+    recommend("merge", "m", "Visitor", "ann")
+    assert column("item", "top", "m", "ann") == ["cola"]
+    recommend("unhide", "m", "jam")
+    assert column("similar", "similar", "m", "tea", "--among", "jam") == ["jam"]
+    assert "erased 1 user. Not in m: 'cy'" in recommend("erase", "m", "Bob B", "cy")[0]
+    assert not any(name in (tmp_path / "m").read_bytes() for name in (b"Bob B", b"Visitor"))
+    for arguments, message in [
+        (("similar", "m", "tee"), "no item 'tee'"),
+        (("top", "m", "--where", "drink"), "NAME:VALUE"),
+        (("evaluate", "log.csv", "--weights", "view:1"), "view=1"),
+        (("hide", "absent", "tea"), "cannot open"),
+    ]:
+        assert message in recommend(*arguments, fails=True)[1]
+
+
 def test_a_terminal_is_told_once_that_kernels_are_compiled(capsys, monkeypatch):
     monkeypatch.setattr(jit._Notice, "told", False)
     for terminal, told in [(False, 0), (True, 1), (True, 0)]:

@@ -82,12 +82,31 @@ def repeats(rng, events, users=500, items=1000):
     return who, what
 
 
+def baskets(rng, events, users=1000, items=4000):
+    """A grocery, whose third column is the time. Each basket's lines are sorted by item.
+
+    Half of the choices are of the user's own 40 habits, and the rest go by popularity. An even item
+    brings its partner from the second half of the catalogue, half of the time.
+    """
+    half, lines = items // 2, []
+    shares, own_shares = zipf(half), zipf(40)
+    habits = rng.integers(half, size=(users, 40))
+    while len(lines) < events:
+        user, size = rng.integers(users), rng.geometric(1 / 7)
+        own = habits[user, rng.choice(40, size, p=own_shares)]
+        chosen = np.where(rng.random(size) < 0.5, own, rng.choice(half, size, p=shares))
+        partners = chosen[(chosen % 2 == 0) & (rng.random(size) < 0.5)] + half
+        time = lines[-1][2] + 1 if lines else 0
+        lines += [(user, item, time) for item in np.union1d(chosen, partners)]
+    return tuple(np.array([line for line in lines if line[2] < time]).T)
+
+
 KINDS = [still, wandering, slow, sudden, fast, sessions, tastes, shifting_tastes, repeats]
 
 
 def generate(kind, events, seed=0, **options):
-    users, items = kind(np.random.default_rng(seed), events, **options)
-    return {"user": users, "item": items}
+    columns = kind(np.random.default_rng(seed), events, **options)
+    return dict(zip(("user", "item", "time"), columns, strict=False))
 
 
 def decayed_popularity(stream, half_life, n=10):

@@ -20,7 +20,7 @@ class _Linked:
     def __init__(self, function: Callable[..., Any]):
         self.symbol = f"{function.__module__}.{function.__name__}"
         self.kernel: Any = no_alloc_kernel(function)
-        self.signature: Any = None
+        self.entry, self.signature = self.kernel, cast(Any, None)
         self.address = np.zeros(1, np.int64)
         binding.add_symbol(self.symbol, self.address.ctypes.data)
 
@@ -46,11 +46,14 @@ _LINKED: dict[Callable[..., Any], _Linked] = {}
 
 
 def linked_kernel(function: Function) -> Function:
-    """A `no_alloc_kernel` of one signature. `link` it before any of its callers is used."""
+    """A `no_alloc_kernel` of one signature. `link` it before any of its callers is used.
+
+    From then on, a call from Python does not check its arguments' types.
+    """
     linked = _Linked(function)
 
     def call(*arguments: Any) -> Any:
-        return linked.kernel(*arguments)
+        return linked.entry(*arguments)
 
     @intrinsic  # type: ignore[untyped-decorator]
     def through_pointer(typing: Any, arguments: Any) -> Any:
@@ -67,7 +70,7 @@ def linked_kernel(function: Function) -> Function:
 def link(function: Callable[..., Any], *examples: Any) -> None:
     """Compile a `linked_kernel` for the types of `examples`, or load it from the cache."""
     linked, types = _LINKED[function], tuple(map(numba.typeof, examples))
-    linked.kernel.compile(types)
+    linked.entry = linked.kernel.compile(types)
     compiled = linked.kernel.overloads[types]
     linked.signature = compiled.signature
     linked.address[0] = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)

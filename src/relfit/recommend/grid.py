@@ -57,6 +57,7 @@ class WorkerGrid:
         self._keys = array("i")
         self._kinds = {kind: code for code, kind in enumerate([*settings.kinds.weights] or [None])}
         self._weights = settings.kinds.scaled_weights()
+        self._weight_list: list[float] = self._weights.tolist()
         self.place([UserShard(settings, row) for row in range(settings.rows)], runtime)
 
     def place(self, shards: Sequence[UserShard], runtime: Runtime) -> None:
@@ -74,7 +75,7 @@ class WorkerGrid:
             item = items.add(item_id)
             self.make_room()
         row, user, kind = users.partitions[code], users.local_codes[code], self._kinds[kind_name]
-        _count()(self.charts, item, row, user, kind, self._weights[kind])
+        _count()(self.charts, item, row, user, kind, self._weight_list[kind])
         self.events += 1
         column, key = items.partitions[item], self._keys[item]
         self._shards.tell(row, UserShard.learn_one, column, user, item, key, kind, time)

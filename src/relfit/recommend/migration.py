@@ -86,5 +86,7 @@ def _describe_items(new: Arrays, old: Arrays, owners: Counts, slots: Codes) -> N
 def _sketch(
     vectors: sketches.Sketches, facts: blend.Floats32, users: Counts, slots: Counts
 ) -> None:
+    """The order of a user's items is not known, so they are taken to be far apart."""
     for k in range(len(users)):
-        facts[slots[k], blend.INVERSE_NORM] = sketches.add_user(vectors[slots[k]], users[k])
+        slot = slots[k]
+        sketches.add_user(vectors[slot], facts[slot], users[k], slot * 128 % (1 << 24))

@@ -68,7 +68,7 @@ def from_record(record: store.Record, runtime: Runtime) -> WorkerGrid:
         for row, users in enumerate(grid.users.sizes):
             own = parts[str(row)]
             parts[str(row)] = migration.shard(grid.settings, row, users, grid.items.ids, own)
-    grid.charts = popularity.restored(parts["charts"], items)
+    grid.charts = popularity.resized(popularity.restored(parts["charts"], items), items * 5 // 4)
     grid.recent = arrays["recent"].astype(np.int8, casting="equiv").reshape(-1, 2)
     grid.make_room()
     shards = [

@@ -25,7 +25,7 @@ from relfit.recommend.state.interactions import (
     Counts,
     Traits,
     add_keys,
-    find_pairs,
+    find_keys,
     hash_set,
     new_index,
 )
@@ -160,18 +160,24 @@ class UserShard:
 
     def pairs(self, user: int, erase: bool = False) -> Counts:
         """The user's keys in the set of pairs, less the user's own bits."""
-        found, keys = np.zeros(self._capacity.items, np.bool_), []
-        for flag in 0, NOT_SEEN:
-            find_pairs(self._index.pairs, user, flag, found, erase)
-            keys.append(np.flatnonzero(found) | flag)
-        return np.concatenate(keys)
+        index = self._index
+        if index.user_events[user] == index.chains[user, history.LENGTH]:
+            items = np.unique(self.history(user).items).astype(np.int64)
+        else:  # Some of the user's events have left the history.
+            items = np.arange(self._capacity.items)
+        keys = np.concatenate([items, items | NOT_SEEN])
+        find_keys(index.pairs, user << 32 | keys, found := np.zeros(len(keys), np.bool_), erase)
+        return np.asarray(keys[found])
 
     def adopt(self, user: int, events: Codes, times: Floats, pairs: Counts) -> None:
         """Give a user a visitor's history, as events, and the visitor's `pairs`."""
         self._grow(users=user + 1, items=int((pairs & ~NOT_SEEN).max(initial=-1)) + 1)
         self._reserve(events, len(pairs))
         dispatch.adopt(self._state, self._index, events, times)
-        self._index.pairs_used[0] += add_keys(self._index.pairs, user << 32 | pairs)
+        older = add_keys(self._index.pairs, user << 32 | pairs)
+        self._index.scratch_lookups[pairs & ~NOT_SEEN] = 0
+        self._index.pairs_used[0] += older
+        self._index.user_events[user] += older
 
     def forget(self, user: int) -> None:
         _linked_shard(self._settings.model)
@@ -229,7 +235,9 @@ class UserShard:
         if not agree.all() or len(held) != sizes.sum() or (column_of[held] < 0).any():
             raise ValueError("the items and their slots disagree")
         history.check(index)
-        shard._rehash(arrays["pairs"].astype(np.int64, casting="equiv"), 0)
+        # Room to spare, so that a server's first event does not copy every array.
+        shard._rehash(arrays["pairs"].astype(np.int64, casting="equiv"), len(arrays["pairs"]) // 4)
+        shard._grow(*(size + 1 for size in shard._capacity))
         return shard
 
     def saved(self) -> Arrays:

@@ -21,10 +21,10 @@ def test_the_counts_are_decayed_popularity_past_a_reset_of_the_unit():
     model, order, chosen = only_shard(rec)._state, rec._grid.items.ids, chosen[:-1]
     is_first = np.isin(np.arange(12_000), np.unique(chosen, return_index=True)[1])
     for rate, half_life in enumerate(state.HALF_LIVES):
-        amounts = 0.5 ** (np.arange(12_000)[::-1] / half_life)
-        expected = np.bincount(chosen, amounts * (~is_first | (rate == state.EVER)))
+        counted = chosen if rate == state.EVER else chosen[~is_first]
+        expected = np.bincount(counted, 0.5 ** (np.arange(len(counted))[::-1] / half_life))
         shares = model.counts[:50, rate] / model.decay[state.TOTAL, rate]
-        assert_allclose(shares, expected[order] / amounts.sum(), atol=1e-12)
+        assert_allclose(shares, expected[order] / expected.sum(), atol=1e-12)
 
 
 @pytest.fixture(scope="module")
@@ -51,9 +51,10 @@ def test_the_gradient_is_that_of_the_lists_likelihood(tuned):
         model.weights[weight] /= np.exp(step)
         return np.log(powers[4] / powers.sum())
 
-    expected = [(likelihood(w, 0.01) - likelihood(w, -0.01)) / 0.02 for w in range(weights.SIZE)]
+    h = 0.005
+    expected = [(likelihood(w, h) - likelihood(w, -h)) / (2 * h) for w in range(weights.SIZE)]
     numba.njit(**NO_ALLOC)(tuning.compute_gradient)(model, tuning.HEAD, taken)
-    # A central difference errs by about h²/6 = 2e-5, and 32-bit scores by 1e-7 / 2h = 5e-6 each.
+    # A central difference errs by a few h²/6 = 4e-6, and 32-bit scores by 1e-7 / 2h = 1e-5 each.
     tolerance = 1e-4
     assert_allclose(model.scratch_gradient, expected, atol=tolerance)
     starts = [weights.PULL, weights.STALENESS, weights.BY_FEATURE, weights.BY_AGE]
@@ -63,14 +64,17 @@ def test_the_gradient_is_that_of_the_lists_likelihood(tuned):
 
 
 def test_the_rerankers_scores_and_gradient_are_those_of_its_equation(tuned):
-    _, _, model, taken = tuned
+    rec, user, model, taken = tuned
+    user = rec._grid.users.find(user)
     rows, net = model.trial_rows[0].astype(float), model.nets[0].astype(float)
 
     def finals(net):
         hidden, bias, output, linear = np.split(net, [weights.BIAS, weights.OUTPUT, weights.LINEAR])
         x = rows[: weights.FEATURES].T
         units = np.maximum(x @ hidden.reshape(weights.FEATURES, -1) + bias, 0)
-        return rows[state.BASE] * np.exp(x @ linear + units @ output)
+        return rows[state.BASE] * np.exp(
+            x @ (linear[:-1] + net[weights.GATE] * model.leanings[user]) + units @ output
+        )
 
     def likelihood(net):
         return np.log(finals(net)[4] / finals(net).sum())
@@ -79,7 +83,7 @@ def test_the_rerankers_scores_and_gradient_are_those_of_its_equation(tuned):
     assert_allclose(rows[state.FINAL], finals(net), rtol=1e-5)
     steps = np.eye(len(net)) * 1e-7
     expected = [(likelihood(net + step) - likelihood(net - step)) / 2e-7 for step in steps]
-    numba.njit(**NO_ALLOC)(reranker.compute_gradient)(model, 0, state.SHORTLIST, taken)
+    numba.njit(**NO_ALLOC)(reranker.compute_gradient)(model, 0, state.SHORTLIST, taken, user)
     assert_allclose(model.scratch_net_gradient, expected, atol=1e-5)
 
 

@@ -1,6 +1,8 @@
 """No event is lost or learned twice, whatever stops."""
 
+import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -21,6 +23,12 @@ from tests.runtime.ray.processes import eventually
 
 SAMPLES = Path(__file__).parents[2] / "samples"
 STREAM = streams.generate(streams.sessions, 6000, users=100, items=300)
+_COUNT = np.arange(3000)  # No random generator, whose numbers a later NumPy might change.
+OLD_STREAM = {
+    "user": _COUNT * _COUNT // 7 % 30,
+    "item": _COUNT**3 // 11 % 97 % (20 + _COUNT % 41),
+    "time": _COUNT // 3,
+}
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -57,6 +65,48 @@ def test_the_stored_keys_are_those_of_the_samples(model, tmp_path):
     assert saved.arrays.keys() == sample.arrays.keys()
     for key, array in sample.arrays.items():
         np.testing.assert_array_equal(saved.arrays[key], array, key, strict=True)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_checkpoint_of_the_first_layout_resumes_where_it_stopped(model, tmp_path):
+    """The first release learned 1,500 events on 2 × 2, hid the item 0, and gave these lists."""
+    path = shutil.copy(SAMPLES / f"{model}-checkpoint-1.relfit", tmp_path / "model")
+    old = json.loads((SAMPLES / "checkpoint-lists-1.json").read_text())[model]
+    rec, learned = relfit.load(path), pairs(part(OLD_STREAM, 0, 1500))
+    listed = [items(rec.recommend(user)) for user in range(30)]
+    if model == "disgd":
+        assert listed == old
+    else:  # The scores are the old ones, but for items that have had one user.
+        assert np.mean([len({*x} & {*y}) for x, y in zip(listed, old, strict=True)]) > 9.5
+    for user in range(30):
+        own = [item for who, item in learned if who == user]
+        history = [event["item"] for event in rec.history(user)]
+        assert {*history} == {*own}
+        assert model == "disgd" or history[:8] == own[::-1][:8]
+    assert [row["item"] for row in rec.get_items(hidden=True)] == [0]
+    assert rec.learn(OLD_STREAM, checkpoint=path).stats()["events"] == 3000
+    assert saved_bytes(relfit.load(path)) == saved_bytes(rec)
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("0/history.entries", lambda array: array + 1000),
+        ("0/history.entries", lambda array: array * 0),
+        ("0/history.chains", lambda array: array + 1000),
+        ("0/basket.fields", lambda array: array + 1000),
+        ("0/basket.slots", lambda array: array + 1000),
+        ("0/trial.sources", lambda array: array + 1000),
+        ("0/model.fans", lambda array: array + 1000),
+        ("charts.counts", lambda array: array[:, :1]),
+    ],
+)
+def test_a_file_of_the_second_layout_is_checked_too(tmp_path, name, change):
+    record = store.load(SAMPLES / "blend-shop-2.relfit")
+    arrays = record.arrays | {name: change(record.arrays[name])}
+    store.save(tmp_path / "model", replace(record, arrays=arrays))
+    with pytest.raises(relfit.Error, match="damaged"):
+        relfit.load(tmp_path / "model")
 
 
 @pytest.mark.parametrize(
@@ -130,6 +180,9 @@ def test_ray_gives_the_same_model_although_a_worker_dies(cluster, model, monkeyp
     for rec in (here, there):
         rec.learn(part(STREAM, 0, 3000)).learn(part(STREAM, 3000, 3200))
         rec.hide(STREAM["item"][0])
+        rec.set_items({"item": range(400), "shelf": np.arange(400) % 3})
+        rec.learn_many([(1, 5, 10), (1, 9, 10), (1, 7, 2)])
+        rec.merge(1, 2), rec.merge(4, "ann"), rec.forget(5)
         for event in pairs(part(STREAM, 3200, 3300)):
             rec.learn_one(*event)
     assert there.recommend(3) == here.recommend(3)
@@ -138,6 +191,7 @@ def test_ray_gives_the_same_model_although_a_worker_dies(cluster, model, monkeyp
     assert there.evaluate(part(STREAM, 3300)).recall == here.evaluate(part(STREAM, 3300)).recall
     eventually(lambda: victim not in cluster.workers)
     assert there.recommend_many() == here.recommend_many()
+    assert there.recommend(2, 200, where={"shelf": 1}) == here.recommend(2, 200, where={"shelf": 1})
     assert there.similar(5) == here.similar(5)
     assert saved_bytes(there) == saved_bytes(here)
 

@@ -1,7 +1,11 @@
 """The rows of a catalogue, from a table or from dicts."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
+
+import numpy as np
+import pyarrow as pa
 
 from relfit.errors import DataError, suggest
 from relfit.io import read
@@ -18,6 +22,8 @@ def read_items(data: Any) -> list[Row]:
     """Checked rows. A table's ids are read as those of events are, so that the two agree."""
     if isinstance(data, list | tuple) and (not data or any(isinstance(x, Mapping) for x in data)):
         return checked_items(data)
+    if (rows := _rows_with_lists(data)) is not None:
+        return checked_items(rows)
     source = read(with_plain_ids(data, _FIELDS))
     spelled = [name for name in source.names if name.strip().casefold() == "item"]
     if len(spelled) != 1:
@@ -39,3 +45,23 @@ def read_items(data: Any) -> list[Row]:
             strict=True,
         )
     )
+
+
+def _rows_with_lists(data: Any) -> list[Row] | None:
+    """The rows of a table in memory, if it has a column of lists, which `read` would refuse."""
+    if isinstance(data, Mapping):
+        columns = {
+            name: own for name, own in data.items() if isinstance(own, list | tuple | np.ndarray)
+        }
+        if not any(isinstance(x, list | tuple) for own in columns.values() for x in own):
+            return None
+        if len(columns) < len(data) or len({*map(len, columns.values())}) > 1:
+            raise DataError("the columns of the items must be lists of one length")
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    if not hasattr(data, "__arrow_c_stream__") or not hasattr(data, "shape"):
+        return None
+    with suppress(pa.ArrowException):
+        table = pa.table(data.reset_index(drop=True) if hasattr(data, "iloc") else data)
+        if any(map(pa.types.is_nested, table.schema.types)):
+            return list(table.to_pylist())
+    return None

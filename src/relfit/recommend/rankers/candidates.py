@@ -7,7 +7,7 @@ import numpy as np
 from relfit.arrays import Codes, Floats
 from relfit.kernels.jit import inline_kernel
 from relfit.recommend.state.catalog import ItemFilter
-from relfit.recommend.state.interactions import InteractionIndex, has_seen
+from relfit.recommend.state.interactions import InteractionIndex, has_seen_cached
 
 ALL_COLUMNS = -1
 
@@ -33,9 +33,10 @@ def new_heap(n: int) -> TopN:
 
 @inline_kernel
 def is_eligible(index: InteractionIndex, request: ListRequest, item: int) -> bool:
-    if index.hidden[item] or (request.column >= 0 and index.locations[item, 0] != request.column):
+    if request.column >= 0 and index.locations[item, 0] != request.column:
         return False
-    return request.seen or not has_seen(index.pairs, request.user, item)
+    is_seen = not request.seen and has_seen_cached(index, request.user, item)
+    return not (is_seen | index.hidden[np.uint32(item)])
 
 
 @inline_kernel

@@ -1,9 +1,10 @@
 """The items' attributes, and the items that a filter lets through."""
 
 import datetime
+import heapq
 import math
 import zlib
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from itertools import islice
@@ -65,6 +66,7 @@ class ItemCatalog:
         """Each attribute's value by item, or None. A column may end before the last item."""
         self._postings: dict[str, defaultdict[str, set[int]]] = {}
         self._cache: dict[Conditions, ItemFilter] = {}
+        self._changed: set[tuple[str, str]] = set()  # since the cache was last checked
         self._cached_bytes = self._epoch = 0
 
     def update(self, item: int, row: Row, shared: dict[str, str]) -> bool:
@@ -92,7 +94,10 @@ class ItemCatalog:
                         del postings[text]
                 for text in after:
                     postings[text].add(item)
-                self._evict(name, {*before} ^ {*after})
+                if len(self._changed) > _MAX_CACHED:
+                    self._cache, self._changed = {}, set()
+                if self._cache:
+                    self._changed.update((name, text) for text in {*before} ^ {*after})
         return changed
 
     def attributes_of(self, item: int) -> Row:
@@ -112,13 +117,14 @@ class ItemCatalog:
 
     def commonest(self, name: str, n: int) -> list[str]:
         postings = self._postings_of(name)
-        counts = Counter({text: len(items) for text, items in postings.items()})
-        return sorted(counts, key=lambda text: (-counts[text], text))[:n]
+        return heapq.nsmallest(n, postings, key=lambda text: (-len(postings[text]), text))
 
     def matching(self, conditions: Conditions, charts: Popularity) -> ItemFilter:
         """The items that meet all the conditions. The time is that of the rarest, or none."""
         if self._epoch != (epoch := charts.clock[popularity.EPOCH_END]):
             self._cache, self._cached_bytes, self._epoch = {}, 0, epoch
+        if self._changed:
+            self._evict()
         if (found := self._cache.get(conditions)) is not None:
             return found
         groups = [self._groups(name, texts) for name, texts in conditions]
@@ -163,10 +169,11 @@ class ItemCatalog:
             self._postings[name] = postings
         return self._postings[name]
 
-    def _evict(self, name: str, texts: set[str]) -> None:
+    def _evict(self) -> None:
         for key in list(self._cache):
-            if any(own == name and not texts.isdisjoint(wanted) for own, wanted in key):
+            if any((name, text) in self._changed for name, texts in key for text in texts):
                 del self._cache[key]
+        self._changed.clear()
 
 
 def checked_conditions(where: Any) -> Conditions:

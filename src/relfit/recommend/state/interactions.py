@@ -55,6 +55,7 @@ class InteractionIndex(NamedTuple):
     kind_marks_seen: Mask
     pairs_used: Counts  # (1,): the buckets of `pairs` that are not empty
     revision: Counts  # (1,): it grows at each change, so that a ranker may reuse its last list
+    scratch_lookups: Counts  # (items,): see `has_seen_cached`
     scratch_profile: NDArray[np.uint8]  # by trait: all zero between calls
 
 
@@ -77,6 +78,7 @@ def new_index(settings: RecommenderSettings, capacity: Capacity, tables: int) ->
         kind_marks_seen=settings.kinds.marks_seen(),
         pairs_used=np.zeros(1, np.int64),
         revision=np.ones(1, np.int64),
+        scratch_lookups=np.zeros(capacity.items, np.int64),
         scratch_profile=np.zeros(1 << 16, np.uint8),
     )
 
@@ -132,6 +134,16 @@ def has_seen(pairs: Counts, user: int, item: int) -> bool:
 
 
 @inline_kernel
+def has_seen_cached(index: InteractionIndex, user: int, item: int) -> bool:
+    """Each item keeps its last answer, since one user's lists ask about the same items."""
+    answer = index.scratch_lookups[np.uint32(item)]
+    if answer >> 1 != user + 1:
+        answer = (user + 1) << 1 | has_seen(index.pairs, user, item)
+        index.scratch_lookups[np.uint32(item)] = answer
+    return bool(answer & 1)
+
+
+@inline_kernel
 def has_had(pairs: Counts, user: int, item: int) -> bool:
     """Whether the user has had any event with the item."""
     return has_seen(pairs, user, item) or has_seen(pairs, user, item | NOT_SEEN)
@@ -141,6 +153,7 @@ def has_had(pairs: Counts, user: int, item: int) -> bool:
 def add_pair(index: InteractionIndex, event: Interaction) -> None:
     flag = 0 if index.kind_marks_seen[event.kind] else NOT_SEEN
     index.pairs_used[0] += _add_key(index.pairs, event.user << 32 | event.item | flag)
+    index.scratch_lookups[event.item] = 0
 
 
 @inline_kernel
@@ -156,10 +169,10 @@ def assign_slot(index: InteractionIndex, column: int, item: int) -> bool:
 
 
 @no_alloc_kernel
-def find_pairs(pairs: Counts, user: int, flag: int, found: Mask, erase: bool) -> None:
-    """Mark in `found` the items whose pair with this user has this flag, and perhaps erase it."""
-    for item in range(len(found)):
-        bucket = _bucket(pairs, user << 32 | item | flag)
-        found[item] = pairs[bucket] != _EMPTY
-        if erase and found[item]:
+def find_keys(pairs: Counts, keys: Counts, found: Mask, erase: bool) -> None:
+    """Mark in `found` the keys that are in the set, and perhaps erase them."""
+    for k in range(len(keys)):
+        bucket = _bucket(pairs, keys[k])
+        found[k] = pairs[bucket] != _EMPTY
+        if erase and found[k]:
             pairs[bucket] = _TOMBSTONE

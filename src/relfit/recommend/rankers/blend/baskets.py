@@ -5,7 +5,8 @@ when the basket closes, at the shard's next event that is not part of it. Its li
 in an order that owes nothing to their arrival, so that order changes no weight and no count.
 
 One user can move the shared state only so far. An item counts again for a user only with a greater
-weight, or after `_REPEAT_GAP` events have counted, and a very busy user's events count for less.
+weight, or after `_REPEAT_GAP` events have counted, and a very busy user's events count for less
+in trends and in tuning.
 """
 
 import math
@@ -16,7 +17,6 @@ from relfit.kernels.jit import as_int64, inline_kernel
 from relfit.kernels.linking import linked_kernel
 from relfit.recommend.rankers.blend import (
     context,
-    features,
     listing,
     sketches,
     transitions,
@@ -42,11 +42,12 @@ SAME_BASKET = -1  # the gap of an earlier line of the basket itself
 
 _REPEAT_GAP = 1024  # longer than any history, so that no user can pass it alone
 _LOAD_HALF_LIFE = 2048.0
-_FREE_LOAD = 256.0
+# Beyond such a load, a user's events are discounted so that they add up to as much again.
+_TUNING_LOAD, _TREND_LOAD = 384.0, 128.0
 _REPEATS_DECAY = 0.9998
 _MATES = 4  # the lines on each side that a line is linked with
-# Once the weights have had this many events, a sample is enough to keep them up to date.
-_WARMUP_EVENTS = 1 << 17
+# Once the weights have had this many baskets, a sample is enough to keep them up to date.
+_WARMUP_BASKETS = 1 << 17
 _MAX_STRIDE = 8
 
 
@@ -67,9 +68,12 @@ def adopt(state: BlendState, index: InteractionIndex, event: Interaction) -> Non
     if slot >= 0 and not has_had(index.pairs, event.user, event.item):
         state.fans[slot, state.fan_counts[slot] % s.FANS] = event.user
         state.fan_counts[slot] += 1
-    absence = max(index.counters[CLOCK] - state.last_event[event.user], 0)
-    state.loads[event.user] *= 0.5 ** (absence / _LOAD_HALF_LIFE) if absence else 1.0
-    state.last_event[event.user] = index.counters[CLOCK]
+    clock, user = index.counters[CLOCK], event.user
+    if clock > state.load_clocks[user]:
+        state.loads[user] *= 0.5 ** ((clock - state.load_clocks[user]) / _LOAD_HALF_LIFE)
+        state.load_clocks[user] = clock
+    if not event.time < index.latest[user]:
+        state.last_event[user] = clock
 
 
 def forget(state: BlendState, index: InteractionIndex, user: int) -> None:
@@ -77,7 +81,7 @@ def forget(state: BlendState, index: InteractionIndex, user: int) -> None:
         close(state, index)
         state.line_slots[:] = state.earlier[:] = state.trial_slots[:] = state.trial_sources[:] = -1
         state.line_orders[:] = state.line_weights[:] = state.trial_rows[:] = 0
-    state.last_event[user] = state.loads[user] = 0
+    state.last_event[user] = state.load_clocks[user] = state.loads[user] = state.leanings[user] = 0
 
 
 @inline_kernel
@@ -87,7 +91,8 @@ def _open(state: BlendState, index: InteractionIndex, event: Interaction) -> Non
     The first is made while the last basket is still open, so it is the list that was served.
     """
     user, time = event.user, event.time
-    stride = min(1 + index.counters[CLOCK] // _WARMUP_EVENTS, _MAX_STRIDE)
+    state.basket[s.BASKETS] += 1
+    stride = min(1 + state.basket[s.BASKETS] // _WARMUP_BASKETS, _MAX_STRIDE)
     is_tried = (index.user_events[user] + user) % stride == 0 and not time <= index.latest[user]
     unfiltered = ItemFilter(state.scratch_slots[:0], index.scratch_profile[:0])
     for mode in range(MODES):
@@ -184,24 +189,24 @@ def close(state: BlendState, index: InteractionIndex) -> None:
     if user < 0:
         return
     state.loads[user] += count
-    influence = min(_FREE_LOAD / state.loads[user], 1.0) ** 2
-    tuning.tune(state, influence)
-    features.count_passes(state, user)
+    tuning.tune(state, min(_TUNING_LOAD / state.loads[user], 1.0) ** 2)
+    influence = min(_TREND_LOAD / state.loads[user], 1.0) ** 2
     age = trends.age_of(state, time)
     for k in range(count):
         slot, line = as_int64(state.line_slots[k]), state.line_weights[k]
         if line[s.HIGH] > 0:
             _count_repeat(state, line, influence)
-        amount = influence * max(line[s.HIGH] - line[s.COUNTED_HIGH], 0.0)
+        amount = max(line[s.HIGH] - line[s.COUNTED_HIGH], 0.0)
         if amount > 0:
             _count_choice(state, index, user, slot, line)
-            trends.count(state, index, slot, amount, age, time)
+            trends.count(state, index, slot, influence * amount, age, time)
             _link(state, k, amount, age)
         amount = influence * max(line[s.COUNTED_LOW] - line[s.LOW], 0.0)
         if amount > 0:
             trends.discount(state, slot, amount, age)
-    state.last_event[user] = index.counters[CLOCK]
-    state.loads[user] *= 0.5 ** (count / _LOAD_HALF_LIFE * influence)
+    state.load_clocks[user] = index.counters[CLOCK]  # Only others' events lighten a load.
+    if not time < index.latest[user]:
+        state.last_event[user] = index.counters[CLOCK]
     state.basket[USER], state.basket[LINES] = -1, 0
     index.revision[0] += 1
 
@@ -226,7 +231,7 @@ def _count_choice(
     if facts[s.SUPPORTERS] == 0:
         facts[s.BIRTH] = index.counters[CLOCK]
     facts[s.SUPPORTERS] += 1
-    facts[s.INVERSE_NORM] = sketches.add_user(state.sketches[slot], user)
+    sketches.add_user(state.sketches[slot], facts, user, index.user_events[user])
 
 
 @inline_kernel

@@ -58,13 +58,13 @@ def draft(state: BlendState, index: InteractionIndex, request: ListRequest) -> t
     """Fill the `draft` arrays. Returns the numbers of candidates, and of those on the shortlist."""
     user, mode = request.user, as_int64(request.seen)
     rate = context.repeat_rate(state, mode)
-    rate = rate if rate >= MIN_REPEAT_RATE else 0.0
-    recalled, baskets = context.recall(state, index, user, KEPT if rate else context.RECENT_EVENTS)
-    count = scoring.gather(state, index, request, recalled, rate)
+    odds = rate / max(1 - rate, 0.1) if rate >= MIN_REPEAT_RATE else 0.0
+    recalled, baskets = context.recall(state, index, user, KEPT if odds else context.RECENT_EVENTS)
+    count = scoring.gather(state, index, request, recalled, odds)
     scoring.score(state, count, user)
     length = scoring.choose(state, index, request, count)
     features.describe(state, index, user, length, recalled, baskets)
-    reranker.rerank(state, mode, length, user >= 0)
+    reranker.rerank(state, mode, length, user)
     is_plain = request.column == ALL_COLUMNS and not len(request.filter.members)
     state.drafted[0], state.drafted[1] = user, mode
     state.drafted[2] = index.revision[0] if is_plain else 0

@@ -19,35 +19,40 @@ from relfit.recommend.state.history import CLOCK
 from relfit.recommend.state.interactions import InteractionIndex
 
 SCORE, FOLLOWS, OWN = range(3)  # the rows of `scratch_parts`
+WHOLE, FORWARD, RECENT = range(3)  # those of a source's `scratch_links`
 
 # Added to an item's events, so that the neighbours of a rare item are not taken for certain.
 _PRIOR_EVENTS = 8.0
 # What is left of the transitions to an item that only one user has chosen.
-_LONE_TRUST = np.float32(0.02)
+_LONE_TRUST = 0.02
+_FEW_EVENTS = 50.0  # In a model that has had fewer, such items are all that it knows.
 _BIN_SHIFT = 20  # of a 32-bit float's bits, which leaves eight bins for each power of two
 
 
 @inline_kernel
 def gather(
-    state: BlendState, index: InteractionIndex, request: ListRequest, recalled: int, rate: float
+    state: BlendState, index: InteractionIndex, request: ListRequest, recalled: int, odds: float
 ) -> int:
     """List the candidates, with their `follows` and `own`, and return their number.
 
-    They are the head of any filter, the user's own items if some `rate` of choices are repeats, the
+    They are the head of any filter, the user's own items if a repeat has any `odds`, the
     neighbours of the user's last items, and the leaders. Those that fail the filter are dropped.
     """
     slots, places, parts = state.scratch_slots, state.scratch_places, state.scratch_parts
     among, count = request.filter, as_int64(0)
+    most = HEAD + recalled + w.HISTORY * NEIGHBOURS + s.LEADERS
+    for k in range(min(most, parts.shape[1])):
+        parts[FOLLOWS, k] = parts[OWN, k] = 0
     for k in range(min(len(among.members), HEAD)):
         count = _add(state, index.locations[among.members[k], 1], count)
     passed, total = count, 0.0
-    for k in range(recalled if rate else 0):
+    for k in range(recalled if odds else 0):
         total += max(state.scratch_habits[s.SLOW, k], 0)
     for k in range(recalled if total else 0):
         if state.scratch_habits[s.NET, k] > 0 and state.scratch_habits[s.SLOW, k] > 0:
             slot = state.scratch_recalled[k]
             count = _add(state, slot, count)
-            parts[OWN, places[slot] - 1] = rate * state.scratch_habits[s.SLOW, k] / total
+            parts[OWN, places[slot] - 1] = odds * state.scratch_habits[s.SLOW, k] / total
     _choose_sources(state, index, request.user, recalled)
     count = _add_neighbours(state, count)
     for slot in state.leaders:
@@ -78,8 +83,9 @@ def score(state: BlendState, count: int, user: int) -> None:
         for k in range(count):
             scores[k] = plain[k] + np.float32(0.01) * ever[k]
         return
+    lone = _lone_trust(state)
     for k in range(count):
-        follows[k] *= trust(state, slots[k])
+        follows[k] *= np.float32(1) if _is_supported(state, slots[k]) else lone
     for k in range(count):
         popular, pull = state.scratch_popular[k], follows[k] * follows_weight(state, k)
         liked = popular + pull if pull >= 0 else popular * popular / (popular - pull)
@@ -90,36 +96,61 @@ def score(state: BlendState, count: int, user: int) -> None:
 def choose(state: BlendState, index: InteractionIndex, request: ListRequest, count: int) -> int:
     """Put the best eligible candidates into `scratch_chosen`, in order, and return their number.
 
-    They are binned by score first, so that few are looked up and each is nearly in place already.
-    Of equal scores the earlier candidate wins, since a code would tell a basket's order.
+    They are binned by score, so that few are looked up, and ranked by counting, which needs no
+    branch. Of equal scores the earlier candidate wins, since a code would tell a basket's order.
     """
-    bits, bins = state.scratch_parts[SCORE].view(np.int32), state.scratch_bins
-    following, chosen, best = state.scratch_next, state.scratch_chosen, np.int32(0)
+    bits, sizes = state.scratch_parts[SCORE].view(np.int32), state.scratch_bins
+    bins, found, keys, best = (
+        state.scratch_next,
+        state.scratch_found,
+        state.scratch_keys,
+        np.int32(0),
+    )
     for k in range(count):
         best = max(best, bits[k])
+    for k in range(count):
+        bins[k] = min((best - bits[k]) >> _BIN_SHIFT, s.SCORE_BINS - 1)
     for k in range(s.SCORE_BINS):
-        bins[k] = -1
-    for k in range(count - 1, -1, -1):
-        own = min((best - bits[k]) >> _BIN_SHIFT, s.SCORE_BINS - 1)
-        following[k], bins[own] = bins[own], k
+        sizes[k] = 0
+    for k in range(count):
+        sizes[np.uint32(bins[k])] += 1
+    start = 0
+    for k in range(s.SCORE_BINS):
+        sizes[k], start = start, start + sizes[k]
+    for k in range(count):
+        own = np.uint32(bins[k])
+        found[np.uint32(sizes[own])] = k
+        sizes[own] += 1
     length = as_int64(0)
-    for k in bins:
-        if length == SHORTLIST:
+    for place in range(count):
+        k = found[place]
+        if length >= SHORTLIST and bins[k] != bins[found[place - 1]]:
             break
-        while k >= 0:
-            is_near = length < SHORTLIST or bits[k] > bits[chosen[SHORTLIST - 1]]
-            if is_near and is_eligible(index, request, index.slot_items[0, state.scratch_slots[k]]):
-                place = min(length, SHORTLIST - 1)
-                while place and bits[chosen[place - 1]] < bits[k]:
-                    chosen[place], place = chosen[place - 1], place - 1
-                chosen[place], length = k, min(length + 1, SHORTLIST)
-            k = following[k]
-    return length
+        keys[np.uint32(length)] = as_int64(bits[np.uint32(k)]) << 32 | count - k
+        item = index.slot_items[0, np.uint32(state.scratch_slots[np.uint32(k)])]
+        length += is_eligible(index, request, item)
+    for k in range(length):
+        rank, key = 0, keys[k]
+        for other in range(length):
+            rank += keys[other] > key
+        state.scratch_chosen[min(rank, SHORTLIST)] = count - (key & 0xFFFFFFFF)
+    return min(length, SHORTLIST)
 
 
 @inline_kernel
 def trust(state: BlendState, slot: int) -> np.float32:
-    return np.float32(1) if state.facts[np.uint32(slot), s.SUPPORTERS] > 1 else _LONE_TRUST
+    return np.float32(1) if _is_supported(state, slot) else _lone_trust(state)
+
+
+@inline_kernel
+def _is_supported(state: BlendState, slot: int) -> bool:
+    return bool(state.facts[np.uint32(slot), s.SUPPORTERS] > 1)
+
+
+@inline_kernel
+def _lone_trust(state: BlendState) -> np.float32:
+    young = (_FEW_EVENTS / (state.decay[s.TOTAL, EVER] + _FEW_EVENTS)) ** 2
+    return np.float32(max(young, _LONE_TRUST))
 
 
 @inline_kernel
@@ -158,32 +189,37 @@ def _add(state: BlendState, slot: int, count: int) -> int:
         return count
     place, at = state.scratch_places[np.uint32(slot)], np.uint32(count)
     state.scratch_slots[at] = slot
-    state.scratch_parts[FOLLOWS, at] = state.scratch_parts[OWN, at] = 0
     state.scratch_places[np.uint32(slot)] = place if place else count + 1
     return count + int(place == 0)
 
 
 @inline_kernel
 def _add_neighbours(state: BlendState, count: int) -> int:
-    follows, totals, weights = state.scratch_parts[FOLLOWS], state.scratch_popular, state.weights
+    """Each link's part of `follows` is kept in `scratch_links`, for the re-ranker."""
+    follows, by = state.scratch_parts[FOLLOWS], state.weights[w.BY_FEATURE :]
     for k in range(w.HISTORY):
-        source = state.draft_sources[k]
+        source, parts = state.draft_sources[k], state.scratch_links[k]
         if state.draft_amounts[k] == 0:
             continue
         neighbours, links = state.neighbours[source[s.SLOT]], state.links[source[s.SLOT]]
         events = state.counts[source[s.SLOT], EVER]
-        weight = np.float32(source_weight(state, source)[0] * state.draft_amounts[k])
+        weight = source_weight(state, source)[0] * state.draft_amounts[k]
+        of_next, of_later = np.float32(weight * by[0]), np.float32(weight * by[1])
+        of_before, of_recent = np.float32(weight * by[2]), np.float32(weight * by[3])
+        of_repeated = np.float32(weight * by[4])
         for position in range(NEIGHBOURS):
-            features, total = transitions.link_features(links, position, events), np.float32(0)
-            for feature in range(w.LINK_FEATURES):
-                total += np.float32(weights[w.BY_FEATURE + feature]) * features[feature]
-            totals[position] = weight * total
+            features = transitions.link_features(links, position, events)
+            forward = of_next * features[0] + of_later * features[1]
+            recent = of_recent * features[3]
+            others = of_before * features[2] + of_repeated * features[4]
+            parts[FORWARD, position], parts[RECENT, position] = forward, recent
+            parts[WHOLE, position] = forward + recent + others
         for position in range(NEIGHBOURS):
             slot = neighbours[position]
             if slot < 0:
                 break
             count = _add(state, slot, count)
-            follows[np.uint32(state.scratch_places[np.uint32(slot)] - 1)] += totals[position]
+            follows[np.uint32(state.scratch_places[np.uint32(slot)] - 1)] += parts[WHOLE, position]
     return count
 
 

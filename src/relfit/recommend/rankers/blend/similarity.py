@@ -15,7 +15,7 @@ from relfit.recommend.rankers.blend.state import EVER, BlendState
 from relfit.recommend.state import history
 from relfit.recommend.state.interactions import InteractionIndex
 
-_PRIOR_EVENTS = 20.0
+_PRIOR_EVENTS = 40.0
 _MOST_BASKETS = 3.0
 _NEAR = 4  # the events on each side of one that is alone at its time
 

@@ -1,7 +1,9 @@
-"""An item's sketch is the sum of its users' random ±1 vectors.
+"""Two sums of random ±1 vectors for each item, whose cosines tell which items go together.
 
-The cosine of two sketches estimates that of the two sets of users, to about 1 / √SKETCH. The sums
-are of integers, so they are the same in any order, and on any processor.
+In the first, a vector stands for a user, so a cosine estimates that of two items' sets of users. In
+the second, it stands for a stretch of a user's history, and earlier users fade. So it is high for
+items that have lately been chosen near each other, at a longer range than `transitions` can keep.
+Dot products are of integers, so they are the same in any order, and on any processor.
 """
 
 import math
@@ -20,30 +22,39 @@ Sketches = NDArray[np.int8]
 _DECAYS = np.array([0.3, 0.8, 0.97])  # of a taste, for each later item
 _DEPTH = 32
 _WEIGHTS = (_DECAYS[:, None] ** np.arange(_DEPTH)).astype(np.float32)
-_NEGLIGIBLE = 0.01
+_NEGLIGIBLE = 0.05
+_WORDS = SKETCH // 32
+_STRETCHES = 4 * 1.5 ** np.arange(_WORDS)  # their lengths in events, for each word of a sketch
+_FADING, _STEP = np.float32(0.9), 16
 _ROUNDED_LENGTH = 2047
 
 
 @inline_kernel
-def add_user(sketch: Sketches, user: int) -> float:
-    """Returns 1 / its length. One that would overflow is halved, and so follows its new users."""
-    largest = 0
-    for word in range(SKETCH // 64):
-        bits = as_int64(hash64(user * (SKETCH // 64) + word + 1))
-        for bit in range(64):
-            sketch[64 * word + bit] += 2 * (bits >> bit & 1) - 1
+def add_user(sketches: Sketches, facts: s.Floats32, user: int, position: int) -> None:
+    """Add a user for whom the item is the event at this position."""
+    users, stretches, largest = sketches[0], sketches[1], 0
+    for word in range(_WORDS):
+        own = user * _WORDS + word + 1
+        stretch = as_int64(position / _STRETCHES[word] + word * 0.37) + 1
+        bits, near = np.uint32(hash64(own)), np.uint32(hash64(own + (stretch << 40)))
+        for bit in range(32):
+            k = 32 * word + bit
+            users[k] += 2 * (bits >> bit & 1) - 1
+            faded = np.int32(np.rint(np.float32(stretches[k]) * _FADING))
+            stretches[k] = min(max(faded + _STEP * (2 * (near >> bit & 1) - 1), -127), 127)
     for k in range(SKETCH):
-        largest = max(largest, abs(sketch[k]))
+        largest = max(largest, abs(users[k]))
     for k in range(SKETCH if largest >= 127 else 0):
-        sketch[k] = int(sketch[k] / 2)
-    square = np.int32(0)
-    for k in range(SKETCH):
-        square = np.int32(square + np.int32(sketch[k]) * np.int32(sketch[k]))
-    return 1 / math.sqrt(max(int(square), 1))
+        users[k] = int(users[k] / 2)
+    for which in range(s.SKETCHES):
+        square, sketch = np.int32(0), sketches[which]
+        for k in range(SKETCH):
+            square = np.int32(square + np.int32(sketch[k]) * np.int32(sketch[k]))
+        facts[s.INVERSE_NORMS + which] = 1 / math.sqrt(max(int(square), 1))
 
 
 @inline_kernel
-def set_tastes(state: BlendState, recalled: int) -> None:
+def set_tastes(state: BlendState, which: int, recalled: int) -> None:
     """Three moving averages of the recalled items' unit sketches, each scaled to one length."""
     for taste in range(TASTES):
         sums, rounded = state.scratch_tastes[taste], state.scratch_rounded[taste]
@@ -54,11 +65,11 @@ def set_tastes(state: BlendState, recalled: int) -> None:
             if weight < _NEGLIGIBLE:
                 break
             slot = state.scratch_recalled[item]
-            weight *= context.liking(state, item) * state.facts[slot, s.INVERSE_NORM]
-            sketch = state.sketches[slot]
+            weight *= context.liking(state, item) * state.facts[slot, s.INVERSE_NORMS + which]
+            sketch = state.sketches[slot, which]
             for k in range(SKETCH):
                 sums[k] += weight * np.float32(sketch[k])
-        # No sum exceeds `_DEPTH` in size, nor does their length.
+        # Their length is at most `_DEPTH`, so its square fits 32 bits.
         square = np.int32(0)
         for k in range(SKETCH):
             coarse = np.int32(sums[k] * np.float32(1024))
@@ -69,13 +80,9 @@ def set_tastes(state: BlendState, recalled: int) -> None:
 
 
 @inline_kernel
-def cosines(state: BlendState, slot: int) -> tuple[np.float32, np.float32, np.float32]:
-    sketch, tastes = state.sketches[slot], state.scratch_rounded
-    first = second = third = np.int32(0)
+def cosine(state: BlendState, which: int, slot: int, taste: int) -> np.float32:
+    sketch, rounded, dot = state.sketches[slot, which], state.scratch_rounded[taste], np.int32(0)
     for k in range(SKETCH):
-        value = np.int32(sketch[k])
-        first = np.int32(first + value * np.int32(tastes[0, k]))
-        second = np.int32(second + value * np.int32(tastes[1, k]))
-        third = np.int32(third + value * np.int32(tastes[2, k]))
-    scale = state.facts[slot, s.INVERSE_NORM] / np.float32(_ROUNDED_LENGTH)
-    return np.float32(first) * scale, np.float32(second) * scale, np.float32(third) * scale
+        dot = np.int32(dot + np.int32(sketch[k]) * np.int32(rounded[k]))
+    scale: np.float32 = state.facts[slot, s.INVERSE_NORMS + which] / np.float32(_ROUNDED_LENGTH)
+    return np.float32(dot) * scale

@@ -16,6 +16,7 @@ import math
 
 import numpy as np
 
+from relfit.kernels import simd
 from relfit.kernels.jit import as_int64, inline_kernel
 from relfit.kernels.linking import linked_kernel
 from relfit.recommend.rankers.blend import weights as w
@@ -56,16 +57,17 @@ LATE = 16.0
 @linked_kernel
 def estimate_popularity(state: BlendState, count: int) -> None:
     """Fill `scratch_popular` for the first `count` candidates. The inner loops vectorise."""
-    weights, decay, slots = state.weights, state.decay, state.scratch_slots
+    weights, decay = state.weights, state.decay
     estimates, popular = state.scratch_estimates, state.scratch_popular
+    _gather_counts(state, count)
     popular[:count] = 0
     for rate in range(EVER, -1, -1):
         shares, longer = state.scratch_shares[rate], state.scratch_longer[rate]
         scale, staleness = 1 / max(decay[TOTAL, rate], 1.0), np.float32(weights[w.STALENESS + rate])
+        counts = state.scratch_counts[rate]
         for k in range(count):
-            shares[k] = state.counts[np.uint32(slots[k]), rate] * scale
+            shares[k] = np.float32(counts[k] * scale) + _MIN_SHARE
         for k in range(count):
-            shares[k] += _MIN_SHARE
             longer[k] = shares[k] if rate == EVER else estimates[k]
             popular[k] += staleness * shares[k]
         pull = np.float32(weights[w.PULL + rate] + decay[ALARM, rate])
@@ -77,6 +79,20 @@ def estimate_popularity(state: BlendState, count: int) -> None:
             estimates[k] = (longer[k] + odds * shares[k]) / (np.float32(1) + odds)
     for k in range(count):
         popular[k] = estimates[k] * estimates[k] / (estimates[k] + popular[k])
+
+
+@inline_kernel
+def _gather_counts(state: BlendState, count: int) -> None:
+    """Transpose the candidates' rows into `scratch_counts`, which is far quicker than gathering."""
+    square, stride = state.scratch_square, state.scratch_counts.shape[1]
+    for first in range(0, count, simd.DOUBLES):
+        for rate in range(0, w.RATES, simd.DOUBLES):
+            for k in range(simd.DOUBLES):
+                slot = state.scratch_slots[min(first + k, count - 1)]
+                simd.store(square, k * simd.DOUBLES, simd.load(state.counts, slot * w.RATES + rate))
+            simd.transpose(
+                square, 0, simd.DOUBLES, state.scratch_counts, rate * stride + first, stride
+            )
 
 
 @inline_kernel
@@ -106,7 +122,7 @@ def count(
         slots[k] = max(leaders[first + k], 0)
     slots[sampled] = slot
     estimate_popularity(state, sampled + 1)
-    if state.counts[slot, EVER] and age < LATE:
+    if state.facts[slot, SUPPORTERS] > 1 and state.counts[slot, EVER] and age < LATE:
         _update_alarms(state, sampled, amount)
         _update_log_likelihoods(state, sampled, index.table_sizes[0], amount)
     _increment(state, slot, amount, age)
@@ -201,11 +217,10 @@ def _growth(rate: int, amount: float) -> float:
 def _increment(state: BlendState, slot: int, amount: float, age: float) -> None:
     """One user makes no trend: until a second has chosen an item, only its EVER count grows."""
     counts, decay = state.counts, state.decay
-    for rate in range(w.RATES):
+    for rate in range(0 if state.facts[slot, SUPPORTERS] > 1 else EVER, w.RATES):
         faded = _faded(amount, age, rate)
         unit = decay[UNIT, rate] = decay[UNIT, rate] * _growth(rate, faded)
-        if rate == EVER or state.facts[slot, SUPPORTERS] > 1:
-            counts[slot, rate] += faded * unit
+        counts[slot, rate] += faded * unit
         decay[TOTAL, rate] += faded * unit
         if unit > _LARGEST_UNIT:
             for other in range(len(counts)):

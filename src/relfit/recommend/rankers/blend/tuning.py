@@ -30,7 +30,9 @@ _MAX_WEIGHT = 1e4
 def tune(state: BlendState, influence: float) -> None:
     """Learn from the open basket, and the trials that came before it."""
     places, taken = state.scratch_places, state.scratch_parts[scoring.SCORE]
+    user = state.basket[s.USER]
     for mode in range(s.MODES):
+        amount = 0.0
         slots, length, first = state.trial_slots[mode], as_int64(0), as_int64(s.SHORTLIST)
         for line in range(state.basket[s.LINES]):
             places[state.line_slots[line]] = line + 1
@@ -38,12 +40,12 @@ def tune(state: BlendState, influence: float) -> None:
             line = places[slots[length]] - 1
             taken[length] = influence * state.line_weights[line, s.HIGH] if line >= 0 else 0
             first = min(first, length) if taken[length] > 0 else first
-            length += 1
+            amount, length = amount + taken[length], length + 1
         for line in range(state.basket[s.LINES]):
             places[state.line_slots[line]] = 0
         if first < length:
-            reranker.compute_gradient(state, mode, length, taken)
-            reranker.adagrad_step(state, mode)
+            reranker.compute_gradient(state, mode, length, taken, user)
+            reranker.adagrad_step(state, mode, user, amount)
         if mode == 0 and first < HEAD:
             compute_gradient(state, min(length, HEAD), taken)
             _adagrad_step(state)

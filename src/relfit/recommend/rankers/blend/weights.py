@@ -26,13 +26,14 @@ SHARPNESS = RISING + 1  # turns scores into probabilities, for tuning alone
 SIZE = SHARPNESS + 1
 
 # The re-ranker's.
-FEATURES = 19  # see `features`
+FEATURES = 30  # see `features`
 UNITS = 16
 HIDDEN = 0  # by feature, and then by unit
 BIAS = HIDDEN + FEATURES * UNITS  # by unit
 OUTPUT = BIAS + UNITS  # by unit
 LINEAR = OUTPUT + UNITS  # by feature
-NET_SIZE = LINEAR + FEATURES
+GATE = LINEAR + FEATURES  # how much a user's own leaning counts
+NET_SIZE = GATE + 1
 
 
 def initial() -> Floats:
@@ -51,4 +52,5 @@ def initial_net() -> NDArray[np.float32]:
     """Hidden weights spread evenly within ±0.4, by a hash, which no version of NumPy can change."""
     net = np.zeros(NET_SIZE, np.float32)
     net[HIDDEN:BIAS] = np.frombuffer(hashlib.shake_128().digest(BIAS - HIDDEN), np.int8) / 320
+    net[GATE] = 0.5
     return net

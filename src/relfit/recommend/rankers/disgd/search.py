@@ -55,12 +55,15 @@ def score_candidates(
         size = min(index.table_sizes[column], FIRST_PASS)
         for first in range(0, size, simd.SINGLES):
             simd.store(state.scratch_errors, first, _errors(u, items, first, size))
+        for slot in range(size if len(among.bits) else 0):
+            passes = is_member(among, index.slot_items[column, slot])
+            state.scratch_errors[slot] = state.scratch_errors[slot] if passes else np.nan
         nearest.build(state.scratch_queue, state.scratch_errors, size)
         while True:
             slot, distance = nearest.pop(state.scratch_queue, size)
             if slot < 0 or 1.0 - distance < threshold:
                 break
-            threshold = _offer(top, index, request, index.slot_items[column, slot], distance)
+            threshold = push(top, index, request, index.slot_items[column, slot], 1.0 - distance)
         stop = _count_reachable(state, index, column, u, threshold)
         for first in range(size, stop, simd.SINGLES):
             errors = _errors(u, items, first, stop)
@@ -68,16 +71,8 @@ def score_candidates(
             while near:
                 k, near = simd.trailing_zeros(near), near & (near - 1)
                 item = index.slot_items[column, first + k]
-                threshold = _offer(top, index, request, item, abs(simd.extract(errors, k)))
-
-
-@inline_kernel
-def _offer(
-    top: TopN, index: InteractionIndex, request: ListRequest, item: int, distance: float
-) -> float:
-    if len(request.filter.bits) and not is_member(request.filter, item):
-        return float(top.scores[0])
-    return push(top, index, request, item, 1.0 - distance)
+                if not len(among.bits) or is_member(among, item):
+                    threshold = push(top, index, request, item, 1.0 - abs(simd.extract(errors, k)))
 
 
 @inline_kernel
