@@ -5,20 +5,35 @@ itself, a row at a time. Every table has the columns k (whole), x (number), v (v
 """
 
 import functools
+import itertools
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
 COLUMNS = ("k", "x", "v", "m")
+MAX_ROWS = 200
+
+
+class UnsuitableError(Exception):
+    """The program is too large, or its answer depends on how a tie is broken."""
 
 
 def strict(function):
     return lambda *values: None if any(x is None for x in values) else function(*values)
 
 
-def softmax(x):
-    return np.exp(x - np.logaddexp.reduce(x, axis=-1, keepdims=True))
+def log_softmax(x):
+    return x - np.logaddexp.reduce(x, axis=-1, keepdims=True)
+
+
+def item(x, subscript):
+    return x[subscript - (subscript > 0)] if abs(subscript) <= len(x) else None
+
+
+def part(x, first, last):
+    first, last = (end if end > 0 else len(x) + 1 + end for end in (first, last))
+    return x[[k for k in range(len(x)) if first <= k + 1 <= last]]
 
 
 def both(a, b):
@@ -54,7 +69,9 @@ MEANINGS = {
     "tanh({})": strict(np.tanh),
     "sigmoid({})": strict(lambda a: 1 / (1 + np.exp(-a))),
     "relu({})": strict(lambda a: np.maximum(a, 0)),
-    "softmax({})": strict(softmax),
+    "softmax({})": strict(lambda a: np.exp(log_softmax(a))),
+    "log_softmax({})": strict(log_softmax),
+    "logsumexp({})": strict(lambda a: np.logaddexp.reduce(a, axis=-1)),
     "t({})": strict(np.transpose),
     "matmul({}, {})": strict(np.matmul),
     "inner_product({}, {})": strict(np.dot),
@@ -66,13 +83,54 @@ MEANINGS = {
     "zeros({})": np.zeros,
     "vector([{}, 1, 2])": lambda a: np.array([a, 1, 2]),
     "({})[2]": strict(lambda a: a[1]),
+    "({})[{}]": strict(item),
+    "total(({})[{}:{}])": strict(lambda *arguments: part(*arguments).sum()),
+    "col_sums(({})[{} + 1:])": strict(lambda a, k: a[k:].sum(0)),
+    "(({0})[{2} + 1:] || ({1})[:{2}])": strict(lambda a, b, k: np.concatenate([a[k:], b[:k]])),
+    "total(submatrix({0}, {1} + 1, 3, 1, {2} + 1))": strict(lambda a, j, k: a[j:, : k + 1].sum()),
+    "row_sums(submatrix({}, 1, 3, {} + 1, 3))": strict(lambda a, k: a[:, k:].sum(1)),
+    "gather({}, {})": strict(lambda a, k: a[k]),
+    "gather({}, vector([2, 0, 2]))": strict(lambda a: a[[2, 0, 2]]),
+    "reshape({} || {} || {}, 3, 3)": strict(lambda *rows: np.array(rows)),
+    "reshape({}, 9)[3:5]": strict(lambda a: a.ravel()[2:5]),
+    "({} > {})": strict(lambda a, b: 1.0 * (a > b)),
+    "({} <= {})": strict(lambda a, b: 1.0 * (a <= b)),
+    "if_else({}, {}, {})": strict(np.where),
+    "fmod({}, {})": strict(np.mod),
+    "sin({})": strict(np.sin),
+    "cos({})": strict(np.cos),
+    "atan({})": strict(np.arctan),
+    "atan2({}, 2 + sin({}))": strict(lambda a, b: np.arctan2(a, 2 + np.sin(b))),
+    "diag({})": strict(np.diag),
+    "(tanh({}) + 4 * identity(3))": strict(lambda a: np.tanh(a) + 4 * np.eye(3)),
+    "({0} + t({0}))": strict(lambda a: a + a.T),
+    "inverse({})": strict(np.linalg.inv),
+    "logdet({})": strict(lambda a: np.log(np.linalg.det(a))),
+    "cholesky({})": strict(np.linalg.cholesky),
+    "solve({}, {})": strict(np.linalg.solve),
+    "einsum('ii', {})": strict(np.trace),
+    "einsum('i,ij,j', {}, {}, {})": strict(lambda a, b, c: a @ b @ c),
+    "einsum('ij,ji->j', {}, {})": strict(lambda a, b: np.diag(b @ a)),
+    "einsum('ij,kj->ki', {}, {})": strict(lambda a, b: b @ a.T),
 }
 AGGREGATES = {
     "sum": lambda values: sum(values) if values else None,
     "avg": lambda values: sum(values) / len(values) if values else None,
     "max": lambda values: functools.reduce(np.maximum, values) if values else None,
+    "min": lambda values: functools.reduce(np.minimum, values) if values else None,
     "count": len,
 }
+
+
+def named(alias, row):
+    return {f"{alias}.{c}": value for c, value in zip(COLUMNS, row, strict=True)}
+
+
+def grouped(rows, keys):
+    groups = {}
+    for row in rows:
+        groups.setdefault(tuple(tuple(np.ravel(key.value(row))) for key in keys), []).append(row)
+    return groups.values()
 
 
 @dataclass(frozen=True)
@@ -117,8 +175,105 @@ class Aggregate:
         return f"{self.name}({self.argument.sql()})"
 
     def value(self, row):
-        values = [self.argument.value(member) for member in row["group"]]
+        return self.over(row["group"])
+
+    def over(self, rows):
+        values = [self.argument.value(member) for member in rows]
         return AGGREGATES[self.name]([each for each in values if each is not None])
+
+
+@dataclass(frozen=True)
+class Stopped:
+    argument: object
+
+    def sql(self):
+        return f"stop_gradient({self.argument.sql()})"
+
+    def value(self, row):
+        return row["world"].held(self.argument.value(row))
+
+
+@dataclass(frozen=True)
+class Order:
+    """By a whole number, which may tie or be NULL, and then by a float, which may do neither."""
+
+    whole: object
+    number: object
+    descends: bool
+
+    def sql(self):
+        return f"ORDER BY {self.whole.sql()}, {self.number.sql()}{' DESC' * self.descends}"
+
+    def sorted(self, rows):
+        def key(row):
+            whole, number = self.whole.value(row), self.number.value(row)
+            return math.inf if whole is None else whole, -number if self.descends else number
+
+        keyed = sorted(((key(row), row) for row in rows), key=lambda pair: pair[0])
+        for (a, _), (b, _) in itertools.pairwise(keyed):
+            if a[0] == b[0] and b[1] - a[1] < 1e-7:
+                raise UnsuitableError
+        return [row for _, row in keyed]
+
+
+@dataclass(frozen=True)
+class Window:
+    """`name` is row_number, lag, lead or an aggregate, which is a running one with an `order`."""
+
+    name: str
+    argument: object
+    partition: object
+    order: Order | None = None
+
+    def sql(self):
+        over = [f"PARTITION BY {self.partition.sql()}"] if self.partition else []
+        over += [self.order.sql()] if self.order else []
+        return (
+            f"{self.name}({self.argument.sql() if self.argument else ''}) OVER ({' '.join(over)})"
+        )
+
+    def value(self, row):
+        if self not in row:
+            self.fill(row["rows"])
+        return row[self]
+
+    def fill(self, rows):
+        for peers in grouped(rows, [self.partition] if self.partition else []):
+            ordered = self.order.sorted(peers) if self.order else peers
+            values = [self.argument and self.argument.value(row) for row in ordered]
+            for k, row in enumerate(ordered):
+                if self.name in AGGREGATES:
+                    frame = values[: k + 1] if self.order else values
+                    row[self] = AGGREGATES[self.name]([x for x in frame if x is not None])
+                else:
+                    padded = [None, *values, None]
+                    results = {"row_number": k + 1, "lag": padded[k], "lead": padded[k + 2]}
+                    row[self] = results[self.name]
+
+
+@dataclass(frozen=True)
+class Subquery:
+    """Reads `c`. The `item` is an aggregate, or is that of the first row in `order`.
+
+    With no item, this is EXISTS.
+    """
+
+    item: object
+    c: object
+    where: object
+    order: Order | None = None
+
+    def sql(self):
+        text = f"FROM {self.c.sql()} AS c WHERE {self.where.sql()}"
+        text += f" {self.order.sql()} LIMIT 1" if self.order else ""
+        return f"(SELECT {self.item.sql()} {text})" if self.item else f"EXISTS ({text})"
+
+    def value(self, row):
+        rows = [row | named("c", each) for each in self.c.rows(row["world"], row["i"])]
+        rows = [each for each in rows if self.where.value(each)]
+        if self.order:
+            return self.item.value(self.order.sorted(rows)[0]) if rows else None
+        return self.item.over(rows) if self.item else bool(rows)
 
 
 @dataclass(frozen=True)
@@ -164,7 +319,7 @@ class UnionAll:
 
 @dataclass(frozen=True)
 class Select:
-    """Reads `a`, and `b` if there is a `join`: "JOIN", "LEFT JOIN" or ",". `key` is GROUP BY's."""
+    """Reads `a`, and `b` if there is a `join`: "JOIN", "LEFT JOIN" or ",". It groups by `keys`."""
 
     items: tuple
     a: object
@@ -172,7 +327,8 @@ class Select:
     b: object = None
     on: object = None
     where: object = None
-    key: object = None
+    keys: tuple = ()
+    qualify: object = None
 
     def sql(self):
         items = ", ".join(f"{x.sql()} AS {c}" for x, c in zip(self.items, COLUMNS, strict=True))
@@ -183,13 +339,13 @@ class Select:
             conditions.append(self.on if self.join == "," else None)
         if any(conditions):
             text += " WHERE " + " AND ".join(each.sql() for each in conditions if each)
-        return f"({text} GROUP BY {self.key.sql()})" if self.key else f"({text})"
+        if self.keys:
+            text += " GROUP BY " + ", ".join(key.sql() for key in self.keys)
+        return f"({text} QUALIFY {self.qualify.sql()})" if self.qualify else f"({text})"
 
     def rows(self, world, i):
-        def named(alias, row):
-            return {f"{alias}.{c}": value for c, value in zip(COLUMNS, row, strict=True)}
-
-        rows = [{"i": i, "$rate": world.rate} | named("a", row) for row in self.a.rows(world, i)]
+        context = {"i": i, "$rate": world.rate, "world": world}
+        rows = [context | named("a", row) for row in self.a.rows(world, i)]
         if self.join:
             others = [named("b", row) for row in self.b.rows(world, i)]
             padding = [named("b", [None] * 4)] * (self.join == "LEFT JOIN")
@@ -199,11 +355,13 @@ class Select:
                 for other in [x for x in others if self.on.value(row | x)] or padding
             ]
         rows = [row for row in rows if not self.where or self.where.value(row)]
-        if self.key:
-            groups = {}
-            for row in rows:
-                groups.setdefault(self.key.value(row), []).append(row)
-            rows = [group[0] | {"group": group} for group in groups.values()]
+        if self.keys:
+            rows = [group[0] | {"group": group} for group in grouped(rows, self.keys)]
+        if len(rows) > MAX_ROWS:
+            raise UnsuitableError
+        for row in rows:
+            row["rows"] = rows
+        rows = [row for row in rows if not self.qualify or self.qualify.value(row)]
         return [tuple(item.value(row) for item in self.items) for row in rows]
 
 
@@ -212,4 +370,30 @@ class World:
 
     def __init__(self, rules, stored, rate):
         self.rules, self.stored, self.rate = rules, stored, rate
-        self.version = functools.cache(lambda table, i: rules[table][i > 0].rows(self, i))
+        self.version = functools.cache(self.computed)
+
+    def computed(self, table, i):
+        return self.rules[table][i > 0].rows(self, i)
+
+    def held(self, value):
+        """The result of stop_gradient."""
+        return value
+
+
+class NudgedWorld(World):
+    """A world in which `nudge(table, i, rows)` gives each version's rows.
+
+    It lists the results of stop_gradient in `stopped`. Given such a list, it repeats them.
+    """
+
+    def __init__(self, world, nudge, stopped=None):
+        super().__init__(world.rules, world.stored, world.rate)
+        self.nudge, self.stopped = nudge, []
+        self.earlier = None if stopped is None else iter(stopped)
+
+    def computed(self, table, i):
+        return self.nudge(table, i, super().computed(table, i))
+
+    def held(self, value):
+        self.stopped.append(value if self.earlier is None else next(self.earlier))
+        return self.stopped[-1]

@@ -7,32 +7,16 @@ import pyarrow as pa
 import pytest
 
 import relfit
-from relfit.tensor.backends import batches, looping, tracing
-from relfit.tensor.cpu import generated
-from tests.sql.oracle import COLUMNS, World
+from tests.sql.oracle import COLUMNS
 from tests.sql.programs import TABLES, Generator, script
 from tests.sql.reading import rows
+
+pytestmark = pytest.mark.usefixtures("loops_for_every_size")
 
 SEEDS = range(*map(int, os.environ.get("RELFIT_SEEDS", "0:10").split(":")))
 SETTINGS = {"arrays": True, "fusion": True, "replay": True, "frames": "'greedy'"}
 CHANGES = [{}, {"fusion": False, "frames": "'one'"}, {"replay": False, "frames": "'each'"}]
 LAST = 7
-
-
-@pytest.fixture(autouse=True)
-def _loops_for_every_size(monkeypatch):
-    """Run each generated loop, but as Python: compiling hundreds would take minutes."""
-
-    def interpreted(source, reorders=False):
-        exec(source, names := {})
-        names["fetch"] = lambda *place: None
-        return names["loop"]
-
-    monkeypatch.setattr(generated, "compiled", interpreted)
-    monkeypatch.setattr(batches, "WORTH_COMPILING", 1)
-    monkeypatch.setattr(tracing, "WORTH_COMPILING", 1)
-    monkeypatch.setattr(looping, "WORTH_A_THREAD", 64)
-    monkeypatch.setattr(looping, "_NEAR_ELEMENTS", 20)
 
 
 def register(db, name, table):
@@ -41,6 +25,13 @@ def register(db, name, table):
     )
     db.register("plain", pa.table([k, x, v, m], names=COLUMNS))
     db.register(name, db.sql("SELECT k, x, vector(v) AS v, matrix(m) AS m FROM plain"))
+
+
+def define(db, world):
+    print(script(world.rules))
+    for name, table in world.stored.items():
+        register(db, name, table)
+    db.sql(script(world.rules))
 
 
 def flattened(row):
@@ -69,17 +60,9 @@ def check(db, world):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_program_agrees_with_the_oracle(seed):
-    generator = Generator(seed)
-    rules, stored = generator.rules(), {"first": generator.table(), "second": generator.table()}
-    world = World(rules, stored, 0.5)
-    while any(len(world.version(t, i)) > 200 for i in range(LAST + 1) for t in TABLES):
-        rules = generator.rules()  # Those joins multiplied the rows.
-        world = World(rules, stored, 0.5)
-    print(script(rules))
+    world, at_another_rate, with_other_rows = Generator(seed).worlds(LAST)
     with relfit.connect(threads=2) as db:
-        for name, table in stored.items():
-            register(db, name, table)
-        db.sql(script(rules))
+        define(db, world)
         for changes in [{"arrays": False}, *reversed(CHANGES)]:
             db.sql("".join(f"SET {k} = {v};" for k, v in (SETTINGS | changes).items()))
             check(db, world)
@@ -87,7 +70,6 @@ def test_a_random_program_agrees_with_the_oracle(seed):
         # Nothing recorded or materialised may outlive a parameter's value or a table's rows.
         db.sql("MATERIALIZE P[2], Q[3]", {"rate": 0.5})
         check(db, world)
-        check(db, World(rules, stored, -0.25))
-        stored["first"] = generator.table()
-        register(db, "first", stored["first"])
-        check(db, World(rules, stored, 0.5))
+        check(db, at_another_rate)
+        register(db, "first", with_other_rows.stored["first"])
+        check(db, with_other_rows)

@@ -17,9 +17,8 @@ from numpy.testing import assert_allclose
 
 import relfit
 from relfit.tensor.sharding import task_graph
-from tests.sql.oracle import World
-from tests.sql.programs import Generator, script
-from tests.sql.test_random_programs import check, register
+from tests.sql.programs import Generator
+from tests.sql.test_random_programs import LAST, check, define
 
 EXAMPLES = Path(__file__).parent.parent.parent / "examples"
 network = runpy.run_path(str(EXAMPLES / "network.py"))
@@ -127,13 +126,11 @@ def test_blocks_beyond_the_limit_spill(expected):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_random_programs_with_every_tensor_on_a_worker(cluster, seed):
-    generator = Generator(seed)
-    rules, stored = generator.rules(), {"first": generator.table(), "second": generator.table()}
+    world, *_ = Generator(seed).worlds(LAST)
     with relfit.connect(cluster=cluster, memory_limit=500) as db:
-        for name, table in stored.items():
-            register(db, name, table)
-        db.sql(f"SET spread_from = 0; {script(rules)}")
-        check(db, World(rules, stored, 0.5))
+        db.sql("SET spread_from = 0")
+        define(db, world)
+        check(db, world)
         assert shop_of(db).traffic["to the driver"]
 
 
