@@ -53,6 +53,8 @@ def graph_network(tables, params, steps):
     scale = torch.bincount(source).to(x.dtype).rsqrt()
     links = torch.sparse_coo_tensor(torch.stack([target, source]), scale[source] * scale[target])
     links = links.coalesce().to_sparse_csr()
+    indices = links.crow_indices().int(), links.col_indices().int()  # As MKL takes them.
+    links = torch.sparse_csr_tensor(*indices, links.values())
     weights = [_parameter(w) for w in tables["initial_weights"]["w"]]
 
     def loss_at(step):
