@@ -134,10 +134,11 @@ def ask_cox(model):
 
 
 def ask_recommender(recommender):
+    kinds = [*recommender._grid.settings.kinds.weights] or [None]
     users, items = ["ann", "bob", 3, "new"], ["tea", "jam", 7, "cake", "new", "newer"]
     for turn in range(12):
         recommender.recommend(users[turn % 4], seen=turn % 3 == 0)
-        recommender.learn_one(users[turn % 4], items[turn % 6])
+        recommender.learn_one(users[turn % 4], items[turn % 6], kind=kinds[turn % len(kinds)])
 
 
 def warm_up():
