@@ -98,3 +98,16 @@ def test_the_array_engine_agrees_with_duckdb(db, query):
     assert found
     expected = rows(db, "SET arrays = false; FROM Q[0]")
     assert sorted(map(str, rounded(found))) == sorted(map(str, rounded(expected)))
+
+
+def test_a_join_waits_for_the_item_that_completes_its_key(db):
+    """On `k` alone it would pair every two rows of a group."""
+    tree = plan(
+        db,
+        """CREATE OR REPLACE TABLE Q[0] AS SELECT x.v + y.v
+        FROM a AS x JOIN range(-2, 3) s(d) ON d != 0 JOIN a AS y ON y.id = x.id + d WHERE y.k = x.k;
+        RESET arrays; EXPLAIN FROM Q[0]""",
+    )
+    (join,) = [line for line in tree.splitlines() if "join" in line and "cross" not in line]
+    assert "a.id" in join
+    assert "a.k" in join

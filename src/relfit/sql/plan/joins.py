@@ -66,7 +66,12 @@ class JoinPlanner:
     def _product(self, factors: Sequence[Relation], pending: list[Tree]) -> Relation:
         joined, *rest = factors
         while rest:
-            linked = (other for other in rest if self._keys(joined, other, list(pending)))
+            linked = (
+                other
+                for k, other in enumerate(rest)
+                if self._keys(joined, other, list(pending))
+                and not _lacks_a_key(joined, rest[:k], other, pending)
+            )
             rest.remove(other := next(linked, rest[0]))
             pairs = _pairs(joined, other, self._keys(joined, other, pending))
             joined = self._filtered(_paired(joined, other, pairs), pending)
@@ -139,6 +144,20 @@ def _factors(source: Tree, pending: list[Tree]) -> Iterator[Tree]:
         yield from _factors(source["right"], pending)
     else:
         yield source
+
+
+def _lacks_a_key(
+    joined: Relation, skipped: Sequence[Relation], other: Relation, pending: list[Tree]
+) -> bool:
+    """Whether a key of `other` needs an item that comes before it, as in `b.x = a.x + shift`."""
+    return any(
+        reads(condition[a], other)
+        and reads(condition[b], joined)
+        and any(reads(condition[b], rows) for rows in skipped)
+        for condition in pending
+        if condition["type"] == "COMPARE_EQUAL"
+        for a, b in (("left", "right"), ("right", "left"))
+    )
 
 
 def _conditions(join: Tree) -> list[Tree]:
