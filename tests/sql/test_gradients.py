@@ -269,3 +269,15 @@ def test_a_loss_that_is_none_is_refused(db, loss, message):
     db.sql(f"CREATE TABLE W[0] AS SELECT 1e0 AS x; CREATE TABLE L[0] AS {loss}")
     with pytest.raises(relfit.SqlError, match=message):
         db.sql("FROM GRADIENT(L[0], W[0])")
+
+
+@pytest.mark.parametrize("rows", [1, 40])
+def test_positions_do_not_widen_an_embedding(rows):
+    with relfit.connect() as db:
+        db.sql(f"""CREATE TABLE E[0] AS SELECT float32(ones(3, 2)) AS e;
+            CREATE TABLE X[0] AS SELECT gather(e, vector([2, k % 1, 2])) AS x
+            FROM E[0], range({rows}) r(k);
+            CREATE TABLE L[0] AS SELECT SUM(total(x)) FROM X[0]""")
+        assert db.sql("FROM X[0]")["x"][0].values[0].values.type == "float"
+        found = db.sql("FROM GRADIENT(L[0], E[0])")["e"].to_pylist()
+        assert found == [[[rows] * 2, [0, 0], [2 * rows] * 2]]

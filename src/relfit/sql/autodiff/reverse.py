@@ -5,7 +5,7 @@ a sum.
 """
 
 from collections.abc import Iterator, Mapping, Sequence, Set
-from functools import reduce
+from functools import partial, reduce
 
 from relfit.sql.autodiff.formulas import derivative, formula_of
 from relfit.sql.duck.types import WHOLE
@@ -59,18 +59,33 @@ def _differentiable(node: Node) -> Sequence[Node]:
 
 def gradients(seeds: Mapping[Node, Sequence[Node]], active: Set[Node]) -> dict[Node, Node]:
     """The gradient of each input's column, from the terms of those of some outputs."""
-    terms = {node: list(own) for node, own in seeds.items() if node in active}
+    terms = {node: [(x, x) for x in own] for node, own in seeds.items() if node in active}
     found = {}
     for node in reversed(ordered(terms)):
         if node not in terms:
             continue
-        gradient = reduce(ops.AddPresent(), terms.pop(node))
+        gradient, nulls = _added(terms.pop(node))
         if isinstance(node.op, ops.Field) and isinstance(node.args[0].op, ops.Version):
             found[node] = gradient
             continue
         for arg, term in _backward(node, gradient, active):
-            terms.setdefault(arg, []).append(term)
+            keeps_nulls = isinstance(node.op, ops.Application) and arg.is_uniform == node.is_uniform
+            terms.setdefault(arg, []).append((term, nulls if keeps_nulls else term))
     return found
+
+
+def _added(terms: Sequence[tuple[Node, Node]]) -> tuple[Node, Node]:
+    """Each term, and their sum, comes with a column that is NULL in the same rows.
+
+    Terms with the same NULLs take a plain `+`, which fuses with the calls round it.
+    """
+    sums: dict[Node, Node] = {}
+    for term, nulls in terms:
+        is_plain = nulls in sums and term.type != "FLOAT"
+        add = partial(call, "+") if is_plain else ops.AddPresent()
+        sums[nulls] = add(sums[nulls], term) if nulls in sums else term
+    total = reduce(ops.AddPresent(), sums.values())
+    return total, next(iter(sums)) if len(sums) == 1 else total
 
 
 def _backward(node: Node, g: Node, active: Set[Node]) -> Iterator[tuple[Node, Node]]:

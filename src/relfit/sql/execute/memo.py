@@ -20,6 +20,8 @@ SHORT = 512
 _MAX_RESULTS, _MAX_ROWS = 1024, 200_000
 # To keep a large result that is never used again would only hold on to its memory.
 _MAX_WASTED = 3
+# One rule may take turns at a few large joins, as for the layers of a network.
+_FEW_LARGE = 4
 
 _interned: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 
@@ -61,8 +63,9 @@ class Memo(dict[tuple[Any, ...], Any]):
         last = self._last or key
         # An argument that the last key had too takes no more memory.
         rows = _rows(result) + sum([_rows(x) for x, y in zip(key, last, strict=True) if x is not y])
-        if len(self) >= _MAX_RESULTS or self._rows + rows > _MAX_ROWS:
-            self._wasted += len(self) <= 1
+        is_full = self._rows + rows > _MAX_ROWS and (self._wasted or len(self) >= _FEW_LARGE)
+        if is_full or len(self) >= _MAX_RESULTS:
+            self._wasted += len(self) <= _FEW_LARGE
             self.forget()
         if self._wasted <= _MAX_WASTED or rows < _MAX_ROWS // 2:
             self[key], self._last = result, key

@@ -65,9 +65,13 @@ class BatchEvaluator:
             self._known[part] = Leaf.of(self._computed(part))
         return self._known[part]
 
-    def _values(self, part: Step | Leaf) -> Array:
-        column = self.column(part)
-        return column.stack() if isinstance(column, Tensors) else column.values
+    def _values(self, part: Step | Leaf, rows: Array | None = None) -> Array:
+        column = self.column(part) if rows is None else self.column(part).take(Rows(rows))
+        if isinstance(column, Numbers):
+            return column.values
+        # In a cross join, the rows that meet one matrix are all of the other side.
+        is_whole = rows is not None and np.array_equal(column.index, np.arange(len(column.store)))
+        return (column.source if is_whole else column).stack()
 
     def _computed(self, step: Step) -> Operand:
         origin = step.origin
@@ -112,18 +116,18 @@ class BatchEvaluator:
         groups = shared.origin.dense if isinstance(shared.origin, Groups) else None
         if groups is not None and self._count < _ROWS_TO_A_CALL * groups.count:
             return None
-        matrices, values = shared.column, self._values(other)
+        matrices = shared.column
 
         def product(rows: Array, matrix: Array) -> Array:
             flat = rows.reshape(prod(rows.shape[:-1]), rows.shape[-1])
             return gemm(flat, matrix if other is left else matrix.T).reshape(-1, *step.shape)
 
         if groups is None:
-            return product(values, matrices.items()[0])
+            return product(self._values(other), matrices.items()[0])
         result = new_stack((self._count, *step.shape), step.call.dtype)
         parts = np.split(groups.order, groups.starts[1:])
         for rows, matrix in zip(parts, matrices.take(groups.samples).items(), strict=True):
-            result[rows] = product(values[rows], matrix)
+            result[rows] = product(self._values(other, rows), matrix)
         return result
 
     def _sums_of_products(self, step: Step, groups: Groups) -> Operand | None:
@@ -146,12 +150,16 @@ class BatchEvaluator:
             return batch.sums(product, Groups(np.zeros(inner.count, np.intp), 1))
         if self._count < _ROWS_TO_A_CALL * groups.count or len(step.shape) != 2:
             return None
-        a, b = self._values(left), self._values(right)
-        a = a.mT if a.ndim == 3 else a
-        parts = np.split(groups.order, groups.starts[1:]) if groups.count > 1 else [slice(None)]
-        rows_of, columns_of = step.shape
-        sums = [gemm(a[x].reshape(-1, rows_of).T, b[x].reshape(-1, columns_of)) for x in parts]
-        return Tensors(Store(sums))
+        is_transposed = isinstance(left, Step) and left.call.name == "t" and not left.call.converts
+        left = left.operands[0] if isinstance(left, Step) and is_transposed else left
+
+        def total(rows: Array | None) -> Array:
+            a, b = self._values(left, rows), self._values(right, rows)
+            a = a.mT if a.ndim == 3 and not is_transposed else a
+            return gemm(a.reshape(-1, step.shape[0]).T, b.reshape(-1, step.shape[1]))
+
+        parts = np.split(groups.order, groups.starts[1:]) if groups.count > 1 else [None]
+        return Tensors(Store([total(rows) for rows in parts]))
 
     # Compiled loops
 
@@ -245,12 +253,12 @@ def _on_piece(part: Step | Leaf, piece: slice, known: dict[Step | Leaf, Array]) 
         values = source[piece] if column.rows is None else source.take(column.rows.index[piece], 0)
         return known.setdefault(part, values)
     call, given = part.call, list[Any]()
-    for argument, role in zip(part.arguments, call.roles, strict=True):
+    for k, (argument, role) in enumerate(zip(part.arguments, call.roles, strict=True)):
         if isinstance(argument, int):
             given.append(argument)
             continue
         values = _on_piece(argument, piece, known)
-        if role is Role.TENSOR or role is Role.NUMBER:
+        if role in (Role.TENSOR, Role.NUMBER) and k != call.function.positions:
             values = values.astype(call.dtype, copy=False)
         if call.function.is_elementwise and (spare := len(part.shape) - len(argument.shape)):
             values = values.reshape(len(values), *[1] * spare, *argument.shape)

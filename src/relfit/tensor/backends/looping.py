@@ -20,6 +20,7 @@ _MAX_PARTIAL_SUMS = 8
 # Sums with no more elements stay in the cache, in whatever order their rows come.
 _NEAR_ELEMENTS = 1 << 15
 _ELEMENTS_A_ROW = 8
+_MAX_COPIES = 4
 
 
 def run_loop(
@@ -103,9 +104,9 @@ def _sorted(root: Step | Leaf, groups: Groups) -> Step | Leaf:
 
 def _copied_in_order(column: Numbers, order: Rows) -> Numbers:
     """The column keeps the copy, for the next step that sums it by the same groups."""
-    known, copy = column.memo.get("in order", (None, None))
-    if known is not order:
-        copy = Numbers(column.take(order).values)
-        column.memo["in order"] = order, copy
-    assert isinstance(copy, Numbers)
-    return copy
+    copies: dict[Rows, Numbers] = column.memo.setdefault("in order", {})
+    if order not in copies:
+        if len(copies) >= _MAX_COPIES:
+            copies.clear()
+        copies[order] = Numbers(column.take(order).values)
+    return copies[order]

@@ -35,13 +35,18 @@ def is_batched(columns: Sequence[Operand], count: int) -> bool:
         return False
     tensors = [column for column in columns if isinstance(column, Tensors)]
     large = [column for column in tensors if not is_small(column.first_shape)]
-    if any(len(column.store) * FEW_ROWS > count for column in large):
-        return all(len(column.first_shape or ()) == 1 and _is_stacked(column) for column in large)
-    return len(large) < max(2, len(tensors))
+    own = [x for x in large if len(x.store) * FEW_ROWS > count and not _is_constant(x)]
+    return all(map(_is_stacked, own)) if own else len(large) < max(2, len(tensors))
+
+
+def _is_constant(column: Tensors) -> bool:
+    return len(column) == 1 or (column.rows is not None and column.rows.is_repeated)
 
 
 def _is_stacked(column: Tensors) -> bool:
-    return column.store.is_pending or not isinstance(column.store.data, list)
+    if column.store.is_pending:
+        return len(column.first_shape or ()) == 1
+    return not isinstance(column.store.data, list)
 
 
 class NumpyBackend(Backend):

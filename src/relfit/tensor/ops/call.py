@@ -46,7 +46,10 @@ class Call:
     @cached_property
     def converts(self) -> bool:
         """Whether it takes a tensor of another precision than its own."""
-        return any(given.rank and given.dtype is not self.dtype for given in self.arguments)
+        return any(
+            given.rank and given.dtype is not self.dtype and k != self.function.positions
+            for k, given in enumerate(self.arguments)
+        )
 
     def shape(self, shapes: tuple[Shape, ...]) -> Shape:
         """The result's shape, as `Signature.shape` gives it."""
@@ -69,8 +72,8 @@ class Call:
         """One row's result: a new array, or a Python number."""
         if self.converts:
             values = tuple(
-                x.astype(self.dtype) if given.rank else x
-                for x, given in zip(values, self.arguments, strict=False)
+                x.astype(self.dtype) if given.rank and k != self.function.positions else x
+                for k, (x, given) in enumerate(zip(values, self.arguments, strict=False))
             )
         result = self.run(*values)
         rank, dtype = self.result
@@ -113,8 +116,11 @@ def resolve(
     for function in functions:
         for signature in function.signatures:
             if signature.accepts(types):
-                pairs = zip(types, adaptable, strict=True)
-                firm = {given.dtype for given, adapts in pairs if given.rank and not adapts}
+                firm = {
+                    given.dtype
+                    for k, given in enumerate(types)
+                    if given.rank and not adaptable[k] and k != function.positions
+                }
                 single = firm == {np.float32} and function.precision == "arguments"
                 dtype = np.float32 if single or function.precision == "32" else np.float64
                 return Call(function, signature, tuple(types), dtype, seed * signature.is_random)

@@ -36,6 +36,8 @@ class Function:
     shape: Callable[..., Shape] | None = None
     """The result's shape from the arguments', where a signature cannot say it."""
     precision: Literal["arguments", "context", "32", "64"] = "arguments"
+    positions: int | None = None
+    """An argument that is a vector of positions. It keeps its precision, and has no say in that."""
     is_elementwise: bool = False
     stacks: bool = True
     gives_view: bool = False

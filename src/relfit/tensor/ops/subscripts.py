@@ -114,6 +114,7 @@ def _pad(rank: int, g: Array, *offsets_and_sizes: Any) -> Array:
 
 
 _part = partial(shaped, loop="{0}", gives_view=True)
+_gathering = partial(shaped, "gather", may_fail=True, positions=1)
 _element = partial(_part, signatures="(k),int->()", kernel=partial(_at, 1), reads=("{1}",))
 _row = partial(_part, signatures="(k,n),int->(n)", kernel=partial(_at, 2), reads=("{1}", "{n}"))
 _stretch = partial(
@@ -144,23 +145,15 @@ SUBSCRIPTS = [
     ),
     _element("gather", derivatives="g * one_hot(b, n_cols(a))", locate=_check_positions),
     _row("gather", derivatives="_pad_row(g, b, n_rows(a))", locate=_check_positions),
-    shaped(
-        "gather", "(k),(n)->(n)", partial(_gather, 1), "_scatter(g, b, n_cols(a))", may_fail=True
-    ),
-    shaped(
-        "gather",
-        "(k,n),(m)->(m,n)",
-        partial(_gather, 2),
-        "_scatter(g, b, n_rows(a))",
-        may_fail=True,
-    ),
+    _gathering("(k),(n)->(n)", partial(_gather, 1), "_scatter(g, b, n_cols(a))"),
+    _gathering("(k,n),(m)->(m,n)", partial(_gather, 2), "_scatter(g, b, n_rows(a))"),
     shaped("_length", "int,int,int->int", _length, "0"),
     shaped("_start", "int,int->int", _start, "0"),
     _stretch("_window", derivatives="_pad(g, b, n_cols(a))"),
     _rows("_window", derivatives="_pad(g, b, n_rows(a))"),
     _block("_window", derivatives="_pad(g, b, n_rows(a), d, n_cols(a))"),
-    shaped("_scatter", "(k),(k),n->(n)", partial(_scatter, 1), "gather(g, b)"),
-    shaped("_scatter", "(k,n),(k),m->(m,n)", partial(_scatter, 2), "gather(g, b)"),
+    shaped("_scatter", "(k),(k),n->(n)", partial(_scatter, 1), "gather(g, b)", positions=1),
+    shaped("_scatter", "(k,n),(k),m->(m,n)", partial(_scatter, 2), "gather(g, b)", positions=1),
     shaped(
         "_pad",
         "(k),int,n->(n)",
