@@ -48,6 +48,7 @@ nav:
       - docs/choosing-terms.md
       - docs/pricing.md
       - docs/sql.md
+      - docs/sql-gradients.md
       - docs/sql-models.md
       - docs/sql-database.md
       - docs/recommender.md
