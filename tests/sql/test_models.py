@@ -152,6 +152,24 @@ def test_evaluating_a_recommender_leaves_it_unchanged(db, shop):
     assert 0 < expected.recall < 1
 
 
+def test_a_recommender_with_kinds_is_created_and_evaluated(db):
+    weights = {"view": 1, "purchase": 4}
+    kinds = [[*weights][k % 2] for k in range(len(EVENTS["item"]))]
+    events = {"user": EVENTS["who"], "item": EVENTS["item"], "what": kinds}
+    db.register("kinds", events)
+    db.sql(
+        """CREATE MODEL weighted OPTIONS (model_type = 'disgd', weights = $weights, kind = 'what')
+        AS FROM kinds""",
+        {"weights": weights},
+    )
+    expected = db.model("weighted").evaluate(events, kind="what", n=2, seen=True)
+    [found] = db.sql(
+        "FROM ML.EVALUATE(MODEL weighted, TABLE kinds, n := 2, seen := true)"
+    ).to_pylist()
+    assert found == {name: getattr(expected, name) for name in found}
+    assert expected.recall > 0
+
+
 def test_a_model_moves_between_sql_python_and_a_file(db, model, tmp_path):
     assert db.model("claims").coef == model.coef
     db.register("it's mine", model)

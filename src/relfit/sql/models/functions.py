@@ -155,13 +155,14 @@ class _Writer:
 
     def _test_then_learn(self, entry: Entry) -> Around:
         """On a copy, so that a query changes no model."""
-        known = [*_EVENT_OPTIONS, "min_rating"]
-        check_names(self._options, [*known, "n", "protocol"], self._title)
+        known = [*_EVENT_OPTIONS, "kind", "min_rating"]
+        check_names(self._options, [*known, "n", "seen", "protocol"], self._title)
         if not self._call.has_input:
             raise SqlError(f"write ML.EVALUATE(MODEL {self._call.model}, TABLE events)")
         own = {name: value for name, value in entry.options.items() if name in known}
         options = _EVENT_OPTIONS | own | self._options
         names = [options[name] for name in _EVENT_OPTIONS if options[name] is not None]
+        names.append(options.get("kind") or "kind")
         schema = pa.schema(zip(_TESTED, [pa.int64()] * 2 + [pa.float64()] * 2, strict=True))
 
         def evaluate(events: pa.Array) -> pa.Array:
