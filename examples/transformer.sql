@@ -8,11 +8,9 @@
 
 CREATE MACRO normalized(x) AS t(t(x) / sqrt(row_sums(x * x) / n_cols(x) + 1e-5));
 
--- A vector of 64 bits would widen the weights that it picks, and all that follows.
 CREATE TABLE passages AS
 SELECT place // $length AS id,
-       float32(vector(list(code ORDER BY place))) AS codes,
-       float32(vector(list(next ORDER BY place))) AS nexts
+       vector(list(code ORDER BY place)) AS codes, vector(list(next ORDER BY place)) AS nexts
 FROM (SELECT *, lead(code) OVER (ORDER BY place) AS next FROM characters)
 GROUP BY id HAVING count(next) = $length;
 

@@ -98,7 +98,7 @@ class Backend(ABC):
             rank, dtype = term.call.result
             empty = Tensors(Store([])) if rank else Numbers(np.empty(0, dtype))
             return empty if groups is None else empty.take(groups.places)
-        present = Rows.where(~np.broadcast_to(nulls, count))
+        present = _present(columns, nulls, count)
         taken = [_without_mask(x.take(present)) if len(x) == count else x for x in columns]
         if groups is not None:
             return self.evaluate(term, taken, groups.take(present), averages)
@@ -109,7 +109,7 @@ class Backend(ABC):
     def reduce(self, name: str, column: Operand, kind: Type, groups: Groups) -> Operand:
         """SUM, AVG, MIN or MAX of each group, by element. They skip NULL."""
         if column.nulls is not None:
-            present = Rows.where(~column.nulls)
+            present = _present([column], column.nulls, len(column))
             column, groups = _without_mask(column.take(present)), groups.take(present)
         if groups.are_single:
             return column.take(groups.samples)
@@ -279,12 +279,21 @@ def _located(call: Call, rows: list[Any]) -> list[Any]:
     ]
 
 
+def _present(columns: Sequence[Operand], nulls: Any, count: int) -> Rows:
+    """The same object for the same join, so that what is derived from it outlives a step."""
+    for column in columns:
+        if column.rows is not None and column.rows.missing is nulls and len(column) == count:
+            return column.rows.present
+    return Rows.where(~np.broadcast_to(nulls, count))
+
+
 def _without_mask(column: Operand) -> Operand:
     """A column that could have had a NULL, but has none."""
     if column.nulls is None:
         return column
     if isinstance(column, Tensors):
-        return Tensors(column.store, Rows(column.index))
+        assert column.rows is not None
+        return Tensors(column.store, column.rows.inner)
     return Numbers(column.values)
 
 

@@ -85,9 +85,12 @@ class Rows:
         """The rows that put these back in their places among `count`."""
         if self.whole:
             return self
-        index = np.full(count, -1)
-        index[self.index] = np.arange(len(self))
-        return Rows(index, outer=len(self) < count)
+        known: Rows | None = self.memo.get("undone")
+        if known is None or len(known) != count:
+            index = np.full(count, -1)
+            index[self.index] = np.arange(len(self))
+            known = self.memo["undone"] = Rows(index, outer=len(self) < count)
+        return known
 
     @cached_property
     def listed(self) -> list[int]:
@@ -97,6 +100,16 @@ class Rows:
     @cached_property
     def missing(self) -> Mask | None:
         return self.index < 0 if self.outer else None
+
+    @cached_property
+    def present(self) -> "Rows":
+        """Those of the new rows that come from an old one."""
+        return Rows.where(self.index >= 0)
+
+    @cached_property
+    def inner(self) -> "Rows":
+        """The same rows, known to have no -1."""
+        return Rows(self.index)
 
     @cached_property
     def distinct(self) -> bool:
@@ -217,4 +230,9 @@ class Groups:
         return dense
 
     def take(self, rows: Rows) -> "Groups":
-        return self if rows.whole else Groups(self.ids.take(rows.index), self.count)
+        if rows.whole:
+            return self
+        if rows.memo.get("groups", (None,))[0] is not self:
+            rows.memo["groups"] = self, Groups(self.ids.take(rows.index), self.count)
+        taken: Groups = rows.memo["groups"][1]
+        return taken
