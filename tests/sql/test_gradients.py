@@ -174,6 +174,15 @@ def test_what_the_loss_does_not_depend_on_has_zeros(db):
     assert value(db, "FROM GRADIENT(loss[0], loss[0])") == 1
 
 
+@pytest.mark.parametrize("is_fused", [True, False])
+@pytest.mark.parametrize("element", ["v[k + 2]", "v[k + 2:][1]"])
+def test_a_subscript_past_the_end_passes_no_gradient(db, element, is_fused):
+    db.sql(f"""SET fusion = {is_fused};
+        CREATE TABLE W[0] AS SELECT k, ones(2) AS v FROM range(2) r(k);
+        CREATE TABLE L[0] AS SELECT sum({element}) FROM W[0]""")
+    assert rows(db, "FROM GRADIENT(L[0], W[0]) ORDER BY k") == [(0, [0, 1]), (1, [0, 0])]
+
+
 def test_gradients_share_one_backward_pass_and_the_forward_one_runs_once(db):
     calls = []
     db.register_function(

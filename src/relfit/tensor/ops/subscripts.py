@@ -32,11 +32,15 @@ def _length(first: Any, last: Any, size: Any) -> Any:
     return np.maximum(np.clip(_offset(last, size) + 1, 0, size) - _start(first, size), 0)
 
 
+def _locate_position(shape: Shape, subscripts: Array, sizes: Array) -> tuple[Array, Array]:
+    offsets = _offset(subscripts, sizes)
+    return np.where((offsets >= 0) & (offsets < sizes), offsets, -1), sizes
+
+
 def _locate_item(shape: Shape, subscripts: Array) -> tuple[Array]:
     if not subscripts.all():
         raise TensorError(f"there is no x[0]: {FROM_ONE}")
-    offsets = _offset(subscripts, shape[0])
-    return (np.where((offsets >= 0) & (offsets < shape[0]), offsets, -1),)
+    return _locate_position(shape, subscripts, np.array(shape[0]))[:1]
 
 
 def _locate_slice(shape: Shape, first: Array, last: Array) -> tuple[Array, Array]:
@@ -133,7 +137,7 @@ _PADDED = "_pad(g, _start(b, {0}(a)), {0}(a))"
 
 SUBSCRIPTS = [
     _element(
-        "_item", derivatives="g * one_hot(_start(b, n_cols(a)), n_cols(a))", locate=_locate_item
+        "_item", derivatives="g * one_hot(_position(b, n_cols(a)), n_cols(a))", locate=_locate_item
     ),
     _row("_item", derivatives="_pad_row(g, _start(b, n_rows(a)), n_rows(a))", locate=_locate_item),
     _stretch("_slice", derivatives=_PADDED.format("n_cols"), locate=_locate_slice),
@@ -149,6 +153,8 @@ SUBSCRIPTS = [
     _gathering("(k,n),(m)->(m,n)", partial(_gather, 2), "_scatter(g, b, n_rows(a))"),
     shaped("_length", "int,int,int->int", _length, "0"),
     shaped("_start", "int,int->int", _start, "0"),
+    # NULL where the element is, for `one_hot` refuses a position past the end.
+    shaped("_position", "int,int->int", lambda offset, size: offset, "0", locate=_locate_position),
     _stretch("_window", derivatives="_pad(g, b, n_cols(a))"),
     _rows("_window", derivatives="_pad(g, b, n_rows(a))"),
     _block("_window", derivatives="_pad(g, b, n_rows(a), d, n_cols(a))"),
