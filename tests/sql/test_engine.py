@@ -42,6 +42,13 @@ def test_chosen_rows_are_remembered_only_while_they_hold(db, where, test, is_rep
     assert (0 < events(own_lines, "found rows anew") <= 3) == is_replayed
 
 
+def test_groups_by_a_tensor_are_not_replayed(db):
+    db.sql("""CREATE TABLE T[i] AS SELECT k, vector([k * i % 7]) AS v FROM range(3) r(k);
+        CREATE TABLE G[i] AS SELECT sum(v) AS v FROM T[i] GROUP BY v > 3""")
+    found = rows(db, "SELECT total(v) FROM UNION G[0...6] ORDER BY 1")
+    assert found == [(x,) for x in sorted([0, 3, 2, 4, 3, 6, 1, 4, 3, 5, 0, 11])]
+
+
 def test_keys_and_shapes_may_change_after_many_replays(db):
     db.sql("""CREATE TABLE K[i:0...] AS
         SELECT (k + i // 5) % 3 AS k, ones(1 + i // 7) * k AS v FROM range(3) t(k);

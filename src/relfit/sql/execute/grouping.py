@@ -47,7 +47,8 @@ def _contents(key: Operand) -> Numbers:
     if isinstance(key, Numbers):
         return Numbers(np.unique(key.values, return_inverse=True)[1], key.nulls)
     numbers: dict[object, int] = {}
-    found = [numbers.setdefault((x.shape, (x + 0).tobytes()), len(numbers)) for x in key.store.data]
+    blocks = map(np.asarray, key.store.data)  # A symbol refuses this, which ends a trace.
+    found = [numbers.setdefault((x.shape, (x + 0).tobytes()), len(numbers)) for x in blocks]
     column = Numbers(np.array(found, np.int64))
     return column if key.rows is None else column.take(key.rows)
 
