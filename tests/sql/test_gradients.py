@@ -290,3 +290,39 @@ def test_positions_do_not_widen_an_embedding(rows):
         assert db.sql("FROM X[0]")["x"][0].values[0].values.type == "float"
         found = db.sql("FROM GRADIENT(L[0], E[0])")["e"].to_pylist()
         assert found == [[[rows] * 2, [0, 0], [2 * rows] * 2]]
+
+
+@pytest.mark.parametrize("rows", [1, 40])
+@pytest.mark.parametrize(
+    ("loss", "expected"),
+    [
+        ("total(if_else(v > 0, sqrt(v), 0))", [0, 0.25]),
+        ("total(if_else(v > 0, v * (ln(v) + 1), 0))", [0, np.log(4) + 2]),
+        ("total(if_else(v < 0, v, 0) + if_else(v > 9, exp(1000 * v), 0))", [1, 0]),
+        ("total(greatest(sqrt(v + 1), 1))", [0, 0.5 / 5**0.5]),
+        ("sqrt(v + 1)[2]", [0, 0.5 / 5**0.5]),
+    ],
+)
+def test_an_element_that_is_passed_over_adds_no_nan(loss, expected, rows):
+    with relfit.connect() as db:
+        found = db.sql(f"""
+            CREATE TABLE W[0] AS SELECT k, vector([-1, 4]) AS v FROM range({rows}) r(k);
+            CREATE TABLE L[0] AS SELECT SUM({loss}) FROM W[0]; FROM GRADIENT(L[0], W[0])""")
+        np.testing.assert_allclose(found["v"].to_pylist(), [expected] * rows)
+
+
+@pytest.mark.parametrize(
+    ("start", "name", "message"),
+    [
+        ("1e0 AS k, 0e0 AS u", "AS u", "k is a DOUBLE, so GRADIENT has its derivative there"),
+        ("1 AS k, 1 AS u, 0e0 AS z", "AS u, 0e0 AS z", "takes the whole number u for a key"),
+        ("1 AS k, 0e0 AS u", "", "does its rule lack an AS"),
+    ],
+)
+def test_a_slip_in_a_training_loop_is_refused(start, name, message):
+    with relfit.connect() as db, pytest.raises(relfit.SqlError, match=message):
+        db.sql(f"""CREATE TABLE W[0] AS SELECT {start};
+            CREATE TABLE L[i] AS SELECT SUM(pow(u - 3, 2)) FROM W[i];
+            CREATE TABLE W[i:1...] AS SELECT k, W.u - 1e-1 * G.u {name}
+            FROM W[i-1] JOIN GRADIENT(L[i-1], W[i-1]) AS G USING (k);
+            FROM W[2]""")

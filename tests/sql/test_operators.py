@@ -111,3 +111,14 @@ def test_a_join_waits_for_the_item_that_completes_its_key(db):
     (join,) = [line for line in tree.splitlines() if "join" in line and "cross" not in line]
     assert "a.id" in join
     assert "a.k" in join
+
+
+@pytest.mark.parametrize("kind", ["INNER", "LEFT"])
+def test_a_join_on_several_keys_to_a_long_table_with_a_unique_one(db, kind):
+    test_the_array_engine_agrees_with_duckdb(
+        db,
+        f"""SELECT a.id, n FROM a {kind} JOIN (
+            SELECT 4999 - n AS n, nullif(n % 4, 2) AS k, ['p', 'q'][1 + n // 2 % 2] AS s
+            FROM range(5000) r(n)
+        ) AS c ON c.k = a.k AND c.s = a.s AND c.n = a.id * 3 - a.k""",
+    )

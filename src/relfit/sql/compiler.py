@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from relfit.errors import SqlError
+from relfit.sql.autodiff.keys import check_keys
 from relfit.sql.autodiff.rules import PlannedRule
 from relfit.sql.bind.binder import Bound, bind
 from relfit.sql.bind.overloads import Overloads
@@ -106,9 +107,12 @@ class Compiled:
         kinds = [kind for each in (*inputs, variant.schema) for kind in each.types]
         has_tensors = syntax.PRIVATE + "_function" in variant.bound.template
         has_tensors = has_tensors or any(kind in types.TENSORS for kind in kinds)
-        if not has_tensors and versions < _WORTH_PLANNING:
+        has_gradient = any(each.parts for each in self.query.references)
+        if not has_tensors and not has_gradient and versions < _WORTH_PLANNING:
             variant.reason = "it has no tensors, and few versions"
             return
+        if has_gradient and (planned := self.plan(variant)):
+            check_keys(planned, self.query.references)
         variant.is_planned = True
         if not settings.arrays:
             variant.reason = "arrays is set to false"

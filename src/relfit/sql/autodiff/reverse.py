@@ -10,11 +10,26 @@ from functools import partial, reduce
 from relfit.sql.autodiff.formulas import derivative, formula_of
 from relfit.sql.duck.types import WHOLE
 from relfit.sql.plan import operators as ops
-from relfit.sql.plan.building import call, converted, every_row, gather, is_not_true, number
-from relfit.sql.plan.nodes import Node, ordered
+from relfit.sql.plan.building import (
+    call,
+    converted,
+    every_row,
+    gather,
+    is_not_true,
+    name_of,
+    number,
+)
+from relfit.sql.plan.nodes import Node, following, ordered
 
 # These are flat, wherever they have a slope at all.
 _STEP_FUNCTIONS = ("round", "even", "round_even", "trunc", "floor", "ceil", "ceiling", "sign")
+# These give a gradient of 0 to the elements that they pass over.
+_CHOOSING = (
+    *("if_else", "greatest", "least", "row_max"),
+    *("_item", "_slice", "submatrix", "gather"),
+)
+# These have a finite value and slope at any number of ordinary size.
+_BOUNDED = ("+", "-", "*", "abs", "relu", "sigmoid", "tanh", "sin", "cos", "atan", *_CHOOSING)
 
 
 class NoDerivativeError(Exception):
@@ -60,18 +75,31 @@ def _differentiable(node: Node) -> Sequence[Node]:
 def gradients(seeds: Mapping[Node, Sequence[Node]], active: Set[Node]) -> dict[Node, Node]:
     """The gradient of each input's column, from the terms of those of some outputs."""
     terms = {node: [(x, x) for x in own] for node, own in seeds.items() if node in active}
-    found = {}
-    for node in reversed(ordered(terms)):
+    found, nodes, passed_over = {}, ordered(terms), set[Node]()
+    risky = following(nodes, (x for x in nodes if _by_element(x) and name_of(x) not in _BOUNDED))
+    for node in reversed(nodes):
         if node not in terms:
             continue
         gradient, nulls = _added(terms.pop(node))
         if isinstance(node.op, ops.Field) and isinstance(node.args[0].op, ops.Version):
             found[node] = gradient
             continue
-        for arg, term in _backward(node, gradient, active):
+        if node in passed_over or _chooses(node):
+            passed_over.update(node.args)
+        is_guarded = node in passed_over and node in risky and _by_element(node)
+        for arg, term in _backward(node, gradient, active, is_guarded):
             keeps_nulls = isinstance(node.op, ops.Application) and arg.is_uniform == node.is_uniform
             terms.setdefault(arg, []).append((term, nulls if keeps_nulls else term))
     return found
+
+
+def _by_element(node: Node) -> bool:
+    return isinstance(node.op, ops.Application) and node.op.call.function.is_elementwise
+
+
+def _chooses(node: Node) -> bool:
+    is_extreme = isinstance(node.op, ops.Aggregate) and node.op.name in ("min", "max")
+    return is_extreme or name_of(node) in _CHOOSING
 
 
 def _added(terms: Sequence[tuple[Node, Node]]) -> tuple[Node, Node]:
@@ -88,22 +116,27 @@ def _added(terms: Sequence[tuple[Node, Node]]) -> tuple[Node, Node]:
     return total, next(iter(sums)) if len(sums) == 1 else total
 
 
-def _backward(node: Node, g: Node, active: Set[Node]) -> Iterator[tuple[Node, Node]]:
+def _backward(
+    node: Node, g: Node, active: Set[Node], is_guarded: bool
+) -> Iterator[tuple[Node, Node]]:
+    """If `is_guarded`, an element that was passed over gives 0, and not 0 times infinity."""
     for k, arg in enumerate(node.args):
-        if arg in active and (term := _of_argument(node, k, g)):
+        if arg in active and (term := _of_argument(node, k, g, is_guarded)):
             if node.op.is_rowwise and arg.is_uniform and not node.is_uniform:
                 term = _total(term, count_of(node))
             yield arg, converted(term, arg.type) or term
 
 
-def _of_argument(node: Node, k: int, g: Node) -> Node | None:
+def _of_argument(node: Node, k: int, g: Node, is_guarded: bool) -> Node | None:
     x, args = node.args[k], node.args
     if not x.is_real:  # A list or a decimal cannot carry a gradient. Name what made it.
         raise _refusal(x)
     match node.op:
         case ops.Application(forward) if forward.function.derivatives is not None:
-            formula = formula_of(forward, k)
-            return _narrowed(derivative(node, formula, g), x.rank) if formula else None
+            if not (formula := formula_of(forward, k)):
+                return None
+            formula = f"_where_chosen(g, {formula})" if is_guarded else formula
+            return _narrowed(derivative(node, formula, g), x.rank)
         case ops.Gather():
             return _sum(g, ops.GroupsOf()(args[1], count_of(x)))
         case ops.Broadcast():

@@ -35,6 +35,7 @@ _OTHER_NAMES = {
     "trace": "total(diag(m))",
     "transpose": "t(m)",
     "eye": "identity(n)",
+    "gradient": "FROM GRADIENT(loss[0], W[0]), with a version of each of two tables",
 }
 # DuckDB calls these on its own threads.
 _BACKEND = NumpyBackend()

@@ -81,6 +81,10 @@ def _places(column: Numbers, probes: int) -> Indices | None:
 def join(outer: bool, *keys: Any) -> Pairs:
     """Rows whose keys are equal, in the left side's order. The left side's keys come first."""
     lefts, rights = keys[: len(keys) // 2], keys[len(keys) // 2 :]
+    if len(rights) > 1 and len(rights[0]) > max(_WORTH_AN_INDEX, 2 * len(lefts[0])):
+        for k, key in enumerate(rights):
+            if isinstance(key, Numbers) and _is_unique(key):
+                return _join_by_one_key(outer, k, lefts, rights)
     left, right = _comparable(lefts, rights)
     is_alike = left is right or (len(left) == len(right) and (left.values == right.values).all())
     if is_alike and left.nulls is None and right.nulls is None and _is_unique(right):
@@ -104,6 +108,15 @@ def join(outer: bool, *keys: Any) -> Pairs:
         return Rows.all(len(left)), matches
     matched = Rows.where(found >= 0)
     return matched, Rows(found[matched.index])
+
+
+def _join_by_one_key(outer: bool, k: int, lefts: Sequence[Any], rights: Sequence[Any]) -> Pairs:
+    """The index of a unique key lasts, so this costs the left side's rows, not the right's."""
+    first, second = join(False, lefts[k], rights[k])
+    left, right = _comparable([x.take(first) for x in lefts], [x.take(second) for x in rights])
+    agree = where(Numbers(left.values == right.values, either(left.nulls, right.nulls)))
+    pairs = first.then(agree), second.then(agree)
+    return keep_unmatched(*pairs, len(lefts[k])) if outer else pairs
 
 
 def _join_by_search(outer: bool, left: Numbers, right: Numbers) -> Pairs:

@@ -73,7 +73,7 @@ class _QueryPlanner:
         elif tree.get("setop_type") == "UNION" and not outer:
             rows = self._union(tree)
         else:
-            raise UnsupportedError("a recursive CTE, or a set operation other than UNION")
+            raise UnsupportedError("a recursive CTE, UNION BY NAME, EXCEPT or INTERSECT")
         rows = self._modified(tree, rows, outer.count if outer else None)
         return Relation(
             {each: rows.columns[each] for each in tree["outputs"]}, rows.count, rows.outer

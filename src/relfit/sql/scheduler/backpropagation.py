@@ -53,6 +53,7 @@ class Backpropagation:
         self._times: dict[int, int] = {}
         self._sources: dict[int, dict[int, list[Source]]] = {}
         self._rules: dict[Rule, Rule] = {}
+        self._first_schemas: dict[str, tuple[int, Schema]] = {}
 
     def run(self, order: Sequence[int]) -> None:
         graph = self._graph
@@ -234,14 +235,25 @@ class Backpropagation:
     def _finish(self, gradient: int, loss: int, variable: int) -> None:
         schema, sources = self._schemas[variable], self._sources[loss][variable]
         if not any(kind in TENSORS or kind in FLOATS for kind in schema.types):
-            label, advice = self._graph.label(variable), "write 0.5e0, since 0.5 is a DECIMAL"
+            label = self._graph.label(variable)
+            advice = "write 0.5e0, since 0.5 is a DECIMAL, and vector([...]) for a list"
             raise self._error(gradient, f"needs a tensor, FLOAT or DOUBLE in {label}: {advice}")
         width, table = len(schema.types), self._graph.rule(variable).table
+        self._check_start(*self._first_schemas.setdefault(table, (gradient, schema)), schema)
         terms = tuple([tuple([x for x in own if x[0] < width]) for _, own in sources])
         key = "result", table, schema, terms
         self._planned[gradient] = self._cached(key, rules.result_rule, table, schema, terms)
         self._rewired[gradient] = [variable, *(source for source, _ in sources)]
         self._schemas[gradient] = schema
+
+    def _check_start(self, gradient: int, first: Schema, later: Schema) -> None:
+        """A weight that starts as a whole number would take its own value for its gradient."""
+        if first is later or first.names != later.names:
+            return
+        for name, old, new in zip(first.names, first.types, later.types, strict=True):
+            if is_key(old) and (new in FLOATS or types.is_decimal(new)):
+                problem = f"takes the whole number {name} for a key, but it is a {new} later on"
+                raise self._error(gradient, f"{problem}: start it from a DOUBLE, such as 1e0")
 
     def _cached(self, key: Hashable, make: Callable[..., Any], *arguments: Any) -> Any:
         if (known := self._engine.derived.get(key)) is None:

@@ -85,7 +85,7 @@ class Describer:
                 inputs, self.graph.indices(version), versions, self.engine.settings
             )
         except Error as error:
-            raise self.blame(version, error) from None
+            raise self.blame(version, _with_advice(error, inputs)) from None
         if self.graph.rule_of[version] in self._drawing:
             found.program, found.runs_alone, found.reason = None, True, "it uses DuckDB's draws"
         return found
@@ -185,3 +185,12 @@ class Describer:
             low = compiled(each.low, len(indices), rule.values(self.graph.parameters))
             indices += (low(*indices),)
         return indices
+
+
+def _with_advice(error: Error, inputs: Sequence[Schema]) -> Error:
+    """An expression with no AS is its own name, which the next rule then misses."""
+    unnamed = (name for schema in inputs for name in schema.names if "(" in name)
+    if isinstance(error, SqlError) and (name := next(unnamed, None)):
+        advice = f'A version that it reads has a column named "{name}": does its rule lack an AS?'
+        return SqlError(f"{error.message}\n{advice}", error.place)
+    return error

@@ -93,7 +93,8 @@ def run_as_written(engine: Engine, query: Query, parameters: Mapping[str, Any]) 
 def _reworded(engine: Engine, error: DuckError) -> str:
     """DuckDB knows nothing of relfit's functions and settings."""
     details = error.details
-    if details.get("error_subtype") == "MISSING_ENTRY" and details.get("type") == "Scalar Function":
+    is_ours = details.get("type") == "Scalar Function" or details.get("name") == "gradient"
+    if details.get("error_subtype") == "MISSING_ENTRY" and is_ours:
         return engine.overloads.unknown(details["name"])
     if types.has_tensors(details.get("call", "")):
         return WHERE_TENSORS_WORK

@@ -53,6 +53,13 @@ ELEMENTWISE = [
         "0; if_else(a, g, 0); if_else(a, 0, g)",
         loop="{1} if {0} != 0 else {2}",
     ),
+    each(
+        "_where_chosen",
+        2,
+        lambda g, term: np.where((g == 0) & np.isnan(term), 0, term),
+        "0; g",
+        loop="0 if {0} == 0 and np.isnan({1}) else {1}",
+    ),
     each("stop_gradient", 1, np.positive, "0", loop="{0}"),
     each("greatest", 2, np.maximum, _SHARES.format(">"), loop="np.maximum({0}, {1})"),
     each("least", 2, np.minimum, _SHARES.format("<"), loop="np.minimum({0}, {1})"),
