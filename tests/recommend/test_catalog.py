@@ -115,6 +115,20 @@ def test_a_catalogue_comes_from_any_table(tmp_path):
         assert items(tagged.recommend("ann", where={"tags": "leaf"})) == [1]
 
 
+def test_a_filter_finds_a_value_as_the_file_spelled_it(tmp_path):
+    (tmp_path / "items.csv").write_text("item,price,new\na,2.50,TRUE\nb,3.00,FALSE\n")
+    rec = relfit.Recommender().set_items(tmp_path / "items.csv")
+
+    def found(**where):
+        return sorted(items(rec.recommend("ann", where=where)))
+
+    assert (found(price="2.50"), found(price="3.00"), found(new="TRUE")) == (["a"], ["b"], ["a"])
+    rec.set_items([{"item": "b", "price": 2.5}])
+    assert found(price="2.50") == ["a", "b"]
+    rec.set_items([{"item": "a", "price": "2.5"}])
+    assert found(price="2.50") == ["b"]
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -124,6 +138,8 @@ def test_a_catalogue_comes_from_any_table(tmp_path):
         (lambda rec: rec.recommend(1, where={"shelf": None}), "needs a value"),
         (lambda rec: rec.recommend(1, among="tea"), "list of ids"),
         (lambda rec: rec.recommend(1, offset=-1), "offset must be"),
+        (lambda rec: rec.set_items({"item": [2, 2], "tag": [1, 3]}), "rows 1 and 2 .* of 'tag'"),
+        (lambda rec: rec.set_items({"item": [2, "2"], "tag": [[1], [3]]}), "one row for each"),
         (lambda rec: rec.set_items({"sku": [1]}), "one column 'item'"),
         (lambda rec: rec.set_items([{"item": 2}, {"shelf": 1}]), "row 2: the item is missing"),
         (lambda rec: rec.set_items([{"item": 2, "hidden": "no"}]), "true or false"),

@@ -23,7 +23,7 @@ def read_items(data: Any) -> list[Row]:
     if isinstance(data, list | tuple) and (not data or any(isinstance(x, Mapping) for x in data)):
         return checked_items(data)
     if (rows := _rows_with_lists(data)) is not None:
-        return checked_items(rows)
+        return _one_row_each(checked_items(rows), "the table")
     source = read(with_plain_ids(data, _FIELDS))
     spelled = [name for name in source.names if name.strip().casefold() == "item"]
     if len(spelled) != 1:
@@ -36,7 +36,7 @@ def read_items(data: Any) -> list[Row]:
         batches.append(batch)
         first += len(batch)
     names = ["item", *("hidden" if x.strip().casefold() == "hidden" else x for x in others)]
-    return checked_items(
+    rows = checked_items(
         dict(zip(names, values, strict=True))
         for batch in batches
         for values in zip(
@@ -45,6 +45,24 @@ def read_items(data: Any) -> list[Row]:
             strict=True,
         )
     )
+    return _one_row_each(rows, source.label)
+
+
+def _one_row_each(rows: list[Row], label: str) -> list[Row]:
+    """Refuse a table whose rows disagree about an item, since only the last would be kept."""
+    firsts: dict[str, int] = {}
+    for at, row in enumerate(rows):
+        first = firsts.setdefault(str(row["item"]), at)
+        if first == at:
+            continue
+        for name in rows[first] | row:
+            if name != "item" and rows[first].get(name) != row.get(name):
+                raise DataError(
+                    f"rows {first + 1:,} and {at + 1:,} of {label} give the item "
+                    f"{row['item']!r:.80} different values of {name!r}. Keep one row for each "
+                    "item. No item was changed."
+                )
+    return rows
 
 
 def _rows_with_lists(data: Any) -> list[Row] | None:

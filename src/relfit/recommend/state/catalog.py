@@ -3,6 +3,7 @@
 import datetime
 import heapq
 import math
+import re
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -28,6 +29,7 @@ Conditions = tuple[tuple[str, tuple[str, ...]], ...]
 HEAD = 256
 _RESERVED = ("item", "hidden")
 _SEVERAL = (list, tuple, set, frozenset, np.ndarray)
+_TRAILING_ZERO = re.compile(r"-?[0-9]{1,18}\.[0-9]*0")
 _MAX_CACHED = 4096
 _MAX_CACHED_BYTES = 64 << 20
 
@@ -85,6 +87,8 @@ class ItemCatalog:
                 shared.setdefault(value, value) if type(value) is str else value,
             )
             if (before := _texts(old)) == (after := _texts(value)):
+                if before and repr(old) != repr(value):  # as from "2.5" to 2.5, which "2.50" finds
+                    self._cache, self._cached_bytes = {}, 0
                 continue
             changed = True
             if (postings := self._postings.get(name)) is not None:
@@ -155,7 +159,14 @@ class ItemCatalog:
 
     def _groups(self, name: str, texts: Iterable[str]) -> list[set[int]]:
         postings = self._postings_of(name)
-        return [postings[text] for text in texts if text in postings]
+        groups, column = [], self.columns[name]
+        for text in texts:
+            if text in postings:
+                groups.append(postings[text])
+            # Text stays as written: "1.10" finds the number 1.1, but not the text "1.1".
+            if (plain := _respelled(text)) != text and plain in postings:
+                groups.append({x for x in postings[plain] if not _has_text(column[x], plain)})
+        return groups
 
     def _postings_of(self, name: str) -> defaultdict[str, set[int]]:
         if name not in self._postings:
@@ -171,7 +182,8 @@ class ItemCatalog:
 
     def _evict(self) -> None:
         for key in list(self._cache):
-            if any((name, text) in self._changed for name, texts in key for text in texts):
+            named = ((name, x) for name, texts in key for x in (*texts, *map(_respelled, texts)))
+            if not self._changed.isdisjoint(named):
                 del self._cache[key]
         self._changed.clear()
 
@@ -266,6 +278,21 @@ def _texts(value: Any) -> tuple[str, ...]:
         return (value,)
     values = value if type(value) is list else [] if value is None else [value]
     return tuple(dict.fromkeys(map(_text, values)))
+
+
+def _respelled(text: str) -> str:
+    """The text that a number or a boolean is matched by, from the way that a file may spell it.
+
+    >>> [_respelled(text) for text in ("2.50", "3.00", "TRUE", "007", "Tea")]
+    ['2.5', '3', 'true', '007', 'Tea']
+    """
+    if _TRAILING_ZERO.fullmatch(text):
+        return _text(float(text))
+    return text.lower() if text.lower() in ("true", "false") else text
+
+
+def _has_text(value: Any, text: str) -> bool:
+    return text in (value if type(value) is list else [value])
 
 
 def _text(value: Any) -> str:
