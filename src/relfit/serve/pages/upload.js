@@ -41,7 +41,7 @@ export function uploadSection({ inputs }) {
     address = URL.createObjectURL(content);
     const [rows, unscored] = ["rows", "unscored"].map((x) => Number(headers.get(`relfit-${x}`)));
     const download = `${file.name.replace(/\.[^.]*$/, "")}-scored.csv`;
-    const gaps = `Rows without a prediction: ${count(unscored)}. The form above tells why for each.`;
+    const gaps = `Rows without a prediction: ${count(unscored)}. Type one in above to see why.`;
     return [
       h("p", { role: "status" }, `Rows scored: ${count(rows - unscored)} of ${count(rows)}.`),
       unscored > 0 && h("p", { class: "caution" }, gaps),
