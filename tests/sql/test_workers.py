@@ -55,14 +55,16 @@ def shop_of(db):
     return db._engine.sharded.tasks
 
 
-def test_weights_stay_on_their_owners(cluster, expected):
+@pytest.mark.parametrize("by_hand", [True, False], ids=["by hand", "derived"])
+def test_weights_stay_on_their_owners(cluster, expected, by_hand):
     with relfit.connect(cluster=cluster) as db:
-        assert_allclose(weights(define_network(db, by_hand=True)), expected, atol=1e-12)
+        assert_allclose(weights(define_network(db, by_hand=by_hand)), expected, atol=1e-12)
         plan = db.sql(f"EXPLAIN ANALYZE FROM loss[{STEPS}]")[0].to_pylist()
         assert any("MAT is partitioned by ROW" in line and "on worker 2" in line for line in plan)
         traffic = shop_of(db).traffic
         assert traffic["to the driver"] < 1000 < traffic["between workers"]
-        batch_bytes = 16 * (40 + 10) * 8
+        # The derived form works out its loss, whose logsumexp sends a few numbers an example.
+        batch_bytes = 16 * (40 + 10 + (0 if by_hand else 4)) * 8
         assert traffic["to workers"] < expected.nbytes + (STEPS + 1) * batch_bytes
         assert "bytes moved" in plan[-2]
 

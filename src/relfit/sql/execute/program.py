@@ -25,7 +25,7 @@ _MAX_REPLAYS, _MAX_UNTRACEABLE = 256, 4
 # These may take or give tensors, but do no arithmetic on them.
 _MOVES = (
     *(ops.Field, ops.Gather, ops.Broadcast, ops.Only, ops.Guard, ops.NotNull, ops.Cast, ops.Sql),
-    *(ops.IsNull, ops.Length, ops.Refine, ops.Top, ops.MembersWith),
+    *(ops.IsNull, ops.Length, ops.Refine, ops.Top, ops.MembersWith, ops.ZeroFill),
 )
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import ClassVar
 from weakref import WeakValueDictionary
 
@@ -63,11 +64,11 @@ class Node:
     def is_column(self) -> bool:
         return self.type not in (TABLE, COUNT, *CHOICES)
 
-    @property
+    @cached_property
     def rank(self) -> int:
         return TENSORS[self.type].rank if self.type in TENSORS else 0
 
-    @property
+    @cached_property
     def is_real(self) -> bool:
         """Whether it is a column of tensors or of floats."""
         return self.type in TENSORS or self.type in FLOATS

@@ -20,7 +20,7 @@ from relfit.sql.storage.typed_migration import check_up_to_date
 from relfit.sql.versions.descent import reopen_between
 from relfit.sql.versions.frames import Outline, frames
 from relfit.sql.versions.graph import VersionGraph, within
-from relfit.sql.versions.order import order
+from relfit.sql.versions.order import by_depth, order
 from relfit.sql.versions.rules import Rule
 
 _DERIVED = Outline(2, True, ())
@@ -47,7 +47,7 @@ class Describer:
         self._versions.update(graph.rule_of)
         if graph.gradients:
             reopen_between(graph)
-            Backpropagation(self.engine, graph, self).run(order(graph))
+            Backpropagation(self.engine, graph, self).run(by_depth(graph))
         self.order = order(graph)
 
     def frames(self) -> Iterator[list[int]]:

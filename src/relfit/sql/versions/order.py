@@ -50,6 +50,12 @@ def order(graph: VersionGraph) -> "array[int]":
     return result
 
 
+def by_depth(graph: VersionGraph) -> list[int]:
+    """An order in which each version follows its inputs, with no thought for memory."""
+    versions: list[int] = np.argsort(_depths(graph), kind="stable").tolist()
+    return versions
+
+
 def _readers(graph: VersionGraph) -> "tuple[array[int], array[int]]":
     inputs = np.frombuffer(graph.inputs, np.int32)
     sizes = np.diff(graph.input_starts).astype(np.intp)
