@@ -36,7 +36,7 @@ def train(steps, setting=""):
     pixels, labels = network.read_digits(data.table("digits"), "train")
     layers, targets = network.initial_layers([784, 256, 256, 10]), np.eye(10, dtype="f")[labels]
     with relfit.connect() as db:
-        network.define(db, layers, pixels, targets, batch=256, block=256, rate=0.1)
+        network.define(db, layers, pixels, targets, batch=256, block=256, rate=0.1, by_hand=True)
         db.sql(f"{setting}; SELECT count(*) FROM W[2][1]")
         return timed(db.sql, f"SELECT count(*) FROM W[{steps}][1]")[0]
 
