@@ -111,12 +111,13 @@ class Compiled:
         if not has_tensors and not has_gradient and versions < _WORTH_PLANNING:
             variant.reason = "it has no tensors, and few versions"
             return
-        if has_gradient and (planned := self.plan(variant)):
+        planned = self.plan(variant) if settings.arrays or has_gradient else None
+        if planned and has_gradient:
             check_keys(planned, self.query.references)
         variant.is_planned = True
         if not settings.arrays:
             variant.reason = "arrays is set to false"
-        elif planned := self.plan(variant):
+        elif planned:
             planned = _optimized(planned, settings)
             program = Program(self.overloads.duck, planned, len(inputs), settings.replay)
             if has_tensors or not program.asks_duckdb:

@@ -248,12 +248,6 @@ def star() -> Tree:
     return {"class": "STAR", "type": "STAR", "alias": ""}
 
 
-def is_literal(node: Tree) -> bool:
-    while node["class"] == "CAST":
-        node = node["child"]
-    return bool(node["class"] == "CONSTANT")
-
-
 def selects(tree: Tree) -> Iterator[Tree]:
     return (node for node in walk(tree) if node.get("type") == "SELECT_NODE")
 

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Generic, TypeVar
 
 from relfit.sql.versions.graph import Version, VersionGraph
-from relfit.sql.versions.order import order
+from relfit.sql.versions.order import by_depth
 
 Key = TypeVar("Key", bound=Hashable)
 # The ancestor's side must run ahead, since it is what stops the other.
@@ -45,7 +45,7 @@ def reopen_between(graph: VersionGraph) -> None:
 def _kept_between(graph: VersionGraph, descent: Descent[Version]) -> set[int]:
     kept = list(graph.kept)
     behind = {version: 1 << k for k, version in enumerate(kept)}
-    for version in order(graph):
+    for version in by_depth(graph):
         for each in graph.inputs_of(version):
             behind[version] = behind.get(version, 0) | behind.get(each, 0)
     found = set()

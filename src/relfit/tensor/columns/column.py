@@ -255,7 +255,7 @@ class Tensors:
             return Tensors.of(self.items(), owned=False)
         if not self.rows.outer:
             return Tensors(Store(self.store.data.take(self.rows.index, 0)))
-        present = Rows.where(self.rows.index >= 0)
+        present = self.rows.present
         return Tensors(Store(self.take(present).stack())).take(present.undone(len(self)))
 
 
@@ -307,7 +307,7 @@ def _stacked(columns: Sequence[Tensors]) -> Tensors:
     parts, places, size = [], [], 0
     for column in columns:
         if column.rows is not None and 0 < len(column) < len(column.store):
-            present = Rows.where(column.index >= 0)
+            present = column.rows.present
             column = Tensors(Store(column.take(present).stack())).take(present.undone(len(column)))
         places.append(np.where(column.index < 0, -1, column.index + size))
         if len(column) and len(column.store):
