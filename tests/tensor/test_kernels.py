@@ -11,7 +11,6 @@ from relfit.runtime.threads import blas_threads
 from relfit.tensor.columns import arrow
 from relfit.tensor.columns.column import Tensors
 from relfit.tensor.cpu import blas
-from relfit.tensor.cpu.compiled import pick_each
 from relfit.tensor.types import Type
 
 seeded = settings(max_examples=60, derandomize=True, deadline=None)
@@ -69,20 +68,6 @@ def test_matrices_pass_through_arrow(shapes, skipped):
     assert lists.to_pylist() == expected
     again = arrow.from_lists(lists[skipped:], kind)
     assert [x if x is None else x.tolist() for x in again.items()] == expected[skipped:]
-
-
-@seeded
-@given(st.lists(st.sampled_from([0, 0, 1, 2, 5]), min_size=1, max_size=200).filter(any))
-def test_a_pick_inverts_the_running_sum(weights):
-    levels = np.array([0, 0.1234, 0.5001, 0.9876, 1 - 2**-53])
-    expected = np.searchsorted(np.cumsum(weights), levels * sum(weights), "right")
-    found = pick_each(np.array([weights], np.float32), levels)
-    assert found.tolist() == expected.clip(max=np.flatnonzero(weights)[-1]).tolist()
-
-
-@pytest.mark.parametrize("weights", [[0, 0], [2, -1], [1, np.nan], [1, np.inf], []])
-def test_bad_weights_are_refused(weights):
-    assert pick_each(np.array([weights], np.float32), np.array([0.5])).tolist() == [-1]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from relfit.sql.duck.table import Opaque
 from relfit.sql.plan.operators import Direction
 from relfit.tensor.columns.column import Numbers, either
 from relfit.tensor.columns.rows import Groups, Rows
-from relfit.tensor.cpu import WORTH_COMPILING, read_only
+from relfit.tensor.cpu import WORTH_COMPILING
 from relfit.tensor.types import Array
 
 
@@ -66,7 +66,7 @@ def _by_first_key(direction: Direction, groups: Groups, key: Numbers, ties: bool
     from relfit.tensor.cpu.compiled import first_least
 
     order, found = groups.sorting, np.empty(groups.count, np.intp)
-    starts, values = np.append(groups.starts, len(groups)), read_only(key.take(order).values)
+    starts, values = np.append(groups.starts, len(groups)), key.take(order).values
     if first_least(values, starts, -1 if direction.descending else 1, found) > (not ties):
         return None
     return order.then(Rows(found))

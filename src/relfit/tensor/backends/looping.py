@@ -9,7 +9,6 @@ from relfit.tensor.backends.loops import NO_GROUPS, Loop
 from relfit.tensor.backends.steps import Leaf, Step
 from relfit.tensor.columns.column import Numbers, Store, Tensors, new_stack
 from relfit.tensor.columns.rows import Groups, Rows
-from relfit.tensor.cpu import read_only
 from relfit.tensor.cpu.parallel import WORTH_A_THREAD, in_parallel
 from relfit.tensor.ops import draws
 from relfit.tensor.types import Array, TensorError
@@ -44,8 +43,9 @@ def run_loop(
         _run(Loop(root, "scattered"), _edges(count, parts), groups.ids, list(outs), threads)
         out = outs.sum(0) if parts > 1 else outs[0]
     else:
-        out, starts = np.zeros((groups.count, *root.shape), wide), np.append(groups.starts, count)
+        out, starts = np.empty((groups.count, *root.shape), wide), np.append(groups.starts, count)
         edges = np.searchsorted(starts, _edges(count, min(shares, 4 * threads))).tolist()
+        edges[-1] = groups.count
         _run(
             Loop(_sorted(root, groups), "sorted"), edges, starts, [out] * (len(edges) - 1), threads
         )
@@ -57,13 +57,13 @@ def _edges(count: int, parts: int) -> list[int]:
 
 
 def _run(loop: Loop, edges: list[int], groups: Array, outs: list[Array], threads: int) -> None:
-    given, groups = [], read_only(groups)
+    given, groups = [], np.ascontiguousarray(groups)
     for leaf, part in loop.parameters:
         if leaf.origin == "constant":
             value = leaf.column.items()[0]
         else:
             value = leaf.column.rows.index if part == "index" else leaf.source_values()
-        given.append(read_only(value) if isinstance(value, np.ndarray) else value)
+        given.append(np.ascontiguousarray(value) if isinstance(value, np.ndarray) else value)
 
     def share(k: int) -> None:
         loop.run(edges[k], edges[k + 1], groups, outs[k], *loop.new_scratch(), *given)

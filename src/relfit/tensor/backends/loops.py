@@ -1,30 +1,29 @@
 """Writes one compiled loop for a step over many rows: gather, compute, and store or add.
 
 A signature's letters are the loop's indices. So `(m,k),(k)->(m)` with the element `{0} * {1}` is a
-loop over m, round a sum over k.
+loop over m, round a sum over k. The innermost loop takes a vector's worth of indices at a time.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from math import prod
 from typing import Literal
 
 import numpy as np
 
 from relfit.tensor.backends.steps import Leaf, Step
-from relfit.tensor.cpu import generated, read_only
 from relfit.tensor.ops.signature import Role
 from relfit.tensor.types import Array, Shape
 
-_SOURCE = """\
-import numpy as np
-from relfit.tensor.cpu.compiled import STRETCH, fetch, pick
-
-def loop(start, stop, groups, out, {parameters}):
-    {body}
-"""
-_FOLDS = {"sum": ("0", "{} + {}"), "max": ("-np.inf", "np.maximum({}, {})")}
+_FOLDS = {
+    "sum": ("0", "{} + {}", "lane_sum"),
+    "max": ("-np.inf", "np.maximum({}, {})", "lane_max"),
+}
+_LANES = 16
 # The caches hold a smaller array, and nothing is gained by asking for its rows ahead.
 _FAR_ELEMENTS = 1 << 16
+# A gather asks for the row that is about so many elements ahead.
+_AHEAD = 800
 
 Parameter = tuple[Leaf, Literal["values", "index"]]
 
@@ -34,7 +33,7 @@ class Loop:
 
     `run` takes the first row, the row after the last, each row's group, `out`, an array for each of
     `scratch`, and one for each of `parameters`. For rows that are "sorted" by group, it takes the
-    first and the last group instead, and where each group's rows start.
+    first and the last group instead, and where each group's rows start. It then clears their sums.
     """
 
     def __init__(self, root: Step | Leaf, sums: Literal["sorted", "scattered"] | None = None):
@@ -46,34 +45,29 @@ class Loop:
         self._folds: set[str | None] = set()
         self._write_root(root, sums)
         width = root.size if isinstance(root, Step) else prod(root.shape)
-        rows = [f"ahead = min(np.int64(row) + {4 if width < 256 else 1}, last)", *self._lines]
+        ahead = f"ahead = min(row + {min(8, 1 + _AHEAD // max(1, width))}, last)"
+        rows = [ahead, *self._lines]
         if sums == "sorted":
-            span = "np.uint64(groups[group]), np.uint64(groups[group + 1])"
-            rows = [f"for row in range({span}):", *_indented(rows)]
-            rows = rows if root.shape else ["running = 0.0", *rows, "out[group] = running"]
+            rows = ["for row in range(groups[group], groups[group + 1]):", *_indented(rows)]
             lines = [
                 "last = groups[stop] - 1",
                 "for group in range(start, stop):",
-                *_indented(rows),
+                *_indented(_summed(root.shape, rows)),
             ]
         else:
-            span = "np.uint64(start), np.uint64(stop)"
-            lines = ["last = stop - 1", f"for row in range({span}):", *_indented(rows)]
-        source = _SOURCE.format(
-            parameters=", ".join(
-                [f"s{k}" for k in range(len(self.scratch))]
-                + [f"a{k}" for k in range(len(self.parameters))]
-            ),
-            body="\n    ".join(lines),
-        )
-        reorders = "sum" in self._folds and "draw" not in self._folds
-        self.run: Callable[..., None] = generated.compiled(source, reorders)
+            lines = ["last = stop - 1", "for row in range(start, stop):", *_indented(rows)]
+        names = [f"s{k}" for k in range(len(self.scratch))]
+        names += [f"a{k}" for k in range(len(self.parameters))]
+        header = f"def loop(start, stop, groups, out, {', '.join(names)}):"
+        # All but a sum over elements must round as NumPy does, or draws would differ.
+        contracts = "sum" in self._folds and "draw" not in self._folds
+        self.run = _compiled("\n".join([header, *_indented(lines)]), contracts)
 
     def new_scratch(self) -> list[Array]:
         return [np.zeros(shape, dtype) for shape, dtype in self.scratch]
 
     def _write_root(self, root: Step | Leaf, sums: str | None) -> None:
-        place, assign = ("np.uint64(group)", "+=") if sums else ("row", "=")
+        place, assign = ("group", "+=") if sums else ("row", "=")
         if sums == "scattered":
             self._lines.append("group = groups[row]")
         nest = _Nest(root.shape)
@@ -94,22 +88,23 @@ class Loop:
         self._lines += nest.lines()
 
     def _write_draw(self, root: Step) -> None:
-        from relfit.tensor.cpu.compiled import room_to_pick
+        from relfit.tensor.cpu.picking import room_to_pick
 
         weights, level = root.operands
-        rooms = room_to_pick(weights.shape[0], root.call.dtype)
-        padded, sums = (self._new_scratch(room.shape, room.dtype.type) for room in rooms)
-        nest = _Nest(weights.shape)
-        nest.body.append(f"{padded}[k0] = {self._element(weights, nest.indices, nest)}")
+        rooms = room_to_pick(weights.shape[0])
+        runs, ends = map(self._new_scratch, rooms, (root.call.dtype, np.float64))
+        nest = _Nest(weights.shape, lanes=rooms[0][1])
+        value = f"np.{root.call.dtype.__name__}({self._element(weights, nest.indices, nest)})"
+        nest.body.append(f"{runs}[0, span(k0.start, k0.step)] = padded({value}, k0, 0)")
         self._lines += nest.lines()
-        self._lines.append(f"out[row] = pick({padded}, {self._element(level, (), nest)}, {sums})")
+        self._lines.append(f"out[row] = pick({runs}, {ends}, {self._element(level, (), nest)})")
         self._folds.add("draw")
 
     def _element(self, part: Step | Leaf, index: Sequence[str], nest: "_Nest") -> str:
         if isinstance(part, Leaf):
             name = self._names.get(part) or self._load(part)
             if len(nest.shape) == 1 and part in self._fetches:
-                nest.fetches.append(self._fetches.pop(part))
+                nest.body.append(self._fetches.pop(part))
         elif part.call.function.fold or len(part.shape) < max(1, len(nest.shape)):
             # To compute it in this nest would repeat the work for each of the other indices.
             name = self._names.get(part) or self._store(part)
@@ -141,7 +136,7 @@ class Loop:
                 index = [each.format(*texts, **letters) for each in call.function.reads]
             else:
                 index = [letters[size] for size in parameter.sizes]
-            kind = "uint64" if parameter.role is Role.WHOLE else call.dtype.__name__
+            kind = "int64" if parameter.role is Role.WHOLE else call.dtype.__name__
             texts[k] = f"np.{kind}({self._element(argument, index, nest)})"
         return texts
 
@@ -153,7 +148,10 @@ class Loop:
             if call.function.fold and not isinstance(argument, int):
                 sizes.update(zip(parameter.sizes, argument.shape, strict=True))
         sizes.update(zip(signature.result.sizes, step.shape, strict=True))
-        nest = _Nest(tuple(sizes.values()))
+        kept = len(step.shape)
+        folds_last = {*[*sizes][:kept]} == {*signature.result.sizes}
+        has_lanes = folds_last or [*sizes][-1] in signature.result.sizes
+        nest = _Nest(tuple(sizes.values()), None if has_lanes else 1)
         letters = dict(zip(sizes, nest.indices, strict=True))
         value = self._formula(step, letters, nest)
         name = f"v{len(self._names)}"
@@ -166,11 +164,15 @@ class Loop:
             self._lines += nest.lines()
             return name
         self._folds.add(call.function.fold)
-        start, combined = _FOLDS[call.function.fold]
-        start, kept = f"np.{call.dtype.__name__}({start})", len(step.shape)
-        if {*[*sizes][:kept]} == {*signature.result.sizes}:  # The innermost loops fold.
+        neutral, combined, folded = _FOLDS[call.function.fold]
+        start = f"np.{call.dtype.__name__}({neutral})"
+        if folds_last:
+            if nest.lanes > 1:
+                value = f"padded({value}, {nest.indices[-1]}, {neutral})"
+                start = f"broadcast({start}, {nest.lanes})"
             nest.body.append(f"total = {combined.format('total', value)}")
-            self._lines += nest.lines(kept, f"total = {start}", f"{cell} = total")
+            result = f"{folded}(total)" if nest.lanes > 1 else "total"
+            self._lines += nest.lines(kept, [f"total = {start}"], [f"{cell} = {result}"])
         else:
             clearing = _Nest(step.shape)
             clearing.body.append(f"{name.format(', '.join(clearing.indices))} = {start}")
@@ -186,9 +188,11 @@ class Loop:
             return self._names[leaf]
         if leaf.column.rows is not None:
             index, row = self._parameter(leaf, "index"), f"r{len(self._names)}"
-            self._lines.append(f"{row} = np.uint64({index}[row])")
+            self._lines.append(f"{row} = {index}[row]")
             if len(leaf.shape) == 1 and _is_far(leaf):
-                self._fetches[leaf] = f"fetch({name}, {index}[ahead], low)"
+                self._lines.append(f"{row}_ahead = {index}[ahead]")
+                self._lines.append(f"preload({name}, {row}_ahead, {leaf.shape[0] - 1})")
+                self._fetches[leaf] = f"preload({name}, {row}_ahead, k0)"
         if leaf.shape:
             self._names[leaf] = f"{name}[{row}, {{}}]"
         else:
@@ -208,27 +212,43 @@ class Loop:
 class _Nest:
     """Loops over a shape, one inside the other. Sizes are written out, as that is quicker."""
 
-    def __init__(self, shape: Shape):
+    def __init__(self, shape: Shape, lanes: int | None = None):
         self.shape = shape
-        self.fetches: list[str] = []
+        self.lanes = lanes or min(_LANES, 1 << (max((1, *shape[-1:])) - 1).bit_length())
         self.indices = [f"k{depth}" for depth in range(len(shape))]
         self.body: list[str] = []
         self.names: dict[object, str] = {}
 
-    def lines(self, outer: int = 0, before: str = "pass", after: str = "pass") -> list[str]:
+    def lines(
+        self, outer: int = 0, before: Sequence[str] = (), after: Sequence[str] = ()
+    ) -> list[str]:
         """`before` and `after` stand inside the `outer` loops, round the others."""
         lines = self.body
-        for depth in reversed(range(len(self.shape))):
+        for depth, size in reversed(list(enumerate(self.shape))):
             if depth + 1 == outer:
-                lines = [before, *lines, after]
-            size = self.shape[depth]
-            if self.fetches:
-                ends = f"np.uint64(low), np.uint64(min(low + STRETCH, {size}))"
-                lines = [*self.fetches, f"for k0 in range({ends}):", *_indented(lines)]
-                lines = [f"for low in range(0, {size}, STRETCH):", *_indented(lines)]
-            else:
-                lines = [f"for k{depth} in range(np.uint64({size})):", *_indented(lines)]
-        return lines if outer else [before, *lines, after]
+                lines = [*before, *lines, *after]
+            has_lanes = self.lanes > 1 and depth + 1 == len(self.shape)
+            indices = f"spans({size}, {self.lanes})" if has_lanes else f"range({size})"
+            lines = [f"for k{depth} in {indices}:", *_indented(lines)]
+        return lines if outer else [*before, *lines, *after]
+
+
+def _summed(shape: Shape, rows: list[str]) -> list[str]:
+    """The loop over a group's rows, with its sum started at zero."""
+    if not shape:
+        return ["running = 0.0", *rows, "out[group] = running"]
+    clearing = _Nest(shape)
+    clearing.body.append(f"out[group, {', '.join(clearing.indices)}] = 0")
+    return clearing.lines() + rows
+
+
+@cache
+def _compiled(source: str, contracts: bool) -> Callable[..., object]:
+    from relfit.tensor.cpu import jit, picking
+    from relfit.tensor.cpu.jit import intrinsics
+
+    names = {**vars(intrinsics), "np": np, "pick": picking.pick}
+    return jit.compiled_source(source, names, contracts)
 
 
 def _is_far(leaf: Leaf) -> bool:
@@ -242,4 +262,4 @@ def _indented(lines: Sequence[str]) -> list[str]:
     return ["    " + line for line in lines]
 
 
-NO_GROUPS = read_only(np.empty(0, np.intp))
+NO_GROUPS = np.empty(0, np.intp)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from relfit.arrays import Indices, Mask
-from relfit.tensor.cpu import WORTH_COMPILING, read_only
+from relfit.tensor.cpu import WORTH_COMPILING
 
 _MAX_REMEMBERED = 3
 _MAX_COUNTED = 1 << 16
@@ -169,7 +169,7 @@ class Groups:
         from relfit.tensor.cpu.compiled import sort_by_group
 
         order = np.empty(len(self), np.intp)
-        sort_by_group(read_only(self.ids), self.starts.copy(), order)
+        sort_by_group(self.ids, self.starts.copy(), order)
         return order
 
     @cached_property

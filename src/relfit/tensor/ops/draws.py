@@ -45,7 +45,7 @@ def integer(count: Array, state: Array) -> Array:
 
 
 def categorical(weights: Array, state: Array) -> Array:
-    from relfit.tensor.cpu.compiled import pick_each
+    from relfit.tensor.cpu.picking import pick_each
 
     levels = np.atleast_1d(uniform(state))
     stack = np.ascontiguousarray(np.atleast_2d(weights))
