@@ -1,17 +1,22 @@
 """Quotas, and the ways of macOS and Windows, which are tried on stand-ins alone."""
 
 import builtins
-import fcntl
+import errno
 import os
 import select
 import socket
 import subprocess
 import sys
+from contextlib import nullcontext
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import typer.core
 
-from relfit import store, system
+import relfit
+from relfit import cli, store, system
+from relfit.io.storage.files import as_path
 from relfit.runtime import Threads
 from relfit.store.journal import Journal
 
@@ -76,7 +81,7 @@ def write_a_journal(path):
 
 @pytest.mark.parametrize("is_supported", [True, False])
 def test_macos_flushes_the_drives_cache(monkeypatch, tmp_path, is_supported):
-    calls = []
+    fcntl, calls = pytest.importorskip("fcntl"), []
 
     def control(descriptor, command):
         calls.append(command)
@@ -121,3 +126,53 @@ def test_a_pipe_is_read_with_a_timeout(monkeypatch, platform):
     os.close(sink)
     assert [reader.read(30) for _ in range(3)] == [b"even", b"ts", b""]
     os.close(source)
+
+
+@pytest.mark.parametrize("refusals", [2, 99])
+def test_windows_waits_for_a_files_reader(monkeypatch, tmp_path, refusals):
+    replace, pauses = Path.replace, []
+
+    def held_open(source, target):
+        if len(pauses) < refusals:
+            raise PermissionError(errno.EACCES, "Access is denied")
+        return replace(source, target)
+
+    pretend(monkeypatch, "win32")
+    monkeypatch.setattr(system, "time", SimpleNamespace(sleep=pauses.append))
+    monkeypatch.setattr(Path, "replace", held_open)
+    with nullcontext() if refusals == 2 else pytest.raises(relfit.StoreError, match="denied"):
+        store.save(tmp_path / "model", store.Record("kind", {}, {}))
+    assert [path.name for path in tmp_path.iterdir()] == ["model"] * (refusals == 2)
+
+
+def test_windows_spells_addresses_and_closed_pipes_its_own_way(monkeypatch):
+    invalid = OSError(errno.EINVAL, "Invalid argument")
+    for platform, path in ("linux", "/C:/lake"), ("win32", "C:/lake"):
+        pretend(monkeypatch, platform)
+        assert as_path("file:///C:/lake") == as_path("file:/C:/lake") == path
+        assert system.is_closed_pipe(invalid) == (platform == "win32")
+    assert not system.is_closed_pipe(OSError(errno.EINVAL, "Invalid argument", "a?.csv"))
+
+
+def test_windows_refuses_a_cluster(monkeypatch):
+    pretend(monkeypatch, "win32")
+    with pytest.raises(relfit.ClusterError, match="WSL"):
+        relfit.Cluster(workers=1)
+
+
+def test_windows_leaves_globs_to_the_reader(monkeypatch, tmp_path, capsys):
+    for name in "ab":
+        (tmp_path / f"{name}.csv").write_text("x,y\n1,2\n2,5\n3,5\n")
+    monkeypatch.setattr(typer.core, "os", SimpleNamespace(**vars(os) | {"name": "nt"}))
+    monkeypatch.setattr(sys, "argv", ["relfit", "glm", "y ~ x", str(tmp_path / "*.csv")])
+    with pytest.raises(SystemExit, match="0"):
+        cli.main()
+    assert "on 4 degrees of freedom" in " ".join(capsys.readouterr().out.split())
+
+
+def test_pipes_in_a_legacy_code_page_lose_no_text():
+    script = "SELECT length('Łódź') AS n, 'Łódź' AS city;\nEXPLAIN SELECT 'Łódź';"
+    command = [sys.executable, "-m", "relfit", "sql"]
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    printed = subprocess.check_output(command, input=script.encode(), env=environment)
+    assert '4,"Łódź"'.encode() in printed

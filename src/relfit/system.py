@@ -1,15 +1,18 @@
-"""What differs between operating systems and containers: cores, flushing, ports and waiting."""
+"""What differs between operating systems and containers: cores, folders, flushing and ports."""
 
+import errno
 import os
 import select
 import socket
 import sys
 import threading
+import time
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+_REPLACE_PAUSES = (0.01, 0.05, 0.25, 1.0, 2.0)
 _THREAD_VARIABLES = ("MKL_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
@@ -37,6 +40,17 @@ def bound_thread_pools() -> None:
         os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(cores)))
 
 
+def cache_folder() -> Path | None:
+    """Where programs keep what they can make again. None for a user without a home."""
+    if chosen := os.environ.get("XDG_CACHE_HOME"):
+        return Path(chosen)
+    usual = {"darwin": "Library/Caches", "win32": "AppData/Local"}.get(sys.platform, ".cache")
+    try:
+        return Path.home() / usual
+    except RuntimeError:
+        return None
+
+
 def sync_file(descriptor: int) -> None:
     """Return once a file's bytes would survive a power cut."""
     if sys.platform == "darwin":
@@ -59,6 +73,26 @@ def sync_folder(folder: Path) -> None:
             sync_file(descriptor)
         finally:
             os.close(descriptor)
+
+
+def replace_file(source: Path, target: Path) -> None:
+    """Rename atomically. Windows refuses while a reader or a virus scanner has either file open."""
+    for pause in _REPLACE_PAUSES if sys.platform == "win32" else ():
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(pause)
+    source.replace(target)
+
+
+def is_closed_pipe(error: OSError) -> bool:
+    """Whether a write failed because its reader has gone. Windows calls that an invalid argument."""
+    is_invalid = error.errno == errno.EINVAL and not error.filename
+    return isinstance(error, BrokenPipeError) or (sys.platform == "win32" and is_invalid)
+
+
+def is_windows() -> bool:
+    return sys.platform == "win32"
 
 
 def reserve_address(listener: socket.socket) -> None:

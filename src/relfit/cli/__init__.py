@@ -7,7 +7,7 @@ from typing import Any
 
 import typer
 
-from relfit import progress
+from relfit import progress, system
 from relfit.cli import recommend, regression, serve, sql
 from relfit.cli.terminal import ProgressBars, with_flag_hints
 from relfit.errors import Error
@@ -61,7 +61,8 @@ def main() -> None:
         try:
             with warnings.catch_warnings(), progress.shown_on(ProgressBars().task):
                 warnings.showwarning = _show_warning
-                app(prog_name="relfit")
+                # On Windows, Typer would expand globs and $variables, even in quoted arguments.
+                app(prog_name="relfit", windows_expand_args=False)
         finally:
             output.flush()
     except Error as error:
@@ -69,7 +70,7 @@ def main() -> None:
     except OSError as error:
         # Otherwise Python tries to write the rest again as it exits, and reports that too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), output.fileno())
-        if isinstance(error, BrokenPipeError):
+        if system.is_closed_pipe(error):
             sys.exit(1)
         problem = error.filename or "cannot write the output"
         sys.exit(f"error: {problem}: {error.strerror or error}")

@@ -13,6 +13,7 @@ from typer import Argument, Option
 
 import relfit
 from relfit.cli.options import AsJson, ReadFlags, WorkerFlags, check_output, with_flag_groups
+from relfit.cli.terminal import show
 from relfit.errors import require, some_of
 
 if TYPE_CHECKING:
@@ -143,7 +144,7 @@ def learn(
     held = [_plural(after[f"{noun}s"], noun) for noun in ("event", "user", "item")]
     aside = f", and set aside {rejected:,}" if rejected else ""
     summary = f"learned {_plural(learned, 'event')}{aside}\n{save} has {', '.join(held)}"
-    print(json.dumps({"learned": learned} | after) if as_json else summary)
+    show(json.dumps({"learned": learned} | after) if as_json else summary)
     if stopped:
         raise typer.Exit(128 + signal.SIGINT)
 
@@ -187,7 +188,7 @@ def evaluate(
     )
     names += "popularity", "decayed_popularity"
     described = {name: getattr(result, name) for name in names} | {"load": result.load.to_pylist()}
-    print(json.dumps(described) if as_json else result.summary())
+    show(json.dumps(described) if as_json else result.summary())
     if plot:
         with store.replacing(plot) as file:
             result.plot().savefig(file, format=plot.suffix[1:].lower(), dpi=130)
@@ -260,7 +261,7 @@ def set_items(
     """Add or update items. The other columns are their attributes."""
     with _changing(model) as rec:
         rec.set_items(reading.open(data))
-    print(f"{model} has {_plural(rec.stats()['items'], 'item')}")
+    show(f"{model} has {_plural(rec.stats()['items'], 'item')}")
 
 
 @app.command()
@@ -270,7 +271,7 @@ def hide(model: ModelArgument, items: ItemsArgument) -> None:
         new = [item for item in items if not rec.get_items([item])]
         rec.set_items([{"item": item, "hidden": True} for item in items])
     aside = f". Yet to appear: {some_of(new)}" if new else ""
-    print(f"hid {_plural(len({*items}), 'item')}{aside}")
+    show(f"hid {_plural(len({*items}), 'item')}{aside}")
 
 
 @app.command()
@@ -278,7 +279,7 @@ def unhide(model: ModelArgument, items: ItemsArgument) -> None:
     """Let hidden items be listed again."""
     with _changing(model) as rec:
         rec.set_items([{"item": item, "hidden": False} for item in _known_items(rec, items, model)])
-    print(f"showed {_plural(len({*items}), 'item')}")
+    show(f"showed {_plural(len({*items}), 'item')}")
 
 
 @app.command()
@@ -289,7 +290,7 @@ def erase(model: ModelArgument, users: Annotated[list[str], Argument(metavar="US
         for user in users:
             rec.forget(user)
     aside = f". Not in {model}: {some_of(unknown)}" if unknown else ""
-    print(f"erased {_plural(len({*users} - {*unknown}), 'user')}{aside}")
+    show(f"erased {_plural(len({*users} - {*unknown}), 'user')}{aside}")
 
 
 @app.command()
@@ -302,7 +303,7 @@ def merge(
     with _changing(model) as rec:
         is_known = bool(rec.history(visitor, 1))
         rec.merge(visitor, user)
-    print(f"merged {visitor!r} into {user!r}" if is_known else f"{visitor!r} is not in {model}")
+    show(f"merged {visitor!r} into {user!r}" if is_known else f"{visitor!r} is not in {model}")
 
 
 @contextmanager

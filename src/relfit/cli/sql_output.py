@@ -9,6 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from relfit.cli import terminal
 from relfit.cli.output import write_table
 from relfit.errors import Error
 from relfit.io.arrow import is_number
@@ -32,7 +33,7 @@ def show_all(results: Iterable[pa.Table]) -> None:
 
 def show(table: pa.Table) -> None:
     if table.schema.equals(PLAN, check_metadata=True) or table.column_names[-1] == "explain_value":
-        print(*table.columns[-1].to_pylist(), sep="\n")
+        terminal.show("\n".join(map(str, table.columns[-1].to_pylist())))
     elif sys.stdout.isatty():
         _draw(table)
     else:

@@ -1,11 +1,13 @@
 """The prompt of `relfit sql`."""
 
+import io
 import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
+from relfit import system
 from relfit.cli.sql_output import has_rows, show
 from relfit.errors import Error
 from relfit.sql import Connection
@@ -18,7 +20,11 @@ def repl(connection: Connection, params: Mapping[str, object]) -> int:
     """Run statements until the input ends. The status is 1 if one that was piped in failed."""
     interactive, status = sys.stdin.isatty(), 0
     if interactive:
-        print("End a statement with ';'. Ctrl-C stops it, and Ctrl-D leaves.", file=sys.stderr)
+        end = "Ctrl-Z" if system.is_windows() else "Ctrl-D"
+        print(f"End a statement with ';'. Ctrl-C stops it, and {end} leaves.", file=sys.stderr)
+    elif isinstance(sys.stdin, io.TextIOWrapper):
+        # As a script's file is read. Windows would take a pipe to be in its legacy code page.
+        sys.stdin.reconfigure(encoding="utf-8-sig")
     with _history() if interactive else nullcontext():
         while True:
             try:

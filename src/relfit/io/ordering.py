@@ -27,7 +27,7 @@ def in_order(
             numbers = pa.array(np.arange(first, first := first + batch.num_rows))
             yield pa.record_batch([*batch.columns, numbers], schema=numbered)
 
-    with tempfile.TemporaryDirectory(prefix="relfit-") as folder:
+    with tempfile.TemporaryDirectory(prefix="relfit-", ignore_cleanup_errors=True) as folder:
         threads = str(min(system.usable_cores(), 2))
         settings = {"memory_limit": MEMORY_LIMIT, "temp_directory": folder, "threads": threads}
         with duckdb.connect(config={**settings, "autoinstall_known_extensions": "false"}) as db:

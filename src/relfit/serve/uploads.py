@@ -57,7 +57,7 @@ def score_file(inputs: InputSet, body: bytes | bytearray, query: ReadingQuery) -
     # A small archive can unpack to any size.
     if is_compressed(start := bytes(body[:16])) or start.startswith(_NOT_TEXT):
         raise RequestError(415, "the file must be plain CSV. In a spreadsheet, save it as CSV.")
-    with tempfile.TemporaryDirectory(prefix="relfit-") as folder:
+    with tempfile.TemporaryDirectory(prefix="relfit-", ignore_cleanup_errors=True) as folder:
         path = Path(folder, "upload.csv")
         try:
             path.write_bytes(body)

@@ -32,7 +32,7 @@ def replacing(path: FilePath, *, is_claimed: bool = False) -> Iterator[IO[bytes]
                 yield file
                 file.flush()
                 system.sync_file(file.fileno())
-            draft.replace(target)
+            system.replace_file(draft, target)
         system.sync_folder(target.parent)
     except OSError as error:
         raise StoreError(f"cannot write {path}: {error.strerror or error}") from error

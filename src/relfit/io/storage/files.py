@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
+from relfit import system
 from relfit.errors import DataError
 from relfit.io.storage import compression
 
@@ -35,6 +36,8 @@ def as_path(location: str) -> str:
     >>> as_path("file:/lake/t"), as_path("file:///lake/t"), as_path("s3a://lake/t")
     ('/lake/t', '/lake/t', 's3://lake/t')
     """
+    if system.is_windows():
+        location = re.sub(r"^file:/{0,3}(?=[A-Za-z]:)", "", location)
     return re.sub(r"^s3[an]://", "s3://", re.sub(r"^file:(//|(?=/))", "", location))
 
 

@@ -18,6 +18,7 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
+from relfit import system
 from relfit.errors import ClusterError, require
 from relfit.runtime.tolerant.messages import Command, Event, Started, Worker
 
@@ -56,6 +57,8 @@ class RayTransport:
     """Threads do the reading and writing, so that Ctrl-C never cuts a message in two."""
 
     def __init__(self, address: str | None, workers: int | None, start_timeout: float):
+        if system.is_windows():  # The driver needs inherited sockets and process groups.
+            raise ClusterError("a cluster needs Linux or macOS. On Windows, use threads, or WSL.")
         if "ray" not in sys.modules and importlib.util.find_spec("ray") is None:
             require("ray", "cluster")
         if address:
@@ -131,7 +134,8 @@ class RayTransport:
         with suppress(subprocess.TimeoutExpired):
             self._driver.wait(_STOP_SECONDS)
         if self._driver.returncode != 0:
-            with suppress(ProcessLookupError):
+            # macOS denies a signal to a group that has only zombies.
+            with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._driver.pid, signal.SIGKILL)
             self._driver.wait()
         for thread in self._threads:
