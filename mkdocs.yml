@@ -32,6 +32,7 @@ nav:
   - Overview: README.md
   - Tutorials:
       - docs/quickstart.md
+      - docs/installing.md
       - docs/tutorial.md
       - docs/insurance.md
       - docs/panel.md

@@ -1,4 +1,4 @@
-"""Whole processes: the first after installing, which compiles its kernels, and the second."""
+"""Whole processes: the first after a new install, with an empty cache, and the second."""
 
 import os
 import subprocess
@@ -15,6 +15,7 @@ from benchmarks.common import timed
 from tests.recommend import streams
 
 FLIGHTS = "late ~ carrier + origin + dest + factor(month) + factor(hour) + distance"
+PANEL = "late ~ distance | carrier + dest"
 STATSMODELS = """
 import pandas, statsmodels.formula.api as smf
 print(smf.glm("mpg ~ wt + hp", pandas.read_csv("cars.csv")).fit().summary())
@@ -23,11 +24,14 @@ print(smf.glm("mpg ~ wt + hp", pandas.read_csv("cars.csv")).fit().summary())
 
 def commands():
     relfit, examples = ["-m", "relfit"], ROOT / "examples"
-    late, evaluate = [FLIGHTS, data.table("flights")], [*relfit, "recommend", "evaluate"]
+    flights, evaluate = data.table("flights"), [*relfit, "recommend", "evaluate"]
     return {
         "`relfit glm`, 32 rows": [*relfit, "glm", "mpg ~ wt + hp", "cars.csv"],
         "the same with statsmodels": ["-c", STATSMODELS],
-        "`relfit glm`, flights": [*relfit, "glm", *late, "--family", "binomial"],
+        "`relfit glm`, flights": [*relfit, "glm", FLIGHTS, flights, "--family", "binomial"],
+        "the same with absorbed effects": [*relfit, "glm", PANEL, flights, "--family", "poisson"],
+        "`relfit multinom`, flights": [*relfit, "multinom", "origin ~ distance + hour", flights],
+        "`relfit coxph`, flights": [*relfit, "coxph", "Surv(distance, late) ~ origin", flights],
         "`relfit glmnet`, 32 rows": [*relfit, "glmnet", "mpg ~ wt + hp", "cars.csv"],
         "`examples/network.py`, 10 steps": [examples / "network.py", data.table("digits"), "10"],
         "`examples/lda.py`, one sweep": [examples / "lda.py", data.speeches(), "20", "1"],
@@ -37,14 +41,22 @@ def commands():
 
 
 def first_and_second():
-    yield "command", "first run, s", "second"
+    yield "command", "first run, s", "second", "ratio"
+    # This environment has the dependencies, so the time is that of building and compiling.
+    install = ["-m", "pip", "install", "--no-deps", "--no-build-isolation", ROOT, "--target"]
+    with tempfile.TemporaryDirectory() as site:
+        seconds, _ = timed(subprocess.check_output, [sys.executable, *install, site])
+        yield "`pip install .`, without its dependencies", f"{seconds:.0f}", "", ""
+        for name, command in commands().items():
+            first, second = twice(command, site)
+            yield name, f"{first:.1f}", f"{second:.1f}", f"{first / second:.1f}"
+
+
+def twice(command, site):
     cars = dict(zip(["mpg", "wt", "hp"], np.random.default_rng(0).random((3, 32)), strict=True))
-    for name, command in commands().items():
-        with tempfile.TemporaryDirectory() as folder:
-            csv.write_csv(pa.table(cars), Path(folder, "cars.csv"))
-            events = pa.table(streams.generate(streams.tastes, 1000))
-            csv.write_csv(events, Path(folder, "events.csv"))
-            caches = os.environ | {"NUMBA_CACHE_DIR": folder, "XDG_CACHE_HOME": folder}
-            options = {"cwd": folder, "env": caches, "check": True, "capture_output": True}
-            runs = [timed(subprocess.run, [sys.executable, *command], **options) for _ in range(2)]
-        yield name, *(f"{seconds:.1f}" for seconds, _ in runs)
+    with tempfile.TemporaryDirectory() as folder:
+        csv.write_csv(pa.table(cars), Path(folder, "cars.csv"))
+        csv.write_csv(pa.table(streams.generate(streams.tastes, 1000)), Path(folder, "events.csv"))
+        fresh = os.environ | {"PYTHONPATH": site, "NUMBA_CACHE_DIR": folder}
+        options = {"cwd": folder, "env": fresh, "check": True, "capture_output": True}
+        return [timed(subprocess.run, [sys.executable, *command], **options)[0] for _ in range(2)]

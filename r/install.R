@@ -29,7 +29,7 @@ python <- own_python()
 folder <- dirname(dirname(python))
 extras <- if (length(commandArgs(TRUE))) paste0("[", paste(commandArgs(TRUE), collapse = ","), "]")
 prefer_own_libraries()
-message("Installing the engine into ", folder)
+message("Installing the engine into ", folder, ". Compiling it takes a minute or two.")
 run(
   Sys.getenv("PYTHON", if (is_windows) "python" else "python3"), "-m", "venv", folder,
   advice = "relfit needs Python 3.11 or later, with venv. If it has another name, set PYTHON."

@@ -31,6 +31,14 @@ app.add_typer(recommend.app, name="recommend")
 app.command()(serve.serve)
 
 
+@app.command("compile")
+def compile_kernels() -> None:
+    """Compile the kernels that are missing for this machine, so that no job waits for them."""
+    from relfit.precompile import precompile
+
+    precompile()
+
+
 def _print_version(wanted: bool) -> None:
     if wanted:
         from importlib.metadata import version

@@ -1,16 +1,15 @@
 """The decorators that compile kernels. Importing this loads Numba, which takes about a second."""
 
 import sys
-import zlib
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from numba.core import event
 from numba.extending import intrinsic, register_jitable
+
+from relfit.kernels.cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -38,13 +37,15 @@ def no_alloc_kernel(function: Function) -> Function:
     return _compiled(function, **NO_ALLOC)
 
 
+def cached_jit(function: Function, package: str, **options: Any) -> Function:
+    """A kernel that is kept on disk until the source of `relfit.<package>` changes."""
+    dispatcher = numba.njit(nogil=True, **options)(function)
+    dispatcher._cache = KernelCache(function, package, options)
+    return cast(Function, dispatcher)
+
+
 def _compiled(function: Function, **options: Any) -> Function:
-    # Numba's cache watches the kernel's own file alone, and files it under this name.
-    function.__qualname__ += f"_{checksum(function.__module__.split('.')[1]):08x}"
-    try:
-        return cast(Function, numba.njit(cache=True, nogil=True, **options)(function))
-    except RuntimeError:  # No folder can be written, as in a read-only container.
-        return cast(Function, numba.njit(nogil=True, **options)(function))
+    return cached_jit(function, function.__module__.split(".")[1], **options)
 
 
 def inline_kernel(function: Function) -> Function:
@@ -64,15 +65,6 @@ def specialized(function: Any, *examples: Any) -> Callable[..., Any]:
     """
     types = tuple(map(numba.typeof, examples))
     return cast(Callable[..., Any], function.compile(types))
-
-
-@cache
-def checksum(package: str) -> int:
-    """A CRC of the source that a package's kernels depend on, which keys Numba's cache."""
-    kernels = Path(__file__).parent
-    sources = [kernels / "simd.py", kernels / "references.py", kernels / "linking.py"]
-    sources += sorted((kernels.parent / package).rglob("*.py"))
-    return zlib.crc32(b"".join([repr(NO_ALLOC).encode(), *map(Path.read_bytes, sources)]))
 
 
 class _Notice(event.Listener):  # type: ignore[misc]

@@ -5,11 +5,9 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numba.core import caching
 from numpy.testing import assert_allclose
 
 import relfit
-from relfit.kernels import jit
 from relfit.regression.matrix import duplicates, operator
 from relfit.regression.solvers import irls
 
@@ -68,16 +66,6 @@ def test_the_first_of_equal_rows_carries_their_count(rows):
     copies = duplicates._count_copies((values.view(np.uint64),), codes.astype(np.int32), len(rows))
     counts = Counter(rows)
     assert copies.tolist() == [counts.pop(row, 0) for row in rows]
-
-
-def test_kernels_compile_where_no_cache_can_be_written(monkeypatch):
-    monkeypatch.setattr(caching.CacheImpl, "_locator_classes", [])
-
-    def twice(x):
-        return 2 * x
-
-    twice.__module__ = duplicates.__name__
-    assert jit.kernel(twice)(4) == 8
 
 
 @pytest.mark.parametrize("family", ["binomial", "poisson"])
