@@ -86,7 +86,7 @@ def replace_file(source: Path, target: Path) -> None:
 
 
 def is_closed_pipe(error: OSError) -> bool:
-    """Whether a write failed because its reader has gone. Windows calls that an invalid argument."""
+    """Whether a write failed since its reader has gone. Windows calls that an invalid argument."""
     is_invalid = error.errno == errno.EINVAL and not error.filename
     return isinstance(error, BrokenPipeError) or (sys.platform == "win32" and is_invalid)
 

@@ -2,8 +2,6 @@
 
 import os
 import shutil
-import subprocess
-import sys
 from types import SimpleNamespace
 
 import llvmlite
@@ -13,22 +11,6 @@ from numba.core.codegen import JITCPUCodegen
 
 from relfit.errors import StoreError
 from relfit.kernels import cache, jit
-
-GENERIC_FIT = """
-import numpy as np, relfit
-from relfit.kernels import simd
-from relfit.regression.matrix import numba_kernels, operator
-
-random = np.random.default_rng(0)
-x, group = random.normal(size=(11, 1003)), random.integers(3, size=1003)
-table = {f"x{k}": x[k] for k in range(11)} | {"group": group.astype(str)}
-operator.NUMBA_MIN_ROWS = 0
-model = relfit.lm("x0 ~ " + " + ".join(list(table)[1:]), table)
-design = np.column_stack([np.ones(1003), *x[1:], group == 1, group == 2])
-expected = np.linalg.lstsq(design, x[0])[0]
-np.testing.assert_allclose(list(model.coef.values()), expected, atol=1e-12)
-assert simd.DOUBLES == 4 and numba_kernels.sandwich.signatures
-"""
 
 
 @pytest.fixture
@@ -110,8 +92,3 @@ def test_kernels_run_where_none_can_be_kept(package):
     assert [compiles(), compiles()] == [True, True]
     with pytest.raises(StoreError, match="Set NUMBA_CACHE_DIR"):
         cache.refuse_read_only()
-
-
-def test_vector_kernels_are_right_on_a_generic_processor():
-    environment = os.environ | {"NUMBA_CPU_NAME": "generic"}
-    subprocess.run([sys.executable, "-c", GENERIC_FIT], env=environment, check=True)

@@ -1,1 +1,1 @@
-"""Tools for Numba kernels: `jit` compiles them, and `simd` has vector instructions."""
+"""Tools for Numba kernels: compiling them, keeping them on disk, and vector instructions."""

@@ -5,7 +5,6 @@ products go to `crew` and `panels` instead, which are a quarter faster there. Ea
 own threads, which spin while another works: every large product must therefore come here.
 """
 
-import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from relfit.kernels.processor import chosen_target
 from relfit.runtime.threads import Threads, blas_threads
 from relfit.tensor.types import Array
 
@@ -69,7 +69,7 @@ def _crew(dtype: np.dtype[Any]) -> "Crew":
 @cache
 def has_wide_registers() -> bool:
     """Whether the processor has AVX-512, and Numba has not been told to compile for another."""
-    features = os.environ.get("NUMBA_CPU_FEATURES", "" if "NUMBA_CPU_NAME" in os.environ else None)
+    features = chosen_target()[1]
     if features is not None and "+avx512f" not in features:
         return False
     extensions = np.show_config("dicts")["SIMD Extensions"]

@@ -10,6 +10,7 @@ arrays that a kernel writes must be contiguous, and must not overlap its other a
 import ctypes
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import count
 from typing import Any, TypeVar, cast
@@ -17,6 +18,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from llvmlite import binding
 
+from relfit.kernels.processor import chosen_target
 from relfit.tensor.cpu.jit.lowering import Definition, Kind, lowered
 
 Function = TypeVar("Function", bound=Callable[..., object])
@@ -102,14 +104,13 @@ def _llvm() -> tuple[Any, Any, Any]:
     """The context is not Numba's, which may be compiling on another thread."""
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    try:
-        features = binding.get_host_cpu_features().flatten()
-    except RuntimeError:
-        features = ""
+    name, features = chosen_target()
+    with suppress(RuntimeError):  # LLVM cannot list them on every system.
+        features = binding.get_host_cpu_features().flatten() if features is None else features
     target = binding.Target.from_triple(binding.get_process_triple())
     machine = target.create_target_machine(
-        binding.get_host_cpu_name(),
-        features,
+        name or binding.get_host_cpu_name(),
+        features or "",
         reloc="static" if target.name.startswith("x86") else "default",
         jit=True,
     )

@@ -9,12 +9,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 
 BOOL, BYTE, INT32, INT = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 FLOAT, DOUBLE = ir.FloatType(), ir.DoubleType()
-ELEMENTS = {"?": BYTE, "i": INT32, "f": FLOAT, "d": DOUBLE} | dict.fromkeys("lLqQ", INT)
-"""By NumPy's type codes."""
+_WHOLE = {code: ir.IntType(8 * np.dtype(code).itemsize) for code in "ilLqQ"}
+ELEMENTS = {"?": BYTE, "f": FLOAT, "d": DOUBLE, **_WHOLE}
+"""By NumPy's type codes. On Windows, "l" has 32 bits."""
 BYTES = {BYTE: 1, INT32: 4, INT: 8, FLOAT: 4, DOUBLE: 8}
 _WIDENING = [BOOL, BYTE, INT32, INT, FLOAT, DOUBLE]
 
