@@ -42,6 +42,8 @@ Job = Callable[[Rank], Result]
 class WorkerGroup:
     """A group of one rank, on the caller's thread. On a cluster, each worker is a rank."""
 
+    is_local: bool = True
+    """Whether its jobs run in the caller's process, and so may use all its threads."""
     size: int = 1
     """The number of ranks when none is lost. They count from 0."""
     spares: int = 0

@@ -6,7 +6,6 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import pyarrow as pa
@@ -68,8 +67,6 @@ def connect(
     budget = None if memory_limit is None else parse_size(memory_limit)
     if cluster is not None and not isinstance(cluster, Runtime):
         raise SqlError(f"cluster must be a relfit.Cluster, not {cluster!r:.80}")
-    if budget:
-        settings = replace(settings, spread_from=min(settings.spread_from, budget // 8))
     with ExitStack() as on_failure:
         duck = on_failure.enter_context(closing(Duck(path, settings.threads)))
         connection = Connection(Engine(duck, settings, cluster, budget))

@@ -46,7 +46,7 @@ class Engine:
         self.sharded = None
         if cluster or memory_limit:
             group = (cluster or Threads()).group(memory_limit=memory_limit or math.inf)
-            self.sharded = ShardedBackend(TaskGraph(group), settings.spread_from, self.local)
+            self.sharded = ShardedBackend(TaskGraph(group), memory_limit, self.local)
         self.backend = self.sharded or self.local
         self.rules = Rules()
         self.overloads = Overloads(duck, settings.seed)
@@ -68,7 +68,7 @@ class Engine:
             self.duck.seed(self.settings.seed)
         self.local.threads = self.settings.threads
         if self.sharded:
-            self.sharded.threshold = self.settings.spread_from
+            self.sharded.spread_from(self.settings.spread_from)
         self.forget_compiled()
 
     def close(self) -> None:

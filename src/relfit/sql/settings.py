@@ -20,12 +20,13 @@ class Settings:
     fusion: bool = True
     replay: bool = True
     frames: str = "greedy"
-    spread_from: int = 4 << 20
-    """The bytes from which a column of blocks goes to the workers, or may spill."""
+    spread_from: int | None = None
+    """The bytes from which a column of tensors goes to the workers, or None for the defaults."""
 
     def __post_init__(self) -> None:
         for name, least in (("seed", 0), ("threads", 1), ("max_versions", 1), ("spread_from", 0)):
-            value = getattr(self, name)
+            if (value := getattr(self, name)) is None and name == "spread_from":
+                continue
             if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
                 raise SqlError(f"{name} must be a whole number, {least} or more, not {value!r}")
             object.__setattr__(self, name, int(value))

@@ -19,6 +19,8 @@ from relfit.runtime.tolerant.scheduler import Scheduler
 
 
 class RemoteGroup(WorkerGroup):
+    is_local = False
+
     def __init__(self, scheduler: Scheduler, spares: int, budget: float):
         self._scheduler, self._steps = scheduler, itertools.count(1)
         self.size, self.spares, self.ranks = len(scheduler.transport.workers), spares, ()

@@ -69,23 +69,28 @@ class Scattered(LazyStore):
 
     def __init__(self, count: int, width: int, rows: Array, entries: Sequence[Sequence[Array]]):
         super().__init__(count)
-        self.shape, self._rows, self._entries = (width,), rows, entries
+        self.shape, self.rows, self.entries = (width,), rows, entries
+
+    @property
+    def nbytes(self) -> int:
+        """Of its entries."""
+        return self.rows.nbytes + sum(each.nbytes for entry in self.entries for each in entry)
 
     def add(self, target: Array, places: Array, scales: Array) -> None:
         """Add each vector, times its scale, to its place in `target`, unless that is -1."""
-        for positions, values in self._entries:
-            if len(self._rows) * target.shape[1] < WORTH_COMPILING:
-                used = places[self._rows] >= 0
-                rows = self._rows[used]
+        for positions, values in self.entries:
+            if len(self.rows) * target.shape[1] < WORTH_COMPILING:
+                used = places[self.rows] >= 0
+                rows = self.rows[used]
                 np.add.at(target, (places[rows], positions[used]), values[used] * scales[rows])
             else:
                 from relfit.tensor.cpu.compiled import add_entries
 
-                add_entries(target, places, scales, self._rows, positions, values)
+                add_entries(target, places, scales, self.rows, positions, values)
 
     def _computed(self) -> Array:
         assert self.shape is not None
-        dense = np.zeros((len(self), *self.shape), self._entries[0][1].dtype)
+        dense = np.zeros((len(self), *self.shape), self.entries[0][1].dtype)
         self.add(dense, np.arange(len(dense)), np.ones(len(dense), dense.dtype))
         return dense
 

@@ -226,8 +226,13 @@ class Groups:
     @cached_property
     def _dense(self) -> "Groups":
         dense = Groups(self.places.index.take(self.ids), len(self.occupied))
-        dense.sizes = self.sizes[self.occupied.index]
+        dense.sizes, dense.labels = self.sizes[self.occupied.index], self.occupied.index
         return dense
+
+    @cached_property
+    def labels(self) -> Indices:
+        """The number that each group had while the empty ones were among them."""
+        return np.arange(self.count)
 
     def take(self, rows: Rows) -> "Groups":
         if rows.whole:

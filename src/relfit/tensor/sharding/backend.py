@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property, partial, reduce
 from math import prod
 from typing import Any, NamedTuple
@@ -13,17 +14,22 @@ from relfit.tensor.backends import blocks as kernels
 from relfit.tensor.backends.base import Backend, OutOfRangeError, Value, check_alike
 from relfit.tensor.backends.lazy import Products
 from relfit.tensor.backends.numpy import NumpyBackend
-from relfit.tensor.backends.steps import steps_of
+from relfit.tensor.backends.steps import UnevenError, steps_of
 from relfit.tensor.columns.column import Block, Numbers, Operand, Store, Tensors
 from relfit.tensor.columns.rows import Groups, Rows
 from relfit.tensor.ops.call import CallTree
 from relfit.tensor.ops.function import Kernel
+from relfit.tensor.ops.shapes import SIZES
 from relfit.tensor.ops.signature import Role
+from relfit.tensor.sharding.batch_kernels import Operation
+from relfit.tensor.sharding.batched import Batched
+from relfit.tensor.sharding.batching import Batching, measured_dtype
 from relfit.tensor.sharding.task_graph import BlockRef, TaskGraph
 from relfit.tensor.types import Array, Shape, TensorError, Type
 
+_THRESHOLD, _BATCH_BYTES = 4 << 20, 32 << 20
 # A task costs about as much as a small block's arithmetic. So a column that is large only by having
-# many rows stays whole, for compiled loops to work on. Those loops suit vectors best.
+# many rows goes in batches, for compiled loops to work on. Those loops suit vectors best.
 _MAX_BLOCKS_AT_THRESHOLD = {0: 1, 1: 8, 2: 64}
 _MAX_SMALL_TASKS = 4096
 
@@ -63,12 +69,20 @@ class Sharded(Store):
 class ShardedBackend(Backend):
     """Moves a column of `threshold` bytes to the workers, with all that is made from it.
 
-    `local` has the other columns.
+    That is for large blocks. `batching` has the columns of many small tensors, `local` the rest.
     """
 
-    def __init__(self, tasks: TaskGraph, threshold: int, local: NumpyBackend):
-        self.tasks, self.threshold, self.local = tasks, threshold, local
+    def __init__(self, tasks: TaskGraph, memory_limit: int | None, local: NumpyBackend):
+        self.tasks, self.local = tasks, local
+        self._batch_bytes = min(_BATCH_BYTES, -(-(memory_limit or 8 * _BATCH_BYTES) // 8))
+        self.batching = Batching(tasks, self._batch_bytes, self._batch_bytes)
+        self.spread_from(None)
         self.uploads: WeakKeyDictionary[Store, dict[int, BlockRef]] = WeakKeyDictionary()
+
+    def spread_from(self, nbytes: int | None) -> None:
+        """By default small tensors wait for a larger size, since each of their steps is shorter."""
+        self.threshold = min(_THRESHOLD, self._batch_bytes) if nbytes is None else nbytes
+        self.batching.threshold = self._batch_bytes if nbytes is None else nbytes
 
     def launch(
         self, kernel: Kernel, rows: Sequence[Sequence[Any]], shapes: Sequence[Shape], dtype: Any
@@ -86,6 +100,7 @@ class ShardedBackend(Backend):
         """A block for each row, or None. Those of the driver are sent once, and then stay."""
         if isinstance(column, Numbers):
             return column.items()
+        column = self.batching.fetched(column)
         store, rows = column.store, column.index.tolist()
         if isinstance(store, Sharded):
             return [store.blocks[row] if row >= 0 else None for row in rows]
@@ -98,7 +113,7 @@ class ShardedBackend(Backend):
     def column(self, blocks: list[Block], kind: Type) -> Operand:
         if kind.rank:
             return self.tensors(blocks)
-        return Numbers(np.array(self.tasks.fetch(blocks), kind.dtype))
+        return Numbers(np.array(self.tasks.fetch(blocks, are_numbers=True), kind.dtype))
 
     def tensors(self, blocks: Sequence[BlockRef | None]) -> Tensors:
         present = Rows.where(np.array([block is not None for block in blocks], bool))
@@ -107,19 +122,25 @@ class ShardedBackend(Backend):
     def update(
         self, base: Tensors, rows: Rows, change: Tensors, scales: Numbers, overwrite: bool
     ) -> Tensors:
-        """A block on a worker is never overwritten, since a recovery may need it."""
-        if not self.wants([base, change]):
-            return self.local.update(base, rows, change, scales, overwrite)
-        return super().update(base, rows, change, scales, False)
+        if self.wants([base, change]):
+            return super().update(base, rows, change, scales, False)
+        if base.shape and base.shape == change.shape and self.batching.wants([base, change]):
+            return self.batching.update(base, rows, change, scales)
+        base, change = map(self.batching.fetched, (base, change))
+        return self.local.update(base, rows, change, scales, overwrite and base.store.owned)
 
     def zero_filled(self, column: Tensors, like: Tensors, kind: Type) -> Tensors:
-        if not self.wants([column, like]):
-            return self.local.zero_filled(column, like, kind)
-        return super().zero_filled(column, like, kind)
+        if self.wants([column, like]):
+            return super().zero_filled(column, like, kind)
+        if isinstance(column.store, Batched) and column.shape == like.shape:
+            return self.batching.zero_filled(column)
+        return self.local.zero_filled(self.batching.fetched(column), like, kind)
 
     def wants(self, columns: Sequence[Any], results: Sequence[_Extent] = ()) -> bool:
-        """Whether to record an operation on these columns, rather than do it in the driver."""
+        """Whether to record an operation on these columns as a task for each block."""
         tensors = [column for column in columns if isinstance(column, Tensors)]
+        if any(isinstance(column.store, Batched) for column in tensors):
+            return False
         extents = [*results, *filter(None, map(_extent, tensors))]
         large = [x for x in extents if x.each * _MAX_BLOCKS_AT_THRESHOLD[x.rank] >= self.threshold]
         if any(column.store.is_remote for column in tensors):
@@ -129,10 +150,25 @@ class ShardedBackend(Backend):
     def _evaluate(
         self, term: CallTree, columns: Sequence[Operand], count: int, groups: Groups | None
     ) -> Operand:
-        results = _extents(term, columns, count)
-        if results is None or not self.wants(columns, results):
+        if term.call.name in SIZES or term.is_on_numbers:
             return self.local._evaluate(term, columns, count, groups)
-        return super()._evaluate(term, columns, count, groups)
+        results = _extents(term, columns, count)
+        if results is not None and self.wants(columns, results):
+            return super()._evaluate(term, columns, count, groups)
+        rows = count if groups is None else groups.count
+        nbytes = results[0].each * rows if results and results[0].rank else 0
+        if results is not None and self.batching.wants(columns, nbytes):
+            with suppress(UnevenError):
+                # The driver must hear of a subscript past the end, since that row is NULL.
+                shape = steps_of(term, columns).shape
+                aggregate = None if groups is None else "sum"
+                operation = self._operation(term, aggregate, term.call.result)
+                return self.batching.evaluate(operation, shape, columns, count, groups)
+        return self.local._evaluate(term, list(map(self.batching.fetched, columns)), count, groups)
+
+    def _operation(self, term: CallTree | None, aggregate: str | None, kind: Type) -> Operation:
+        threads = self.local.threads if self.tasks.group.is_local else 1
+        return Operation(term, aggregate, kind, threads)
 
     def _apply(self, term: CallTree, value: Value) -> Operand:
         """Arithmetic on numbers is not worth a task."""
@@ -154,6 +190,9 @@ class ShardedBackend(Backend):
     def _reduce(self, name: str, column: Operand, kind: Type, groups: Groups) -> Operand:
         if isinstance(column, Tensors) and column.store.is_remote and self.wants([column]):
             return self._totals(name, column, groups)
+        if column.shape and self.batching.wants([column]):
+            operation = self._operation(None, name, kind)
+            return self.batching.evaluate(operation, column.shape, [column], len(column), groups)
         return self.local._reduce(name, column, kind, groups)
 
     def _totals(self, name: str, column: Tensors, groups: Groups) -> Tensors:
@@ -190,10 +229,7 @@ def _extent(column: Tensors) -> _Extent | None:
     if (shape := column.first_shape) is None:
         return None
     store = column.store
-    if isinstance(store, Sharded):
-        dtype = store.blocks[0].dtype
-    else:
-        dtype = np.float32 if store.is_pending else store.data[0].dtype
+    dtype = store.blocks[0].dtype if isinstance(store, Sharded) else measured_dtype(store)
     return _Extent.of(min(len(column), len(store)), shape, dtype)
 
 

@@ -38,23 +38,26 @@ class _DryRun(TaskGraph):
         self._lineage = Lineage({key: replace(task) for key, task in real._lineage.items()})
         self._live, self._holders = real._live.copy(), dict(real._holders)
 
-    def fetch(self, blocks: Sequence[BlockRef]) -> list[Array]:
+    def fetch(self, blocks: Sequence[BlockRef], are_numbers: bool = False) -> list[Array]:
         """Numbers are made up. A tensor is not, since a table that lasts might keep it."""
-        if any(block.shape for block in blocks):
+        if not are_numbers:
             raise _NeedsValuesError
         self.end_frame()
         self.traffic["to the driver"] += sum(block.nbytes for block in blocks)
-        return [np.zeros((), block.dtype) for block in blocks]
+        return [np.zeros(block.shape, block.dtype) for block in blocks]
 
 
 @contextmanager
 def dry_run(backend: ShardedBackend) -> Iterator[TaskGraph]:
     """The block ends early, and quietly, at whatever cannot go on without real values."""
-    real = backend.tasks, backend.uploads
-    backend.tasks = _DryRun(backend.tasks)
+    batching = backend.batching
+    real = backend.tasks, backend.uploads, batching.uploads
+    backend.tasks = batching.tasks = _DryRun(backend.tasks)
+    batching.uploads = batching.uploads.copy()
     backend.uploads = WeakKeyDictionary({k: dict(sent) for k, sent in backend.uploads.items()})
     try:
         with suppress(_NeedsValuesError, Error):
             yield backend.tasks
     finally:
-        backend.tasks, backend.uploads = real
+        backend.tasks, backend.uploads, batching.uploads = real
+        batching.tasks = backend.tasks

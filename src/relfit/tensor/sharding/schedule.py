@@ -6,6 +6,7 @@ only ever waits for an earlier task, and the lists cannot deadlock.
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ class Compute(NamedTuple):
     key: int
     function: Callable[..., Array]
     arguments: tuple[Any, ...]
+    overwrites: bool = False
 
 
 class Send(NamedTuple):
@@ -49,7 +51,7 @@ def in_order(lineage: Lineage, keys: Set[int], lasting: Set[int]) -> Iterator[in
     Products are then summed one by one, and do not all wait in memory.
     """
     uses = Counter(each for key in keys for each in set(lineage[key].inputs))
-    sunk = {key for key in keys - lasting if uses[key] == 1}
+    sunk = {key for key in keys - lasting if uses[key] == 1 and not lineage[key].is_pinned}
     for root in sorted(keys - sunk):
         path = [root]
         while path:
@@ -74,20 +76,33 @@ def instructions(
     for key, worker in owners.items():
         task = lineage[key]
         assert task.function is not None
-        lists[worker].append(Compute(key, task.function, task.arguments))
+        lists[worker].append(Compute(key, task.function, task.arguments, task.overwrites))
         lists[worker] += (Send(key, to, key) for to in users[key] - {worker})
     return lists
 
 
 def with_drops(own: Sequence[Instruction], held: Set[int], kept: Set[int]) -> list[Instruction]:
-    """Free each block after its last use, unless it is to be `kept`."""
+    """Free each block after its last use, unless it is to be `kept`.
+
+    A task that would overwrite a block before its last use gets a copy.
+    """
     seen, backwards = set(kept), list[Instruction]()
     for instruction in reversed(own):
         arguments = instruction.arguments if isinstance(instruction, Compute) else ()
         used = {instruction.key, *(each.key for each in arguments if type(each) is Input)}
+        if isinstance(instruction, Compute) and instruction.overwrites:
+            first, *others = arguments
+            is_shared = any(type(each) is Input and each == first for each in others)
+            if type(first) is Input and (first.key in seen or is_shared):
+                function = partial(_on_a_copy, instruction.function)
+                instruction = Compute(instruction.key, function, arguments)
         backwards += [*map(Drop, used - seen), instruction]
         seen |= used
     return [*map(Drop, held - seen), *reversed(backwards)]
+
+
+def _on_a_copy(function: Callable[..., Array], first: Array, *others: Any) -> Array:
+    return function(first.copy(), *others)
 
 
 def carry_out(own: Sequence[Instruction], rank: Rank) -> dict[int, Array]:
@@ -97,9 +112,8 @@ def carry_out(own: Sequence[Instruction], rank: Rank) -> dict[int, Array]:
         for instruction in own:
             rank.check()
             match instruction:
-                case Compute(key, function, arguments):
-                    given = (rank.get(x.key) if type(x) is Input else x for x in arguments)
-                    rank.blocks.put(key, function(*given))
+                case Compute() as task:
+                    rank.blocks.put(task.key, _computed(task, rank))
                 case Send(key, to, as_key):
                     rank.send(to, as_key, rank.get(key))
                 case Await(key):
@@ -109,3 +123,10 @@ def carry_out(own: Sequence[Instruction], rank: Rank) -> dict[int, Array]:
                 case Drop(key):
                     rank.blocks.drop(key)
     return fetched
+
+
+def _computed(task: Compute, rank: Rank) -> Array:
+    given = [rank.get(x.key) if type(x) is Input else x for x in task.arguments]
+    if task.overwrites and type(first := task.arguments[0]) is Input:
+        rank.blocks.drop(first.key)
+    return task.function(*given)

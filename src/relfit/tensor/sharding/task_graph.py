@@ -79,6 +79,27 @@ class TaskGraph:
         self._fresh.add(block.key)
         return block
 
+    def pinned(
+        self,
+        function: Callable[..., Array],
+        arguments: Sequence[Any],
+        shape: Shape,
+        dtype: type[np.generic],
+        shard: int,
+        overwrites: bool = False,
+    ) -> BlockRef:
+        """As `record`, on this shard and in this order. The function may change its first argument.
+
+        A recovery starts from the checkpoint, and so misses no block that has been overwritten.
+        """
+        block = self.record(function, arguments, shape, dtype, shard, shard)
+        task = self.task(block)
+        task.is_pinned, task.overwrites = True, overwrites
+        sent = sum([getattr(x, "nbytes", 0) for x in task.arguments])
+        self._uploaded += sent
+        self.traffic["to workers"] += sent
+        return block
+
     def upload(self, array: Array, fallback: int) -> BlockRef:
         """A block for an array of the driver's, which must not change afterwards."""
         self._uploaded += array.nbytes
@@ -91,8 +112,11 @@ class TaskGraph:
     def task(self, block: BlockRef) -> Task:
         return self._lineage[block.key]
 
-    def fetch(self, blocks: Sequence[BlockRef]) -> list[Array]:
-        """Run all that has been recorded, and bring these blocks to the driver."""
+    def fetch(self, blocks: Sequence[BlockRef], are_numbers: bool = False) -> list[Array]:
+        """Run all that has been recorded, and bring these blocks to the driver.
+
+        They `are_numbers` if they make up a column of numbers, and not of tensors.
+        """
         fetched = self._despite_losses({block.key for block in blocks})
         self.traffic["to the driver"] += sum(array.nbytes for array in fetched.values())
         return [fetched[block.key] for block in blocks]
@@ -165,6 +189,7 @@ class TaskGraph:
         for key in keys:
             restore = (np.asarray, (Input(-key),)) if self.group.spares else (None, ())
             lineage[key].function, lineage[key].arguments = restore
+            lineage[key].overwrites = False
         kept = lineage.behind(live, lambda key: False)
         self._lineage = Lineage({key: lineage[key] for key in kept if key > 0})
         self._uploaded = 0

@@ -16,7 +16,8 @@ class Task:
     """`shard` is settled when something depends on it, and is `fallback` if nothing does.
 
     There are as many shards as workers when all is well. They outlast the loss of a worker, so
-    that sums are still added in the same order.
+    that sums are still added in the same order. A task that `is_pinned` runs in the order in which
+    it was made. One that `overwrites` changes its first argument, and gives that.
     """
 
     function: Callable[..., Any] | None
@@ -24,6 +25,8 @@ class Task:
     size: int
     fallback: int
     shard: int | None = None
+    is_pinned: bool = False
+    overwrites: bool = False
 
     @property
     def inputs(self) -> Iterator[int]:
