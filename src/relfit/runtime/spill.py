@@ -1,6 +1,7 @@
 """A partition's blocks: in memory while they fit, and on disk beyond that."""
 
 import dataclasses
+import mmap
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -52,6 +53,10 @@ class SpillFile:
         self._file.seek(spilled.position)
         self._file.readinto(bytes_of(array))
         return array
+
+    def mapped(self) -> mmap.mmap:
+        """All that has been written. It outlasts `close`."""
+        return mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
 
     def free(self, spilled: SpilledArray) -> None:
         """Let a later array of the same size take its place."""

@@ -11,6 +11,7 @@ from relfit.runtime import Runtime, Threads
 from relfit.sql.bind.overloads import Overloads
 from relfit.sql.compiler import Compiled
 from relfit.sql.duck.session import Duck
+from relfit.sql.duck.spilling import Spiller
 from relfit.sql.duck.table import Table
 from relfit.sql.files import spelling
 from relfit.sql.files.tables import FileTables
@@ -26,6 +27,9 @@ from relfit.sql.versions.rules import Rule, Rules, spelled
 from relfit.tensor.backends.numpy import NumpyBackend
 from relfit.tensor.sharding.backend import ShardedBackend
 from relfit.tensor.sharding.task_graph import TaskGraph
+
+# Stands for a limit in the driver of a cluster, which should hold no large table.
+_USUAL_LIMIT = 1 << 30
 
 
 class Engine:
@@ -47,6 +51,9 @@ class Engine:
         if cluster or memory_limit:
             group = (cluster or Threads()).group(memory_limit=memory_limit or math.inf)
             self.sharded = ShardedBackend(TaskGraph(group), memory_limit, self.local)
+            duck.spiller = Spiller((memory_limit or _USUAL_LIMIT) // 8)
+        if memory_limit:
+            duck.limit_memory(memory_limit // 2)
         self.backend = self.sharded or self.local
         self.rules = Rules()
         self.overloads = Overloads(duck, settings.seed)

@@ -2,13 +2,15 @@
 
 import itertools
 import json
+import math
 import os
 import re
 import secrets
 import signal
+import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import wraps
 from inspect import Parameter, Signature
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -20,13 +22,18 @@ import pyarrow as pa
 from relfit.errors import Error, SqlError
 from relfit.sql.duck import syntax, types
 from relfit.sql.duck.catalog import Catalog
+from relfit.sql.duck.spilling import Spiller, limited
 from relfit.sql.duck.syntax import PRIVATE, Tree
 from relfit.sql.duck.table import Table, whole
 from relfit.sql.duck.types import Schema
-from relfit.tensor.types import Type, UnsupportedError
+from relfit.tensor.types import Type
 
 Given = ParamSpec("Given")
 Result = TypeVar("Result")
+
+_BATCH_ROWS, _TENSOR_BATCH_ROWS = 1 << 17, 1 << 11
+# With less, DuckDB has no room for the buffers of a join or a sort that spills.
+_MIN_MEMORY = 256_000_000
 
 
 class DuckError(Error):
@@ -69,6 +76,8 @@ class Duck:
         config: dict[str, Any] = {"autoinstall_known_extensions": False, "threads": threads}
         self._failure: BaseException | None = None
         self.repair: Callable[[DuckError], bool] = lambda error: False
+        self.spiller: Spiller | None = None
+        self._cleanup = ExitStack()
         self._is_interrupted = False
         self._defined: dict[object, str] = {}
         self._numbers = itertools.count()
@@ -93,8 +102,16 @@ class Duck:
         """Seed DuckDB's own `random()`."""
         self.rows("SELECT setseed(?)", seed % 2**31 / 2**31)
 
+    def limit_memory(self, nbytes: int) -> None:
+        """Beyond that DuckDB spills: beside its file, or else in a private folder."""
+        self.rows("SET memory_limit = ?", f"{max(nbytes, _MIN_MEMORY)}B")
+        if not self.is_file:
+            folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="relfit-"))
+            self.rows("SET temp_directory = ?", folder)
+
     def close(self) -> None:
-        self._db.close()
+        with self._cleanup:
+            self._db.close()
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:
@@ -177,20 +194,22 @@ class Duck:
 
     @_repaired
     def query(self, sql: str, most_bytes: int | None = None) -> Table:
+        """Past `most_bytes`, it is unsupported. Tensors that can spill do not count."""
         with self._translating():
             relation = self._db.sql(sql)
             schema = types.schema(tuple(relation.columns), tuple(map(str, relation.types)))
             if (carried := tuple(map(types.carried, schema.types))) != schema.types:
                 casts = (types.cast(f"#{k}", kind) for k, kind in enumerate(carried, 1))
                 relation = relation.project(", ".join(casts))
-            if most_bytes is None:
+            if most_bytes is None and self.spiller is None:
                 return Table.of(schema, relation.to_arrow_table())
-            with relation.to_arrow_reader() as reader:
-                batches = []
-                for batch in reader:
-                    batches.append(batch)
-                    if (most_bytes := most_bytes - batch.nbytes) < 0:
-                        raise UnsupportedError("a table too large to hold in memory")
+            tensors = {k for k, kind in enumerate(schema.types) if kind in types.TENSORS}
+            rows = _TENSOR_BATCH_ROWS if tensors else _BATCH_ROWS
+            counted = set(range(len(schema.types))) - (tensors if self.spiller else set())
+            with relation.to_arrow_reader(rows) as reader:
+                batches = limited(reader, counted, most_bytes or math.inf)
+                if self.spiller:
+                    return self.spiller.table(schema, reader.schema, batches)
                 return Table.of(schema, pa.Table.from_batches(batches, reader.schema))
 
     @_repaired

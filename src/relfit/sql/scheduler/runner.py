@@ -8,7 +8,7 @@ import time
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -20,12 +20,11 @@ from relfit.sql.compiler import Variant
 from relfit.sql.duck import syntax, types
 from relfit.sql.duck.table import Table
 from relfit.sql.engine import Engine
-from relfit.sql.execute import foreign
-from relfit.sql.execute.program import StoredColumns
 from relfit.sql.execute.replay import Backlog
 from relfit.sql.scheduler.checking import check_values
 from relfit.sql.scheduler.describe import Describer
 from relfit.sql.scheduler.partitioning import Partitioning
+from relfit.sql.scheduler.stored import StoredTables
 from relfit.sql.versions.graph import VersionGraph
 from relfit.tensor.cpu import blas
 from relfit.tensor.types import TensorError, UnsupportedError
@@ -60,7 +59,7 @@ class FrameRunner:
             engine.sharded.tasks.traffic.clear()
         self._engine, self._graph = engine, graph
         self._chain: dict[int, Variant] = {}
-        self._stored: dict[StoredColumns, Table | None] = {}
+        self._stored = StoredTables(engine)
         self._count_uses()
 
     def restart(self) -> None:
@@ -92,11 +91,13 @@ class FrameRunner:
     @contextmanager
     def running(self, description: str, total: int | None) -> Iterator[progress.Advance]:
         """`compute` is called inside this block. Schedules and stored tables last until it ends."""
+        spiller = self._engine.duck.spiller
         try:
             with (
                 progress.task(description, total) as advance,
                 blas.limited(self._engine.settings.threads),
                 np.errstate(all="ignore"),
+                spiller.files.releasing() if spiller else nullcontext(),
             ):
                 yield advance
         finally:
@@ -170,7 +171,7 @@ class FrameRunner:
         table = None
         if variant.program and tally.refusals < _MAX_REFUSALS:
             try:
-                stored = list(map(self._load, variant.program.stored))
+                stored = self._stored.read(variant, tables)
                 table = variant.program.run(
                     self._engine.backend,
                     variant.schema,
@@ -267,21 +268,3 @@ class FrameRunner:
             self.describer.united(each, group, [self._live[x] for x in group])
             for each, group in self.describer.groups(version)
         ]
-
-    def _load(self, stored: StoredColumns) -> Table:
-        """Some columns of one of DuckDB's tables, read once for the statement."""
-        if stored not in self._stored:
-            self._stored[stored] = None
-            whole = (
-                self._engine.registered.get(stored.path[0].lower())
-                if len(stored.path) == 1
-                else None
-            )
-            if whole is None:
-                table = self._engine.duck.query(stored.query, foreign.MAX_BYTES)
-            else:
-                table = whole.picked(stored.columns)
-            self._stored[stored] = table
-        if (found := self._stored[stored]) is None:
-            raise UnsupportedError(f"{stored.path[-1]} cannot be held in memory")
-        return found

@@ -23,6 +23,8 @@ from relfit.tensor.types import Array, Shape
 _BATCHES_IN_A_BUNDLE = 2
 # A result of less than this share of the threshold, such as a total, comes to the driver.
 _FETCHED_SHARE = 64
+# A table of more batches is dealt in runs of rows, or each batch would be a pass over its file.
+_MAX_PASSES, _RUN_BYTES = 16, 1 << 16
 
 
 class Batching:
@@ -243,7 +245,11 @@ class Batching:
     def _uploaded(self, store: Store) -> Batched:
         assert store.shape is not None
         dtype = measured_dtype(store)
-        placement = self._hashed(np.arange(len(store)), _nbytes(store.shape, dtype))
+        row_bytes = _nbytes(store.shape, dtype)
+        keys = np.arange(len(store))
+        if len(store) * row_bytes > _MAX_PASSES * self.batch_bytes:
+            keys //= max(1, _RUN_BYTES // row_bytes)
+        placement = self._hashed(keys, row_bytes)
         parts, batches = [rows for _, rows in members(placement.batches)], []
         shards = placement.shards.tolist()
         if isinstance(store, Scattered) and store.is_pending:

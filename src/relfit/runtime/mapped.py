@@ -1,0 +1,51 @@
+"""Arrays that lie in a temporary file, and are read through the operating system's cache."""
+
+import mmap
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from relfit.runtime.spill import Array, SpillFile
+
+_RELEASE_SECONDS = 0.02
+
+
+class MappedArrays:
+    """A page that has been read counts as this process's memory until it is released."""
+
+    def __init__(self) -> None:
+        self._maps: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
+        self._lock = threading.Lock()
+
+    def of(self, file: SpillFile) -> Array:
+        """The bytes of a file, which is closed. Its space is freed with the last view of them."""
+        mapped = file.mapped()
+        file.close()
+        with self._lock:
+            self._maps.add(mapped)
+        return np.frombuffer(mapped, np.uint8)
+
+    @contextmanager
+    def releasing(self) -> Iterator[None]:
+        """Inside this block, pages are released soon after they are read."""
+        ended = threading.Event()
+
+        def release() -> None:
+            while not ended.wait(_RELEASE_SECONDS):
+                self._release()
+
+        threading.Thread(target=release, daemon=True).start()
+        try:
+            yield
+        finally:
+            ended.set()
+
+    def _release(self) -> None:
+        if hasattr(mmap, "MADV_DONTNEED"):  # Windows trims a process's pages by itself.
+            with self._lock:
+                maps = list(self._maps)
+            for mapped in maps:
+                mapped.madvise(mmap.MADV_DONTNEED)
