@@ -37,21 +37,21 @@ class Batched(Store):
         self.batches, self.placement, self.zero = batches, placement, zero
         self.shape, self.dtype, self.owned = batches[0].shape[1:], batches[0].dtype, False
         self.row_bytes = max(1, prod(self.shape) * np.dtype(self.dtype).itemsize)
-        self.kind, self._owner = Type(len(self.shape), self.dtype), owner
+        self.kind, self.owner = Type(len(self.shape), self.dtype), owner
 
     def __len__(self) -> int:
         return len(self.placement.batches)
 
     @property
-    def shapes(self) -> Sequence[Shape]:  # type: ignore[override]
+    def shapes(self) -> Sequence[Shape]:
         return [self.shape] * len(self)
 
     @cached_property
     def _data(self) -> Array:  # type: ignore[override]
-        return assembled(self._owner.tasks.fetch(self.batches), self.placement)
+        return assembled(self.owner.tasks.fetch(self.batches), self.placement)
 
     def joined(self, columns: Sequence[Tensors]) -> Tensors:
-        return self._owner.joined(columns)
+        return self.owner.joined(columns)
 
 
 def assembled(batches: Sequence[Array], placement: Placement) -> Array:

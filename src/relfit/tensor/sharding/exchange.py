@@ -74,7 +74,7 @@ class _Bundles:
         if self.is_aligned and len(places) == len(row_at):
             self._gathered[bundle, shard] = store.batches[bundle]
             return []
-        read, pieces = row_at[places], []
+        read, pieces = row_at[places], list[_Piece]()
         for batch, own in members(Groups(placement.batches.ids[read], len(store.batches))):
             block, slots = store.batches[batch], placement.slots[read[own]]
             if (source := int(placement.shards[batch])) == shard:
