@@ -50,6 +50,7 @@ nav:
       - docs/pricing.md
       - docs/sql.md
       - docs/sql-gradients.md
+      - docs/sql-gpu.md
       - docs/sql-models.md
       - docs/sql-database.md
       - docs/recommender.md

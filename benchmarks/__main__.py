@@ -33,6 +33,7 @@ BENCHMARKS = {
     "derived-word2vec": "sql.gradients:derived_word2vec",
     "pytorch": "sql.gradients:beside_pytorch",
     "ddxdb": "sql.gradients:beside_ddxdb",
+    "gpu": "sql.gpu:beside_pytorch_and_the_processor",
     "switches": "sql.engine:switches",
     "frames": "sql.engine:frames",
     "spread-memory": "sql.wide:memory",

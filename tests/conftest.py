@@ -11,6 +11,10 @@ POLICIES = Path(__file__).parent / "reference" / "data" / "policies.csv"
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cpu", help="where tests/sql computes its tensors")
+
+
 def pytest_collection_modifyitems(items):
     """R goes first: it is long, and compiles little.
 

@@ -32,21 +32,26 @@ def by_hand(layers, inputs, targets, batch, rate, steps):
     return layers[-1][0]
 
 
-def by_torch(layers, inputs, targets, batch, rate, steps):
+def torch_loss(layers, values, labels):
     import torch
 
-    layers = [[torch.tensor(x, requires_grad=True) for x in layer] for layer in layers]
-    inputs, labels = torch.from_numpy(inputs), torch.from_numpy(targets.argmax(1))
+    for j, (w, b) in enumerate(layers):
+        values = torch.addmm(b, values.relu() if j else values, w)
+    return torch.nn.functional.cross_entropy(values, labels)
+
+
+def by_torch(layers, inputs, targets, batch, rate, steps, device="cpu", loss=torch_loss):
+    import torch
+
+    layers = [[torch.tensor(x, device=device, requires_grad=True) for x in own] for own in layers]
+    inputs, labels = (torch.from_numpy(x).to(device) for x in (inputs, targets.argmax(1)))
     optimizer = torch.optim.SGD([x for layer in layers for x in layer], lr=rate)
     for step in range(steps):
         start = step % (len(inputs) // batch) * batch
-        values = inputs[start : start + batch]
-        for j, (w, b) in enumerate(layers):
-            values = torch.addmm(b, values.relu() if j else values, w)
         optimizer.zero_grad()
-        torch.nn.functional.cross_entropy(values, labels[start : start + batch]).backward()
+        loss(layers, inputs[start : start + batch], labels[start : start + batch]).backward()
         optimizer.step()
-    return layers[-1][0].detach().numpy()
+    return layers[-1][0].detach().cpu().numpy()
 
 
 def by_sql(db, steps):
@@ -96,15 +101,19 @@ def compare(work, sizes, inputs, targets, *, batch, block, rate, steps, unseen=N
     return name, *(f"{1000 * each:.3g}" for each in best), accuracy
 
 
-def steps():
-    yield "network", "relfit, ms a step", "PyTorch", "NumPy by hand", "test accuracy"
+def problems():
+    """The small network and the large: their sizes, inputs, targets and options."""
     pixels, labels = network.read_digits(data.table("digits"), "train")
     targets = np.eye(10, dtype=np.float32)[labels]
-    unseen = network.read_digits(data.table("digits"), "test")
-    options = {"batch": 256, "block": 1024, "rate": 0.1, "steps": 1000, "unseen": unseen}
-    yield compare("small network", [784, 256, 256, 10], pixels, targets, **options)
-
+    yield [784, 256, 256, 10], pixels, targets, {"batch": 256, "block": 1024, "rate": 0.1}
     # The same digits, repeated along each row to fill the wider input.
     wide = np.tile(pixels[:2048], 6)[:, :4096]
-    options = {"batch": 512, "block": 1024, "rate": 0.01, "steps": 9}
-    yield compare("large network", [4096, 4096, 4096, 10], wide, targets[:2048], **options)
+    yield [4096, 4096, 4096, 10], wide, targets[:2048], {"batch": 512, "block": 1024, "rate": 0.01}
+
+
+def steps():
+    yield "network", "relfit, ms a step", "PyTorch", "NumPy by hand", "test accuracy"
+    (*small, small_options), (*large, large_options) = problems()
+    unseen = network.read_digits(data.table("digits"), "test")
+    yield compare("small network", *small, **small_options, steps=1000, unseen=unseen)
+    yield compare("large network", *large, **large_options, steps=9)

@@ -4,6 +4,21 @@ import relfit
 from relfit.tensor.backends import batches, looping, tracing
 
 
+@pytest.fixture(autouse=True, scope="module")
+def device(request):
+    """`--device` is the default of every connection that can have one."""
+    name, connect = request.config.getoption("--device"), relfit.connect
+
+    def on_device(*arguments, **options):
+        is_sharded = options.get("cluster") or options.get("memory_limit")
+        return connect(*arguments, **{"device": "cpu" if is_sharded else name, **options})
+
+    with pytest.MonkeyPatch.context() as patch:
+        if name != "cpu":
+            patch.setattr(relfit, "connect", on_device)
+        yield name
+
+
 @pytest.fixture
 def db():
     with relfit.connect(threads=1) as connection:

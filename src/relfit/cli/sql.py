@@ -26,6 +26,9 @@ def sql(
     ] = None,
     seed: Annotated[int, Option(help="Selects the random draws.")] = 0,
     memory_limit: Annotated[str | None, Option(help="Blocks beyond this spill to disk.")] = None,
+    device: Annotated[
+        str, Option(help="Computes tensors: cpu, cuda, cuda:N or torch-cpu.")
+    ] = "cpu",
     workers: WorkerFlags,
     reading: ReadFlags,
 ) -> None:
@@ -41,7 +44,9 @@ def sql(
     text = _read_script(script) if script else None
     with (
         workers.started() as where,
-        relfit.connect(db, seed=seed, memory_limit=memory_limit, **where) as connection,
+        relfit.connect(
+            db, device=device, seed=seed, memory_limit=memory_limit, **where
+        ) as connection,
     ):
         for name, data in tables.items():
             connection.register(name, reading.open(data))

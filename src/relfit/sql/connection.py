@@ -43,6 +43,7 @@ def connect(
     path: str | os.PathLike[str] | None = None,
     *,
     cluster: Runtime | None = None,
+    device: str = "cpu",
     seed: int = 0,
     threads: int | None = None,
     memory_limit: str | int | None = None,
@@ -56,6 +57,9 @@ def connect(
     Large tables of blocks lie on the workers of `cluster`. Each of those, or else this process,
     keeps at most `memory_limit` of them in memory, and the rest in its temporary folder.
 
+    With `device` "cuda" or "cuda:N", PyTorch computes the tensors on that GPU, which must hold
+    them all. "torch-cpu" runs the same back end on the processor.
+
     >>> with connect() as db:
     ...     db.sql('''
     ...         CREATE TABLE fib[i:0...1] (n) AS SELECT i;
@@ -67,9 +71,16 @@ def connect(
     budget = None if memory_limit is None else parse_size(memory_limit)
     if cluster is not None and not isinstance(cluster, Runtime):
         raise SqlError(f"cluster must be a relfit.Cluster, not {cluster!r:.80}")
+    if not isinstance(device, str) or not re.fullmatch("cpu|torch-cpu|cuda(:[0-9]{1,4})?", device):
+        raise SqlError(f"device must be 'cpu', 'cuda', 'cuda:N' or 'torch-cpu', not {device!r:.80}")
+    if device != "cpu" and (cluster or budget):
+        raise SqlError(
+            f"device={device!r} keeps every tensor on that device, and can neither spread them "
+            f"nor spill them: leave out device, or {'cluster' if cluster else 'memory_limit'}"
+        )
     with ExitStack() as on_failure:
         duck = on_failure.enter_context(closing(Duck(path, settings.threads)))
-        connection = Connection(Engine(duck, settings, cluster, budget))
+        connection = Connection(Engine(duck, settings, cluster, budget, device))
         on_failure.pop_all()
     return connection
 
@@ -174,8 +185,9 @@ class Connection:
             if self._engine is None:
                 raise SqlError("this connection is closed: open another with relfit.connect")
             try:
-                with _room_for_deep_trees(), self._engine.duck.interruptible():
-                    yield self._engine
+                engine = self._engine
+                with _room_for_deep_trees(), engine.duck.interruptible(), engine.using_device():
+                    yield engine
             except RecursionError:
                 raise SqlError("a statement is nested too deeply: split it into rules") from None
             except MemoryError:

@@ -3,10 +3,11 @@
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from relfit.errors import require
 from relfit.runtime import Runtime, Threads
 from relfit.sql.bind.overloads import Overloads
 from relfit.sql.compiler import Compiled
@@ -28,15 +29,30 @@ from relfit.tensor.backends.numpy import NumpyBackend
 from relfit.tensor.sharding.backend import ShardedBackend
 from relfit.tensor.sharding.task_graph import TaskGraph
 
+if TYPE_CHECKING:
+    from relfit.tensor.backends.torch.backend import TorchBackend
+
 # Stands for a limit in the driver of a cluster, which should hold no large table.
 _USUAL_LIMIT = 1 << 30
+
+
+def _on_device(device: str, local: NumpyBackend) -> "TorchBackend":
+    require("torch", "gpu")
+    from relfit.tensor.backends.torch.backend import TorchBackend
+
+    return TorchBackend(device, local)
 
 
 class Engine:
     """`registered` has the tables in Python's memory, and their rows if those are ready to use."""
 
     def __init__(
-        self, duck: Duck, settings: Settings, cluster: Runtime | None, memory_limit: int | None
+        self,
+        duck: Duck,
+        settings: Settings,
+        cluster: Runtime | None,
+        memory_limit: int | None,
+        device: str,
     ):
         self.duck = duck
         self.settings = self.first_settings = settings
@@ -54,7 +70,8 @@ class Engine:
             duck.spiller = Spiller((memory_limit or _USUAL_LIMIT) // 8)
         if memory_limit:
             duck.limit_memory(memory_limit // 2)
-        self.backend = self.sharded or self.local
+        self.on_device = None if device == "cpu" else _on_device(device, self.local)
+        self.backend = self.on_device or self.sharded or self.local
         self.rules = Rules()
         self.overloads = Overloads(duck, settings.seed)
         self.registered: dict[str, Table | None] = {}
@@ -82,6 +99,11 @@ class Engine:
         self.duck.close()
         if self.sharded:
             self.sharded.tasks.group.close()
+
+    def using_device(self) -> AbstractContextManager[None]:
+        """A statement runs inside this block."""
+        backend = self.on_device
+        return backend.device.in_use(self.settings.threads) if backend else nullcontext()
 
     def refresh(self) -> None:
         """Before a statement, take up the rules of the file if they are not those in hand."""

@@ -101,8 +101,6 @@ def _in_driver(node: Node, duck: Duck) -> Callable[..., Any]:
             return partial(scalars.extreme, name)
         case ops.Aggregate(name):
             return scalars.count if name == "count" else partial(scalars.aggregate, name)
-        case ops.Collect(kind):
-            return partial(tensors.stack, kind)
         case ops.Update(keeps):
             return lambda base, change, scales, other, *rest: tensors.update(
                 keeps, base, change, scales, other
@@ -127,6 +125,8 @@ def _on_backend(node: Node) -> Callable[..., Any] | None:
             return lambda backend, column, groups: backend.reduce(name, column, kind, groups)
         case ops.AddPresent():
             return partial(tensors.add_present, CallTree.of(built_in("+", kind, kind)), node.type)
+        case ops.Collect(collected):
+            return partial(tensors.stack, collected)
         case ops.ZeroFill():
             return partial(tensors.zero_fill, node.type)
     return None

@@ -12,13 +12,14 @@ from relfit.sql.duck import types
 from relfit.sql.duck.session import Duck
 from relfit.sql.duck.table import Table
 from relfit.sql.duck.types import Schema
-from relfit.sql.execute.replay import Backlog, Replay, layout
+from relfit.sql.execute.replay import Replay, layout
 from relfit.sql.execute.routine import Routine
 from relfit.sql.execute.tensors import PendingUpdate, settle
 from relfit.sql.plan import operators as ops
 from relfit.sql.plan.nodes import CHOICES, Node, Plan, following, ordered
+from relfit.tensor.backends.backlog import Backlog
 from relfit.tensor.backends.base import Backend
-from relfit.tensor.backends.tracing import MAX_ROWS, UntraceableError
+from relfit.tensor.backends.tracing import MAX_ROWS, Tracer, UntraceableError
 from relfit.tensor.columns.column import Store, Tensors
 
 _MAX_REPLAYS, _MAX_UNTRACEABLE = 256, 4
@@ -116,12 +117,12 @@ class Program:
         backlog: Backlog,
     ) -> list[Any]:
         key, stores = None, [given[k].store for k in self._tensors]
-        if self._is_worth_tracing(given, stores):
+        if self._is_worth_tracing(given) and all(map(backlog.takes, stores)):
             spare = self._spare(given, stores, is_spare, passed) if self._bases else ()
             key = spare, *map(layout, given, self._given)
             replay = self._known.get(key, False)
             if replay is True:
-                replay = self._known[key] = self._traced(given, spare)
+                replay = self._known[key] = self._traced(backlog.tracer(), given, spare)
             if isinstance(replay, Replay):
                 self.events["replayed the kernel calls"] += 1
                 if spare:
@@ -134,7 +135,7 @@ class Program:
                 is_free = is_spare(result.base.store)
                 self.events["updated in place" if is_free else "updated a copy"] += 1
         results = settle(backend, results, is_spare, passed, self._lazy)
-        is_local = not any(isinstance(x, Tensors) and x.store.is_remote for x in results)
+        is_local = all(backlog.takes(x.store) for x in results if isinstance(x, Tensors))
         if key is not None and is_local and key not in self._known:
             if len(self._known) >= _MAX_REPLAYS:
                 self._known.clear()
@@ -144,11 +145,11 @@ class Program:
             self._known[key] = True
         return results
 
-    def _is_worth_tracing(self, given: Sequence[Any], stores: Sequence[Store]) -> bool:
+    def _is_worth_tracing(self, given: Sequence[Any]) -> bool:
         if not self._replays or self._untraceable >= _MAX_UNTRACEABLE:
             return False
         lengths = [len(given[k]) for k in self._long]
-        return max(lengths, default=0) <= MAX_ROWS and not any(x.is_remote for x in stores)
+        return max(lengths, default=0) <= MAX_ROWS
 
     def _spare(
         self, given: Sequence[Any], stores: list[Store], is_spare: Any, passed: list[Store]
@@ -158,9 +159,9 @@ class Program:
         alone = (k for k in self._bases if readers.count(given[k].store) == 1)
         return tuple([k for k in alone if is_spare(given[k].store)])
 
-    def _traced(self, given: Sequence[Any], spare: Sequence[int]) -> Replay | bool:
+    def _traced(self, tracer: Tracer, given: Sequence[Any], spare: Sequence[int]) -> Replay | bool:
         try:
-            replay = Replay(self._kernels.run, self._given, given, spare, self._lazy)
+            replay = Replay(tracer, self._kernels.run, self._given, given, spare, self._lazy)
         except UntraceableError:
             self._untraceable += 1
             return False

@@ -1,20 +1,20 @@
 """A cache of a rule's kernel calls, by the rows and the shapes that they were traced for."""
 
-from collections import deque
 from collections.abc import Callable, Hashable, Sequence, Set
-from typing import Any, NamedTuple
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from relfit.sql.execute.memo import interned
 from relfit.sql.execute.tensors import settle
 from relfit.sql.plan.nodes import Node
+from relfit.tensor.backends.backlog import Backlog, SlotStore
 from relfit.tensor.backends.base import Backend
-from relfit.tensor.backends.lazy import LazyStore, Products
+from relfit.tensor.backends.lazy import Products
 from relfit.tensor.backends.tracing import Symbols, Tracer, UntraceableError
-from relfit.tensor.columns.column import Block, Numbers, Operand, Store, Tensors
+from relfit.tensor.columns.column import Numbers, Operand, Store, Tensors
 from relfit.tensor.columns.rows import Rows
-from relfit.tensor.types import Array, Shape, UnsupportedError
+from relfit.tensor.types import UnsupportedError
 
 Kernels = Callable[..., list[Any]]
 
@@ -26,9 +26,13 @@ def layout(value: Any, node: Node) -> Hashable:
     return len(value) if node.is_real and value.nulls is None else interned(value)
 
 
+def _is_product(store: Store) -> TypeGuard[Products]:
+    return store.is_product and store.is_pending
+
+
 def _tensor_layout(column: Tensors) -> Hashable:
     store = column.store
-    if type(store) is Products and store.is_pending:
+    if _is_product(store):
         sides = map(_tensor_layout, store.sides)
         return (
             None if column.rows is None else interned(column.rows),
@@ -41,16 +45,9 @@ def _tensor_layout(column: Tensors) -> Hashable:
 
 def _parts(column: Any) -> list[Operand]:
     """The columns whose blocks a trace takes for this one."""
-    if type(getattr(column, "store", None)) is Products and column.store.is_pending:
+    if isinstance(column, Tensors) and _is_product(column.store):
         return [part for side in column.store.sides for part in _parts(side)]
     return [column]
-
-
-class _StoreOfSlots(NamedTuple):
-    slots: list[int]
-    shapes: Sequence[Shape]
-    shape: Shape | None
-    owned: bool
 
 
 class Replay:
@@ -58,13 +55,14 @@ class Replay:
 
     def __init__(
         self,
+        tracer: Tracer,
         kernels: Kernels,
         nodes: Sequence[Node],
         values: Sequence[Any],
         spare: Sequence[int],
         lazy: Set[int],
     ):
-        tracer, inputs = Tracer(), list[Operand]()
+        inputs = list[Operand]()
         self._inputs = [
             k for k, x in enumerate(nodes) if x.rank or (x.is_real and values[k].nulls is None)
         ]
@@ -81,68 +79,55 @@ class Replay:
         self._shared = [
             k for k, x in enumerate(inputs) if isinstance(x, Tensors) and not x.store.owned
         ]
-        self._stores: list[_StoreOfSlots] = []
+        self._stores: list[SlotStore] = []
         self._numbered: dict[Store, int] = {}
-        self._needed: set[int] = set()
-        self._has_numbers = False
         self._outputs = list(map(self._builder, results))
         self._numbered.clear()
-        self._trace = tracer.finish(self._needed)
+        self._trace = tracer.finish({slot for store in self._stores for slot in store.slots})
 
-    def _builder(self, value: Any) -> Callable[[Backend, list[Store], list[Any]], Any]:
-        """What makes an output, from the back end, the stores and the slots."""
+    def _builder(self, value: Any) -> Callable[[Backend, Backlog, Sequence[Store]], Any]:
+        """What makes an output from the trace's stores."""
         if isinstance(value, Symbols):
             slots, dtype = [symbol.slot for symbol in value.items()], value.dtype
-            self._needed.update(slots)
-            self._has_numbers = True
-            return lambda _, stores, found: Numbers(np.array([found[k] for k in slots], dtype))
+            self._stores.append(SlotStore(slots, [()] * len(slots), (), False))
+            place = len(self._stores) - 1
+            return lambda _, backlog, stores: backlog.numbers(stores[place], dtype)
         if not isinstance(value, Tensors):
             return lambda *_: value
         store, rows = value.store, value.rows
-        if isinstance(store, Products) and store.is_pending:
+        if _is_product(store):
             left, right = map(self._builder, store.sides)
             rest = store.layouts, store.members, store.shapes
-            return lambda *x: Tensors(Products(x[0].multiply, left(*x), right(*x), *rest), rows)
+            return lambda *x: Tensors(x[0].products(left(*x), right(*x), *rest), rows)
         if not isinstance(store.data, list):
             raise UntraceableError
         if store not in self._numbered:
             self._numbered[store] = len(self._stores)
             slots = [symbol.slot for symbol in store.data]
-            self._needed.update(slots)
-            self._stores.append(_StoreOfSlots(slots, store.shapes, store.shape, store.owned))
+            self._stores.append(SlotStore(slots, store.shapes, store.shape, store.owned))
         number = self._numbered[store]
-        return lambda _, stores, found: Tensors(stores[number], rows)
+        return lambda _, backlog, stores: Tensors(stores[number], rows)
 
-    def run(self, backend: Backend, values: Sequence[Any], backlog: "Backlog") -> list[Any]:
+    def run(self, backend: Backend, values: Sequence[Any], backlog: Backlog) -> list[Any]:
         """The outputs. Their tensors may be computed later, when the backlog runs."""
         parts = [part for k in self._inputs for part in _parts(values[k])]
         for k in self._shared:
             parts[k].store.owned = False  # type: ignore[union-attr]
-        stores: list[Store] = [_Promised(each, backlog) for each in self._stores]
-        backlog.add(self, parts, stores)
-        slots = backlog.run() if self._has_numbers or self._trace.may_fail else []
-        return [build(backend, stores, slots) for build in self._outputs]
-
-    def fill(self, parts: Sequence[Operand], stores: Sequence[Store]) -> list[Any]:
-        slots = self._trace.run([block for part in parts for block in part.items()])
-        for store, each in zip(stores, self._stores, strict=True):
-            store._data = [slots[k] for k in each.slots]
-        return slots
+        stores = backlog.add(self._trace, parts, self._stores)
+        if self._trace.may_fail:
+            backlog.run()
+        return [build(backend, backlog, stores) for build in self._outputs]
 
 
 def _symbolic(tracer: Tracer, column: Any, kind: str, inputs: list[Operand]) -> Any:
     """The same column with a symbol for each block. It is added to `inputs`, or its parts are."""
     if isinstance(column, Numbers):
-        inputs.append(
-            Symbols([tracer.symbol((), float) for _ in range(len(column))], column.values.dtype)
-        )
+        inputs.append(Symbols([tracer.symbol((), float) for _ in range(len(column))], column.dtype))
         return inputs[-1]
     store, rows = column.store, column.rows
-    if type(store) is Products and store.is_pending:
+    if _is_product(store):
         left, right = (_symbolic(tracer, side, kind, inputs) for side in store.sides)
-        products = Products(
-            tracer.multiply, left, right, store.layouts, store.members, store.shapes
-        )
+        products = tracer.products(left, right, store.layouts, store.members, store.shapes)
         return Tensors(products, rows)
     dtype = np.float32 if "FLOAT" in kind else np.float64
     symbols = [tracer.symbol(shape, dtype) for shape in column.shapes()]
@@ -155,40 +140,3 @@ def _symbolic(tracer: Tracer, column: Any, kind: str, inputs: list[Operand]) -> 
     whole = Tensors(Store([symbols[row] for row in firsts.values()]))
     inputs.append(whole if len(firsts) == len(symbols) else whole.take(Rows.checked(index)))
     return inputs[-1]
-
-
-class Backlog:
-    """The replays of a frame, put off so that they run back to back.
-
-    A GEMM empties the processor's caches, after which Python runs about three times slower. So a
-    frame's bookkeeping is done in one stretch, on promises of tensors, and its kernels in another.
-    """
-
-    def __init__(self) -> None:
-        self._waiting: deque[tuple[Replay, Sequence[Operand], Sequence[Store]]] = deque()
-
-    def add(self, replay: Replay, parts: Sequence[Operand], stores: Sequence[Store]) -> None:
-        self._waiting.append((replay, parts, stores))
-
-    def clear(self) -> None:
-        self._waiting.clear()
-
-    def run(self) -> list[Any]:
-        """Gives the slots of the last."""
-        slots: list[Any] = []
-        while self._waiting:
-            replay, parts, stores = self._waiting.popleft()
-            slots = []  # The earlier ones' memory is free for this one.
-            slots = replay.fill(parts, stores)
-        return slots
-
-
-class _Promised(LazyStore):
-    def __init__(self, template: _StoreOfSlots, backlog: Backlog):
-        self._count, self._backlog = len(template.slots), backlog
-        _, self.shapes, self.shape, self.owned = template
-
-    def _computed(self) -> Array | list[Block]:
-        self._backlog.run()
-        data: list[Block] = vars(self)["_data"]
-        return data

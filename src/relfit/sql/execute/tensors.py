@@ -8,7 +8,7 @@ import numpy as np
 from relfit.sql.duck.table import Column
 from relfit.sql.duck.types import TENSORS
 from relfit.sql.execute import relational, scalars
-from relfit.tensor.backends.base import Backend, check_alike
+from relfit.tensor.backends.base import Backend
 from relfit.tensor.backends.lazy import Products, Scattered
 from relfit.tensor.columns.column import Numbers, Store, Tensors, either
 from relfit.tensor.columns.rows import Groups, Rows
@@ -38,7 +38,10 @@ def update(
         if skipped is not None and (skipped & ~kept).any():
             return None
         skipped = kept
-    rows = Rows.all(count) if skipped is None else Rows.where(~skipped)
+    if keeps != "if true" and change.rows is not None and change.nulls is nulls is not None:
+        rows = change.rows.present  # It lasts as long as the join, with all that it has worked out.
+    else:
+        rows = Rows.all(count) if skipped is None else Rows.where(~skipped)
     if not rows.whole:
         if keeps == "never" or (keeps == "if zeros" and not _adds_nothing(other, base, scales)):
             return None
@@ -75,33 +78,20 @@ def scatter_add(kind: str, groups: Groups, *columns: Numbers) -> Tensors | None:
     return Tensors(Scattered(dense.count, width, dense.ids, entries)).take(groups.places)
 
 
-def stack(kind: str, column: Any, groups: Groups) -> Tensors:
+def stack(kind: str, backend: Backend, column: Any, groups: Groups) -> Tensors:
     if column.nulls is not None and column.nulls.any():
         raise TensorError(
             f"a {TENSORS[kind]} cannot hold NULL: replace it, with coalesce for example"
         )
-    dense, dtype = groups.dense, TENSORS[kind].dtype
     if not len(groups):
         return Tensors(Store([])).take(groups.places)
-    ordered = column.take(Rows(dense.order))
-    if isinstance(ordered, Tensors) and ordered.shape is None:
-        rows = ordered.items()
-        parts = [rows[at : at + size] for at, size in zip(dense.starts, dense.sizes, strict=True)]
-        for part in parts:
-            check_alike("matrix", [row.shape for row in part])
-        return Tensors(Store([np.array(part, dtype) for part in parts])).take(groups.places)
-    values = (ordered.stack() if isinstance(ordered, Tensors) else ordered.values).astype(dtype)
-    if (dense.sizes == dense.sizes[0]).all():
-        data = values.reshape(dense.count, -1, *values.shape[1:])
-    else:
-        data = np.split(values, dense.starts[1:])
-    return Tensors(Store(data)).take(groups.places)
+    return backend.collect(column, groups.dense, TENSORS[kind].dtype).take(groups.places)
 
 
 def seed(loss: Numbers) -> Numbers:
     if len(loss) != 1:
         raise TensorError(f"a loss needs one row, not {len(loss):,}: take their SUM or their AVG")
-    return Numbers(np.ones(1, loss.values.dtype), loss.nulls)
+    return Numbers(np.ones(1, loss.dtype), loss.nulls)
 
 
 def add_present(term: CallTree, kind: str, backend: Backend, first: Any, second: Any) -> Column:
@@ -148,7 +138,7 @@ def settle(
             readers += [value.base.store, *value.change.store.reads]
         elif isinstance(value, Tensors):
             if isinstance(value.store, Products) and k not in lazy:
-                _ = value.store.data
+                value.store.compute()
             values[k] = value = value.compacted()
             readers += value.store.reads
             for store in value.store.reads[1:]:

@@ -20,12 +20,12 @@ from relfit.sql.compiler import Variant
 from relfit.sql.duck import syntax, types
 from relfit.sql.duck.table import Table
 from relfit.sql.engine import Engine
-from relfit.sql.execute.replay import Backlog
 from relfit.sql.scheduler.checking import check_values
 from relfit.sql.scheduler.describe import Describer
 from relfit.sql.scheduler.partitioning import Partitioning
 from relfit.sql.scheduler.stored import StoredTables
 from relfit.sql.versions.graph import VersionGraph
+from relfit.tensor.backends.backlog import Backlog
 from relfit.tensor.cpu import blas
 from relfit.tensor.types import TensorError, UnsupportedError
 
@@ -51,7 +51,8 @@ class FrameRunner:
     """If `timed`, each version is finished before the next starts, so that its time is its own."""
 
     def __init__(self, engine: Engine, graph: VersionGraph, timed: bool = False):
-        self._backlog, self._timed = Backlog(), timed
+        self._backlog = engine.on_device.backlog() if engine.on_device else Backlog()
+        self._timed = timed
         self.describer = Describer(engine, graph)
         self.tallies: defaultdict[Variant, ExecutionStats] = defaultdict(ExecutionStats)
         self.queries = self.frames = 0

@@ -61,4 +61,6 @@ class StoredTables:
             self._tables[stored] = self._engine.duck.query(stored.query, most_bytes)
         else:
             self._tables[stored] = whole.picked(stored.columns)
+        if self._engine.on_device:
+            self._engine.on_device.adopt(self._tables[stored].columns)
         return self._tables[stored]

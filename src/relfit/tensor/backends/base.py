@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from relfit.arrays import Mask
-from relfit.tensor.backends import blocks as kernels
-from relfit.tensor.backends.blocks import Layout
+from relfit.tensor.backends.blocks import BlockKernels, Layout
 from relfit.tensor.backends.lazy import Products
 from relfit.tensor.columns.column import (
     Block,
@@ -18,6 +17,7 @@ from relfit.tensor.columns.column import (
     Store,
     Tensors,
     common_length,
+    concatenated,
     either,
 )
 from relfit.tensor.columns.rows import Groups, Rows
@@ -27,7 +27,7 @@ from relfit.tensor.ops.function import Kernel
 from relfit.tensor.ops.linear_algebra import PRODUCTS
 from relfit.tensor.ops.shapes import SIZES
 from relfit.tensor.ops.signature import Role
-from relfit.tensor.types import NUMBER, Shape, TensorError, Type, described
+from relfit.tensor.types import NUMBER, Array, Shape, TensorError, Type, described
 
 
 class Value:
@@ -57,17 +57,27 @@ class Backend(ABC):
     on columns where it has a quicker way.
     """
 
+    kernels = BlockKernels()
+
     @abstractmethod
     def launch(
         self, kernel: Kernel, rows: Sequence[Sequence[Any]], shapes: Sequence[Shape], dtype: Any
     ) -> list[Block]:
         """The kernel's result for each row of arguments, which are blocks and plain values."""
 
+    def dtype(self, block: Block) -> type[np.generic]:
+        dtype: type[np.generic] = np.dtype(block.dtype).type
+        return dtype
+
     def blocks(self, column: Operand) -> list[Block]:
         return column.items()
 
     def column(self, blocks: list[Block], kind: Type) -> Operand:
         return Tensors(Store(blocks)) if kind.rank else Numbers(np.array(blocks, kind.dtype))
+
+    def products(self, *arguments: Any) -> Products:
+        """Products that this back end will multiply. The arguments are the others of that class."""
+        return Products(self.multiply, *arguments)
 
     def evaluate(
         self,
@@ -122,14 +132,14 @@ class Backend(ABC):
     ) -> Tensors:
         """`base`, with `scales * change` added to some `rows`. The shapes are known to agree."""
         blocks, overwrite = self.blocks(base), overwrite and base.is_distinct
-        dtype, store = blocks[0].dtype, change.store
+        dtype, store = self.dtype(blocks[0]), change.store
         factors = _spread(self.blocks(scales), len(rows))
         if isinstance(store, Products) and store.is_pending:
-            kernel = partial(kernels.add_products, overwrite, store.layouts)
+            kernel = partial(self.kernels.add_products, overwrite, store.layouts)
             factors_of = store.factors(self.blocks)
             terms = [factors_of[row] for row in change.index.tolist()]
         else:
-            kernel = partial(kernels.add_scaled, overwrite)
+            kernel = partial(self.kernels.add_scaled, overwrite)
             terms = [[block] for block in self.blocks(change)]
         changed = zip(rows.listed, factors, terms, strict=True)
         given = [(blocks[row], factor, *own) for row, factor, own in changed]
@@ -137,16 +147,17 @@ class Backend(ABC):
         results = dict(zip(rows.listed, new, strict=True))
         if not overwrite and (rest := sorted({*range(len(blocks))} - results.keys())):
             given, shapes = [(blocks[row],) for row in rest], [blocks[row].shape for row in rest]
-            results.update(zip(rest, self.launch(np.copy, given, shapes, dtype), strict=True))
+            copies = self.launch(self.kernels.copy, given, shapes, dtype)
+            results.update(zip(rest, copies, strict=True))
         updated = [results.get(row, block) for row, block in enumerate(blocks)]
-        return _tensors(self.column(updated, Type(len(blocks[0].shape), np.dtype(dtype).type)))
+        return _tensors(self.column(updated, Type(len(blocks[0].shape), self.dtype(blocks[0]))))
 
     def zero_filled(self, column: Tensors, like: Tensors, kind: Type) -> Tensors:
         """The column, with zeros in the shape of `like` for each NULL."""
         blocks, shapes = self.blocks(column), like.shapes()
         rows = [row for row, block in enumerate(blocks) if block is None]
         given = [(shapes[row], kind.dtype) for row in rows]
-        zeros = self.launch(np.zeros, given, [shapes[row] for row in rows], kind.dtype)
+        zeros = self.launch(self.kernels.zeros, given, [shapes[row] for row in rows], kind.dtype)
         for row, block in zip(rows, zeros, strict=True):
             blocks[row] = block
         filled = _tensors(self.column(blocks, kind))
@@ -157,10 +168,24 @@ class Backend(ABC):
         """Each row's sum of products."""
         factors = products.factors(self.blocks)
         given = [(shape, *own) for shape, own in zip(products.shapes, factors, strict=True)]
-        kernel = partial(kernels.sum_products, products.layouts)
+        kernel = partial(self.kernels.sum_products, products.layouts)
         return self.launch(kernel, given, products.shapes, factors[0][0].dtype)
 
     # The rest is for columns that have rows and no NULL, and groups that are not empty.
+
+    def collect(self, column: Operand, groups: Groups, dtype: Any) -> Tensors:
+        """Each group's numbers as a vector, or its vectors as a matrix."""
+        ordered = column.take(Rows(groups.order))
+        if isinstance(ordered, Tensors) and ordered.shape is None:
+            rows, stretches = ordered.items(), zip(groups.starts, groups.sizes, strict=True)
+            parts = [rows[at : at + size] for at, size in stretches]
+            for part in parts:
+                check_alike("matrix", [row.shape for row in part])
+            return Tensors(Store([np.array(part, dtype) for part in parts]))
+        values = (ordered.stack() if isinstance(ordered, Tensors) else ordered.values).astype(dtype)
+        if (groups.sizes == groups.sizes[0]).all():
+            return Tensors(Store(values.reshape(groups.count, -1, *values.shape[1:])))
+        return Tensors(Store(np.split(values, groups.starts[1:])))
 
     def _evaluate(
         self, term: CallTree, columns: Sequence[Operand], count: int, groups: Groups | None
@@ -188,7 +213,7 @@ class Backend(ABC):
         rows: list[Any] = list(zip(*lists, strict=True))
         if call.function.locate:
             rows = _located(call, rows)
-        return self._launch_distinct(call.apply, rows, call.shape_for, call.result)
+        return self._launch_distinct(self.kernels.of_call(call), rows, call.shape_for, call.result)
 
     def _launch_distinct(
         self, kernel: Kernel, rows: list[Any], shape: Callable[[Any], Shape], kind: Type
@@ -222,20 +247,45 @@ class Backend(ABC):
         shapes = list(map(call.shape, zip(*read, strict=True)))
         members = tuple((row,) for row in range(count)) if groups is None else groups.members
         totals = [check_alike("sum", [shapes[row] for row in rows]) for rows in members]
-        return Tensors(Products(self.multiply, left, right, tuple(layouts), members, totals))
+        return Tensors(self.products(left, right, tuple(layouts), members, totals))
 
     def _reduce(self, name: str, column: Operand, kind: Type, groups: Groups) -> Operand:
         blocks = self.blocks(column)
         terms = [[blocks[row] for row in rows] for rows in groups.members]
         shapes = [check_alike(name, [np.shape(x) for x in own]) for own in terms]
-        kernel = partial(kernels.combine, kernels.AGGREGATES[name])
+        kernel = partial(self.kernels.combine, name)
         return self.column(self.launch(kernel, terms, shapes, kind.dtype), kind)
 
     def _finish(self, sums: Operand, kind: Type, groups: Groups, averages: bool) -> Operand:
         if not averages:
             return sums
-        sizes = Numbers(groups.sizes.astype(np.float64))
-        return self.evaluate(CallTree.of(built_in("/", kind, NUMBER)), (sums, sizes))
+        if "divisors" not in groups.memo:
+            groups.memo["divisors"] = Numbers(groups.sizes.astype(np.float64))
+        division = CallTree.of(built_in("/", kind, NUMBER))
+        return self.evaluate(division, (sums, groups.memo["divisors"]))
+
+    def _by_class(
+        self,
+        term: CallTree,
+        columns: Sequence[Operand],
+        classes: Array,
+        evaluate: Callable[[CallTree, Sequence[Operand], int, None], Operand],
+    ) -> Operand:
+        """Rows of one shape are a batch of their own."""
+        distinct, ids = np.unique(classes, return_inverse=True)
+        groups, parts = Groups(ids, len(distinct)), list[Any]()
+        for index in np.split(groups.order, groups.starts[1:]):
+            own = [x.take(Rows(index)) if len(x) > 1 else x for x in columns]
+            try:
+                parts.append(evaluate(term, own, len(index), None))
+            except OutOfRangeError as error:
+                missing = np.zeros(len(ids), bool)
+                missing[index] = error.rows
+                raise OutOfRangeError(missing) from None
+        back = Rows(groups.order).undone(len(ids))
+        if term.call.result.rank:
+            return concatenated(parts).take(back)
+        return Numbers(np.concatenate([part.values for part in parts])).take(back)
 
 
 def keyed(call: Call, arguments: list[Any]) -> list[Any]:
@@ -291,9 +341,9 @@ def _without_mask(column: Operand) -> Operand:
     """A column that could have had a NULL, but has none."""
     if column.nulls is None:
         return column
-    if isinstance(column, Tensors):
+    if isinstance(column, Tensors) or column.source.is_remote:
         assert column.rows is not None
-        return Tensors(column.store, column.rows.inner)
+        return column.source.take(column.rows.inner)
     return Numbers(column.values)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from relfit.tensor.backends.looping import run_loop
-from relfit.tensor.backends.steps import Leaf, Step
+from relfit.tensor.backends.steps import Leaf, Step, on_sources
 from relfit.tensor.columns.column import Numbers, Operand, Store, Tensors, new_stack
 from relfit.tensor.columns.rows import Groups, Rows
 from relfit.tensor.cpu import WORTH_COMPILING
@@ -89,16 +89,8 @@ class BatchEvaluator:
     def _on_sources(
         self, part: Step | Leaf, origin: Groups
     ) -> "tuple[BatchEvaluator, Step | Leaf]":
-        """The same value, once for each of the rows that are repeated."""
-        used = origin.occupied
-
-        def shorter(leaf: Step | Leaf) -> Leaf | None:
-            if not isinstance(leaf, Leaf) or leaf.origin == "constant":
-                return None
-            return Leaf.of(leaf.column.source.take(used))
-
-        batch = BatchEvaluator(len(used), self._threads, self._compiles)
-        return batch, part.cut(shorter) if isinstance(part, Step) else shorter(part) or part
+        batch = BatchEvaluator(len(origin.occupied), self._threads, self._compiles)
+        return batch, on_sources(part, origin)
 
     # Products
 

@@ -1,7 +1,7 @@
 """Tensors that are kept as their terms, so that an update can add those straight to its base."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -35,6 +35,8 @@ class LazyStore(Store, ABC):
 
 class Products(LazyStore):
     """For each of `members`, the sum of those rows' products of `left` and `right`."""
+
+    is_product = True
 
     def __init__(
         self,
@@ -70,6 +72,7 @@ class Scattered(LazyStore):
     def __init__(self, count: int, width: int, rows: Array, entries: Sequence[Sequence[Array]]):
         super().__init__(count)
         self.shape, self.rows, self.entries = (width,), rows, entries
+        self.dtype = entries[0][1].dtype
 
     @property
     def nbytes(self) -> int:
@@ -88,9 +91,16 @@ class Scattered(LazyStore):
 
                 add_entries(target, places, scales, self.rows, positions, values)
 
+    def cells(self, places: Array, scales: Array) -> Iterator[tuple[Array, Array, Array]]:
+        """For each entry, the rows and the positions to which `add` adds, and the values."""
+        used = np.flatnonzero(places[self.rows] >= 0)
+        rows = self.rows[used]
+        for positions, values in self.entries:
+            yield places[rows], positions[used], values[used] * scales[rows]
+
     def _computed(self) -> Array:
         assert self.shape is not None
-        dense = np.zeros((len(self), *self.shape), self.entries[0][1].dtype)
+        dense = np.zeros((len(self), *self.shape), self.dtype)
         self.add(dense, np.arange(len(dense)), np.ones(len(dense), dense.dtype))
         return dense
 
@@ -100,7 +110,7 @@ class WithZero(LazyStore):
 
     def __init__(self, values: Store, shape: Shape, dtype: type[np.generic]):
         super().__init__(len(values) + 1)
-        self.values, self.shape, self._dtype = values, shape, dtype
+        self.values, self.shape, self.dtype = values, shape, dtype
 
     @property
     def reads(self) -> Sequence[Store]:
@@ -108,5 +118,5 @@ class WithZero(LazyStore):
 
     def _computed(self) -> Array:
         assert self.shape is not None
-        zero = np.zeros((1, *self.shape), self._dtype)
+        zero = np.zeros((1, *self.shape), self.dtype)
         return np.concatenate([self.values.stack(), zero]) if len(self.values) else zero

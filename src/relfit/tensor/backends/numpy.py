@@ -1,11 +1,12 @@
 """The back end of NumPy and Numba, in this process."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from relfit.tensor.backends.base import Backend, OutOfRangeError
+from relfit.tensor.backends.base import Backend
 from relfit.tensor.backends.batches import BatchEvaluator
 from relfit.tensor.backends.blocks import AGGREGATES
 from relfit.tensor.backends.lazy import Scattered, WithZero
@@ -17,7 +18,6 @@ from relfit.tensor.columns.column import (
     Operand,
     Store,
     Tensors,
-    concatenated,
     is_small,
 )
 from relfit.tensor.columns.rows import Groups, Rows
@@ -95,29 +95,14 @@ class NumpyBackend(Backend):
         try:
             step = steps_of(term, columns)
         except UnevenError as error:
-            result = self._by_class(term, columns, error.classes)
+            result = self._by_class(
+                term, columns, error.classes, partial(self._evaluate, compiles=False)
+            )
             return (
                 result if groups is None else self._reduce("sum", result, term.call.result, groups)
             )
         batch = BatchEvaluator(count, self.threads, compiles)
         return batch.column(step) if groups is None else batch.sums(step, groups)
-
-    def _by_class(self, term: CallTree, columns: Sequence[Operand], classes: Array) -> Operand:
-        """Rows of one shape are a batch of their own."""
-        distinct, ids = np.unique(classes, return_inverse=True)
-        groups, parts = Groups(ids, len(distinct)), list[Any]()
-        for index in np.split(groups.order, groups.starts[1:]):
-            own = [x.take(Rows(index)) if len(x) > 1 else x for x in columns]
-            try:
-                parts.append(self._evaluate(term, own, len(index), None, compiles=False))
-            except OutOfRangeError as error:
-                missing = np.zeros(len(ids), bool)
-                missing[index] = error.rows
-                raise OutOfRangeError(missing) from None
-        back = Rows(groups.order).undone(len(ids))
-        if term.call.result.rank:
-            return concatenated(parts).take(back)
-        return Numbers(np.concatenate([part.values for part in parts])).take(back)
 
     def _reduce(self, name: str, column: Operand, kind: Type, groups: Groups) -> Operand:
         if kind.rank and (column.shape is None or not is_batched([column], len(column))):

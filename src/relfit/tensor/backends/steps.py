@@ -105,6 +105,17 @@ class Step:
         return _cut(self, leaf, {})
 
 
+def on_sources(part: Step | Leaf, origin: Groups) -> Step | Leaf:
+    """The same value, once for each of the rows that are repeated."""
+
+    def shorter(leaf: Step | Leaf) -> Leaf | None:
+        if not isinstance(leaf, Leaf) or leaf.origin == "constant":
+            return None
+        return Leaf.of(leaf.column.source.take(origin.occupied))
+
+    return part.cut(shorter) if isinstance(part, Step) else shorter(part) or part
+
+
 def _cut(
     step: Step, leaf: Callable[[Step | Leaf], Leaf | None], known: dict[Step | Leaf, Step | Leaf]
 ) -> Step:
@@ -176,4 +187,6 @@ def _alike(column: Tensors) -> Tensors:
     if classes.min() != classes.max():
         raise UnevenError(classes)
     groups = Groups(column.index, len(column.store))
-    return Tensors.of(column.source.take(groups.occupied).items(), False).take(groups.dense.rows)
+    used = column.source.take(groups.occupied)
+    apart = used.store.joined([used]) if used.store.is_remote else Tensors.of(used.items(), False)
+    return apart.take(groups.dense.rows)

@@ -50,7 +50,8 @@ class Symbols(Numbers):
     """A column of numbers that have yet to be computed."""
 
     def __init__(self, symbols: list[Symbol], dtype: Any, nulls: Mask | None = None):
-        self._symbols, self.dtype, self.nulls, self.memo = symbols, dtype, nulls, {}
+        self._symbols, self.nulls, self.memo = symbols, nulls, {}
+        self._dtype: np.dtype[Any] = np.dtype(dtype)
 
     def __len__(self) -> int:
         return len(self._symbols)
@@ -58,6 +59,10 @@ class Symbols(Numbers):
     @property
     def values(self) -> NoReturn:  # type: ignore[override]
         raise UntraceableError
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._dtype
 
     def items(self) -> list[Block]:
         return list(self._symbols)
@@ -68,7 +73,7 @@ class Symbols(Numbers):
         return Symbols([self._symbols[row] for row in rows.listed], self.dtype)
 
 
-@dataclass
+@dataclass(eq=False)
 class Trace:
     """Each call takes some slots, fills one, and empties those that nothing else will read."""
 
@@ -89,10 +94,13 @@ class Trace:
 
 
 class Tracer(Backend):
-    """Make all the inputs with `symbol` first, then run the operations, and then `finish`."""
+    """Make all the inputs with `symbol` first, then run the operations, and then `finish`.
 
-    def __init__(self) -> None:
-        self._inputs = 0
+    If it `compiles`, the trace may have loops for the processor.
+    """
+
+    def __init__(self, compiles: bool = True) -> None:
+        self._inputs, self._compiles = 0, compiles
         self._trace = Trace()
         self._calls: list[tuple[Kernel, list[int], int]] = []
 
@@ -148,7 +156,7 @@ class Tracer(Backend):
     def _apply(self, term: CallTree, value: Value) -> Operand:
         """A chain of arithmetic on large blocks repays a compiled loop once it is replayed."""
         links = _chain(term)
-        if len(links) < 2:
+        if len(links) < 2 or not self._compiles:
             return super()._apply(term, value)
         leaves = list(dict.fromkeys(x for link in links for x in link.arguments if x not in links))
         columns = list(map(value, leaves))

@@ -27,6 +27,7 @@ class Numbers:
     __slots__ = ("__weakref__", "memo", "nulls", "values")
     rows: Rows | None = None
     shape: Shape = ()
+    is_remote = False
 
     def __init__(self, values: Array, nulls: Mask | None = None):
         self.values = values
@@ -35,6 +36,10 @@ class Numbers:
 
     def __len__(self) -> int:
         return len(self.values)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.values.dtype if self.rows is None else self.source.dtype
 
     @property
     def source(self) -> "Numbers":
@@ -113,6 +118,7 @@ class Store:
 
     is_remote = False
     is_pending = False
+    is_product = False
 
     def __init__(self, data: Array | list[Block], owned: bool = True):
         self._data = data
@@ -141,6 +147,10 @@ class Store:
             shape: Shape = data.shape[1:]
             return shape
         return self.shapes[0] if len(set(self.shapes)) == 1 else None
+
+    def compute(self) -> None:
+        """Do now whatever work it has put off."""
+        _ = self.data
 
     def joined(self, columns: "Sequence[Tensors]") -> "Tensors":
         """For a store that `is_remote`: the rows of each column in turn, left where they are."""
@@ -277,10 +287,14 @@ def common_length(columns: Sequence[Any]) -> int:
     return 1
 
 
-def new_stack(shape: Shape, dtype: Any) -> Array:
-    """Room for a stacked result. One for each pair of a large join is for DuckDB to stream."""
+def check_room(shape: Shape, dtype: Any) -> None:
+    """A stacked result for each pair of a large join is for DuckDB to stream."""
     if shape[0] > _ROWS_IN_A_PIECE and math.prod(shape) * np.dtype(dtype).itemsize > _MAX_BYTES:
         raise UnsupportedError(f"{shape[0]:,} tensors of this size are too many to hold at once")
+
+
+def new_stack(shape: Shape, dtype: Any) -> Array:
+    check_room(shape, dtype)
     return np.empty(shape, dtype)
 
 

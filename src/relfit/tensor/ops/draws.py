@@ -12,7 +12,9 @@ import numpy as np
 
 from relfit.tensor.types import Array, TensorError
 
-_STEP = np.uint64(0x9E3779B97F4A7C15)
+STEP = 0x9E3779B97F4A7C15
+ROUNDS = (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)
+_STEP = np.uint64(STEP)
 BAD_WEIGHTS = "categorical needs finite weights of 0 or more, not all of them 0"
 
 
@@ -57,9 +59,8 @@ def categorical(weights: Array, state: Array) -> Array:
 
 def _mixed(bits: Array) -> Array:
     """SplitMix64's finaliser. It overwrites its argument."""
-    bits ^= bits >> np.uint64(30)
-    bits *= np.uint64(0xBF58476D1CE4E5B9)
-    bits ^= bits >> np.uint64(27)
-    bits *= np.uint64(0x94D049BB133111EB)
+    for places, factor in ROUNDS:
+        bits ^= bits >> np.uint64(places)
+        bits *= np.uint64(factor)
     bits ^= bits >> np.uint64(31)
     return bits

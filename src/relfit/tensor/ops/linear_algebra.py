@@ -12,7 +12,7 @@ from relfit.tensor.types import Array, TensorError
 
 PRODUCTS = ("matmul", "outer_product")
 # The square root of a 32-bit float's precision: rounding explains no larger difference.
-_MAX_ASYMMETRY = 3e-4
+MAX_ASYMMETRY = 3e-4
 
 
 def _refusing(message: str, kernel: Kernel) -> Kernel:
@@ -27,7 +27,7 @@ def _refusing(message: str, kernel: Kernel) -> Kernel:
 
 def _cholesky(a: Array) -> Any:
     sizes = partial(np.max, axis=(-2, -1), initial=0)
-    if np.any(sizes(np.abs(a - a.mT)) > _MAX_ASYMMETRY * sizes(np.abs(a))):
+    if np.any(sizes(np.abs(a - a.mT)) > MAX_ASYMMETRY * sizes(np.abs(a))):
         raise TensorError("cholesky needs a symmetric matrix")
     return np.linalg.cholesky((a + a.mT) / 2)
 
