@@ -18,7 +18,7 @@ from relfit.tensor.cpu.picking import pick_each
 
 @no_alloc_kernel
 def _use_each_intrinsic(square, turned, found):
-    lanes = simd.lane_count(square)
+    lanes = len(square)
     simd.prefetch(square, 0)
     simd.transpose(square, 0, lanes, turned, 0, lanes)
     few = simd.masked_load(square, lanes, 3)

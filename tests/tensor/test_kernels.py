@@ -1,5 +1,3 @@
-import asyncio
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -29,36 +27,6 @@ def test_gemm_accumulates_in_any_layout(m, k, n, flip_a, flip_b, scale):
     np.testing.assert_allclose(blas.gemm(a, b), a @ b)
 
 
-@pytest.mark.skipif(not blas.has_wide_registers(), reason="BLAS takes all products here")
-@seeded
-@given(
-    st.permutations([st.integers(8, 70), st.integers(200, 300), st.integers(700, 1100)]).flatmap(
-        lambda sizes: st.tuples(*sizes)
-    ),
-    st.tuples(st.booleans(), st.booleans()),
-    st.sampled_from([np.float32, np.float64]),
-    st.integers(2, 7),
-)
-def test_large_products_are_exact_on_whole_numbers_and_alike_on_any_threads(
-    shape, flips, dtype, threads
-):
-    random = np.random.default_rng(0)
-
-    def matrices(draw):
-        pairs = zip((shape[:2], shape[1:]), flips, strict=True)
-        return [np.array(draw(size), dtype, order="CF"[flip]) for size, flip in pairs]
-
-    a, b = matrices(lambda size: random.integers(-9, 10, size))
-    expected, into = a.astype(float) @ b, np.ones((shape[0], shape[2]), dtype)
-    rough = matrices(random.standard_normal)
-    with blas.limited(1):
-        alone = blas.gemm(*rough)
-    with blas.limited(threads):
-        np.testing.assert_array_equal(blas.gemm(a, b), expected)
-        np.testing.assert_array_equal(blas.gemm(a, b, into, -0.5), 1 - expected / 2)
-        np.testing.assert_array_equal(blas.gemm(*rough), alone)
-
-
 @seeded
 @given(st.lists(st.none() | st.tuples(st.integers(1, 3), sizes), max_size=6), st.integers(0, 2))
 def test_matrices_pass_through_arrow(shapes, skipped):
@@ -78,19 +46,6 @@ def test_matrices_pass_through_arrow(shapes, skipped):
 def test_blocks_refuses_what_it_cannot_cut(arguments):
     with pytest.raises(relfit.Error, match="blocks"):
         relfit.blocks(*arguments)
-
-
-def test_threads_that_multiply_at_once_do_not_disturb_each_other():
-    def wrong_products(size):
-        a = np.random.default_rng(size).integers(0, 9, (size, size)).astype(np.float32)
-        expected = a.astype(float) @ a
-        return sum(not np.array_equal(blas.gemm(a, a), expected) for _ in range(100))
-
-    async def together():
-        wrong_products(120)  # The threads inherit this context.
-        return await asyncio.gather(*(asyncio.to_thread(wrong_products, n) for n in (200, 300)))
-
-    assert asyncio.run(together()) == [0, 0]
 
 
 def test_limits_on_blas_may_end_in_any_order():

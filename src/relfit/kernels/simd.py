@@ -83,12 +83,6 @@ def _suffix(vector: Any) -> str:
     return f"v{vector.count}{vector.element.intrinsic_name}"
 
 
-@_intrinsic(lambda array: intp(array))
-def lane_count(emit: _Emitter, array: Any) -> Any:
-    """How many of this array's numbers fill a register."""
-    return emit.result(Vector(emit.kinds[0].dtype).count)
-
-
 @_intrinsic(lambda array, _: Vector(array.dtype)(array, intp))
 def load(emit: _Emitter, array: Any, offset: Any) -> Any:
     """The numbers from `offset` on."""
