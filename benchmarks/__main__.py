@@ -23,7 +23,7 @@ BENCHMARKS = {
     "panel": "regression.effects:long_panel",
     "multinomial": "regression.classes:multinomial",
     "cox": "regression.survival:cox",
-    "limits": "regression.speed:under_limits",
+    "limits": "regression.limits:under_limits",
     "network": "sql.network:steps",
     "word2vec": "sql.text:word_vectors",
     "lda": "sql.text:topics",

@@ -42,18 +42,3 @@ def five_million():
     fastest = yield from compared(ours, _peers(path, 2, [1e-4, 1e-5, 1e-4, 1e-5]), 1e-6)
     floor = measure(contenders.decoding_and_passes, path, passes=5)
     lead("5M", ours, fastest, "decoding, and memory bandwidth for five passes", floor)
-
-
-def under_limits():
-    yield "table", "solver", "`memory_limit`", "seconds", "peak MB"
-    net = {"lambda_": 5e-4, "alpha": 0.5}
-    for label, name, solver, limit, options in [
-        ("5M rows", "5M", "IRLS", "200MB", {}),
-        ("4,800 levels", "4800-levels", "IRLS", "1GB", {}),
-        ("4,800 levels", "4800-levels", "IRLS, the factor eliminated", "200MB", {}),
-        ("100,000 levels", "100000-levels", "IRLS, the factor eliminated", "1GB", {}),
-        ("100,000 levels", "100000-levels", "L-BFGS", "1GB", {"solver": "lbfgs"}),
-        ("100,000 levels, elastic net", "100000-levels", "OWL-QN", "1GB", net),
-    ]:
-        run = measure(relfit_glm, data.table(name), 1, memory_limit=limit, **options)
-        yield label, solver, limit, f"{run.seconds:.1f}", f"{run.peak:,.0f}"
