@@ -34,12 +34,17 @@ class Block:
     def __len__(self) -> int:
         return int(self.values.shape[1])
 
-    def extremes(self) -> Floats:
-        """(2, v + 1): the least and most in each row of `values`, then in response and offset."""
+    def extremes(self, known: Floats | None = None) -> Floats:
+        """(2, v + 1): the least and most in each row of `values`, then in response and offset.
+
+        Those of `known`, (2, v), that are not NaN are taken as they are.
+        """
+        found = np.full((2, len(self.values)), np.nan) if known is None else known.copy()
+        for row in np.flatnonzero(np.isnan(found[0])):
+            found[:, row] = self.values[row].min(), self.values[row].max()
         rest = [x for x in (self.response, self.offset) if x is not None]
-        lows = np.append(self.values.min(axis=1), min(x.min(initial=0) for x in rest))
-        highs = np.append(self.values.max(axis=1), max(x.max(initial=0) for x in rest))
-        return np.array([lows, highs])
+        ends = min(x.min(initial=0) for x in rest), max(x.max(initial=0) for x in rest)
+        return np.column_stack([found, ends])
 
     def magnitudes(self) -> Floats:
         """The largest absolute value in each column of `extremes`."""
@@ -86,11 +91,6 @@ class BlockLayout:
     dense: Indices
     """The column of each row of `block.values`; -1 for a row that only slots use."""
     slots: tuple[Slot, ...]
-
-    @property
-    def has_contrasts(self) -> bool:
-        """Whether M does more than pick columns."""
-        return any(slot.contrasts is not None for slot in self.slots)
 
     def with_indicators(self, factors: Iterable[tuple[int, int]]) -> Self:
         """Append a column for each level of some factors: (row of `Block.codes`, levels)."""

@@ -16,6 +16,7 @@ from relfit.formula.columns import Column
 from relfit.formula.expressions import NUMBERS, BindError, Expression
 from relfit.formula.labels import MAX_COLUMNS, Vocabulary, distinct, sort_levels
 from relfit.formula.moments import Moments
+from relfit.formula.reading import place_rows
 from relfit.io import Part, Source
 from relfit.io.arrow import from_bytes, to_bytes
 from relfit.runtime import Placed, Runtime, SpillBuffer
@@ -105,10 +106,10 @@ class ColumnStatistics:
 
     def _gather(self, function: Callable[["SpillBuffer[_StoredBatch]"], Any]) -> list[Any]:
         if self._placed is None:
-            parts = self._source._parts([x.name for x in self._columns], self._runtime.partitions)
+            names = [x.name for x in self._columns]
             with progress.task("Learning from the columns", self._source.size_hint) as advance:
-                loaders = [partial(_store, part, RowProgress(advance)) for part in parts]
-                self._placed = self._runtime.place(loaders, memory_limit=self._memory_limit)
+                load, limit = partial(_store, RowProgress(advance)), self._memory_limit
+                self._placed = place_rows(self._source, names, load, self._runtime, limit)
         return self._placed.gather(function)
 
 
@@ -136,7 +137,7 @@ class _StoredBatch:
 
 
 def _store(
-    part: Part, row_progress: RowProgress, buffer: SpillBuffer[_StoredBatch]
+    row_progress: RowProgress, index: int, part: Part, buffer: SpillBuffer[_StoredBatch]
 ) -> SpillBuffer[_StoredBatch]:
     for batch in row_progress.batches(part):
         buffer.append(_StoredBatch(np.frombuffer(to_bytes(batch), np.uint8).copy()))

@@ -29,6 +29,7 @@ KINDS = {
 }
 Ranges = dict[str, tuple[float, float]]
 """By column, the least and the greatest finite value."""
+_DOUBLE = pa.float64()
 _TICKS_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
@@ -51,7 +52,10 @@ class Column(Expression):
         return other_spellings(self.levels)
 
     def evaluate(self, batch: pa.RecordBatch) -> Any:
-        values = self._read(batch.column(self.name))
+        array = batch.column(self.name)
+        if self.kind == "numeric" and array.type == _DOUBLE:
+            return arrow.to_floats(array)
+        values = self._read(array)
         if not self.aliases:
             return values
         labels = [self.aliases.get(label, label) for label in values.labels.to_pylist()]
@@ -65,6 +69,8 @@ class Column(Expression):
     def labelled(self, batch: pa.RecordBatch) -> Any:
         if self.kind == "numeric" and not self.legacy:
             refuse_rounded_ids(self.name, self.evaluate(batch))
+        if self.kind == "integer" and (coded := Coded.of_range(batch.column(self.name))):
+            return coded
         return super().labelled(batch)
 
     def _read(self, array: pa.Array) -> Any:

@@ -31,6 +31,7 @@ from relfit.formula.partition import (
     Recoder,
     summary_of,
 )
+from relfit.formula.reading import place_rows
 from relfit.formula.spec import ModelSpec
 from relfit.formula.spellings import warn_of_lookalikes, warn_of_numbers
 from relfit.formula.syntax import names_in, parse
@@ -142,12 +143,13 @@ def _place(
         groupings = [as_factor(variables.expressions[label])]
     used = *variables.expressions.values(), variables.subset, variables.weights, *groupings
     names = list(dict.fromkeys(name for x in used if x for name in x.columns()))
-    parts = numbered_for(variables, source)._parts(names, runtime.partitions)
+    numbered = numbered_for(variables, source)
+    numbered.schema(names)  # It may have a progress bar of its own.
     with ExitStack() as on_failure:
         with progress.task("Reading", source.size_hint) as advance:
             reader = BlockEncoder(variables, groupings, RowProgress(advance), max_levels)
-            loaders = [partial(reader.load, index, part) for index, part in enumerate(parts)]
-            placed = on_failure.enter_context(runtime.place(loaders, memory_limit=memory_limit))
+            placed = place_rows(numbered, names, reader.load, runtime, memory_limit)
+            on_failure.enter_context(placed)
         summaries = placed.gather(summary_of)
         *starts, rows = itertools.accumulate((summary.rows for summary in summaries), initial=0)
         if not rows:

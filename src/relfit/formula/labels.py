@@ -72,6 +72,19 @@ class Coded:
         encoded = pc.dictionary_encode(array)
         return cls(arrow.to_codes(encoded.indices), encoded.dictionary.cast(pa.large_string()))
 
+    @classmethod
+    def of_range(cls, array: pa.Array) -> Self | None:
+        """From Arrow integers that lie close together, which need no hashing. Otherwise None."""
+        if array.type != pa.int64() or array.null_count or not len(array):
+            return None
+        values = np.frombuffer(array.buffers()[1], np.int64, len(array), 8 * array.offset)
+        low, high = int(values.min()), int(values.max())
+        if low < 0 or high >= min(low + len(values), 1e15):
+            return None
+        codes = np.subtract(values, low, out=np.empty(len(values), np.int32), casting="unsafe")
+        ids = np.arange(low, high + 1)
+        return cls(codes, _number_labels("integer", ids.astype(float)), ids)
+
     def composed(self) -> "Coded":
         """With one label for the spellings that Unicode holds equal, such as ö and o + ¨."""
         labels = composed(self.labels)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -57,18 +57,23 @@ class BlockEncoder:
 
     def load(self, index: int, part: Part, buffer: SpillBuffer[Block]) -> Partition:
         summary = PartitionSummary(groups=[Vocabulary() for _ in self.groups])
+        lows, highs = np.full((2, self.variables.height + 1), [[np.inf], [-np.inf]])
         for batch in self._batches(part):
             rows = self.variables.evaluate(batch, True)
             count = rows.values.shape[1]
             if count:
                 block = self._block(batch, rows, summary)
-                extremes = block.extremes()
-                summary.magnitudes = np.maximum(summary.magnitudes, abs(extremes).max(axis=0))
+                low, high = block.extremes(rows.extremes)
+                lows, highs = np.minimum(lows, low), np.maximum(highs, high)
                 buffer.append(block)
-                widen(summary.ranges, self._ranges(batch, rows.complete, extremes))
+                widen(summary.ranges, self._ranges(batch, rows.complete))
             summary.rows += count
             summary.dropped += len(batch) - count
             summary.missing.update(rows.missing)
+        if summary.rows:
+            summary.magnitudes = np.maximum(abs(lows), abs(highs))
+            for name, row in self._plain_rows.items():
+                summary.ranges[name] = float(lows[row]), float(highs[row])
         pa.default_memory_pool().release_unused()  # Or it would keep the decoder's buffers.
         return Partition(index, buffer, summary)
 
@@ -99,13 +104,16 @@ class BlockEncoder:
                 raise DataError(f"column {name!r} gives the groups, but is missing in some rows")
         return Block(rows.values, codes, response, rows.offset, rows.weights, groups, summary.rows)
 
-    def _ranges(self, batch: pa.RecordBatch, complete: Mask, extremes: Floats) -> Ranges:
+    @cached_property
+    def _plain_rows(self) -> dict[str, int]:
+        """By name, the columns that enter as they are, and so are measured with the blocks."""
+        variables = self.variables
+        return {variables.expressions[x].columns()[0]: at for x, at in variables.plain_rows.items()}
+
+    def _ranges(self, batch: pa.RecordBatch, complete: Mask) -> Ranges:
         found, rows = {}, slice(None) if complete.all() else complete
-        for x in self.variables.measured_columns:
-            # A column that enters as it is has been measured already.
-            own = self.variables.products.get((x.name,))
-            is_plain = own and self.variables.expressions[x.name] is x
-            values = extremes[:, own[0]] if own and is_plain else x.evaluate(batch)[rows]
+        for x in (x for x in self.variables.measured_columns if x.name not in self._plain_rows):
+            values = x.evaluate(batch)[rows]
             if not np.isfinite(ends := [values.min(), values.max()]).all():
                 if not len(values := values[np.isfinite(values)]):
                     continue

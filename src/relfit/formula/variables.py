@@ -26,6 +26,7 @@ from relfit.formula.syntax import Formula, Name, Node
 from relfit.formula.terms import Terms
 
 LOGICAL_LEVELS = ("FALSE", "TRUE")
+_CACHED_NUMBERS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class EvaluatedRows:
     response: Floats | Coded
     offset: Floats | None
     weights: Floats | None
+    extremes: Floats
+    """(2, v): the least and the most in each row of `values`; NaN where they were not needed."""
 
 
 class Variables:
@@ -121,10 +124,10 @@ class Variables:
             if weights:
                 expressions[f"the weight {self.spec.weights}"] = weights
             values = np.empty((self.height, len(batch)))
-            places = {
-                k[0]: values[x.start : x.stop] for k, x in self.products.items() if len(k) == 1
-            }
-            frame = _CompleteRows(expressions, batch, places, scoring=not response)
+            extremes = self._copy_plain_columns(batch, values)
+            is_finite = np.isfinite(extremes).all(axis=0).tolist()
+            copied = {x: values[row] for x, row in self.plain_rows.items() if is_finite[row]}
+            frame = _CompleteRows(expressions, batch, copied, scoring=not response)
             return EvaluatedRows(
                 complete=frame.complete,
                 missing=frame.missing,
@@ -133,7 +136,30 @@ class Variables:
                 response=self._response(frame, self.terms.response if response else None),
                 offset=frame.total(self.terms.offsets),
                 weights=frame.total(list(expressions)[-1:] if weights else []),
+                extremes=np.full_like(extremes, np.nan) if frame.missing else extremes,
             )
+
+    @cached_property
+    def plain_rows(self) -> dict[str, int]:
+        """The rows of `Block.values` that hold a column of numbers as it is, by label."""
+        singles = ((k[0], rows[0]) for k, rows in self.products.items() if len(k) == 1 and rows)
+        return {
+            label: row
+            for label, row in singles
+            if type(x := self.expressions[label]) is Column and x.kind in ("numeric", "integer")
+        }
+
+    def _copy_plain_columns(self, batch: pa.RecordBatch, values: Floats) -> Floats:
+        """Returns `EvaluatedRows.extremes`, found while each few rows are still in the cache."""
+        extremes, plain = np.full((2, self.height), np.nan), list(self.plain_rows.items())
+        step = max(1, _CACHED_NUMBERS // max(len(batch), 1))
+        for first in range(0, len(plain) if len(batch) else 0, step):
+            for label, row in (some := plain[first : first + step]):
+                values[row] = self.expressions[label].evaluate(batch)
+            low, high = some[0][1], some[-1][1] + 1
+            for rows in [slice(low, high)] if high - low == len(some) else dict(some).values():
+                extremes[:, rows] = values[rows].min(axis=-1), values[rows].max(axis=-1)
+        return extremes
 
     def _bind(self, binder: Binder) -> dict[str, Expression]:
         expressions: dict[str, Expression] = {}
@@ -195,12 +221,12 @@ class Variables:
                 raise too_wide(":".join(term), count)
 
     def _values(self, frame: "_CompleteRows", values: Floats) -> Floats:
-        """`values` holds the single variables already, but of every row."""
+        """`values` holds the copied variables already, but of every row."""
         if frame.missing:
             values = np.empty((self.height, frame.count))
         values[0] = 1
         for labels, rows in list(self.products.items())[1:]:
-            if len(labels) == 1 and not frame.missing and labels[0] not in frame.suspect:
+            if len(labels) == 1 and not frame.missing and labels[0] in frame.copied:
                 continue
             product = frame.numbers(labels[0])
             for label in labels[1:]:
@@ -229,23 +255,24 @@ def too_wide(label: str, count: int) -> FormulaError:
 class _CompleteRows:
     """Variables on the rows where none is missing. In `scoring`, infinity counts as missing.
 
-    A variable that has a place is copied there first, and so is in the cache when it is checked.
+    The `copied` variables are at hand, and known to be finite.
     """
 
     def __init__(
         self,
         expressions: dict[str, Expression],
         batch: pa.RecordBatch,
-        places: dict[str, Floats],
+        copied: dict[str, Floats],
         scoring: bool,
     ):
-        self._values: dict[str, Any] = {k: x.evaluate(batch) for k, x in expressions.items()}
+        self._values: dict[str, Any] = {
+            k: x.evaluate(batch) for k, x in expressions.items() if k not in copied
+        }
+        self.copied = copied
         self.suspect: set[str] = set()
         self.missing: dict[str, int] = {}
         self.complete = np.ones(len(batch), bool)
         for label, value in self._values.items():
-            if label in places:
-                places[label][:] = value
             if isinstance(value, Coded):
                 absent = value.codes < 0
             elif np.isfinite(value).all():
@@ -257,6 +284,7 @@ class _CompleteRows:
             if count := int(np.count_nonzero(absent)):
                 self.missing[label] = count
                 self.complete &= ~absent
+        self._values |= copied
         self.count = int(np.count_nonzero(self.complete))
 
     def numbers(self, label: str) -> Floats:

@@ -38,14 +38,12 @@ class Numbered(Source):
         return [schema.field(name).type for name in columns]
 
     def _segments(self, schema: pa.Schema) -> list[Segment]:
-        def reader(segment: Segment, first: int, start: int, stop: int) -> RowReader:
-            return _NumberedRows(segment.reader(start, stop), first + start, schema.names)
+        def numbered(first: int, reader: RowReader, start: int) -> RowReader:
+            return _NumberedRows(reader, first + start, schema.names)
 
         segments = self._source._segments(self._stored(schema.names))
         firsts = accumulate((segment.rows for segment in segments), initial=1)
-        return [
-            Segment(x.rows, partial(reader, x, at)) for x, at in zip(segments, firsts, strict=False)
-        ]
+        return [x.wrap(partial(numbered, at)) for x, at in zip(segments, firsts, strict=False)]
 
 
 @dataclass(frozen=True)

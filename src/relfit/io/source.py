@@ -4,7 +4,7 @@ import itertools
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import methodcaller
 
@@ -36,9 +36,22 @@ class Segment:
 
     rows: int
     reader: Callable[[int, int], RowReader]
+    held: float = 0
+    """The bytes that each reader holds, beside its batches."""
+    shared: float = 0
+    """The bytes that its readers in one process hold between them."""
+    lean: "Segment | None" = None
+    """The same rows, read more slowly and in less memory."""
 
     def map(self, transform: Transform) -> "Segment":
-        return Segment(self.rows, lambda start, stop: mapped(transform, self.reader(start, stop)))
+        return self.wrap(lambda reader, start: mapped(transform, reader))
+
+    def wrap(self, outer: Callable[[RowReader, int], RowReader]) -> "Segment":
+        """With `outer(reader, start)` in the place of each reader."""
+        lean = self.lean and self.lean.wrap(outer)
+        return replace(
+            self, reader=lambda start, stop: outer(self.reader(start, stop), start), lean=lean
+        )
 
 
 @dataclass(frozen=True)
@@ -47,6 +60,10 @@ class Part:
 
     readers: Sequence[RowReader]
     rows: int
+    held: float = 0
+    """The largest `Segment.held`."""
+    shared: tuple[tuple[float, int], ...] = ()
+    """Each `Segment.shared`, with the segment's first row."""
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         return rebatched(batch for reader in self.readers for batch in reader())
@@ -106,14 +123,14 @@ class Source(ABC):
         """Whether a column's type is inferred from its cells' text, and was not declared."""
         return False
 
-    def _parts(self, columns: Sequence[str] | None, n: int) -> list[Part]:
+    def _parts(self, columns: Sequence[str] | None, n: int, lean: bool = False) -> list[Part]:
         """The rows in order, cut into at least one and at most `n` parts of near-equal size."""
         schema = self.schema(columns)
         distinct = list(dict.fromkeys(schema.names))
         segments = self._segments(self.schema(distinct))
         if len(distinct) < len(schema):
             segments = [segment.map(methodcaller("select", schema.names)) for segment in segments]
-        return _cut(segments, n)
+        return _cut([(lean and segment.lean) or segment for segment in segments], n)
 
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
         """All rows in order, of these columns or of all."""
@@ -178,10 +195,13 @@ def _cut(segments: list[Segment], n: int) -> list[Part]:
 
     parts = []
     for start, stop in itertools.pairwise(cut_near(total * i // n) for i in range(n + 1)):
-        readers = [
-            segment.reader(max(start - first, 0), min(stop - first, segment.rows))
+        own = [
+            (segment, first)
             for segment, first in zip(segments, edges, strict=False)
             if first < stop and start < first + segment.rows
         ]
-        parts.append(Part(readers, stop - start))
+        readers = [x.reader(max(start - first, 0), min(stop - first, x.rows)) for x, first in own]
+        held = max((x.held for x, _ in own), default=0)
+        shared = tuple((x.shared, first) for x, first in own if x.shared)
+        parts.append(Part(readers, stop - start, held, shared))
     return parts

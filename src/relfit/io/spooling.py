@@ -32,9 +32,14 @@ class Spool:
         for batch in batches:
             self.append(batch)
 
-    def append(self, batch: pa.RecordBatch) -> None:
-        self._offsets.append(self._offsets[-1] + self._file.write(to_bytes(batch)))
-        self.rows.append(batch.num_rows)
+    def append(self, batch: pa.RecordBatch) -> int:
+        """Returns the batch's index. Any thread may call it."""
+        stored = to_bytes(batch)
+        with self._lock:
+            self._file.seek(self._offsets[-1])
+            self._offsets.append(self._offsets[-1] + self._file.write(stored))
+            self.rows.append(batch.num_rows)
+            return len(self.rows) - 1
 
     def batch(self, index: int) -> pa.RecordBatch:
         with self._lock:

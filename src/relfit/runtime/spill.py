@@ -15,6 +15,9 @@ from relfit.errors import Error
 Array = NDArray[Any]
 Item = TypeVar("Item")
 
+_ALIGNMENT = 64
+_MIN_MAPPED_BYTES = 2 << 20  # Each mapping holds a file descriptor, so small arrays are copied.
+
 
 class Cancelled(Exception):
     """Stops work whose result is no longer wanted."""
@@ -38,7 +41,8 @@ class SpillFile:
         try:
             self._file = self._file or tempfile.TemporaryFile(prefix="relfit-")  # noqa: SIM115
             gaps = self._gaps[array.nbytes]
-            position = self._file.seek(gaps.pop()) if gaps else self._file.seek(0, 2)
+            end = self._file.seek(0, 2)
+            position = self._file.seek(gaps.pop() if gaps else end + -end % _ALIGNMENT)
             self._file.write(bytes_of(array))
             self._file.flush()
         except OSError as error:
@@ -57,6 +61,15 @@ class SpillFile:
     def mapped(self) -> mmap.mmap:
         """All that has been written. It outlasts `close`."""
         return mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
+
+    def view(self, spilled: SpilledArray) -> Array:
+        """As `read`, but only the pages that are used are read. It is valid until `free`."""
+        if spilled.nbytes < _MIN_MAPPED_BYTES:
+            return self.read(spilled)
+        lead = spilled.position % mmap.ALLOCATIONGRANULARITY
+        size, start = lead + spilled.nbytes, spilled.position - lead
+        pages = mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_COPY, offset=start)
+        return np.frombuffer(pages, spilled.dtype, offset=lead).reshape(spilled.shape)
 
     def free(self, spilled: SpilledArray) -> None:
         """Let a later array of the same size take its place."""
@@ -108,7 +121,7 @@ class SpillBuffer(Generic[Item]):
         for index, item in enumerate(self._items):
             self.check()
             if isinstance(item, _SpilledItem):
-                changed = change(self._read(item))
+                changed = change(self._read(item, self._file.read))
                 for array in item.arrays.values():
                     self._file.free(array)
             else:
@@ -127,7 +140,7 @@ class SpillBuffer(Generic[Item]):
     def __iter__(self) -> Iterator[Item]:
         for item in self._items:
             self.check()
-            yield self._read(item) if isinstance(item, _SpilledItem) else item
+            yield self._read(item, self._file.view) if isinstance(item, _SpilledItem) else item
 
     def __len__(self) -> int:
         return len(self._items)
@@ -150,8 +163,8 @@ class SpillBuffer(Generic[Item]):
         without_arrays = dataclasses.replace(item, **dict.fromkeys(arrays))
         return _SpilledItem(without_arrays, arrays, len(self._changes))
 
-    def _read(self, spilled: _SpilledItem) -> Any:
-        arrays = {name: self._file.read(array) for name, array in spilled.arrays.items()}
+    def _read(self, spilled: _SpilledItem, read: Callable[[SpilledArray], Array]) -> Any:
+        arrays = {name: read(array) for name, array in spilled.arrays.items()}
         item = dataclasses.replace(spilled.without_arrays, **arrays)
         for change in self._changes[spilled.changes_made :]:
             item = change(item)

@@ -1,12 +1,11 @@
 """One Parquet file: its footer, and its rows, read a row group at a time."""
 
 import base64
-import itertools
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 from typing import Any, TypeAlias
 
@@ -16,8 +15,9 @@ import pyarrow.parquet as pq
 from relfit.errors import DataError
 from relfit.io.arrow import batch_of, between, is_text, rows_per_batch
 from relfit.io.conversion import conformed
+from relfit.io.parquet.bundles import BUNDLE_COLUMNS, SharedBundles
 from relfit.io.parquet.julian import from_julian, julian_columns
-from relfit.io.source import RowReader, mapped
+from relfit.io.source import RowReader, Segment, mapped
 from relfit.io.storage.files import Disk, File
 
 Origin: TypeAlias = "str | pa.Array"
@@ -25,6 +25,7 @@ Origin: TypeAlias = "str | pa.Array"
 
 # Streaming holds about this much a column, in pages and a dictionary. A smaller one is read whole.
 _STREAMING_BYTES = 2_400_000
+_ALLOCATOR_SLACK = 1.4  # Pages come and go in many sizes.
 # Arrow cannot decode these straight to a dictionary.
 _DELTA_ENCODINGS = {"DELTA_LENGTH_BYTE_ARRAY", "DELTA_BYTE_ARRAY"}
 _joining = threading.Lock()
@@ -106,7 +107,9 @@ class RowGroup:
     live: pa.Array | None
     values_a_row: float
     metadata: Any = field(repr=False)
-    _shared: "weakref.ref[_SharedColumns] | None" = None
+    spooled: bool = False
+    """Whether the columns go through a temporary file, so that few are decoded at once."""
+    _shared: "weakref.ref[SharedBundles] | None" = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "metadata": None, "_shared": None}
@@ -115,12 +118,39 @@ class RowGroup:
     def rows(self) -> int:
         return self.stored_rows if self.live is None else int(self.live.true_count)
 
-    def reader(self, schema: pa.Schema, start: int, stop: int) -> RowReader:
+    def segment(self, schema: pa.Schema) -> Segment:
+        segment, columns = Segment(self.rows, partial(self._reader, schema)), len(self._names)
+        by_column = _ALLOCATOR_SLACK * min(self._bytes / max(columns, 1), _STREAMING_BYTES)
+        bundle = by_column * min(columns, BUNDLE_COLUMNS)
+        if self.spooled:
+            return replace(segment, held=bundle)
+        lean = replace(self, spooled=True).segment(schema) if columns > BUNDLE_COLUMNS else None
+        if self._streams:
+            return replace(segment, held=by_column * columns, lean=lean)
+        return replace(segment, held=bundle, shared=self._bytes, lean=lean)
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return [origin for origin in self.columns.values() if isinstance(origin, str)]
+
+    @property
+    def _bytes(self) -> float:
+        return 8 * self.values_a_row * self.stored_rows
+
+    @property
+    def _streams(self) -> bool:
+        return not self.spooled and self._bytes > _STREAMING_BYTES * len(self._names)
+
+    def _reader(self, schema: pa.Schema, start: int, stop: int) -> RowReader:
         return mapped(partial(conformed, schema, self.file.label), partial(self.read, start, stop))
 
     def read(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
         """Live rows `start` to `stop`, under the table's names and in the file's types."""
+        is_plain = not self.julian and self._names == list(self.columns)
         for batch in between(self._live(), start, stop):
+            if is_plain and batch.schema.names == self._names:
+                yield batch
+                continue
             columns = [self._column(batch, origin) for origin in self.columns.values()]
             yield batch_of(columns, list(self.columns), batch.num_rows)
 
@@ -130,31 +160,30 @@ class RowGroup:
         return from_julian(batch[origin]) if origin in self.julian else batch[origin]
 
     def _live(self) -> Iterator[pa.RecordBatch]:
-        if not (names := [origin for origin in self.columns.values() if isinstance(origin, str)]):
+        if not self._names:
             step = rows_per_batch(8 * len(self.columns))
             for start in range(0, self.rows, step):
                 yield batch_of([], [], min(step, self.rows - start))
             return
         first = 0
-        for batch in self._stored(names):
+        for batch in self._stored():
             rows = batch.num_rows
             yield batch if self.live is None else batch.filter(self.live.slice(first, rows))
             first += rows
 
-    def _stored(self, names: list[str]) -> Iterator[pa.RecordBatch]:
+    def _stored(self) -> Iterator[pa.RecordBatch]:
         step = rows_per_batch(8 * self.values_a_row)
-        if 8 * self.values_a_row * self.stored_rows <= _STREAMING_BYTES * len(names):
+        with self._opened(len(self._names)) as parquet:
+            read = partial(parquet.iter_batches, step, [self.index], use_threads=False)
+            if self._streams:
+                yield from read(self._names)
+                return
             with _joining:
-                shared = (self._shared and self._shared()) or _SharedColumns(names)
+                shared = self._shared and self._shared()
+                shared = shared or SharedBundles(self._names, self.spooled)
                 self._shared = weakref.ref(shared)
-            with self._opened(len(names)) as parquet:
-                table = shared.read(partial(parquet.read_row_group, self.index, use_threads=False))
-            yield from table.to_batches(step)
-        else:
-            with self._opened(len(names)) as parquet:
-                yield from parquet.iter_batches(
-                    step, row_groups=[self.index], columns=names, use_threads=False
-                )
+            shared.decode(read)
+        yield from shared.batches()
 
     @contextmanager
     def _opened(self, columns: int) -> Iterator[pq.ParquetFile]:
@@ -169,24 +198,3 @@ class RowGroup:
                 buffer_size=1 << 16 if local else max(1 << 16, (32 << 20) // columns),
                 page_checksum_verification=True,
             )
-
-
-class _SharedColumns:
-    """A row group that is decoded once, a few columns at a time, by all threads that want it."""
-
-    def __init__(self, columns: list[str]):
-        self._bundles = [columns[start : start + 8] for start in range(0, len(columns), 8)]
-        self._locks = [threading.Lock() for _ in self._bundles]
-        self._decoded: dict[int, pa.Table] = {}
-
-    def read(self, decode: Callable[[list[str]], pa.Table]) -> pa.Table:
-        for wait, (index, lock) in itertools.product((False, True), enumerate(self._locks)):
-            if lock.acquire(blocking=wait):
-                try:
-                    if index not in self._decoded:
-                        self._decoded[index] = decode(self._bundles[index])
-                finally:
-                    lock.release()
-        tables = [self._decoded[index] for index in range(len(self._bundles))]
-        columns = [column for table in tables for column in table.columns]
-        return pa.table(columns, [name for table in tables for name in table.column_names])

@@ -48,7 +48,7 @@ class ParquetFiles(Source):
 
     def _segments(self, schema: pa.Schema) -> list[Segment]:
         groups = (group for file in self._files for group in file.groups(schema.names))
-        return [Segment(group.rows, partial(group.reader, schema)) for group in groups]
+        return [group.segment(schema) for group in groups]
 
 
 class Snapshot(ParquetFiles):

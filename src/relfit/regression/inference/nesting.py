@@ -12,6 +12,7 @@ import numpy as np
 from relfit.arrays import Floats
 from relfit.errors import DataError, FitError, some_of
 from relfit.formula import Block, BlockLayout, Design, ModelFrame
+from relfit.formula.reading import place_rows
 from relfit.io import Part
 from relfit.regression.inference.goodness_of_fit import goodness_of_fit
 from relfit.regression.inference.wald import Hypothesis
@@ -146,10 +147,9 @@ def _joint_problem(
     names = list(dict.fromkeys(chain(*columns, small.design.columns())))
     if not set(names) <= set(source.names):
         raise _IncomparableError(_DIFFERENT_ROWS)
-    parts = source._parts(names, training.threads.partitions)
-    loaders = [partial(_load_joint_blocks, large.design, small, part) for part in parts]
+    load = partial(_load_joint_blocks, large.design, small)
     try:
-        placed = training.threads.place(loaders, memory_limit=training.memory_limit)
+        placed = place_rows(source, names, load, training.threads, training.memory_limit)
     except DataError as error:
         raise _IncomparableError(_DIFFERENT_ROWS) from error
     with placed:
@@ -166,7 +166,7 @@ def _joint_problem(
 
 
 def _load_joint_blocks(
-    large: Design, small: RegressionResult, part: Part, buffer: SpillBuffer[Block]
+    large: Design, small: RegressionResult, index: int, part: Part, buffer: SpillBuffer[Block]
 ) -> SpillBuffer[Block]:
     matrix = MatrixOperator(small.design.layout_with_effects, rows=0)
     levels = np.empty(0) if small.effects is None else np.nan_to_num(small.effects)

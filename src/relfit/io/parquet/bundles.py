@@ -1,0 +1,54 @@
+"""A row group that is decoded once, a few columns at a time, by all the threads that want it."""
+
+import itertools
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
+import pyarrow as pa
+
+from relfit.io.arrow import batch_of
+from relfit.io.spooling import Spool
+
+BUNDLE_COLUMNS = 8
+
+
+class SharedBundles:
+    """The decoded columns wait in memory, or in a temporary file if they are `spooled`."""
+
+    def __init__(self, columns: list[str], spooled: bool):
+        starts = range(0, len(columns), BUNDLE_COLUMNS)
+        self._bundles = [columns[start : start + BUNDLE_COLUMNS] for start in starts]
+        self._locks = [threading.Lock() for _ in self._bundles]
+        self._spool = Spool(pa.schema([]), []) if spooled else None
+        self._decoded: dict[int, list[Callable[[], pa.RecordBatch]]] = {}
+
+    def decode(self, read: Callable[[list[str]], Iterable[pa.RecordBatch]]) -> None:
+        """Take the bundles that no other thread has taken, and then wait for the rest."""
+        for wait, (index, lock) in itertools.product((False, True), enumerate(self._locks)):
+            if lock.acquire(blocking=wait):
+                try:
+                    if index not in self._decoded:
+                        self._decoded[index] = list(map(self._kept, read(self._bundles[index])))
+                finally:
+                    lock.release()
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """The bundles side by side. Arrow may end their batches at different rows."""
+        streams = [(load() for load in self._decoded[i]) for i in range(len(self._bundles))]
+        pieces = [next(stream, None) for stream in streams]
+        names = [name for piece in pieces for name in piece.schema.names]
+        while pieces[0] is not None:
+            rows = min(map(len, pieces))
+            columns = [x for piece in pieces for x in piece.slice(0, rows).columns]
+            yield batch_of(columns, names, rows)
+            del columns
+            pieces = [
+                piece.slice(rows) if len(piece) > rows else next(stream, None)
+                for piece, stream in zip(pieces, streams, strict=True)
+            ]
+
+    def _kept(self, batch: pa.RecordBatch) -> Callable[[], pa.RecordBatch]:
+        if self._spool is None:
+            return lambda: batch
+        return partial(self._spool.batch, self._spool.append(batch))
