@@ -4,7 +4,7 @@ import math
 import re
 import unicodedata
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import lark
@@ -155,6 +155,7 @@ def parse_expression(text: str) -> Formula:
     return Formula(text, None, _parsed(text, "expression", legacy=False))
 
 
+@lru_cache(maxsize=8)  # A fit asks for its formula's tree several times.
 def _parsed(text: str, rule: str, legacy: bool) -> Any:
     if len(text) > MAX_LENGTH:
         raise FormulaError(f"the formula is longer than {MAX_LENGTH:,} characters")

@@ -98,9 +98,12 @@ class SpillBuffer(Generic[Item]):
         self._changes: list[Callable[[Any], Any]] = []
         self._file = SpillFile()
         self._interrupted = interrupted
+        self.digest: list[Item] | None = None
+        """A few small items that the owner made from these. Any change forgets them."""
 
     def append(self, item: Item) -> None:
         self.check()
+        self.digest = None
         self._items.append(self._admit(item))
 
     def map(self, change: Callable[[Item], Any]) -> None:
@@ -110,6 +113,7 @@ class SpillBuffer(Generic[Item]):
         again. So `change` must depend on nothing but its item.
         """
         self._changes.append(change)
+        self.digest = None
         for index, item in enumerate(self._items):
             if not isinstance(item, _SpilledItem):
                 self.check()
@@ -118,6 +122,7 @@ class SpillBuffer(Generic[Item]):
 
     def rewrite(self, change: Callable[[Item], Any]) -> None:
         """As `map`, for a change that costs more than to write the items on disk again."""
+        self.digest = None
         for index, item in enumerate(self._items):
             self.check()
             if isinstance(item, _SpilledItem):

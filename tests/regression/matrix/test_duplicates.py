@@ -46,10 +46,9 @@ def test_counting_repeats_changes_no_result(tariff, monkeypatch, formula, option
 
     original, merged = duplicates.count_duplicates, []
 
-    def watched(block):
-        block = original(block)
-        merged.append(block.copies is not None)
-        return block
+    def watched(blocks):
+        original(blocks)
+        merged.append(len(blocks.digest) == 1)
 
     monkeypatch.setattr(duplicates, "count_duplicates", watched)
     counted = results()
@@ -63,7 +62,8 @@ def test_counting_repeats_changes_no_result(tariff, monkeypatch, formula, option
 @given(st.lists(st.tuples(st.sampled_from([0.0, 1.0, 0.1]), st.integers(0, 2)), min_size=1))
 def test_the_first_of_equal_rows_carries_their_count(rows):
     values, codes = (np.array([column]) for column in zip(*rows, strict=True))
-    copies = duplicates._count_copies((values.view(np.uint64),), codes.astype(np.int32), len(rows))
+    fields, ones = (values.view(np.uint64),), np.ones(len(rows), np.int32)
+    copies = duplicates._count_copies(fields, codes.astype(np.int32), ones)
     counts = Counter(rows)
     assert copies.tolist() == [counts.pop(row, 0) for row in rows]
 

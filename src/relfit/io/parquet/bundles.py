@@ -10,15 +10,20 @@ import pyarrow as pa
 from relfit.io.arrow import batch_of
 from relfit.io.spooling import Spool
 
-BUNDLE_COLUMNS = 8
+_MAX_BUNDLE_COLUMNS = 8
+_MIN_BUNDLES = 16  # So that threads can share the work.
+
+
+def bundle_size(columns: int) -> int:
+    return min(max(columns // _MIN_BUNDLES, 1), _MAX_BUNDLE_COLUMNS)
 
 
 class SharedBundles:
     """The decoded columns wait in memory, or in a temporary file if they are `spooled`."""
 
     def __init__(self, columns: list[str], spooled: bool):
-        starts = range(0, len(columns), BUNDLE_COLUMNS)
-        self._bundles = [columns[start : start + BUNDLE_COLUMNS] for start in starts]
+        size = bundle_size(len(columns))
+        self._bundles = [columns[start : start + size] for start in range(0, len(columns), size)]
         self._locks = [threading.Lock() for _ in self._bundles]
         self._spool = Spool(pa.schema([]), []) if spooled else None
         self._decoded: dict[int, list[Callable[[], pa.RecordBatch]]] = {}

@@ -3,7 +3,7 @@
 import base64
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from relfit.errors import DataError
 from relfit.io.arrow import batch_of, between, is_text, rows_per_batch
 from relfit.io.conversion import conformed
-from relfit.io.parquet.bundles import BUNDLE_COLUMNS, SharedBundles
+from relfit.io.parquet.bundles import SharedBundles, bundle_size
 from relfit.io.parquet.julian import from_julian, julian_columns
 from relfit.io.source import RowReader, Segment, mapped
 from relfit.io.storage.files import Disk, File
@@ -25,6 +25,7 @@ Origin: TypeAlias = "str | pa.Array"
 
 # Streaming holds about this much a column, in pages and a dictionary. A smaller one is read whole.
 _STREAMING_BYTES = 2_400_000
+_SMALL_GROUP_BYTES = 24_000_000
 _ALLOCATOR_SLACK = 1.4  # Pages come and go in many sizes.
 # Arrow cannot decode these straight to a dictionary.
 _DELTA_ENCODINGS = {"DELTA_LENGTH_BYTE_ARRAY", "DELTA_BYTE_ARRAY"}
@@ -121,10 +122,10 @@ class RowGroup:
     def segment(self, schema: pa.Schema) -> Segment:
         segment, columns = Segment(self.rows, partial(self._reader, schema)), len(self._names)
         by_column = _ALLOCATOR_SLACK * min(self._bytes / max(columns, 1), _STREAMING_BYTES)
-        bundle = by_column * min(columns, BUNDLE_COLUMNS)
+        bundle = by_column * bundle_size(columns)
         if self.spooled:
             return replace(segment, held=bundle)
-        lean = replace(self, spooled=True).segment(schema) if columns > BUNDLE_COLUMNS else None
+        lean = replace(self, spooled=True).segment(schema) if columns > 1 else None
         if self._streams:
             return replace(segment, held=by_column * columns, lean=lean)
         return replace(segment, held=bundle, shared=self._bytes, lean=lean)
@@ -139,7 +140,8 @@ class RowGroup:
 
     @property
     def _streams(self) -> bool:
-        return not self.spooled and self._bytes > _STREAMING_BYTES * len(self._names)
+        whole = max(_STREAMING_BYTES * len(self._names), _SMALL_GROUP_BYTES)
+        return not self.spooled and self._bytes > whole
 
     def _reader(self, schema: pa.Schema, start: int, stop: int) -> RowReader:
         return mapped(partial(conformed, schema, self.file.label), partial(self.read, start, stop))

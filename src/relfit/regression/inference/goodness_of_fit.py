@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from relfit.arrays import Floats
-from relfit.regression.matrix.rows import distinct, prior_weights, total_weights, with_offset
+from relfit.regression.matrix.rows import distinct_rows, prior_weights, total_weights, with_offset
 from relfit.regression.solvers.problem import FitProblem, LocalProblem
 from relfit.runtime import Sums
 
@@ -47,7 +47,7 @@ def _sum_goodness(
 ) -> Sums:
     matrix, family = local.matrix, local.family
     sums: Sums = dict.fromkeys(("deviance", "null_deviance", "pearson", "likelihood"), 0.0)
-    for block in map(distinct, local.blocks):
+    for block in distinct_rows(local.blocks):
         y, prior, weights = block.response[0], prior_weights(block), total_weights(block)
         mu = family.link.inverse(matrix.eta(block, packed)[0])
         null_mu = family.link.inverse(with_offset(block, np.array([null_intercept])))

@@ -17,7 +17,7 @@ from relfit.regression.likelihoods.interface import (
 from relfit.regression.likelihoods.response import ResponseSummary, summarise_response
 from relfit.regression.likelihoods.rowwise import RowDerivatives, RowLikelihood
 from relfit.regression.matrix.operator import Curvature, MatrixOperator
-from relfit.regression.matrix.rows import distinct, prior_weights, total_weights
+from relfit.regression.matrix.rows import distinct_rows, prior_weights, total_weights
 from relfit.runtime import Sums
 
 MIN_HELD_OUT_PROBABILITY = 1e-5  # cv.glmnet keeps a probability this far from 0 and 1.
@@ -123,7 +123,7 @@ class GlmLikelihood(RowLikelihood):
     def _sum_initial(self, local: PartitionRows, mean: float) -> Sums:
         matrix, deviance, eta_square = local.matrix, 0.0, 0.0
         score, gram = np.zeros(matrix.positions), np.zeros(matrix.gram_size)
-        for block in map(distinct, local.blocks):
+        for block in distinct_rows(local.blocks):
             working, eta = self.initial_working(block, mean)
             deviance += working.deviance
             eta_square += float((working.weights * eta) @ eta)

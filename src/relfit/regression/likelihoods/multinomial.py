@@ -27,7 +27,7 @@ from relfit.regression.likelihoods.interface import (
 from relfit.regression.likelihoods.response import response_of
 from relfit.regression.likelihoods.rowwise import RowDerivatives
 from relfit.regression.matrix.operator import Curvature, MatrixOperator
-from relfit.regression.matrix.rows import chunks, distinct, prior_weights, with_offset
+from relfit.regression.matrix.rows import chunks, distinct_rows, prior_weights, with_offset
 from relfit.runtime import Sums
 
 _SHIFT_CURVATURE = 1e-8
@@ -152,7 +152,7 @@ class MultinomialLikelihood(ClassLikelihood):
         matrix, numeric = local.matrix, len(local.matrix.layout.dense)
         beta, score = np.ascontiguousarray(packed[:, :numeric]), np.zeros_like(packed)
         deviance, curvature = 0.0, self.zero_curvature(matrix, kind)
-        for block in chunks(map(distinct, local.blocks), self.chunk_rows()):
+        for block in chunks(distinct_rows(local.blocks), self.chunk_rows()):
             shape, none = (self.predictors, len(block)), np.empty((0, 0))
             per_row, p = none, np.empty(shape) if kind else none
             if matrix.layout.slots or block.offset is not None:

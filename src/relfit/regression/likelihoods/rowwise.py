@@ -20,7 +20,7 @@ from relfit.regression.likelihoods.interface import (
 from relfit.regression.matrix.operator import Curvature, MatrixOperator
 from relfit.regression.matrix.rows import (
     chunks,
-    distinct,
+    distinct_rows,
     prior_weights,
     take,
     total_weights,
@@ -127,7 +127,8 @@ class RowLikelihood(Likelihood):
         deviance, eta_square = np.zeros((2, len(packed)))
         score, extra = np.zeros_like(stacked), np.zeros_like(extras)
         curvatures = [self.zero_curvature(matrix, kind) for _, kind in wanted]
-        selected = (_in_batch(block, batch) if batch else distinct(block) for block in local.blocks)
+        blocks = local.blocks
+        selected = (_in_batch(x, batch) for x in blocks) if batch else distinct_rows(blocks)
         for block in chunks(selected, self.chunk_rows(len(packed))):
             # Each request's scores take the place of its eta, so that one product serves all.
             per_row = matrix.matvec(block, stacked).reshape(len(packed), -1, len(block))

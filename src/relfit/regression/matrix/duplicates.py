@@ -8,26 +8,62 @@ from numpy.typing import NDArray
 from relfit.arrays import Codes
 from relfit.formula import Block
 from relfit.kernels.jit import kernel
+from relfit.regression.matrix.rows import distinct, joined
+from relfit.runtime import SpillBuffer
 
 _SAMPLE_ROWS = 4_096
 # The expected count in the sample when half of a full block's rows are duplicates.
 _MIN_SAMPLE_DUPLICATES = 200
+_MAX_DIGEST_BYTES = 4_000_000
 _HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
-def count_duplicates(block: Block) -> Block:
+def count_duplicates(blocks: SpillBuffer[Block]) -> None:
+    """Set `Block.copies`. If the partition has few distinct rows, they become its digest."""
+    blocks.map(_counted)
+    kept: list[Block] = []
+    for block in blocks:
+        if block.copies is None:
+            return
+        kept.append(distinct(block))
+        if sum(map(_size, kept)) > 2 * _MAX_DIGEST_BYTES:
+            kept = [_merged(kept)]
+            if _size(kept[0]) > _MAX_DIGEST_BYTES:
+                return
+    blocks.digest = [_merged(kept)] if len(kept) > 1 else kept
+
+
+def _counted(block: Block) -> Block:
     """The block with `copies` set, if at least half of its rows are duplicates."""
-    extras = [np.atleast_2d(x) for x in (block.offset, block.weights) if x is not None]
-    fields = tuple(array.view(np.uint64) for array in (block.values, block.response, *extras))
-    sample = _count_copies(fields, block.codes, min(len(block), _SAMPLE_ROWS))
+    sample = _copies(block, np.ones(min(len(block), _SAMPLE_ROWS), np.int32))
     if len(sample) - np.count_nonzero(sample) < _MIN_SAMPLE_DUPLICATES:
         return block
-    copies = _count_copies(fields, block.codes, len(block))
+    copies = _copies(block, np.ones(len(block), np.int32))
     return replace(block, copies=copies) if 2 * np.count_nonzero(copies) <= len(block) else block
 
 
+def _merged(blocks: list[Block]) -> Block:
+    block = joined(blocks)
+    assert block.copies is not None
+    if block.copies.sum(dtype=np.int64) > np.iinfo(np.int32).max:
+        return block
+    return distinct(replace(block, copies=_copies(block, block.copies)))
+
+
+def _size(block: Block) -> int:
+    return sum(x.nbytes for x in vars(block).values() if isinstance(x, np.ndarray))
+
+
+def _copies(block: Block, counts: Codes) -> Codes:
+    """`Block.copies` of the first rows, each of which stands for so many."""
+    extras = [np.atleast_2d(x) for x in (block.offset, block.weights) if x is not None]
+    fields = tuple(array.view(np.uint64) for array in (block.values, block.response, *extras))
+    return _count_copies(fields, block.codes, counts)
+
+
 @kernel
-def _count_copies(fields: tuple[NDArray[np.uint64], ...], codes: Codes, rows: int) -> Codes:
+def _count_copies(fields: tuple[NDArray[np.uint64], ...], codes: Codes, counts: Codes) -> Codes:
+    rows = len(counts)
     hashes = np.zeros(rows, np.uint64)
     for field in fields:
         for j in range(len(field)):
@@ -54,8 +90,8 @@ def _count_copies(fields: tuple[NDArray[np.uint64], ...], codes: Codes, rows: in
     for j in range(len(codes)):
         _split_collisions(firsts, codes[j])
     copies = np.zeros(rows, np.int32)
-    for first in firsts:
-        copies[first] += 1
+    for i in range(rows):
+        copies[firsts[i]] += counts[i]
     return copies
 
 

@@ -15,7 +15,7 @@ from relfit.regression.matrix import numpy_kernels
 from relfit.regression.matrix.rows import with_offset
 
 NUMBA_MIN_ROWS = 50_000
-_BLAS_MIN_COLUMNS = 64
+_BLAS_MIN_COLUMNS = 256
 
 Curvature = Literal["diagonal", "full"] | None
 
@@ -120,7 +120,7 @@ class MatrixOperator:
         dense, mixed, paired = self._split(part)
         values, score = block.values[: self._numeric], np.zeros(self.positions)
         scores = np.empty(0) if scores is None else scores
-        if self._numeric >= _BLAS_MIN_COLUMNS:
+        if self.compiled and self._numeric >= _BLAS_MIN_COLUMNS:
             numpy_kernels.dense_sandwich(dense, weights, values)
             dense = dense[:0]
         if len(dense) or self._cells:

@@ -8,6 +8,7 @@ import numpy as np
 
 from relfit.arrays import Floats, Indices
 from relfit.formula import Block
+from relfit.runtime import SpillBuffer
 
 
 def take(block: Block, rows: Indices) -> Block:
@@ -43,6 +44,12 @@ def distinct(block: Block) -> Block:
     """The block without the duplicates that `copies` counts. Sum it with `total_weights`."""
     # NumPy finds the true values of a mask several times sooner than nonzero integers.
     return block if block.copies is None else take(block, np.flatnonzero(block.copies > 0))
+
+
+def distinct_rows(blocks: Iterable[Block]) -> Iterable[Block]:
+    """A partition's blocks as `distinct` gives them, or merged into fewer and in no order."""
+    digest = blocks.digest if isinstance(blocks, SpillBuffer) else None
+    return digest or map(distinct, blocks)
 
 
 def prior_weights(block: Block) -> Floats:

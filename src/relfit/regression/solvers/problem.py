@@ -124,7 +124,7 @@ class FitProblem:
         if self.matrix.compiled and self.view is None:
             from relfit.regression.matrix.duplicates import count_duplicates
 
-            self.map_blocks(count_duplicates)
+            self.frame.placed.update(count_duplicates)
 
     def intercept_only(self) -> Self:
         matrix = MatrixOperator(BlockLayout(1, np.zeros(1, np.intp), ()), rows=self.frame.rows)
