@@ -69,6 +69,11 @@ class Slot:
     def cells(self) -> int:
         return len(self.columns) if self.contrasts is None else int(self.contrasts.shape[0])
 
+    @property
+    def is_indicator(self) -> bool:
+        """Whether its columns hold only zeros and ones, by construction."""
+        return self.value == 0 and self.contrasts is None
+
     def by_cell(self, beta: Floats) -> Floats:
         """C beta: each cell's coefficient, (..., cells). `beta` has a last 0, for column -1."""
         own = beta.take(self.columns, axis=-1)

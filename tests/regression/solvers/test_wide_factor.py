@@ -1,5 +1,7 @@
 """A factor that is too wide for a dense X'WX, against the dense fit under a higher limit."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -60,6 +62,36 @@ def test_it_is_the_dense_fit(table, fit_wide, right, family, tmp_path):
         robust.save(tmp_path / "model")
         expected = dense.robust("HC1", cluster_by=cluster_by)
         assert_same(relfit.load(tmp_path / "model"), expected, table)
+
+
+@pytest.mark.parametrize("filled", [1, 0.8, 0.25])
+@pytest.mark.parametrize(
+    ("right", "family"),
+    [
+        ("a * b", "gaussian"),
+        ("x + a * b + g", "poisson"),
+        ("0 + a / b + x + I(2 * x)", "quasipoisson"),
+        ("g * h * b + x", "Gamma"),
+    ],
+)
+def test_an_interaction_is_the_dense_fit_whichever_cells_are_empty(fit_wide, right, family, filled):
+    random = np.random.default_rng(1)
+    grid = pd.DataFrame({"a": np.arange(400) % 20, "b": np.arange(400) // 20})
+    grid = grid.assign(g=grid.a % 4, h=grid.a // 4).astype(str).map("L{}".format).assign(x=0.5)
+    is_filled = (random.random(400) < filled) | (grid.a.str[1:].astype(int) == grid.index // 20)
+    is_filled[0] = filled == 1
+    is_filled[[1, 20]] |= filled < 0.5
+    table = grid[is_filled].sample(3000, replace=True, random_state=0)
+    table = table.assign(x=random.normal(size=3000), year=random.integers(20, size=3000))
+    table["y"] = 1 + random.poisson(np.exp(1 + 0.3 * table.x))
+    options = {"family": family, "link": None if family == "gaussian" else "log"}
+    model, dense = (fit(f"y ~ {right}", table, **options) for fit in (fit_wide, relfit.glm))
+    assert (model.df_residual, model.deviance) == pytest.approx((dense.df_residual, dense.deviance))
+    with warnings.catch_warnings(action="ignore", category=relfit.FitWarning):  # Of empty cells.
+        assert model.predict(grid) == pytest.approx(dense.predict(grid), nan_ok=True)
+        assert_same(model, dense, grid)
+    for cluster_by in None, "year":
+        assert_same(*(x.robust("HC1", cluster_by=cluster_by) for x in (model, dense)), table)
 
 
 def test_a_level_without_claims_gets_the_warning_of_separation(table, fit_wide):

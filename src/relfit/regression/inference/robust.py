@@ -28,7 +28,6 @@ from relfit.regression.solvers.elimination import Elimination, eliminate, projec
 from relfit.regression.solvers.irls import vcov_root_at
 from relfit.regression.solvers.memory import MemoryBudget
 from relfit.regression.solvers.problem import FitProblem, LocalProblem
-from relfit.regression.solvers.wide_factor import WideFactor
 from relfit.regression.training_data import TrainingData, require_training
 from relfit.runtime import Sums
 
@@ -73,8 +72,7 @@ def robust_fit(
     _refuse_unsupported(fit, options)
     problem = replace(problem, likelihood=fit.likelihood)
     if fit.sparse_covariance:
-        wide = WideFactor.find(problem, budget)
-        covariance, clusters = wide_sandwich(fit, wide, bool(options.cluster_by))
+        covariance, clusters = wide_sandwich(fit, problem, budget, bool(options.cluster_by))
         factor = _hc1_factor(options, fit.nobs, fit.df_residual)
         factor *= _cluster_factor(options, [0], clusters) if options.cluster_by else 1
         description = _description(options, [clusters])

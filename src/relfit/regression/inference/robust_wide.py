@@ -15,19 +15,22 @@ from relfit.regression.solvers.basis import find_basis
 from relfit.regression.solvers.elimination import eliminate
 from relfit.regression.solvers.irls import vcov_root_at
 from relfit.regression.solvers.level_sums import Weigher, WorkingRows, level_sums
+from relfit.regression.solvers.memory import MemoryBudget
 from relfit.regression.solvers.problem import FitProblem, LocalProblem
-from relfit.regression.solvers.wide_factor import WideFactor
+from relfit.regression.solvers.wide_factor import BYTES_PER_ENTRY, WideFactor
 from relfit.runtime import Sums
+
+_TOO_WIDE = "robust errors for so wide a model do not fit in memory_limit. Raise it."
 
 
 def wide_sandwich(
-    fit: FitResult, wide: WideFactor | None, is_clustered: bool
+    fit: FitResult, problem: FitProblem, budget: MemoryBudget, is_clustered: bool
 ) -> tuple[SparseCovariance, int]:
     """B M B with no correction, and the number of clusters that have any weight."""
     from scipy import sparse
 
-    if wide is None:
-        raise FitError("robust errors for so wide a model do not fit in memory_limit. Raise it.")
+    if (wide := WideFactor.find(problem, budget)) is None:
+        raise FitError(_TOO_WIDE)
     aliased = fit.aliased[wide.others]
     problem = find_basis(wide.narrow, aliased).problem
     parameters = problem.from_design_basis(wide.narrowed(fit.parameters))
@@ -37,7 +40,11 @@ def wide_sandwich(
     root, clusters = _cluster_scores(rows) if is_clustered else (_meat_root(rows), 0)
     slopes, levels = root[: problem.width], root[problem.width :]
     own = sparse.diags_array(at.gram.inverse_diagonal) @ levels
-    shared = slopes - at.projection.T @ levels
+    # The clusters of a reference cell enter many coefficients.
+    uses = np.diff(wide.widening.tocsc().indptr)[problem.width :]
+    if BYTES_PER_ENTRY / 2 * (uses - 1.0).clip(0) @ np.diff(levels.indptr) > budget.solver_bytes:
+        raise FitError(_TOO_WIDE)
+    shared = slopes - sparse.csr_array(at.projection).T @ levels
     return wide.covariance(problem, at, own, bread @ bread.T, shared), clusters
 
 
@@ -47,7 +54,7 @@ def _meat_root(rows: WorkingRows) -> Any:
 
     rows = WorkingRows(rows.problem, rows.weigher._replace(kind="squared scores"))
     gram, cross, _ = level_sums(rows)
-    sizes = np.sqrt(gram.diagonal)
+    cross, sizes = sparse.csr_array(cross[:, : rows.problem.width]), np.sqrt(gram.diagonal)
     by_level = cross.T @ sparse.diags_array(1 / np.where(sizes > 0, sizes, math.inf))
     meat = rows.problem.matrix.unpack_gram(rows.sum(_sum_gram)["gram"])
     norms = np.sqrt(np.where(meat.diagonal() > 0, meat.diagonal(), 1))

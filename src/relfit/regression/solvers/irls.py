@@ -233,7 +233,7 @@ def _halve_step(
 def _constant_effects(problem: FitProblem, effects: Effects) -> Floats:
     """The stacked parameters of the intercept-only model."""
     beta, values = np.zeros(problem.width), np.zeros(effects.codes.size)
-    if problem.design.intercept:
+    if problem.design.intercept and problem.matrix.layout.dense[0] == 0:
         beta[0] = null_intercept(problem)
     else:
         largest = effects.codes.spans[0]

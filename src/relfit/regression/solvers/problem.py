@@ -136,7 +136,7 @@ class FitProblem:
         """Which columns hold only zeros and ones, by construction."""
         indicator = np.zeros(self.width + 1, bool)
         for slot in self.matrix.layout.slots:
-            indicator[slot.columns] = slot.value == 0 and slot.contrasts is None
+            indicator[slot.columns] = slot.is_indicator
         return indicator[:-1]
 
     def substitute(self, columns: Indices, combinations: Floats) -> Self:
