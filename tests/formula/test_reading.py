@@ -43,9 +43,9 @@ def test_a_row_group_gives_the_same_rows_from_memory_or_a_spool(table, path, lea
 
 
 def test_bundles_whose_batches_end_at_different_rows(table):
-    shared, steps = SharedBundles(["x0", "x1"], spooled=False), {"x0": 700, "x1": 1_100}
+    shared, steps = SharedBundles(["x0", "x1"], 1, spooled=False), {"x0": 700, "x1": 1_100}
     shared.decode(lambda names: table.select(names).to_batches(steps[names[0]]))
-    assert pa.Table.from_batches(shared.batches()).equals(table.select(["x0", "x1"]))
+    assert pa.Table.from_batches(shared.batches(300)).equals(table.select(["x0", "x1"]))
 
 
 def test_reading_takes_from_the_limit_then_goes_lean_and_then_takes_turns(path, monkeypatch):

@@ -125,7 +125,7 @@ class Variables:
                 expressions[f"the weight {self.spec.weights}"] = weights
             values = np.empty((self.height, len(batch)))
             extremes = self._copy_plain_columns(batch, values)
-            is_finite = np.isfinite(extremes).all(axis=0).tolist()
+            is_finite = (np.isfinite(extremes[0]) & np.isfinite(extremes[1])).tolist()
             copied = {x: values[row] for x, row in self.plain_rows.items() if is_finite[row]}
             frame = _CompleteRows(expressions, batch, copied, scoring=not response)
             return EvaluatedRows(

@@ -4,25 +4,26 @@ import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 
 from relfit.io.arrow import batch_of
 from relfit.io.spooling import Spool
 
-_MAX_BUNDLE_COLUMNS = 8
+_BUNDLE_BYTES = 1_000_000
 _MIN_BUNDLES = 16  # So that threads can share the work.
 
 
-def bundle_size(columns: int) -> int:
-    return min(max(columns // _MIN_BUNDLES, 1), _MAX_BUNDLE_COLUMNS)
+def bundle_size(columns: int, total_bytes: float) -> int:
+    """How many columns to decode at once: one, unless they are short."""
+    return max(int(columns / max(total_bytes / _BUNDLE_BYTES, _MIN_BUNDLES)), 1)
 
 
 class SharedBundles:
     """The decoded columns wait in memory, or in a temporary file if they are `spooled`."""
 
-    def __init__(self, columns: list[str], spooled: bool):
-        size = bundle_size(len(columns))
+    def __init__(self, columns: list[str], size: int, spooled: bool):
         self._bundles = [columns[start : start + size] for start in range(0, len(columns), size)]
         self._locks = [threading.Lock() for _ in self._bundles]
         self._spool = Spool(pa.schema([]), []) if spooled else None
@@ -38,16 +39,16 @@ class SharedBundles:
                 finally:
                     lock.release()
 
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        """The bundles side by side. Arrow may end their batches at different rows."""
+    def batches(self, step: int) -> Iterator[pa.RecordBatch]:
+        """The bundles side by side, `step` rows at most. Their own batches may end anywhere."""
         streams = [(load() for load in self._decoded[i]) for i in range(len(self._bundles))]
-        pieces = [next(stream, None) for stream in streams]
+        pieces: list[Any] = [next(stream, None) for stream in streams]
         names = [name for piece in pieces for name in piece.schema.names]
         while pieces[0] is not None:
             rows = min(map(len, pieces))
-            columns = [x for piece in pieces for x in piece.slice(0, rows).columns]
-            yield batch_of(columns, names, rows)
-            del columns
+            joined = batch_of([x for part in pieces for x in part[:rows].columns], names, rows)
+            yield from (joined[start : min(start + step, rows)] for start in range(0, rows, step))
+            del joined
             pieces = [
                 piece.slice(rows) if len(piece) > rows else next(stream, None)
                 for piece, stream in zip(pieces, streams, strict=True)

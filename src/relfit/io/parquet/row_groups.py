@@ -122,7 +122,7 @@ class RowGroup:
     def segment(self, schema: pa.Schema) -> Segment:
         segment, columns = Segment(self.rows, partial(self._reader, schema)), len(self._names)
         by_column = _ALLOCATOR_SLACK * min(self._bytes / max(columns, 1), _STREAMING_BYTES)
-        bundle = by_column * bundle_size(columns)
+        bundle = by_column * bundle_size(columns, self._bytes)
         if self.spooled:
             return replace(segment, held=bundle)
         lean = replace(self, spooled=True).segment(schema) if columns > 1 else None
@@ -176,16 +176,18 @@ class RowGroup:
     def _stored(self) -> Iterator[pa.RecordBatch]:
         step = rows_per_batch(8 * self.values_a_row)
         with self._opened(len(self._names)) as parquet:
-            read = partial(parquet.iter_batches, step, [self.index], use_threads=False)
+            rows = step if self._streams or self.spooled else self.stored_rows
+            read = partial(parquet.iter_batches, rows, [self.index], use_threads=False)
             if self._streams:
                 yield from read(self._names)
                 return
             with _joining:
                 shared = self._shared and self._shared()
-                shared = shared or SharedBundles(self._names, self.spooled)
+                size = bundle_size(len(self._names), self._bytes)
+                shared = shared or SharedBundles(self._names, size, self.spooled)
                 self._shared = weakref.ref(shared)
             shared.decode(read)
-        yield from shared.batches()
+        yield from shared.batches(step)
 
     @contextmanager
     def _opened(self, columns: int) -> Iterator[pq.ParquetFile]:
