@@ -216,3 +216,19 @@ def test_theta_of_counts_that_are_not_overdispersed_warns(policies):
 def test_bad_input_is_named(policies, formula, options, message):
     with pytest.raises(relfit.Error, match=message):
         relfit.glm(formula, policies, **options)
+
+
+@pytest.mark.parametrize("offset", ["", " + offset(x / 4)"])
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_a_long_table_has_the_deviances_and_aic_of_its_fitted_means(family, offset):
+    from scipy import stats
+
+    random = np.random.default_rng(0)
+    x = random.normal(size=60_000).round(1 if offset else 9)  # The first repeats its rows.
+    y = np.minimum(random.poisson(np.exp(x / 2)), 1 if family == "binomial" else 99)
+    log_pmf = stats.bernoulli.logpmf if family == "binomial" else stats.poisson.logpmf
+    data, saturated = {"x": x, "y": y}, log_pmf(y, y).sum()
+    full, null = (relfit.glm(f"y ~ {right}{offset}", data, family=family) for right in "x1")
+    fitted, constant = (log_pmf(y, each.predict(data)).sum() for each in (full, null))
+    expected = 2 * (saturated - fitted), 2 * (saturated - constant), 4 - 2 * fitted
+    assert (full.deviance, full.null_deviance, full.aic) == pytest.approx(expected, rel=1e-11)

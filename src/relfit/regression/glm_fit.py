@@ -40,7 +40,8 @@ def _to_result(solution: Solution, info: FitInfo) -> FitResult:
     estimates = problem.to_design_basis(problem.stack(solution.beta).copy())
     (beta, effects), nobs = np.split(estimates, [problem.width]), problem.response.nobs
     rank = int(np.count_nonzero(beta if info.lambda_ else ~solution.aliased))
-    goodness = goodness_of_fit(problem, solution.beta, rank, intercept := null_intercept(problem))
+    intercept = null_intercept(problem)
+    goodness = goodness_of_fit(problem, solution.beta, rank, intercept, solution.deviance)
     if absorbed := problem.effects:
         null = goodness_of_fit(problem.intercept_only(), np.array([intercept]), 1, intercept)
         goodness = goodness._replace(null_deviance=null.null_deviance)

@@ -1,6 +1,6 @@
 """A family and its link as a likelihood: one linear predictor, and Fisher's expected curvature."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from relfit.regression.likelihoods.interface import (
 )
 from relfit.regression.likelihoods.response import ResponseSummary, summarise_response
 from relfit.regression.likelihoods.rowwise import RowDerivatives, RowLikelihood
+from relfit.regression.matrix import operator
 from relfit.regression.matrix.operator import Curvature, MatrixOperator
 from relfit.regression.matrix.rows import distinct_rows, prior_weights, total_weights
 from relfit.runtime import Sums
@@ -27,6 +28,8 @@ _GLMNET_SCREENING_MIN_COLUMNS = 500
 @dataclass(frozen=True)
 class GlmLikelihood(RowLikelihood):
     family: Family
+    compiled: bool = field(default=False, compare=False)
+    """Whether the table is long enough to load Numba."""
 
     @property
     def name(self) -> str:
@@ -45,12 +48,27 @@ class GlmLikelihood(RowLikelihood):
         return self.family.link.name == self.family.canonical
 
     def prepare(self, frame: ModelFrame) -> tuple[Self, ResponseSummary]:
-        return self, summarise_response(frame, self.family)
+        compiled = frame.rows >= operator.NUMBA_MIN_ROWS
+        return replace(self, compiled=compiled), summarise_response(frame, self.family)
+
+    def working(self, y: Floats, prior: Floats | None, eta: Floats) -> WorkingValues:
+        """`Family.working`, by a kernel where there is one."""
+        family = self.family
+        if self.compiled and family.link.name == family.canonical == "logit":
+            from relfit.regression.likelihoods.logit_kernel import logit_working
+
+            weights, scores = np.empty((2, len(y)))
+            deviance = logit_working(
+                weights, scores, y, eta, np.empty(0) if prior is None else prior
+            )
+            if not np.isnan(deviance):
+                return WorkingValues(deviance, weights, scores)
+        return family.working(y, prior, eta)
 
     def derivatives(
         self, block: Block, weights: Floats | None, eta: Floats, extras: Floats
     ) -> RowDerivatives:
-        working = self.family.working(block.response[0], weights, eta[0])
+        working = self.working(block.response[0], weights, eta[0])
         return RowDerivatives(working.deviance, working.scores[None], working.weights[None])
 
     def eta_square(self, rows: RowDerivatives, eta: Floats) -> float:
@@ -116,7 +134,7 @@ class GlmLikelihood(RowLikelihood):
     def initial_working(self, block: Block, mean: float) -> tuple[WorkingValues, Floats]:
         """At R's starting means, with W z as the scores; and the eta of those means."""
         eta = self._initial_eta(block, mean)
-        working = self.family.working(block.response[0], total_weights(block), eta)
+        working = self.working(block.response[0], total_weights(block), eta)
         linear = eta if block.offset is None else eta - block.offset
         return working._replace(scores=working.scores + working.weights * linear), eta
 

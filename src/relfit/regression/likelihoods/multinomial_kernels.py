@@ -1,21 +1,15 @@
 """The multinomial loss, score and curvature of a block, in tiles that fit the L1 cache."""
 
-import math
-
 import numpy as np
-from numpy.typing import NDArray
 
 from relfit.arrays import Floats
 from relfit.kernels.jit import kernel, reassociating_kernel
 from relfit.kernels.simd import DOUBLES, load, prefetch_l2, reduce_add, splat, store
+from relfit.regression.likelihoods.vector_math import exp_in_place
 from relfit.regression.matrix.numba_kernels import aligned_zeros
 
 _TILE_ROWS = 192
 _STRIDE = _TILE_ROWS + 8  # The padding keeps a tile's columns out of each other's cache sets.
-_MIN_EXPONENT = -700.0
-# ln 2 in two parts, of which the first has so few bits that its multiples are exact.
-_LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
-_TAYLOR = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
 
 
 @reassociating_kernel
@@ -59,7 +53,7 @@ def softmax_sums(
             for i in range(rows):
                 eta[i] -= scale[i]
                 own += w[i] * eta[i] if classes[i] == k else 0.0
-            _exp(eta[:rows], bits)
+            exp_in_place(eta[:rows], bits)
             for i in range(rows):
                 total[i] += eta[i]
         for i in range(rows):
@@ -171,18 +165,3 @@ def _add_products(sums: Floats, tile: Floats, x: Floats, values: Floats, next_ro
                 c, d = c + r * load(x, at + 2 * _STRIDE), d + r * load(x, at + 3 * _STRIDE)
             for index, vector in enumerate((a, b, c, d)):
                 sums[k, j + index] += reduce_add(vector)
-
-
-@kernel
-def _exp(x: Floats, bits: NDArray[np.int64]) -> None:
-    """In place, for x <= 0, as 2^n exp(r). Unlike calls of the C library, this is vectorised."""
-    for i in range(len(x)):
-        value = _MIN_EXPONENT if x[i] < _MIN_EXPONENT else x[i]
-        n = np.floor(value * (1 / _LN2_HIGH) + 0.5)
-        r, series = value - n * _LN2_HIGH - n * _LN2_LOW, 0.0
-        for coefficient in _TAYLOR:
-            series = series * r + coefficient
-        x[i], bits[i] = series, (np.int64(n) + 1023) << 52
-    powers = bits.view(np.float64)
-    for i in range(len(x)):
-        x[i] *= powers[i]

@@ -36,7 +36,7 @@ class Weigher(NamedTuple):
                 yield block, *likelihood.initial_working(block, self.mean)[0][1:]
             else:
                 eta = local.matrix.eta(block, self.packed)[0]
-                _, weights, scores = local.family.working(block.response[0], block.weights, eta)
+                _, weights, scores = likelihood.working(block.response[0], block.weights, eta)
                 yield block, weights if self.kind == "working" else scores**2, scores
 
     def weights(self, local: LocalProblem) -> Iterator[tuple[Block, Floats]]:
