@@ -41,10 +41,11 @@ docs: .venv/with-docs
 bench: .venv/with-bench $(BENCHMARK_FOLDER)/peers $(BENCHMARK_FOLDER)/alpenglow
 	tests/on-loopback $(BIN)/python -m benchmarks $(NAMES)
 
-# adelie and Alpenglow need an older NumPy than relfit does.
+# adelie, rustystats and Alpenglow need an older NumPy than relfit does.
 $(BENCHMARK_FOLDER)/peers:
 	$(PYTHON) -m venv $@
-	$@/bin/pip install --quiet adelie==1.1.52 pyspark==4.3.0 "pyarrow<21" || (rm -r $@; false)
+	$@/bin/pip install --quiet adelie==1.1.52 pyspark==4.3.0 rustystats==0.9.0 "pyarrow<21" \
+		|| (rm -r $@; false)
 
 $(BENCHMARK_FOLDER)/alpenglow:
 	-micromamba create --yes --prefix $(abspath $@) --channel conda-forge python=3.9 alpenglow "numpy<2"

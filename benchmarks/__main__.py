@@ -16,6 +16,7 @@ from benchmarks.common import FOLDER, Missing, in_new_process
 BENCHMARKS = {
     "flights": "regression.speed:flights",
     "5M": "regression.speed:five_million",
+    "interaction": "regression.speed:interaction",
     "lasso": "regression.paths:lasso",
     "cv": "regression.paths:cross_validated",
     "from-r": "regression.from_r:flights",
@@ -59,6 +60,7 @@ BENCHMARKS = {
     "soak": "cluster.soak:faults",
     "starts": "starts:first_and_second",
     "scale": "scale:ten_times",
+    "serial": "serial:shares",
     "bounds": "summary:bounds",
     "summary": "summary:speeds",
 }

@@ -82,6 +82,54 @@ def glum_glm(path, solver, tol):
     return lambda: _deviance(y, model.predict(frame))
 
 
+def columns(path):
+    """The response, the factors and the numbers."""
+    from pyarrow import parquet
+
+    if path.stem == "flights":
+        return "late", FLIGHT_FACTORS, ["distance"]
+    names = parquet.read_schema(path).names
+    return "y", [x for x in names if x.startswith("f")], [x for x in names if x.startswith("x")]
+
+
+def pyfixest_glm(path):
+    """The factors are absorbed, which is its quickest way. They then get no standard errors."""
+    import pyfixest
+
+    warnings.simplefilter("ignore")  # Of the separated flight, which it drops.
+    (frame, y), (_, factors, numbers) = _frame(path), columns(path)
+    formula = f"y ~ {' + '.join(numbers)} | {' + '.join(factors)}"
+    options = {"vcov": "iid", "copy_data": False, "store_data": False}
+    fit = pyfixest.feglm(formula, frame.assign(y=y), "logit", **options)
+    return lambda: float(np.sum(fit.deviance))
+
+
+def relfit_interaction(path):
+    import relfit
+
+    warnings.filterwarnings("ignore", "separation")
+    model = relfit.glm("y ~ f0 * f1 + x0", path, family="binomial")
+    table = model.tidy()
+    assert model.converged
+    assert np.isfinite(table["std_error"]).all()
+    row = table["term"].to_pylist().index("x0")
+    return lambda: [table[name][row].as_py() for name in ("estimate", "std_error")]
+
+
+def pyfixest_interaction(path):
+    """The cells are absorbed, so only the slope gets an estimate and an error."""
+    import pyfixest
+
+    warnings.simplefilter("ignore")
+    frame, y = _frame(path)
+    cell = (
+        frame["f0"].cat.codes.astype(int) * len(frame["f1"].cat.categories) + frame["f1"].cat.codes
+    )
+    options = {"vcov": "iid", "ssc": pyfixest.ssc(k_adj=False)}
+    fit = pyfixest.feglm("y ~ x0 | cell", frame.assign(y=y, cell=cell), "logit", **options)
+    return lambda: [fit.coef().iloc[0], fit.se().iloc[0]]
+
+
 def relfit_path(path, **options):
     import relfit
 

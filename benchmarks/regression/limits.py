@@ -80,9 +80,27 @@ def _postgres():
         yield url
 
 
-def _fit(function, source, limit, query=None, **options):
-    source = relfit.read(source, query=query) if query else source
-    return timed(getattr(relfit, function), data=source, memory_limit=limit, **options)[0], peak()
+def _clustered(**options):
+    relfit.glm(**options).robust("HC1", cluster_by="firm")
+
+
+def _predicted(**options):
+    relfit.glm(**options).predict(options["data"])
+
+
+def _from_duckdb(data, **options):
+    import duckdb
+
+    relfit.glm(data=duckdb.read_parquet(str(data)), **options)
+
+
+def _from_postgres(data, **options):
+    relfit.glm(data=relfit.read(data, query="TABLE rows"), **options)
+
+
+def _fit(function, source, limit, **options):
+    function = getattr(relfit, function) if isinstance(function, str) else function
+    return timed(function, data=source, memory_limit=limit, **options)[0], peak()
 
 
 def _row(job, table, function, source, megabytes, **options):
@@ -99,7 +117,7 @@ def jobs():
     times = data.table("lifetimes-1000000-0", lifetimes, 1_000_000, 0)
     path, any_y = {"formula": "y ~ . - fold", "folds": None}, {"formula": "y ~ ."}
     net = LOGISTIC | {"lambda_": 5e-4, "alpha": 0.5}
-    yield "`glm`", "5M × 22", "glm", long, 200, LOGISTIC
+    yield "`glm` and `predict`", "5M × 22", _predicted, long, 200, LOGISTIC
     yield "`lm`", "5M × 22", "lm", long, 200, any_y
     yield "`glmnet`", "200,000 × 200, one row group", "glmnet", wide, 100, path
     yield "`glmnet`, 10 folds", "the same", "glmnet", wide, 100, path | {"folds": "fold"}
@@ -108,7 +126,9 @@ def jobs():
     yield "`polr`", "1M × 20", "polr", classes, 100, any_y
     yield "`coxph`", "1M × 20", "coxph", times, 100, {"formula": "Surv(time, status) ~ ."}
     counts, poisson = data.table("panel-counts"), {"formula": FORMULA, "family": "poisson"}
-    yield "`glm`, absorbed effects", "1M × 5, 51,000 levels", "glm", counts, 100, poisson
+    yield "`glm`, absorbed and clustered", "1M × 5, 51,000 levels", _clustered, counts, 100, poisson
+    crossed = LOGISTIC | {"formula": "y ~ f0 * f1 + x0"}
+    yield "`glm`, an interaction", "3M, 300 × 300", "glm", data.table("interaction"), 100, crossed
     for solver, limit in ("dense", 1000), ("the factor eliminated", 200):
         fewer = data.table("4800-levels")
         yield f"`glm`, {solver}", "2M × 5, 4,800 levels", "glm", fewer, limit, LOGISTIC
@@ -116,6 +136,7 @@ def jobs():
     yield "`glm`, the factor eliminated", many, "glm", levels, 200, LOGISTIC
     yield "`glm`, L-BFGS", many, "glm", levels, 200, LOGISTIC | {"solver": "lbfgs"}
     yield "`glm`, OWL-QN", many, "glm", levels, 200, net
+    yield "`glm`", "5M × 22, a DuckDB query", _from_duckdb, long, 200, LOGISTIC
     for label, stored in FORMATS.items():
         yield "`glm`", f"1M × 22, {label}", "glm", _stored(*stored), 100, LOGISTIC
 
@@ -125,4 +146,4 @@ def under_limits():
     for *job, options in jobs():
         yield _row(*job, **options)
     with _postgres() as url:
-        yield _row("`glm`", "1M × 22, PostgreSQL", "glm", url, 100, query="TABLE rows", **LOGISTIC)
+        yield _row("`glm`", "1M × 22, PostgreSQL", _from_postgres, url, 100, **LOGISTIC)

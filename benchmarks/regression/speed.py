@@ -19,9 +19,18 @@ def _peers(path, repeats, tolerances):
         yield f"{name}, {tol:.0e}", measure(peer, path, repeats, solver=solver, tol=tol)
 
 
+def _with_errors(path, repeats):
+    """The peers that also give standard errors."""
+    yield "pyfixest", measure(contenders.pyfixest_glm, path, repeats)
+    response, *names = contenders.columns(path)
+    run = outside("peers", "rustystats_glm.py", path, repeats, response, *map(",".join, names))
+    yield "rustystats", Run(*run)
+
+
 def flights():
     def peers():
         yield from _peers(path, 3, [1e-4, 1e-6, 1e-5, 1e-6])
+        yield from _with_errors(path, 1)
         for name, solver in ("IRLS", "irls"), ("L-BFGS", "lbfgs"):
             run = outside("peers", "spark_glm.py", path, THREADS, solver)
             yield f"Spark MLlib, {name}", Run(*run)
@@ -42,3 +51,10 @@ def five_million():
     fastest = yield from compared(ours, _peers(path, 2, [1e-4, 1e-5, 1e-4, 1e-5]), 1e-6)
     floor = measure(contenders.decoding_and_passes, path, passes=5)
     lead("5M", ours, fastest, "decoding, and memory bandwidth for five passes", floor)
+
+
+def interaction():
+    yield HEADER
+    path = data.table("interaction")
+    peers = [("pyfixest", measure(contenders.pyfixest_interaction, path, 1))]
+    yield from compared(measure(contenders.relfit_interaction, path, 2), peers, 1e-5)
