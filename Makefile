@@ -5,13 +5,18 @@ BIN := .venv/bin
 PYTEST := pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 export BENCHMARK_FOLDER ?= build/benchmarks
 
-.PHONY: demo test test-oldest test-newest tools lint lint-pages docs bench
+.PHONY: demo test test-torch test-oldest test-newest tools lint lint-pages docs bench
 
 demo: .venv/with-demo
 	@$(BIN)/python examples/flights.py
 
 test: .venv/with-test
 	tests/on-loopback $(BIN)/$(PYTEST)
+
+# The files that are ignored choose their own devices, and would only be repeated.
+test-torch: .venv/with-test
+	tests/on-loopback $(BIN)/pytest tests/sql --device torch-cpu \
+		--ignore tests/sql/test_devices.py --ignore tests/sql/test_workers.py
 
 test-oldest: RESOLUTION := --constraint build/oldest.txt
 test-oldest test-newest: test-%:
@@ -50,7 +55,9 @@ $(BENCHMARK_FOLDER)/peers:
 $(BENCHMARK_FOLDER)/alpenglow:
 	-micromamba create --yes --prefix $(abspath $@) --channel conda-forge python=3.9 alpenglow "numpy<2"
 
+# The pip that comes with Python 3.11 is slow to choose among these packages' versions.
 .venv/with-%: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt pip
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[$*]"
 	@touch $@
