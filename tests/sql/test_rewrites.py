@@ -17,6 +17,7 @@ from tests.sql.reading import plan
 PATH = Path(__file__).with_name("rewrites.txt")
 CASES = [case.split("\n-- before\n") for case in PATH.read_text().strip().split("\n\n")]
 REWRITES = {rewrite.__name__: rewrite for rewrite in RELATIONAL + FUSIONS}
+FOLLOWS = {"scatter_in_place": ["update_in_place", "count_by_scatter"]}
 TABLES = """
     CREATE TABLE A[0] AS SELECT k, 1e0 AS x, ones(2) AS v, ones(2, 2) AS m FROM range(2) t(k);
     CREATE TABLE B[0] AS FROM A[0]"""
@@ -24,8 +25,8 @@ TABLES = """
 
 def plans(case):
     name, query = case.removeprefix("-- ").split("\n", 1)
-    found = []
-    for rewrites in [], [REWRITES[name]]:
+    found, earlier = [], [REWRITES[each] for each in FOLLOWS.get(name, [])]
+    for rewrites in earlier, [*earlier, REWRITES[name]]:
         with patch.multiple(compiler, RELATIONAL=rewrites, FUSIONS=[]), relfit.connect() as db:
             lines = plan(db, f"{TABLES}; EXPLAIN {query}").partition("the query: 1 version")[2]
             found.append("\n".join(line[2:] for line in lines.splitlines()[1:]))

@@ -7,7 +7,9 @@ import numpy as np
 
 from relfit.sql.duck.table import Column, Opaque
 from relfit.tensor.columns.column import Numbers, Operand, either
-from relfit.tensor.columns.rows import Groups, Rows
+from relfit.tensor.columns.rows import Groups, Rows, Runs, is_sorted
+
+_SHORT = 2048
 
 
 def group(*keys: Numbers | Opaque) -> Groups:
@@ -15,7 +17,7 @@ def group(*keys: Numbers | Opaque) -> Groups:
 
 
 def one_group(count: int) -> Groups:
-    return Groups(np.zeros(count, np.intp), 1)
+    return Runs(np.array([count])) if count else Groups(np.zeros(0, np.intp), 1)
 
 
 def members_with(groups: Groups, *columns: Column) -> Rows:
@@ -83,18 +85,15 @@ def _span(column: Numbers) -> int:
 
 
 def _grouped(keys: Numbers) -> Groups:
+    """The groups are numbered in the order of their keys."""
+    values = keys.values
+    if len(values) > _SHORT and is_sorted(values):
+        ends = np.flatnonzero(values[1:] != values[:-1])
+        return Runs(np.diff(ends, prepend=-1, append=len(values) - 1))
     if not is_dense(keys, len(keys)):
-        values, ids = np.unique(keys.values, return_inverse=True)
-        return Groups(ids, len(values))
-    shifted = keys.values - keys.bounds[0] if keys.bounds[0] else keys.values
-    sizes = np.bincount(shifted, minlength=1)
-    present = np.flatnonzero(sizes)
-    if len(present) == len(sizes):
-        groups = Groups(shifted, len(sizes))
-        groups.sizes = sizes
-        return groups
-    numbers = np.empty(len(sizes), np.intp)
-    numbers[present] = np.arange(len(present))
-    groups = Groups(numbers.take(shifted), len(present))
-    groups.sizes = sizes[present]
-    return groups
+        distinct, ids = np.unique(values, return_inverse=True)
+        return Groups(ids, len(distinct))
+    if not len(values):
+        return Groups(values, 0)
+    low, high = keys.bounds
+    return Groups(values - low if low else values, high - low + 1).dense

@@ -72,7 +72,7 @@ def _places(column: Numbers, probes: int) -> Indices | None:
             return None
         low, high = column.bounds
         places = np.full(high - low + 1, -1)
-        places[column.values - low] = np.arange(len(column))
+        places[column.values - low if low else column.values] = Rows.all(len(column)).index
         column.memo["places"] = places if np.count_nonzero(places >= 0) == len(column) else None
     found: Indices | None = column.memo["places"]
     return found
@@ -89,34 +89,44 @@ def join(outer: bool, *keys: Any) -> Pairs:
     is_alike = left is right or (len(left) == len(right) and (left.values == right.values).all())
     if is_alike and left.nulls is None and right.nulls is None and _is_unique(right):
         return Rows.all(len(left)), Rows.all(len(left))
-    if left.nulls is None and _counts_up(right):
-        (low, high), (least, most) = right.bounds, left.bounds
-        if low <= least and most <= high:
-            return Rows.all(len(left)), Rows(left.values - low if low else left.values)
-    if (places := _places(right, len(left))) is None:
+    if (matches := look_up(left, right)) is None:
         return _join_by_search(outer, left, right)
-    (low, high), (least, most) = right.bounds, left.bounds
-    if low <= least and most <= high:
-        found = places.take(left.values - low if low else left.values)
-    else:
-        inside = (left.values >= low) & (left.values <= high)
-        found = np.where(inside, places.take(left.values - low, mode="clip"), -1)
-    if left.nulls is not None:
-        found[left.nulls] = -1
-    matches = Rows.checked(found)
     if outer or not matches.outer:
         return Rows.all(len(left)), matches
-    matched = Rows.where(found >= 0)
-    return matched, Rows(found[matched.index])
+    return matches.present, Rows(matches.index[matches.present.index])
+
+
+def look_up(sought: Numbers, keys: Numbers) -> Rows | None:
+    """The row of `keys` that has each value, or -1. None unless they are distinct and lie close.
+
+    A column remembers its last look-up, so a rule may take turns at any number of large joins.
+    """
+    (low, high), (least, most) = keys.bounds, sought.bounds
+    is_inside = low <= least and most <= high
+    if is_inside and sought.nulls is None and _counts_up(keys):
+        return Rows(sought.values - low if low else sought.values)
+    if (places := _places(keys, len(sought))) is None:
+        return None
+    if sought.memo.get("found", (None,))[0] is not places:
+        values = sought.values
+        found = places.take(values - low if low else values, mode="clip")
+        if not is_inside:
+            found[(values < low) | (values > high)] = -1
+        if sought.nulls is not None:
+            found[sought.nulls] = -1
+        sought.memo["found"] = places, Rows.checked(found)
+    rows: Rows = sought.memo["found"][1]
+    return rows
 
 
 def _join_by_one_key(outer: bool, k: int, lefts: Sequence[Any], rights: Sequence[Any]) -> Pairs:
     """The index of a unique key lasts, so this costs the left side's rows, not the right's."""
     first, second = join(False, lefts[k], rights[k])
-    left, right = _comparable([x.take(first) for x in lefts], [x.take(second) for x in rights])
-    agree = where(Numbers(left.values == right.values, either(left.nulls, right.nulls)))
-    pairs = first.then(agree), second.then(agree)
-    return keep_unmatched(*pairs, len(lefts[k])) if outer else pairs
+    for other in (*range(k), *range(k + 1, len(lefts))):
+        left, right = _comparable([lefts[other].take(first)], [rights[other].take(second)])
+        agree = where(Numbers(left.values == right.values, either(left.nulls, right.nulls)))
+        first, second = first.then(agree), second.then(agree)
+    return keep_unmatched(first, second, len(lefts[k])) if outer else (first, second)
 
 
 def _join_by_search(outer: bool, left: Numbers, right: Numbers) -> Pairs:

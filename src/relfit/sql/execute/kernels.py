@@ -107,6 +107,8 @@ def _in_driver(node: Node, duck: Duck) -> Callable[..., Any]:
             )
         case ops.ScatterAdd(terms, kind):
             return lambda *values: tensors.scatter_add(kind, *values[: 1 + 3 * terms])
+        case ops.ScatterUpdate(terms):
+            return lambda *values: tensors.scatter_update(node.type, *values[: 4 + 3 * terms])
     raise AssertionError(f"no kernel for {op}")
 
 

@@ -23,6 +23,7 @@ from relfit.tensor.backends.tracing import MAX_ROWS, Tracer, UntraceableError
 from relfit.tensor.columns.column import Store, Tensors
 
 _MAX_REPLAYS, _MAX_UNTRACEABLE = 256, 4
+_UPDATES = ops.Update, ops.ScatterUpdate
 # These may take or give tensors, but do no arithmetic on them.
 _MOVES = (
     *(ops.Field, ops.Gather, ops.Broadcast, ops.Only, ops.Guard, ops.NotNull, ops.Cast, ops.Sql),
@@ -68,7 +69,7 @@ class Program:
         self._kernels = Routine(duck, given, [outputs[k] for k in self._computed])
         self._tensors = [k for k, node in enumerate(given) if node.rank]
         self._long = [k for k, node in enumerate(given) if node.is_column or node.type in CHOICES]
-        bases = {node.args[0] for node in nodes if isinstance(node.op, ops.Update)}
+        bases = {node.args[0] for node in nodes if isinstance(node.op, _UPDATES)}
         self._bases = [k for k, node in enumerate(given) if node in bases]
         self._known: dict[Hashable, Replay | bool] = {}
         self._untraceable = 0

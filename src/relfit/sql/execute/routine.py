@@ -74,7 +74,7 @@ class Routine:
             source = f"{name}_memo[({''.join(f'{key}, ' for key in keys)})]"
         if isinstance(op, ops.Gather):
             return f"{args[0]} if {args[1]}.whole else {source}"
-        if isinstance(op, ops.Update | ops.ScatterAdd):
+        if isinstance(op, ops.Update | ops.ScatterAdd | ops.ScatterUpdate):
             given, output = op.replaced
             self._scope[f"{name}_unfused"] = Routine(self._duck, given, [output]).run
             unfused = f"{name}_unfused(backend, tables, indices, {', '.join(args[-len(given) :])})"

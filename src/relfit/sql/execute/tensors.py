@@ -8,12 +8,14 @@ import numpy as np
 from relfit.sql.duck.table import Column
 from relfit.sql.duck.types import TENSORS
 from relfit.sql.execute import relational, scalars
+from relfit.sql.execute.joins import look_up
 from relfit.tensor.backends.base import Backend
 from relfit.tensor.backends.lazy import Products, Scattered
+from relfit.tensor.backends.numpy import is_batched
 from relfit.tensor.columns.column import Numbers, Store, Tensors, either
 from relfit.tensor.columns.rows import Groups, Rows
 from relfit.tensor.ops.call import CallTree
-from relfit.tensor.types import TensorError
+from relfit.tensor.types import Array, TensorError
 
 
 class PendingUpdate(NamedTuple):
@@ -65,7 +67,35 @@ def _adds_nothing(zeros: Tensors, base: Tensors, scales: Numbers) -> bool:
 
 def scatter_add(kind: str, groups: Groups, *columns: Numbers) -> Tensors | None:
     """`columns` are a position, a size and a scale for each term. None if any of them is odd."""
-    if not len(groups) or any(column.nulls is not None for column in columns):
+    dense = groups.dense
+    sums = _scattered(kind, dense.count, dense.rows.index, columns)
+    return None if sums is None else Tensors(sums).take(groups.places)
+
+
+def scatter_update(
+    kind: str, base: Tensors, keys: Numbers, scale: Numbers, sought: Numbers, *columns: Numbers
+) -> PendingUpdate | None:
+    """None unless the base is one of NumPy's arrays, whose rows can be looked up by their keys."""
+    if base.store.is_remote or base.nulls is not None or not len(base):
+        return None
+    if not isinstance(base.store.data, np.ndarray) or not is_batched([base], len(base)):
+        return None
+    if scale.nulls is not None or (rows := look_up(sought, keys)) is None:
+        return None
+    if rows.outer:
+        # The rows that match nothing must be checked all the same.
+        if _scattered(kind, len(base), rows.index, columns) is None:
+            return None
+        columns = tuple(x.take(rows.present) if len(x) == len(rows) else x for x in columns)
+        rows = rows.then(rows.present)
+    sums = _scattered(kind, len(base), rows.index, columns)
+    if sums is None or sums.shape != base.shape:
+        return None
+    return PendingUpdate(base, Rows.all(len(base)), Tensors(sums), scale)
+
+
+def _scattered(kind: str, count: int, rows: Array, columns: Sequence[Numbers]) -> Scattered | None:
+    if not len(rows) or any(column.nulls is not None for column in columns):
         return None
     entries, width = [], int(columns[1].values[0])
     for positions, sizes, scales in zip(*[iter(columns)] * 3, strict=True):
@@ -73,9 +103,8 @@ def scatter_add(kind: str, groups: Groups, *columns: Numbers) -> Tensors | None:
         if (sizes.values != width).any() or not is_inside or not np.isfinite(scales.values).all():
             return None
         both = positions.values, scales.values.astype(TENSORS[kind].dtype)
-        entries.append([np.broadcast_to(each, len(groups)) for each in both])
-    dense = groups.dense
-    return Tensors(Scattered(dense.count, width, dense.ids, entries)).take(groups.places)
+        entries.append([x if len(x) == len(rows) else np.broadcast_to(x, len(rows)) for x in both])
+    return Scattered(count, width, rows, entries)
 
 
 def stack(kind: str, backend: Backend, column: Any, groups: Groups) -> Tensors:

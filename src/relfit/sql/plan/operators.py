@@ -532,3 +532,15 @@ class ScatterAdd(Operator):
     type: str
     replaced: Replaced
     takes = (ANY, "...")
+
+
+@dataclass(frozen=True)
+class ScatterUpdate(Operator):
+    """A base, its keys, a scale, the keys of other rows, and their terms as `ScatterAdd` has them.
+
+    Each of those rows adds its `one_hot`s, times the scale, to the base's row that has its key.
+    """
+
+    terms: int
+    replaced: Replaced
+    takes, gives = (ANY, "..."), 0

@@ -16,6 +16,7 @@ _KERNELS = (
     ops.Fused,
     ops.Update,
     ops.ScatterAdd,
+    ops.ScatterUpdate,
     ops.Aggregate,
     ops.Collect,
     ops.Sql,
@@ -124,10 +125,16 @@ def _text(node: Node, args: Sequence[str]) -> str:
         case ops.Update():
             return f"update in place {args[0]} + {args[2]} * {args[1]}"
         case ops.ScatterAdd(terms):
-            parts = (f"{args[k + 2]} at {args[k]}" for k in range(1, 3 * terms, 3))
-            return f"sparse scatter-add by {args[0]} of {', '.join(parts)}"
+            return f"sparse scatter-add by {args[0]} of {_entries(args[1:], terms)}"
+        case ops.ScatterUpdate(terms):
+            entries = _entries(args[4:], terms)
+            return f"update in place {args[0]} + {args[2]} * ({entries}) on {args[1]} = {args[3]}"
     words = "".join(f"_{x.lower()}" if x.isupper() else x for x in type(node.op).__name__)
     return f"{words[1:]}({listed})"
+
+
+def _entries(args: Sequence[str], terms: int) -> str:
+    return ", ".join(f"{args[k + 2]} at {args[k]}" for k in range(0, 3 * terms, 3))
 
 
 def _keys(args: Sequence[str], directions: Sequence[ops.Direction]) -> str:

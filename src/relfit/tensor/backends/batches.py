@@ -51,6 +51,8 @@ class BatchEvaluator:
         leaf = self._leaf(part)
         if not leaf.shape and leaf.column.rows is None:
             values = np.broadcast_to(leaf.column.values, self._count)
+            if groups.count == 1:
+                return Numbers(values.sum(dtype=np.float64, keepdims=True))
             return Numbers(np.bincount(groups.ids, values, groups.count))
         if self._is_worth_compiling(prod(leaf.shape)):
             return self._loop(leaf, groups)

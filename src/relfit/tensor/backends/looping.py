@@ -18,6 +18,8 @@ _MAX_SINGLE_TERMS = 16_384
 _MAX_PARTIAL_SUMS = 8
 # Sums with no more elements stay in the cache, in whatever order their rows come.
 _NEAR_ELEMENTS = 1 << 15
+# The numbers of no more rows stay there too, so nothing is gained by copying them in order.
+_NEAR_ROWS = 1 << 17
 _ELEMENTS_A_ROW = 8
 _MAX_COPIES = 4
 
@@ -26,7 +28,7 @@ def run_loop(
     root: Step | Leaf, count: int, size: int, dtype: Any, groups: Groups | None, threads: int
 ) -> Array:
     """The value of each row, or its sum over each group. `size` is the work of a row."""
-    shape, root = root.shape, _flattened(_with_levels(root))
+    shape, root = root.shape, _flattened(root)
     shares = max(1, count * max(size, _ELEMENTS_A_ROW) // WORTH_A_THREAD)
     if groups is None:
         out = new_stack((count, *root.shape), dtype)
@@ -46,9 +48,11 @@ def run_loop(
         out, starts = np.empty((groups.count, *root.shape), wide), np.append(groups.starts, count)
         edges = np.searchsorted(starts, _edges(count, min(shares, 4 * threads))).tolist()
         edges[-1] = groups.count
-        _run(
-            Loop(_sorted(root, groups), "sorted"), edges, starts, [out] * (len(edges) - 1), threads
-        )
+        order, targets = groups.sorting, [out] * (len(edges) - 1)
+        if root.shape and count <= _NEAR_ROWS and not order.whole:
+            _run(Loop(root, "ordered"), edges, starts, targets, threads, order.index)
+        else:
+            _run(Loop(_sorted(root, groups), "sorted"), edges, starts, targets, threads)
     return out.astype(dtype, copy=False).reshape(groups.count, *shape)
 
 
@@ -56,7 +60,9 @@ def _edges(count: int, parts: int) -> list[int]:
     return [count * part // parts for part in range(parts + 1)]
 
 
-def _run(loop: Loop, edges: list[int], groups: Array, outs: list[Array], threads: int) -> None:
+def _run(
+    loop: Loop, edges: list[int], groups: Array, outs: list[Array], threads: int, *order: Array
+) -> None:
     given, groups = [], np.ascontiguousarray(groups)
     for leaf, part in loop.parameters:
         if leaf.origin == "constant":
@@ -66,18 +72,9 @@ def _run(loop: Loop, edges: list[int], groups: Array, outs: list[Array], threads
         given.append(np.ascontiguousarray(value) if isinstance(value, np.ndarray) else value)
 
     def share(k: int) -> None:
-        loop.run(edges[k], edges[k + 1], groups, outs[k], *loop.new_scratch(), *given)
+        loop.run(edges[k], edges[k + 1], groups, outs[k], *loop.new_scratch(), *given, *order)
 
     in_parallel(share, len(outs), threads)
-
-
-def _with_levels(root: Step | Leaf) -> Step | Leaf:
-    """A loop takes a draw's uniform number, and not the bits that it is made from."""
-    if isinstance(root, Leaf) or root.call.function.fold != "draw":
-        return root
-    weights, states = root.operands
-    assert isinstance(states, Leaf)
-    return Step(root.call, [weights, Leaf.of(Numbers(draws.uniform(states.column.values)))], ())
 
 
 def _flattened(root: Step | Leaf) -> Step | Leaf:

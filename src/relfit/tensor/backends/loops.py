@@ -4,10 +4,10 @@ A signature's letters are the loop's indices. So `(m,k),(k)->(m)` with the eleme
 loop over m, round a sum over k. The innermost loop takes a vector's worth of indices at a time.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 from functools import cache
 from math import prod
-from typing import Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -24,8 +24,14 @@ _LANES = 16
 _FAR_ELEMENTS = 1 << 16
 # A gather asks for the row that is about so many elements ahead.
 _AHEAD = 800
+# Along a longer row, the processor does better by itself.
+_LONG_ROW = 2048
 
-Parameter = tuple[Leaf, Literal["values", "index"]]
+_MAX_LOOPS = 256
+
+Sums = Literal["sorted", "ordered", "scattered"]
+Part = Literal["values", "index"]
+Parameter = tuple[Leaf, Part]
 
 
 class Loop:
@@ -34,9 +40,42 @@ class Loop:
     `run` takes the first row, the row after the last, each row's group, `out`, an array for each of
     `scratch`, and one for each of `parameters`. For rows that are "sorted" by group, it takes the
     first and the last group instead, and where each group's rows start. It then clears their sums.
+    "ordered" is the same for rows that are not sorted, and takes the order that sorts them last.
     """
 
-    def __init__(self, root: Step | Leaf, sums: Literal["sorted", "scattered"] | None = None):
+    def __init__(self, root: Step | Leaf, sums: Sums | None = None):
+        parts = list(root.parts()) if isinstance(root, Step) else [root]
+        numbers = {part: k for k, part in enumerate(parts)}
+        far = {x for x in parts if isinstance(x, Leaf) and _is_far(x, sums == "ordered")}
+        key = sums, *((part.shape, part in far, _structure(part, numbers)) for part in parts)
+        if (known := _written.get(key)) is None:
+            if len(_written) >= _MAX_LOOPS:
+                _written.clear()
+            writer = _Writer(root, sums, far)
+            places = [(numbers[leaf], part) for leaf, part in writer.parameters]
+            known = _written[key] = writer.run, writer.scratch, places
+        self.run, self._scratch, places = known
+        self.parameters = [(cast(Leaf, parts[k]), part) for k, part in places]
+
+    def new_scratch(self) -> list[Array]:
+        return [np.zeros(shape, dtype) for shape, dtype in self._scratch]
+
+
+_written: dict[Hashable, tuple[Callable[..., object], list[Any], list[tuple[int, Part]]]] = {}
+
+
+def _structure(part: Step | Leaf, numbers: Mapping[Step | Leaf, int]) -> Hashable:
+    """All that a loop's text takes from a part, besides its shape."""
+    if isinstance(part, Leaf):
+        return "constant" if part.origin == "constant" else part.column.rows is None
+    return part.call, *(-1 if isinstance(x, int) else numbers[x] for x in part.arguments)
+
+
+class _Writer:
+    """Writes a loop's text. It fetches the rows of the `far` leaves ahead."""
+
+    def __init__(self, root: Step | Leaf, sums: Sums | None, far: Set[Leaf]):
+        self._far = far
         self.parameters: list[Parameter] = []
         self.scratch: list[tuple[Shape, type[np.generic]]] = []
         self._lines: list[str] = []
@@ -45,26 +84,24 @@ class Loop:
         self._folds: set[str | None] = set()
         self._write_root(root, sums)
         width = root.size if isinstance(root, Step) else prod(root.shape)
-        ahead = f"ahead = min(row + {min(8, 1 + _AHEAD // max(1, width))}, last)"
-        rows = [ahead, *self._lines]
-        if sums == "sorted":
-            rows = ["for row in range(groups[group], groups[group + 1]):", *_indented(rows)]
+        turns = "turn", f"min(turn + {min(8, 1 + _AHEAD // max(1, width))}, last)"
+        row, ahead = (f"order[{each}]" if sums == "ordered" else each for each in turns)
+        rows = [f"row, ahead = {row}, {ahead}", *self._lines]
+        if sums in ("sorted", "ordered"):
+            rows = ["for turn in range(groups[group], groups[group + 1]):", *_indented(rows)]
             lines = [
                 "last = groups[stop] - 1",
                 "for group in range(start, stop):",
                 *_indented(_summed(root.shape, rows)),
             ]
         else:
-            lines = ["last = stop - 1", "for row in range(start, stop):", *_indented(rows)]
+            lines = ["last = stop - 1", "for turn in range(start, stop):", *_indented(rows)]
         names = [f"s{k}" for k in range(len(self.scratch))]
-        names += [f"a{k}" for k in range(len(self.parameters))]
+        names += [f"a{k}" for k in range(len(self.parameters))] + ["order"] * (sums == "ordered")
         header = f"def loop(start, stop, groups, out, {', '.join(names)}):"
         # All but a sum over elements must round as NumPy does, or draws would differ.
         contracts = "sum" in self._folds and "draw" not in self._folds
         self.run = _compiled("\n".join([header, *_indented(lines)]), contracts)
-
-    def new_scratch(self) -> list[Array]:
-        return [np.zeros(shape, dtype) for shape, dtype in self.scratch]
 
     def _write_root(self, root: Step | Leaf, sums: str | None) -> None:
         place, assign = ("group", "+=") if sums else ("row", "=")
@@ -83,21 +120,22 @@ class Loop:
         else:
             value = self._element(root, nest.indices, nest)
             cell = f"out[{', '.join([place, *nest.indices])}]"
-            cell = "running" if sums == "sorted" and not root.shape else cell
+            cell = "running" if sums in ("sorted", "ordered") and not root.shape else cell
             nest.body.append(f"{cell} {assign} {value}")
         self._lines += nest.lines()
 
     def _write_draw(self, root: Step) -> None:
         from relfit.tensor.cpu.picking import room_to_pick
 
-        weights, level = root.operands
+        weights, state = root.operands
         rooms = room_to_pick(weights.shape[0])
         runs, ends = map(self._new_scratch, rooms, (root.call.dtype, np.float64))
         nest = _Nest(weights.shape, lanes=rooms[0][1])
         value = f"np.{root.call.dtype.__name__}({self._element(weights, nest.indices, nest)})"
         nest.body.append(f"{runs}[0, span(k0.start, k0.step)] = padded({value}, k0, 0)")
         self._lines += nest.lines()
-        self._lines.append(f"out[row] = pick({runs}, {ends}, {self._element(level, (), nest)})")
+        level = f"np.float64(np.uint64({self._element(state, (), nest)}) >> 11) * {2.0**-53}"
+        self._lines.append(f"out[row] = pick({runs}, {ends}, {level})")
         self._folds.add("draw")
 
     def _element(self, part: Step | Leaf, index: Sequence[str], nest: "_Nest") -> str:
@@ -189,7 +227,7 @@ class Loop:
         if leaf.column.rows is not None:
             index, row = self._parameter(leaf, "index"), f"r{len(self._names)}"
             self._lines.append(f"{row} = {index}[row]")
-            if len(leaf.shape) == 1 and _is_far(leaf):
+            if leaf in self._far:
                 self._lines.append(f"{row}_ahead = {index}[ahead]")
                 self._lines.append(f"preload({name}, {row}_ahead, {leaf.shape[0] - 1})")
                 self._fetches[leaf] = f"preload({name}, {row}_ahead, k0)"
@@ -200,7 +238,7 @@ class Loop:
             self._names[leaf] = f"v{len(self._names)}"
         return self._names[leaf]
 
-    def _parameter(self, leaf: Leaf, part: Literal["values", "index"]) -> str:
+    def _parameter(self, leaf: Leaf, part: Part) -> str:
         self.parameters.append((leaf, part))
         return f"a{len(self.parameters) - 1}"
 
@@ -251,11 +289,14 @@ def _compiled(source: str, contracts: bool) -> Callable[..., object]:
     return jit.compiled_source(source, names, contracts)
 
 
-def _is_far(leaf: Leaf) -> bool:
-    """Whether its rows are out of the cache, and in an order that the processor cannot guess."""
-    if len(leaf.column.source) * prod(leaf.shape) < _FAR_ELEMENTS:
+def _is_far(leaf: Leaf, is_reordered: bool) -> bool:
+    """Whether its vectors are out of the cache, and in an order that the processor cannot guess."""
+    if leaf.origin == "constant" or len(leaf.shape) != 1 or leaf.column.rows is None:
         return False
-    return bool(np.abs(np.diff(leaf.column.rows.index[:64])).max(initial=0) > 1)
+    if leaf.shape[0] > _LONG_ROW or len(leaf.column.store) * leaf.shape[0] < _FAR_ELEMENTS:
+        return False
+    first = leaf.column.rows.index[:64]
+    return is_reordered or bool(np.abs(first[1:] - first[:-1]).max(initial=0) > 1)
 
 
 def _indented(lines: Sequence[str]) -> list[str]:

@@ -22,6 +22,7 @@ from relfit.tensor.columns.column import (
 )
 from relfit.tensor.columns.rows import Groups, Rows
 from relfit.tensor.cpu import WORTH_COMPILING
+from relfit.tensor.cpu.parallel import in_stretches
 from relfit.tensor.ops.call import CallTree
 from relfit.tensor.ops.function import Kernel
 from relfit.tensor.types import Array, Shape, Type
@@ -69,8 +70,8 @@ class NumpyBackend(Backend):
         if base.rows is None and not overwrite:
             stack = stack.copy()
         if len(rows):
-            factors = np.broadcast_to(scales.values, len(rows)).astype(stack.dtype)
-            _add(stack.reshape(len(stack), -1), rows.index, change, factors)
+            factors = np.broadcast_to(scales.values.astype(stack.dtype), len(rows))
+            _add(stack.reshape(len(stack), -1), rows.index, change, factors, self.threads)
         return Tensors(Store(stack))
 
     def zero_filled(self, column: Tensors, like: Tensors, kind: Type) -> Tensors:
@@ -122,13 +123,15 @@ def _on_numbers(term: CallTree, columns: Sequence[Any]) -> Array:
     return np.asarray(values[term], np.float64)
 
 
-def _add(target: Array, rows: Array, change: Tensors, scales: Array) -> None:
+def _add(target: Array, rows: Array, change: Tensors, scales: Array, threads: int) -> None:
     """`target[rows] += scales * change`, at the cost of what is not zero in the change."""
     store, picks = change.store, change.index
     if isinstance(store, WithZero) and np.isfinite(scales).all():
         used = np.flatnonzero(picks < len(store.values))
         store, rows, picks, scales = store.values, rows[used], picks[used], scales[used]
-    if isinstance(store, Scattered) and store.is_pending and Rows(picks).distinct:
+    if isinstance(store, Scattered) and store.is_pending and change.rows is None:
+        store.add(target, rows, scales)
+    elif isinstance(store, Scattered) and store.is_pending and change.is_distinct:
         places, factors = np.full(len(store), -1), np.zeros(len(store), target.dtype)
         places[picks], factors[picks] = rows, scales
         store.add(target, places, factors)
@@ -139,4 +142,7 @@ def _add(target: Array, rows: Array, change: Tensors, scales: Array) -> None:
         else:
             from relfit.tensor.cpu.compiled import add_rows
 
-            add_rows(target, rows, source, picks, scales)
+            def add(part: slice) -> None:
+                add_rows(target, rows[part], source, picks[part], scales[part])
+
+            in_stretches(add, len(rows), target.shape[1], threads)

@@ -20,6 +20,11 @@ def _counting(count: int) -> Indices:
     return numbers
 
 
+def is_sorted(values: Indices) -> bool:
+    """Most arrays that are not show it at once."""
+    return all((part[1:] >= part[:-1]).all() for part in (values[:64], values))
+
+
 @dataclass(eq=False)
 class Rows:
     """For each new row, the old row that it comes from.
@@ -175,8 +180,7 @@ class Groups:
     @cached_property
     def sorting(self) -> Rows:
         """`order`, as a choice of rows."""
-        is_sorted = bool((self.ids[1:] >= self.ids[:-1]).all())
-        return Rows.all(len(self)) if is_sorted else Rows(self.order)
+        return Rows.all(len(self)) if is_sorted(self.ids) else Rows(self.order)
 
     @cached_property
     def starts(self) -> Indices:
@@ -193,13 +197,27 @@ class Groups:
 
     @cached_property
     def sizes(self) -> Indices:
-        return np.bincount(self.ids, minlength=self.count)
+        if len(self) < WORTH_COMPILING:
+            return np.bincount(self.ids, minlength=self.count)
+        return self._counted[0]
+
+    @cached_property
+    def _counted(self) -> tuple[Indices, Indices]:
+        """The sizes and the first rows, in one pass."""
+        from relfit.tensor.cpu.compiled import count_groups
+
+        sizes, firsts = np.zeros(self.count, np.intp), np.full(self.count, -1)
+        count_groups(self.ids, sizes, firsts)
+        return sizes, firsts
 
     @cached_property
     def samples(self) -> Rows:
         """The first row of each group."""
-        index = np.full(self.count, -1)
-        index[self.ids[::-1]] = Rows.all(len(self.ids)).index[::-1]
+        if len(self) < WORTH_COMPILING:
+            index = np.full(self.count, -1)
+            index[self.ids[::-1]] = Rows.all(len(self.ids)).index[::-1]
+        else:
+            index = self._counted[1]
         is_whole = self.count == len(self) and bool((index == Rows.all(self.count).index).all())
         return Rows.all(self.count) if is_whole else Rows.checked(index)
 
@@ -227,6 +245,8 @@ class Groups:
     def _dense(self) -> "Groups":
         dense = Groups(self.places.index.take(self.ids), len(self.occupied))
         dense.sizes, dense.labels = self.sizes[self.occupied.index], self.occupied.index
+        if "_counted" in vars(self):
+            dense._counted = dense.sizes, self._counted[1][self.occupied.index]
         return dense
 
     @cached_property
@@ -241,3 +261,27 @@ class Groups:
             rows.memo["groups"] = self, Groups(self.ids.take(rows.index), self.count)
         taken: Groups = rows.memo["groups"][1]
         return taken
+
+
+class Runs(Groups):
+    """Groups whose rows come one after another. None is empty."""
+
+    def __init__(self, sizes: Indices):
+        self.count, self.sizes, self.memo = len(sizes), sizes, {}
+        self.sorting = Rows.all(int(sizes.sum()))
+        self.samples = self.sorting if len(self) == self.count else Rows(self.starts)
+        if self.count == 1:
+            self.rows = Rows.repeated(len(self))
+
+    def __len__(self) -> int:
+        return len(self.sorting)
+
+    @cached_property
+    def ids(self) -> Indices:  # type: ignore[override]
+        ids = np.zeros(len(self), np.intp)
+        ids[self.starts[1:]] = 1
+        return ids.cumsum() if self.count > 1 else ids
+
+    @cached_property
+    def order(self) -> Indices:
+        return self.sorting.index

@@ -50,6 +50,15 @@ def first_least(values: Array, starts: Array, sign: int, found: Array) -> int:
 
 
 @compiled_kernel
+def count_groups(groups: Array, sizes: Array, firsts: Array) -> None:
+    """Adds each group's rows to `sizes`, and puts the first of them in `firsts`."""
+    for k in range(len(groups)):
+        row = len(groups) - 1 - k
+        sizes[groups[row]] += 1
+        firsts[groups[row]] = row
+
+
+@compiled_kernel
 def sort_by_group(groups: Array, starts: Array, order: Array) -> None:
     """A counting sort. It uses up `starts`."""
     for row in range(len(groups)):

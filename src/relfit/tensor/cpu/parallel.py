@@ -16,6 +16,12 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, "relfit-loop")
 
 
+def in_stretches(task: Callable[[slice], None], count: int, size: int, threads: int) -> None:
+    """Call `task` on stretches of `count` rows, each of which is `size` elements' work."""
+    parts = max(1, min(count, threads, count * size // (WORTH_A_THREAD // 4)))
+    in_parallel(lambda k: task(slice(count * k // parts, count * (k + 1) // parts)), parts, threads)
+
+
 def in_parallel(task: Callable[[int], None], tasks: int, threads: int) -> None:
     """Call `task` on each number below `tasks`. A thread that is free takes the next."""
     pending = iter(range(tasks))

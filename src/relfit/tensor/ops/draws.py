@@ -7,9 +7,11 @@ one row to the next, and any plan or number of threads gives the same numbers.
 import math
 import zlib
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
+from relfit.tensor.cpu import WORTH_COMPILING
 from relfit.tensor.types import Array, TensorError
 
 STEP = 0x9E3779B97F4A7C15
@@ -22,8 +24,23 @@ def states(seed: int, function: str, keys: Iterable[Array]) -> Array:
     """64 random bits for each row of `keys`. Each function has a stream of its own."""
     state = _mixed(np.array([seed % 2**64], np.uint64)) ^ np.uint64(zlib.crc32(function.encode()))
     for key in keys:
-        state = _mixed(state + (key.view(np.uint64) + np.uint64(1)) * _STEP)
+        if len(key) < WORTH_COMPILING:
+            state = _absorbed(state, key.view(np.uint64))
+        else:
+            from relfit.tensor.cpu.jit import compiled_kernel
+
+            old, state = np.broadcast_to(state, len(key)), np.empty(len(key), np.uint64)
+            compiled_kernel(_absorb_each)(state, old, key)
     return state
+
+
+def _absorbed(state: Any, key: Any) -> Array:
+    return _mixed(state + (key + np.uint64(1)) * _STEP)
+
+
+def _absorb_each(new: Array, old: Array, keys: Array) -> None:
+    for row in range(len(new)):
+        new[row] = _absorbed(old[row], keys[row])
 
 
 def uniform(state: Array, *shape: int) -> Array:

@@ -14,6 +14,8 @@ SIZES = {"n_rows": 0, "n_cols": -1}
 
 
 def _check_hot(shape: Shape, positions: Array, sizes: Array) -> tuple[Array, Array]:
+    if positions.min() >= 0 and positions.max() < sizes.min():
+        return positions, sizes
     if (wrong := (positions < 0) | (positions >= sizes)).any():
         position, size = (np.broadcast_to(x, wrong.shape)[wrong][0] for x in (positions, sizes))
         raise TensorError(f"one_hot needs a whole number from 0 to {size - 1}, not {position}")

@@ -24,7 +24,11 @@ from relfit.tensor.cpu.jit.lowering import Definition, Kind, lowered
 Function = TypeVar("Function", bound=Callable[..., object])
 
 _compiling, _numbers = threading.Lock(), count()
-_NUMBER_KINDS: dict[type, Kind] = {int: ("q", None), float: ("d", None), bool: ("q", None)}
+_NUMBER_KINDS: dict[type, Kind] = {
+    int: ("q", None, False),
+    bool: ("q", None, False),
+    float: ("d", None, False),
+}
 
 
 class CompiledFunction:
@@ -41,13 +45,13 @@ class CompiledFunction:
         kinds = tuple([_NUMBER_KINDS.get(type(x)) or _kind(x) for x in arguments])
         function, written = self._known.get(kinds) or self._compile(kinds)
         given, copies = [], []
-        for k, (value, (_, sizes)) in enumerate(zip(arguments, kinds, strict=True)):
+        for k, (value, (_, sizes, is_repeated)) in enumerate(zip(arguments, kinds, strict=True)):
             if sizes is None:
                 given.append(value.item() if isinstance(value, np.generic | np.ndarray) else value)
                 continue
             if not value.flags.c_contiguous:
                 assert k not in written
-                copies.append(value := np.ascontiguousarray(value))
+                copies.append(value := value if is_repeated else np.ascontiguousarray(value))
             assert value.flags.writeable or k not in written
             given += value.ctypes.data, len(value)
         return function(*given)
@@ -63,7 +67,12 @@ class CompiledFunction:
 
 def compiled_kernel(function: Function) -> Function:
     """The plain functions that it calls are inlined."""
-    return cast(Function, CompiledFunction(Definition.of(function)))
+    return cast(Function, _kernel(function))
+
+
+@cache
+def _kernel(function: Any) -> CompiledFunction:
+    return CompiledFunction(Definition.of(function))
 
 
 def compiled_source(source: str, names: Mapping[str, Any], contracts: bool) -> CompiledFunction:
@@ -73,13 +82,13 @@ def compiled_source(source: str, names: Mapping[str, Any], contracts: bool) -> C
 
 def _kind(value: Any) -> Kind:
     if value.ndim:
-        return value.dtype.char, value.shape[1:]
-    return "d" if value.dtype.kind == "f" else "q", None
+        return value.dtype.char, value.shape[1:], value.strides == (0,) and len(value) > 1
+    return "d" if value.dtype.kind == "f" else "q", None, False
 
 
 def _prototype(kinds: Sequence[Kind]) -> Any:
     parameters: list[Any] = []
-    for code, sizes in kinds:
+    for code, sizes, _ in kinds:
         number = ctypes.c_double if code == "d" else ctypes.c_int64
         parameters += [number] if sizes is None else [ctypes.c_void_p, ctypes.c_int64]
     return ctypes.CFUNCTYPE(ctypes.c_int64, *parameters)

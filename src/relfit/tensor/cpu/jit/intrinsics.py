@@ -150,7 +150,7 @@ STANDARD: dict[object, Intrinsic] = {
     **dict.fromkeys((max, np.maximum), Intrinsic(lambda emit, *x: _extreme(emit, ">=", *x))),
     **dict.fromkeys((min, np.minimum), Intrinsic(lambda emit, *x: _extreme(emit, "<=", *x))),
     np.int32: _cast(INT32),
-    np.int64: _cast(INT),
+    **dict.fromkeys((np.int64, np.uint64), _cast(INT)),
     np.float32: _cast(FLOAT),
     np.float64: _cast(DOUBLE),
 }

@@ -1,8 +1,8 @@
 """Translates a function in a small subset of Python to LLVM's language.
 
-The subset has assignments, `if`, `for` over `range` or `spans`, and a `return` at the end. Whole
-numbers have 64 bits, and wrap. `and`, `or` and `a if test else b` compute both sides. A variable
-has the type that was last assigned to it, so one that a loop carries must keep its type.
+The subset has assignments, `if`, `for` over `range`, `spans` or a tuple, and a `return` at the end.
+Whole numbers have 64 bits, and wrap. `and`, `or` and `a if test else b` compute both sides. A
+variable has the type that was last assigned to it, so one that a loop carries must keep its type.
 """
 
 import ast
@@ -18,8 +18,9 @@ from llvmlite import ir
 from relfit.tensor.cpu.jit.intrinsics import STANDARD, Intrinsic
 from relfit.tensor.cpu.jit.values import ELEMENTS, INT, ArrayValue, Emitter, Span, element_of
 
-Kind = tuple[str, tuple[int, ...] | None]
-"""NumPy's code for an argument's type, and for an array its sizes after the first."""
+Kind = tuple[str, tuple[int, ...] | None, bool]
+"""NumPy's code for an argument's type, and for an array its sizes after the first, and whether it
+repeats one number."""
 
 _SYMBOLS: dict[type, str] = {
     **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.RShift: ">>"},
@@ -52,16 +53,17 @@ def lowered(
     In the module, an array is two parameters: its address and its length.
     """
     types = [
-        [ELEMENTS[code]] if sizes is None else [ir.PointerType(), INT] for code, sizes in kinds
+        [ELEMENTS[code]] if sizes is None else [ir.PointerType(), INT] for code, sizes, _ in kinds
     ]
     signature = ir.FunctionType(INT, [each for own in types for each in own])
     function = ir.Function(ir.Module(), signature, name)
     parameters, arguments = iter(function.args), list[Any]()
-    for code, sizes in kinds:
+    for code, sizes, is_repeated in kinds:
         arguments.append(first := next(parameters))
         if sizes is not None:
             first.add_attribute("noalias")
-            arguments[-1] = ArrayValue(first, ELEMENTS[code], (next(parameters), *sizes))
+            shape = next(parameters), *sizes
+            arguments[-1] = ArrayValue(first, ELEMENTS[code], shape, is_repeated)
     entry, start = function.append_basic_block(), function.append_basic_block()
     variables, emit = ir.IRBuilder(entry), Emitter(ir.IRBuilder(start), contracts)
     result = _Scope(emit, variables, definition, arguments).run()
@@ -104,8 +106,12 @@ class _Scope:
                 start, stop = [0, *map(self._value, ends)][-2:]
                 with self._counting(start, stop, 1) as self._values[name]:
                     self._block(body)
-            case ast.For(ast.Name(name), spans, body):
+            case ast.For(ast.Name(name), ast.Call() as spans, body):
                 self._for_spans(name, *self._value(spans), body=body)
+            case ast.For(target, items, body):
+                for item in self._value(items):
+                    self._assign(target, item)
+                    self._block(body)
             case ast.If(test, body, []):
                 with emit.builder.if_then(self._value(test)):
                     self._block(body)

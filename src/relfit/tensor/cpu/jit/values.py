@@ -44,11 +44,15 @@ class Span:
 
 @dataclass(eq=False)
 class ArrayValue:
-    """A contiguous array. Its sizes are constants, but for the first."""
+    """A contiguous array. Its sizes are constants, but for the first.
+
+    One that `is_repeated` has a single number in memory, as `np.broadcast_to` makes it.
+    """
 
     pointer: Any
     element: Any
     shape: tuple[Any, ...]
+    is_repeated: bool = False
     is_written: bool = False
 
 
@@ -153,13 +157,13 @@ class Emitter:
         for size, place in zip((0, *array.shape[1:]), index, strict=True):
             own = self.arithmetic("+", place.start, lane) if isinstance(place, Span) else place
             offset = self.arithmetic("+", self.arithmetic("*", offset, size), own)
-        place = self.cast(offset, INT)
+        place = self.cast(0 if array.is_repeated else offset, INT)
         return self.builder.gep(array.pointer, [place], True, source_etype=array.element)
 
     def load(self, array: ArrayValue, index: Sequence[Any]) -> Any:
         builder, lanes = self.builder, max(map(lanes_of, index))
         kind = ir.VectorType(array.element, lanes) if lanes else array.element
-        if _is_contiguous(index):
+        if _is_contiguous(index) and not (lanes and array.is_repeated):
             value = builder.load(self.address(array, index), typ=kind, align=1)
         else:
             value = kind(None)
