@@ -119,7 +119,7 @@ def test_a_random_fold_takes_each_element_once(seed):
     random, dtype = np.random.default_rng(seed), (np.float32, np.float64)[seed % 2]
     width = WIDTHS[seed % len(WIDTHS)]
     vector, values = random_leaf(random, 50, (width,), dtype)
-    name, fold = [("total", np.sum), ("greatest", np.max)][seed // 2 % 2]
+    name, fold = [("total", np.sum), ("row_max", np.max)][seed // 2 % 2]
     root = Step.of(built_in(name, Type(1, dtype)), vector)
     found = run(root, None, 50, NO_GROUPS, guarded(np.ones(50), MARK))
     with np.errstate(all="ignore"):
