@@ -78,7 +78,7 @@ def random_step(random, count, width, dtype, depth):
     return Step.of(call, *(part for part, _ in parts)), values
 
 
-def run(root, sums, stop, groups, out, *order):
+def run(root, sums, stop, groups, out):
     loop, given = Loop(root, sums), []
     for leaf, part in loop.parameters:
         if leaf.origin == "constant":
@@ -86,7 +86,7 @@ def run(root, sums, stop, groups, out, *order):
         else:
             given.append(leaf.column.rows.index if part == "index" else leaf.source_values())
     for start, end in (0, stop // 2), (stop // 2, stop):
-        loop.run(start, end, groups, out, *loop.new_scratch(), *given, *order)
+        loop.run(start, end, groups, out, *loop.new_scratch(), *given)
     assert is_intact(out)
     return out
 
@@ -94,7 +94,7 @@ def run(root, sums, stop, groups, out, *order):
 @pytest.mark.parametrize("seed", range(48))
 def test_a_random_loop_rounds_as_numpy_does(seed):
     random, dtype = np.random.default_rng(seed), (np.float32, np.float64)[seed % 2]
-    sums = (None, "scattered", "sorted", "ordered")[seed // 2 % 4]
+    sums = (None, "scattered", "sorted")[seed // 2 % 3]
     count, width = random.choice([0, 1, 2, 37, 37, 200]), WIDTHS[seed % len(WIDTHS)]
     root, values = random_step(random, count, width, dtype, 3)
     if sums is None:
@@ -108,9 +108,8 @@ def test_a_random_loop_rounds_as_numpy_does(seed):
     if sums == "scattered":
         found = run(root, sums, count, ids, guarded(np.zeros_like(expected), MARK))
     else:
-        starts = np.sort(ids).searchsorted(np.arange(10))
-        order = [guarded(ids.argsort(kind="stable"), 0)] * (sums == "ordered")
-        found = run(root, sums, 9, starts, guarded(np.ones_like(expected), MARK), *order)
+        starts = ids.searchsorted(np.arange(10))
+        found = run(root, sums, 9, starts, guarded(np.ones_like(expected), MARK))
     np.testing.assert_array_equal(found, expected)
 
 

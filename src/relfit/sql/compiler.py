@@ -108,7 +108,9 @@ class Compiled:
         has_tensors = syntax.PRIVATE + "_function" in variant.bound.template
         has_tensors = has_tensors or any(kind in types.TENSORS for kind in kinds)
         has_gradient = any(each.parts for each in self.query.references)
-        if not has_tensors and not has_gradient and versions < _WORTH_PLANNING:
+        # A step of a recursion has its inputs in memory, and DuckDB would copy them in and out.
+        is_step = bool(inputs) and any(each.high is None for each in self.rule.ranges)
+        if not (has_tensors or has_gradient or is_step) and versions < _WORTH_PLANNING:
             variant.reason = "it has no tensors, and few versions"
             return
         planned = self.plan(variant) if settings.arrays or has_gradient else None

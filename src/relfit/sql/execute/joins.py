@@ -13,6 +13,7 @@ from relfit.sql.execute.grouping import codes, is_dense
 from relfit.sql.execute.relational import where
 from relfit.tensor.columns.column import Numbers, either
 from relfit.tensor.columns.rows import Groups, Rows
+from relfit.tensor.cpu import WORTH_COMPILING
 from relfit.tensor.types import UnsupportedError
 
 # A pair takes about 50 bytes by the time that it is grouped.
@@ -152,7 +153,13 @@ def cross(left: int, right: int) -> Pairs:
             Rows.all(n) if n == left * right else Rows.repeated(left * right) for n in (left, right)
         )
         return first, second
-    return Rows(np.arange(left).repeat(right)), Rows(np.tile(np.arange(right), left))
+    if left * right < WORTH_COMPILING // 2:
+        return Rows(np.arange(left).repeat(right)), Rows(np.tile(np.arange(right), left))
+    from relfit.tensor.cpu.compiled import list_pairs
+
+    firsts, seconds = (np.empty(left * right, np.intp) for _ in range(2))
+    list_pairs(left, right, firsts, seconds)
+    return Rows(firsts), Rows(seconds)
 
 
 def _check_size(pairs: int) -> None:

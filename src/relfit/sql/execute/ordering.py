@@ -10,16 +10,21 @@ import pyarrow.compute as pc
 from relfit.sql.duck.table import Opaque
 from relfit.sql.plan.operators import Direction
 from relfit.tensor.columns.column import Numbers, either
-from relfit.tensor.columns.rows import Groups, Rows
+from relfit.tensor.columns.rows import Groups, Rows, is_sorted
 from relfit.tensor.cpu import WORTH_COMPILING
 from relfit.tensor.types import Array
 
 
 def sort(directions: Sequence[Direction], *keys: Numbers | Opaque) -> Rows:
-    return Rows(np.lexsort(_ascending(directions, keys)[::-1]))
+    arrays = _ascending(directions, keys)
+    if len(arrays) == 1 and is_sorted(arrays[0]):
+        return Rows.all(len(arrays[0]))
+    return Rows(np.lexsort(arrays[::-1]))
 
 
 def row_number(groups: Groups, order: Rows) -> Numbers:
+    if order.whole and groups.count == 1:
+        return Numbers(np.arange(1, len(groups) + 1))
     ordered = groups.take(order)
     numbers = np.empty(len(groups), np.int64)
     numbers[order.index[ordered.order]] = np.arange(len(groups)) - groups.starts.repeat(

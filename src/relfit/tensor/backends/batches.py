@@ -158,7 +158,7 @@ class BatchEvaluator:
     # Compiled loops
 
     def _is_worth_compiling(self, size: int) -> bool:
-        least = WORTH_COMPILING * (1 if size > 1 else 4) if self._compiles else WORTH_A_THREAD
+        least = WORTH_COMPILING if self._compiles else WORTH_A_THREAD
         return self._count > 1 and self._count * size >= least
 
     @staticmethod
@@ -219,21 +219,19 @@ def _is_large_product(step: Step, converting: bool = False) -> bool:
         for parameter, operand in zip(call.signature.parameters, step.operands, strict=True)
         for letter, size in zip(parameter.sizes, operand.shape, strict=True)
     }
-    is_one_gemm = any(len(x.shape) == 2 and x.origin == "constant" for x in step.operands)
-    least = _SMALL_PRODUCT // 4 if is_one_gemm and call.name == "matmul" else _SMALL_PRODUCT
-    is_large = len(sizes) > 1 and prod(sizes.values()) > least
+    is_large = len(sizes) > 1 and prod(sizes.values()) > _SMALL_PRODUCT
     return is_large and (converting or not call.converts)
 
 
 def _gains_by_loop(step: Step) -> bool:
-    """NumPy is as good at a lone operation by element, and at arithmetic on plain numbers."""
+    """NumPy is as good at a lone operation by element, and at a few on plain numbers."""
     parts = list(step.parts())
     gathers = any(
         x.origin != "constant" and x.column.rows is not None for x in parts if isinstance(x, Leaf)
     )
-    if step.size == 1:
-        return gathers
     steps = [part for part in parts if isinstance(part, Step) and part.call.function.loop]
+    if step.size == 1:
+        return gathers or len(steps) > 3
     return gathers or len(steps) > 1 or not step.call.function.is_elementwise
 
 

@@ -18,8 +18,6 @@ _MAX_SINGLE_TERMS = 16_384
 _MAX_PARTIAL_SUMS = 8
 # Sums with no more elements stay in the cache, in whatever order their rows come.
 _NEAR_ELEMENTS = 1 << 15
-# The numbers of no more rows stay there too, so nothing is gained by copying them in order.
-_NEAR_ROWS = 1 << 17
 _ELEMENTS_A_ROW = 8
 _MAX_COPIES = 4
 
@@ -48,11 +46,8 @@ def run_loop(
         out, starts = np.empty((groups.count, *root.shape), wide), np.append(groups.starts, count)
         edges = np.searchsorted(starts, _edges(count, min(shares, 4 * threads))).tolist()
         edges[-1] = groups.count
-        order, targets = groups.sorting, [out] * (len(edges) - 1)
-        if root.shape and count <= _NEAR_ROWS and not order.whole:
-            _run(Loop(root, "ordered"), edges, starts, targets, threads, order.index)
-        else:
-            _run(Loop(_sorted(root, groups), "sorted"), edges, starts, targets, threads)
+        loop = Loop(_sorted(root, groups), "sorted")
+        _run(loop, edges, starts, [out] * (len(edges) - 1), threads)
     return out.astype(dtype, copy=False).reshape(groups.count, *shape)
 
 
@@ -60,9 +55,7 @@ def _edges(count: int, parts: int) -> list[int]:
     return [count * part // parts for part in range(parts + 1)]
 
 
-def _run(
-    loop: Loop, edges: list[int], groups: Array, outs: list[Array], threads: int, *order: Array
-) -> None:
+def _run(loop: Loop, edges: list[int], groups: Array, outs: list[Array], threads: int) -> None:
     given, groups = [], np.ascontiguousarray(groups)
     for leaf, part in loop.parameters:
         if leaf.origin == "constant":
@@ -72,7 +65,7 @@ def _run(
         given.append(np.ascontiguousarray(value) if isinstance(value, np.ndarray) else value)
 
     def share(k: int) -> None:
-        loop.run(edges[k], edges[k + 1], groups, outs[k], *loop.new_scratch(), *given, *order)
+        loop.run(edges[k], edges[k + 1], groups, outs[k], *loop.new_scratch(), *given)
 
     in_parallel(share, len(outs), threads)
 

@@ -29,7 +29,7 @@ _LONG_ROW = 2048
 
 _MAX_LOOPS = 256
 
-Sums = Literal["sorted", "ordered", "scattered"]
+Sums = Literal["sorted", "scattered"]
 Part = Literal["values", "index"]
 Parameter = tuple[Leaf, Part]
 
@@ -40,13 +40,12 @@ class Loop:
     `run` takes the first row, the row after the last, each row's group, `out`, an array for each of
     `scratch`, and one for each of `parameters`. For rows that are "sorted" by group, it takes the
     first and the last group instead, and where each group's rows start. It then clears their sums.
-    "ordered" is the same for rows that are not sorted, and takes the order that sorts them last.
     """
 
     def __init__(self, root: Step | Leaf, sums: Sums | None = None):
         parts = list(root.parts()) if isinstance(root, Step) else [root]
         numbers = {part: k for k, part in enumerate(parts)}
-        far = {x for x in parts if isinstance(x, Leaf) and _is_far(x, sums == "ordered")}
+        far = {x for x in parts if isinstance(x, Leaf) and _is_far(x)}
         key = sums, *((part.shape, part in far, _structure(part, numbers)) for part in parts)
         if (known := _written.get(key)) is None:
             if len(_written) >= _MAX_LOOPS:
@@ -84,20 +83,19 @@ class _Writer:
         self._folds: set[str | None] = set()
         self._write_root(root, sums)
         width = root.size if isinstance(root, Step) else prod(root.shape)
-        turns = "turn", f"min(turn + {min(8, 1 + _AHEAD // max(1, width))}, last)"
-        row, ahead = (f"order[{each}]" if sums == "ordered" else each for each in turns)
-        rows = [f"row, ahead = {row}, {ahead}", *self._lines]
-        if sums in ("sorted", "ordered"):
-            rows = ["for turn in range(groups[group], groups[group + 1]):", *_indented(rows)]
+        ahead = f"ahead = min(row + {min(8, 1 + _AHEAD // max(1, width))}, last)"
+        rows = [ahead, *self._lines]
+        if sums == "sorted":
+            rows = ["for row in range(groups[group], groups[group + 1]):", *_indented(rows)]
             lines = [
                 "last = groups[stop] - 1",
                 "for group in range(start, stop):",
                 *_indented(_summed(root.shape, rows)),
             ]
         else:
-            lines = ["last = stop - 1", "for turn in range(start, stop):", *_indented(rows)]
+            lines = ["last = stop - 1", "for row in range(start, stop):", *_indented(rows)]
         names = [f"s{k}" for k in range(len(self.scratch))]
-        names += [f"a{k}" for k in range(len(self.parameters))] + ["order"] * (sums == "ordered")
+        names += [f"a{k}" for k in range(len(self.parameters))]
         header = f"def loop(start, stop, groups, out, {', '.join(names)}):"
         # All but a sum over elements must round as NumPy does, or draws would differ.
         contracts = "sum" in self._folds and "draw" not in self._folds
@@ -120,7 +118,7 @@ class _Writer:
         else:
             value = self._element(root, nest.indices, nest)
             cell = f"out[{', '.join([place, *nest.indices])}]"
-            cell = "running" if sums in ("sorted", "ordered") and not root.shape else cell
+            cell = "running" if sums == "sorted" and not root.shape else cell
             nest.body.append(f"{cell} {assign} {value}")
         self._lines += nest.lines()
 
@@ -289,14 +287,14 @@ def _compiled(source: str, contracts: bool) -> Callable[..., object]:
     return jit.compiled_source(source, names, contracts)
 
 
-def _is_far(leaf: Leaf, is_reordered: bool) -> bool:
+def _is_far(leaf: Leaf) -> bool:
     """Whether its vectors are out of the cache, and in an order that the processor cannot guess."""
     if leaf.origin == "constant" or len(leaf.shape) != 1 or leaf.column.rows is None:
         return False
     if leaf.shape[0] > _LONG_ROW or len(leaf.column.store) * leaf.shape[0] < _FAR_ELEMENTS:
         return False
     first = leaf.column.rows.index[:64]
-    return is_reordered or bool(np.abs(first[1:] - first[:-1]).max(initial=0) > 1)
+    return bool(np.abs(first[1:] - first[:-1]).max(initial=0) > 1)
 
 
 def _indented(lines: Sequence[str]) -> list[str]:

@@ -97,7 +97,10 @@ class GatheredNumbers(Numbers):
 
     @cached_property
     def values(self) -> Array:  # type: ignore[override]
-        return self._source.values.take(self.rows.index)
+        values, index = self._source.values, self.rows.index
+        return (
+            np.full(len(index), values[index[0]]) if self.rows.is_repeated else values.take(index)
+        )
 
     def take(self, rows: Rows) -> Numbers:
         if rows.whole:

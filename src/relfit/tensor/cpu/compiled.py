@@ -50,6 +50,14 @@ def first_least(values: Array, starts: Array, sign: int, found: Array) -> int:
 
 
 @compiled_kernel
+def list_pairs(left: int, right: int, firsts: Array, seconds: Array) -> None:
+    """The row numbers of a cross join."""
+    for first in range(left):
+        for second in range(right):
+            firsts[first * right + second], seconds[first * right + second] = first, second
+
+
+@compiled_kernel
 def count_groups(groups: Array, sizes: Array, firsts: Array) -> None:
     """Adds each group's rows to `sizes`, and puts the first of them in `firsts`."""
     for k in range(len(groups)):

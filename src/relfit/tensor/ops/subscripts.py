@@ -38,6 +38,8 @@ def _locate_position(shape: Shape, subscripts: Array, sizes: Array) -> tuple[Arr
 
 
 def _locate_item(shape: Shape, subscripts: Array) -> tuple[Array]:
+    if subscripts.min() >= 1 and subscripts.max() <= shape[0]:
+        return (subscripts - 1,)
     if not subscripts.all():
         raise TensorError(f"there is no x[0]: {FROM_ONE}")
     return _locate_position(shape, subscripts, np.array(shape[0]))[:1]
