@@ -32,6 +32,17 @@ CASES = [
     (RULE + "FROM T[^k]", "k is not an index variable"),
     (RULE + "FROM ^Tt[i]; FROM T[1]", r"in T\[1\]: there is no indexed table Tt. Did you mean 'T'"),
     (RULE + "SELECT 1; FROM ^T", "T is an indexed table"),
+    (RULE + "SELECT 1; SELECT ^T[0].x FROM T[0]", r"write SELECT T.x FROM T\[0\]\."),
+    (RULE + "SELECT 1; SELECT ^T[0].x", r"write SELECT T.x FROM T\[0\]\."),
+    (
+        RULE + "SELECT ^U[i-1][0].y FROM U[0][0]; CREATE TABLE U[0][0] AS SELECT 1 y; FROM T[1]",
+        r"in T\[1\]: .* FROM U\[i-1\]\[0\] AS a",
+    ),
+    (RULE + "SELECT 1; SELECT ^T[1].x - T[0].x FROM T[0], T[1]", "To read two versions, name each"),
+    (
+        RULE + "SELECT 1; SELECT t[1].a, ^y FROM (SELECT [{a: 1}] AS t), T[0] AS u",
+        'column "y" not found',
+    ),
     (RULE + "SELECT 1; FROM ^T[1][2]", "T has 1 index"),
     (RULE + "SELECT 1; FROM ^T[1...2]", "write UNION before T"),
     (RULE + "SELECT 1; FROM UNION ^T[1...]", "needs both ends"),

@@ -1,6 +1,6 @@
 """A query's text, and the indexed tables that it reads."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -122,6 +122,27 @@ class Query:
         kept = [Token("word", "FROM ", "from", start - 1), name]
         parameters = [token for token in self.tokens if token.kind == "parameter"]
         return Query(self.script, [*kept, *parameters], kept, (), (reference,))
+
+    def misplaced_version(self, tables: Container[str], complaint: str) -> SqlError | None:
+        """The error for `W[0].v`, if that explains DuckDB's. It may be a list's item otherwise."""
+        keys = [token.key for token in self.kept]
+        for k, token in enumerate(self.kept):
+            if not token.name or token.name.lower() not in tables or keys[k + 1 : k + 2] != ["["]:
+                continue
+            rest = Cursor(self.script, self.kept[k + 1 :])
+            while rest.sees("["):
+                depth = 0
+                while rest and (depth := depth + {"[": 1, "]": -1}.get(rest.next().key, 0)):
+                    pass
+            signs = "struct_extract", 'near "*"', f'column "{token.name}"', f'table "{token.name}"'
+            if rest.sees(".") and any(sign in complaint for sign in signs):
+                version, column = self.script[token.start : rest.peek(-1).end], rest.peek(1).text
+                return SqlError(
+                    f"an index belongs in FROM: write SELECT {token.text}.{column} FROM {version}. "
+                    f"To read two versions, name each, as in a.{column} and FROM {version} AS a",
+                    Place(self.script, token.start),
+                )
+        return None
 
     def may_read(self, tables: Set[str]) -> bool:
         """Whether it names one of these, if only in a string: DuckDB takes `FROM 'points'` too."""

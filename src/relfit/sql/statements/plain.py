@@ -79,6 +79,8 @@ def run_as_written(engine: Engine, query: Query, parameters: Mapping[str, Any]) 
     try:
         return _run(engine, query.text, query, parameters)
     except DuckError as error:
+        if misplaced := query.misplaced_version(engine.rules, str(error)):
+            raise misplaced from None
         position = error.position
         if not error.details and query.tokens[0].key != "explain":
             # DuckDB gives the position of an unknown name to `execute` alone.

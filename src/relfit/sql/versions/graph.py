@@ -317,6 +317,7 @@ class VersionGraph:
 
 def within(rule: Rule, indices: Indices, error: Exception) -> SqlError:
     """An error, with the version in which it arose."""
+    error = rule.query.misplaced_version(rule.query.indexed_tables, str(error)) or error
     message = error.message if isinstance(error, SqlError) else str(error)
     place = error.place if isinstance(error, SqlError) else None
     if rule.table and rule.query.references and (overflow := _DECIMAL_OVERFLOW.match(message)):
