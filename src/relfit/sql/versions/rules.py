@@ -115,8 +115,8 @@ class Rules:
     def all_kept(self) -> list[tuple[str, Kept]]:
         return [(table, record) for table, records in self._kept.items() for record in records]
 
-    def __contains__(self, table: str | None) -> bool:
-        return table is not None and table.lower() in self._rules
+    def __contains__(self, table: object) -> bool:
+        return isinstance(table, str) and table.lower() in self._rules
 
     @property
     def has_kept(self) -> bool:

@@ -53,7 +53,8 @@ class Loop:
             writer = _Writer(root, sums, far)
             places = [(numbers[leaf], part) for leaf, part in writer.parameters]
             known = _written[key] = writer.run, writer.scratch, places
-        self.run, self._scratch, places = known
+        self.run, scratch, places = known
+        self._scratch: list[tuple[Shape, type[np.generic]]] = scratch
         self.parameters = [(cast(Leaf, parts[k]), part) for k, part in places]
 
     def new_scratch(self) -> list[Array]:
