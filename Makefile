@@ -14,8 +14,9 @@ test: .venv/with-test
 	tests/on-loopback $(BIN)/$(PYTEST)
 
 # The files that are ignored choose their own devices, and would only be repeated.
+# PyTorch's threads would spin for a core that the other tests have.
 test-torch: .venv/with-test
-	tests/on-loopback $(BIN)/pytest tests/sql --device torch-cpu \
+	OMP_WAIT_POLICY=passive tests/on-loopback $(BIN)/pytest tests/sql --device torch-cpu \
 		--ignore tests/sql/test_devices.py --ignore tests/sql/test_workers.py
 
 test-oldest: RESOLUTION := --constraint build/oldest.txt

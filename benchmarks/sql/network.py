@@ -43,7 +43,7 @@ def torch_loss(layers, values, labels):
 def by_torch(layers, inputs, targets, batch, rate, steps, device="cpu", loss=torch_loss):
     import torch
 
-    layers = [[torch.tensor(x, device=device, requires_grad=True) for x in own] for own in layers]
+    layers = [[torch.nn.Parameter(torch.tensor(x, device=device)) for x in own] for own in layers]
     inputs, labels = (torch.from_numpy(x).to(device) for x in (inputs, targets.argmax(1)))
     optimizer = torch.optim.SGD([x for layer in layers for x in layer], lr=rate)
     for step in range(steps):
