@@ -40,6 +40,17 @@ def bound_thread_pools() -> None:
         os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(cores)))
 
 
+@cache
+def keep_freed_memory() -> None:
+    """Spare a loop the page faults of getting its arrays from the system again at every step.
+
+    glibc keeps free memory up to twice the largest block that it has unmapped, of 32 MB at most.
+    """
+    import numpy as np
+
+    np.empty(31 << 20, np.uint8)
+
+
 def cache_folder() -> Path | None:
     """Where programs keep what they can make again. None for a user without a home."""
     if chosen := os.environ.get("XDG_CACHE_HOME"):

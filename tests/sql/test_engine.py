@@ -108,10 +108,26 @@ def test_k_means_agrees_with_numpy(db):
     assert "with 0 DuckDB queries" in plan(db, "EXPLAIN ANALYZE FROM C[5]")
 
 
+@pytest.mark.parametrize("shape", [(30,), (2, 30)])
+@pytest.mark.parametrize("repeats", [False, True])
+def test_a_sum_of_products_with_a_few_matrices_agrees_with_numpy(db, shape, repeats):
+    random = np.random.default_rng(0)
+    group, head = np.divmod(random.permutation(60), 3)
+    head[0] = (head[0] + repeats) % 3
+    x, w = random.normal(size=(60, *shape)), random.normal(size=(3, 30, 20))
+    db.register("X", {"g": group, "h": head, "x": x})
+    db.register("W", {"h": range(3), "w": w})
+    found = rows(db, "SELECT SUM(matmul(x, w)) FROM X JOIN W USING (h) GROUP BY g ORDER BY g")
+    expected = [sum(x[k] @ w[head[k]] for k in np.flatnonzero(group == g)) for g in range(20)]
+    np.testing.assert_allclose([total for (total,) in found], expected, atol=1e-12)
+
+
 def test_a_column_too_large_to_hold_is_left_to_duckdb(db, monkeypatch):
     monkeypatch.setattr("relfit.tensor.columns.column._MAX_BYTES", 1000)
-    query = "SELECT sum(total(exp(v * 0 * k))) FROM range(5000) t(k), (SELECT ones(20) AS v)"
-    assert value(db, query) == 100_000
+    query = """
+        SELECT sum(x) + max(x)
+        FROM (SELECT total(exp(v * 0 * k)) AS x FROM range(5000) t(k), (SELECT ones(20) AS v))"""
+    assert value(db, query) == 100_020
     assert "1 version ran on DuckDB: 5,000 tensors" in plan(db, f"EXPLAIN ANALYZE {query}")
 
 

@@ -20,6 +20,7 @@ from relfit.sql.plan.building import (
     number,
 )
 from relfit.sql.plan.nodes import Node, following, ordered
+from relfit.tensor.ops.linear_algebra import PRODUCTS
 
 # These are flat, wherever they have a slope at all.
 _STEP_FUNCTIONS = ("round", "even", "round_even", "trunc", "floor", "ceil", "ceiling", "sign")
@@ -80,17 +81,23 @@ def gradients(seeds: Mapping[Node, Sequence[Node]], active: Set[Node]) -> dict[N
     for node in reversed(nodes):
         if node not in terms:
             continue
-        gradient, nulls = _added(terms.pop(node))
+        own = terms.pop(node)
         if isinstance(node.op, ops.Field) and isinstance(node.args[0].op, ops.Version):
-            found[node] = gradient
+            found[node], _ = _added(own)
             continue
         if node in passed_over or _chooses(node):
             passed_over.update(node.args)
         is_guarded = node in passed_over and node in risky and _by_element(node)
-        for arg, term in _backward(node, gradient, active, is_guarded):
-            keeps_nulls = isinstance(node.op, ops.Application) and arg.is_uniform == node.is_uniform
-            terms.setdefault(arg, []).append((term, nulls if keeps_nulls else term))
+        for gradient, nulls in own if _sums_apart(node, own) else [_added(own)]:
+            for arg, term in _backward(node, gradient, active, is_guarded):
+                keeps = isinstance(node.op, ops.Application) and arg.is_uniform == node.is_uniform
+                terms.setdefault(arg, []).append((term, nulls if keeps else term))
     return found
+
+
+def _sums_apart(node: Node, terms: Sequence[tuple[Node, Node]]) -> bool:
+    """A GEMM can sum one product over a join's rows. To add products first would store each."""
+    return isinstance(node.op, ops.Gather) and all(name_of(x) in PRODUCTS for x, _ in terms)
 
 
 def _by_element(node: Node) -> bool:

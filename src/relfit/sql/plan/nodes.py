@@ -117,7 +117,8 @@ def rewritten(
     """`new` has the nodes whose replacements are known, and gets the rest."""
     new = {} if new is None else new
     for old in ordered(outputs, new):
-        node = old.op(*(new[arg] for arg in old.args))
+        args = tuple([new[arg] for arg in old.args])
+        node = old if args == old.args else old.op(*args)
         new[old] = rule(node) or node
     return [new[output] for output in outputs]
 
@@ -127,11 +128,14 @@ def ordered(outputs: Iterable[Node], given: Iterable[Node] = ()) -> list[Node]:
     seen, found = set(given), []
     stack: list[tuple[Node | None, Iterator[Node]]] = [(None, iter(outputs))]
     while stack:
-        if (unseen := next((each for each in stack[-1][1] if each not in seen), None)) is not None:
-            seen.add(unseen)
-            stack.append((unseen, iter(unseen.args)))
-        elif (finished := stack.pop()[0]) is not None:
-            found.append(finished)
+        for each in stack[-1][1]:
+            if each not in seen:
+                seen.add(each)
+                stack.append((each, iter(each.args)))
+                break
+        else:
+            if (finished := stack.pop()[0]) is not None:
+                found.append(finished)
     return found
 
 

@@ -14,7 +14,7 @@ from itertools import islice
 
 import numpy as np
 
-from relfit import progress
+from relfit import progress, system
 from relfit.errors import Error, SqlError
 from relfit.sql.compiler import Variant
 from relfit.sql.duck import syntax, types
@@ -58,6 +58,8 @@ class FrameRunner:
         self.queries = self.frames = 0
         if engine.sharded:
             engine.sharded.tasks.traffic.clear()
+        else:
+            system.keep_freed_memory()
         self._engine, self._graph = engine, graph
         self._chain: dict[int, Variant] = {}
         self._stored = StoredTables(engine)

@@ -143,7 +143,7 @@ class BatchEvaluator:
                 return batch.column(product)
             return batch.sums(product, Groups(np.zeros(inner.count, np.intp), 1))
         if self._count < _ROWS_TO_A_CALL * groups.count or len(step.shape) != 2:
-            return None
+            return self._sums_over_shared(step, groups)
         is_transposed = isinstance(left, Step) and left.call.name == "t" and not left.call.converts
         left = left.operands[0] if isinstance(left, Step) and is_transposed else left
 
@@ -154,6 +154,23 @@ class BatchEvaluator:
 
         parts = np.split(groups.order, groups.starts[1:]) if groups.count > 1 else [None]
         return Tensors(Store([total(rows) for rows in parts]))
+
+    def _sums_over_shared(self, step: Step, groups: Groups) -> Operand | None:
+        """If each group meets each of a few matrices once, their products make one GEMM."""
+        left, right = step.operands
+        if len(right.shape) != 2 or left.origin != "own" or not isinstance(right.origin, Groups):
+            return None
+        shared = right.origin.dense
+        if groups.count < _ROWS_TO_A_CALL or self._count != groups.count * shared.count:
+            return None
+        order = np.full((groups.count, shared.count), -1)
+        order[groups.ids, shared.ids] = np.arange(self._count)
+        if order.min() < 0:
+            return None
+        values = self._values(left, order.ravel()).reshape(*order.shape, -1, right.shape[0])
+        side_by_side = values.swapaxes(1, 2).reshape(-1, shared.count * right.shape[0])
+        matrices = self._values(right, shared.samples.index).reshape(-1, right.shape[1])
+        return _column(gemm(side_by_side, matrices).reshape(groups.count, *step.shape))
 
     # Compiled loops
 

@@ -13,6 +13,8 @@ from relfit.tensor.types import Array, TensorError
 PRODUCTS = ("matmul", "outer_product")
 # The square root of a 32-bit float's precision: rounding explains no larger difference.
 MAX_ASYMMETRY = 3e-4
+# Longer sums are taken by pairs, which rounds less.
+_SHORT_SUM, _SHORT_ROW = 128, 32
 
 
 def _refusing(message: str, kernel: Kernel) -> Kernel:
@@ -37,22 +39,34 @@ def _logdet(a: Array) -> Any:
     return np.where(sign < 0, np.nan, size)
 
 
+def _row_sums(x: Array) -> Any:
+    """NumPy's reductions spend longer on starting a short row than on its numbers."""
+    return np.einsum("...n->...", x) if x.shape[-1] <= _SHORT_SUM else x.sum(-1)
+
+
+def _row_peaks(x: Array) -> Any:
+    """The largest of each row, as a column."""
+    if x.ndim > 1 and x.shape[-1] <= _SHORT_ROW <= x.shape[-2]:
+        return x.mT.copy().max(-2, initial=-np.inf)[..., None]
+    return x.max(-1, keepdims=True, initial=-np.inf)
+
+
 def _softmax(x: Array) -> Array:
-    powers: Array = x - x.max(-1, keepdims=True)
+    powers: Array = x - _row_peaks(x)
     np.exp(powers, out=powers)
-    powers /= powers.sum(-1, keepdims=True)
+    powers /= _row_sums(powers)[..., None]
     return powers
 
 
 def _logsumexp(x: Array) -> Any:
-    peak = x.max(-1, keepdims=True, initial=-np.inf)
+    peak = _row_peaks(x)
     peak[np.isinf(peak)] = 0
-    return np.log(np.exp(x - peak).sum(-1)) + peak[..., 0]
+    return np.log(_row_sums(np.exp(x - peak))) + peak[..., 0]
 
 
 def _log_softmax(x: Array) -> Any:
-    shifted = x - x.max(-1, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+    shifted = x - _row_peaks(x)
+    return shifted - np.log(_row_sums(np.exp(shifted)))[..., None]
 
 
 def _lower_half(a: Array) -> Any:
@@ -106,8 +120,8 @@ LINEAR_ALGEBRA = [
     shaped("logdet", "(n,n)->()", _logdet, "g * t(inverse(a))"),
     _sum("total", "(n)->()", lambda x: x.sum(-1), "_repeat(g, n_cols(a))"),
     _sum("total", "(m,n)->()", lambda x: x.sum((-2, -1)), "_repeat(g, n_rows(a), n_cols(a))"),
-    _sum("row_sums", "(m,n)->(m)", lambda x: x.sum(-1), "_as_columns(g, n_cols(a))"),
-    _sum("col_sums", "(m,n)->(n)", lambda x: x.sum(-2), "_as_rows(g, n_rows(a))"),
+    _sum("row_sums", "(m,n)->(m)", _row_sums, "_as_columns(g, n_cols(a))"),
+    _sum("col_sums", "(m,n)->(n)", partial(np.einsum, "...mn->...n"), "_as_rows(g, n_rows(a))"),
     shaped("norm", "(n)->()", lambda x: np.sqrt(np.vecdot(x, x)), "if_else(y, g / y, 0) * a"),
     shaped(
         "norm", "(m,n)->()", lambda x: np.sqrt((x * x).sum((-2, -1))), "if_else(y, g / y, 0) * a"

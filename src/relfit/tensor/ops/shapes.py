@@ -62,7 +62,9 @@ def _diagonal_matrix(v: Array) -> Array:
 
 
 def _repeat(x: Any, *sizes: int) -> Array:
-    return np.broadcast_to(np.reshape(x, np.shape(x) + (1,) * len(sizes)), np.shape(x) + sizes)
+    """A view, as `np.broadcast_to` gives in five times as long."""
+    x = np.asarray(x, order="C")
+    return np.ndarray(x.shape + sizes, x.dtype, x, strides=x.strides + (0,) * len(sizes))
 
 
 _SAME = "(n)->(n) | (m,n)->(m,n)"
