@@ -39,6 +39,7 @@ BENCHMARKS = {
     "frames": "sql.engine:frames",
     "spread-memory": "sql.wide:memory",
     "spread-widths": "sql.wide:widths",
+    "object-store": "sql.object_store:rates",
     "wide-text": "sql.wide:text",
     "isgd": "recommend.speed:rates",
     "latency": "recommend.speed:latencies",

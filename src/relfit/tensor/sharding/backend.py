@@ -27,7 +27,7 @@ from relfit.tensor.sharding.batching import Batching, measured_dtype
 from relfit.tensor.sharding.task_graph import BlockRef, TaskGraph
 from relfit.tensor.types import Array, Shape, TensorError, Type
 
-_THRESHOLD, _BATCH_BYTES = 4 << 20, 32 << 20
+_THRESHOLD = 4 << 20
 # A task costs about as much as a small block's arithmetic. So a column that is large only by having
 # many rows goes in batches, for compiled loops to work on. Those loops suit vectors best.
 _MAX_BLOCKS_AT_THRESHOLD = {0: 1, 1: 8, 2: 64}
@@ -74,15 +74,15 @@ class ShardedBackend(Backend):
 
     def __init__(self, tasks: TaskGraph, memory_limit: int | None, local: NumpyBackend):
         self.tasks, self.local = tasks, local
-        self._batch_bytes = min(_BATCH_BYTES, -(-(memory_limit or 8 * _BATCH_BYTES) // 8))
-        self.batching = Batching(tasks, self._batch_bytes, self._batch_bytes)
+        self.batching = Batching(tasks, memory_limit)
         self.spread_from(None)
         self.uploads: WeakKeyDictionary[Store, dict[int, BlockRef]] = WeakKeyDictionary()
 
     def spread_from(self, nbytes: int | None) -> None:
         """By default small tensors wait for a larger size, since each of their steps is shorter."""
-        self.threshold = min(_THRESHOLD, self._batch_bytes) if nbytes is None else nbytes
-        self.batching.threshold = self._batch_bytes if nbytes is None else nbytes
+        batch_bytes = self.batching.batch_bytes
+        self.threshold = min(_THRESHOLD, batch_bytes) if nbytes is None else nbytes
+        self.batching.threshold = batch_bytes if nbytes is None else nbytes
 
     def launch(
         self, kernel: Kernel, rows: Sequence[Sequence[Any]], shapes: Sequence[Shape], dtype: Any

@@ -20,7 +20,7 @@ from relfit.tensor.sharding.placement import MIN_BATCHES, Placement, batch_count
 from relfit.tensor.sharding.task_graph import BlockRef, TaskGraph
 from relfit.tensor.types import Array, Shape
 
-_BATCHES_IN_A_BUNDLE = 2
+_BATCH_BYTES, _BUNDLE_BYTES = 32 << 20, 512 << 20
 # A result of less than this share of the threshold, such as a total, comes to the driver.
 _FETCHED_SHARE = 64
 # A table of more batches is dealt in runs of rows, or each batch would be a pass over its file.
@@ -28,10 +28,12 @@ _MAX_PASSES, _RUN_BYTES = 16, 1 << 16
 
 
 class Batching:
-    """Moves a column of `threshold` bytes to the workers, in batches of up to `batch_bytes`."""
+    """Moves a column of `threshold` bytes to the workers, in batches of about `batch_bytes`."""
 
-    def __init__(self, tasks: TaskGraph, threshold: int, batch_bytes: int):
-        self.tasks, self.threshold, self.batch_bytes = tasks, threshold, batch_bytes
+    def __init__(self, tasks: TaskGraph, memory_limit: int | None):
+        limit = memory_limit or 4 * _BUNDLE_BYTES
+        self.tasks, self._bundle_bytes = tasks, min(_BUNDLE_BYTES, -(-limit // 4))
+        self.threshold = self.batch_bytes = min(_BATCH_BYTES, -(-limit // 8))
         self.uploads: WeakKeyDictionary[Store, Batched] = WeakKeyDictionary()
 
     def wants(self, columns: Sequence[Operand], result_bytes: int = 0) -> bool:
@@ -172,7 +174,7 @@ class Batching:
         return results, placement
 
     def _shares(self, columns: Sequence[Tensors], homes: Groups, shards: Indices) -> Iterator[Any]:
-        return shares(self.tasks, columns, homes, shards, _BATCHES_IN_A_BUNDLE * self.batch_bytes)
+        return shares(self.tasks, columns, homes, shards, self._bundle_bytes)
 
     def _changes(self, change: Tensors, homes: Groups, shards: Indices) -> Iterator[Any]:
         """A home, some of its rows, what has their changes, and the rows of that."""
