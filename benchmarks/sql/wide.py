@@ -76,10 +76,12 @@ def widths():
                 times.append(step_time(lambda steps: by_sql(db, steps), steps))
         problem = network.initial_layers([INPUTS, hidden, hidden, 10]), *examples(), BATCH, RATE
         times.append(step_time(lambda steps: by_torch(*problem, steps), steps))
-        return f"{hidden:,}", f"{size / 1e6:,.0f}", *(f"{1000 * each:,.0f}" for each in times)
+        figures = (f"{1000 * each:,.0f}" for each in times)
+        return f"{hidden:,}", f"{size / 1e6:,.0f}", *figures, f"{times[1] / times[0]:.2f}"
 
     with relfit.Cluster(workers=2, stragglers=0) as cluster:
-        yield "hidden units", "weights, MB", "one process, ms a step", "2 workers", "PyTorch"
+        tools = "one process, ms a step", "2 workers", "PyTorch"
+        yield "hidden units", "weights, MB", *tools, "workers ÷ one process"
         yield from (row(hidden, cluster) for hidden in (1024, 2048, 4096, 8192, 16_384))
 
 

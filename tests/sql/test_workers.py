@@ -1,6 +1,5 @@
 """The same scripts on Ray, and under a memory limit, give the one-machine answer."""
 
-import importlib
 import os
 import runpy
 import signal
@@ -8,19 +7,17 @@ import socket
 import subprocess
 import sys
 import time
-from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import relfit
 from relfit.tensor.sharding import task_graph
 from tests.sql.programs import Generator
 from tests.sql.test_random_programs import LAST, check, define
+from tests.sql.text_models import EXAMPLES, LIMIT, MODELS, trained
 
-EXAMPLES = Path(__file__).parent.parent.parent / "examples"
 network = runpy.run_path(str(EXAMPLES / "network.py"))
 STEPS = 12
 
@@ -69,27 +66,12 @@ def test_weights_stay_on_their_owners(cluster, expected, by_hand):
         assert "bytes moved" in plan[-2]
 
 
-@pytest.mark.parametrize("spread_from", [4 << 20, 0], ids=["by size", "every tensor"])
-def test_the_text_models_give_the_same_result(cluster, spread_from, monkeypatch, tmp_path):
-    monkeypatch.syspath_prepend(EXAMPLES)
-    corpus, lda, word2vec = map(importlib.import_module, ("corpus", "lda", "word2vec"))
-    words = np.random.default_rng(0).choice(list("abcdefgh"), (8, 12))
-    (tmp_path / "text").write_text("\n".join(map(" ".join, words)))
-
-    def trained(define, query, **options):
-        with relfit.connect(**options) as db:
-            corpus.load(db, tmp_path / "text", min_count=1)
-            define(db)
-            return db.sql(f"SET spread_from = {spread_from}; {query}")[0].to_pylist()
-
-    for model in (
-        (partial(lda.define, topics=3), "SELECT n FROM NW[20] ORDER BY word"),
-        (
-            partial(word2vec.define, dimensions=4, tokens_a_step=24),
-            "SELECT vec FROM U[3] ORDER BY word",
-        ),
-    ):
-        assert_allclose(trained(*model, cluster=cluster), trained(*model), atol=1e-6)
+@pytest.mark.parametrize("model", MODELS)
+def test_the_text_models_with_a_task_for_each_vector(cluster, db, model):
+    expected = trained(db, model)
+    with relfit.connect(cluster=cluster) as own:
+        own.sql("SET spread_from = 0")
+        assert_allclose(trained(own, model), expected, atol=1e-5 * np.abs(expected).max())
 
 
 def test_explain_foresees_the_traffic_and_disturbs_nothing(cluster, expected):
@@ -201,6 +183,22 @@ def test_a_run_goes_on_after_a_loss(cluster, expected, monkeypatch, fault, check
             if fault == signal.SIGSTOP:
                 os.kill(pid, signal.SIGCONT)
         assert shop_of(db).recoveries >= 1
+
+
+def test_batches_give_the_same_bits_on_workers_and_after_a_loss(cluster, monkeypatch):
+    monkeypatch.setattr(task_graph, "_MAX_TASKS", -1)
+    for model in MODELS:
+        with relfit.connect(memory_limit=LIMIT) as db:
+            expected = trained(db, model)
+        with relfit.connect(cluster=cluster, memory_limit=LIMIT) as db:
+            if model == MODELS[-1]:
+                wait_for_all(db)
+                strike_at(
+                    monkeypatch, [20], lambda: os.kill(cluster.workers[1].pid, signal.SIGKILL)
+                )
+            assert_array_equal(trained(db, model), expected)
+            assert shop_of(db).traffic["between workers"]
+    assert shop_of(db).recoveries >= 1
 
 
 def test_a_replacement_takes_over_and_a_second_loss_is_survived(cluster, expected, monkeypatch):

@@ -1,0 +1,81 @@
+"""Under a memory limit, tables of small tensors go in batches and large tables of keys on disk."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import relfit
+from relfit.sql.duck import spilling
+from tests.sql import text_models
+from tests.sql.programs import Generator
+from tests.sql.test_random_programs import LAST, check, define
+from tests.sql.text_models import LIMIT, MODELS, WIDTH, WORDS, trained
+
+
+def limited(nbytes=LIMIT):
+    return relfit.connect(memory_limit=nbytes, device="cpu")
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_text_model_is_the_same_on_any_number_of_shards(db, model):
+    found = []
+    for shards in 1, 2, 5:
+        with limited() as own:
+            own._engine.sharded.tasks.group.size = shards
+            found.append(trained(own, model))
+            assert own._engine.sharded.tasks.traffic["to workers"]
+    assert_array_equal(found[0], found[1])
+    assert_array_equal(found[0], found[2])
+    expected = trained(db, model)
+    # Sums of 32-bit floats, in another order.
+    assert_allclose(found[0], expected, atol=1e-5 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize(("model", "table"), [("word2vec", "U"), ("lda", "NW")])
+def test_the_vectors_spill_and_never_come_to_the_driver(model, table):
+    with limited(LIMIT // 4) as db:
+        text_models.define(db, model)
+        plan = db.sql(f"EXPLAIN ANALYZE SELECT count(*) FROM {table}[3]")[0].to_pylist()
+        assert any("hashed into 16 batches of rows" in line for line in plan)
+        db.sql(f"MATERIALIZE {table}[3]")
+        tasks = db._engine.sharded.tasks
+        blocks = tasks.group._rank.blocks
+        assert sum(array.nbytes for array in blocks._memory.values()) <= LIMIT // 4
+        assert sum(array.nbytes for array in blocks._disk.values()) > WORDS * WIDTH
+        assert db.sql(f"SELECT count(*) FROM {table}[3]")[0].to_pylist() == [WORDS]
+        assert not tasks.traffic["to the driver"]
+        assert len(db.sql(f"FROM {table}[3] WHERE word < 10")) == 10
+        assert tasks.traffic["to the driver"] == 10 * WIDTH * 4
+
+
+@pytest.mark.parametrize("seed", range(20, 26))
+def test_random_programs_with_every_tensor_in_batches(seed):
+    world, *_ = Generator(seed).worlds(LAST)
+    with limited(500) as db:
+        backend = db._engine.sharded
+        backend.tasks.group.size, backend.threshold, backend.batching.threshold = 3, 2**60, 0
+        define(db, world)
+        check(db, world)
+        assert backend.tasks.traffic["to the driver"]
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_text_model_with_its_keys_on_disk(db, model, monkeypatch):
+    monkeypatch.setattr(spilling, "MIN_SPILLED_BYTES", 0)
+    expected = trained(db, model)
+    with limited() as own:
+        assert_allclose(trained(own, model), expected, atol=1e-5 * np.abs(expected).max())
+
+
+def test_a_spilled_table_keeps_text_nulls_and_vectors_of_any_length(monkeypatch):
+    monkeypatch.setattr(spilling, "MIN_SPILLED_BYTES", 0)
+    with limited() as db:
+        found = db._engine.duck.query("""
+            SELECT k, k::TEXT, nullif(k, 4500), [k, -k]::DOUBLE[], range(k // 4096 + 1)::DOUBLE[]
+            FROM range(5000) t(k)
+        """)
+        assert len(db._engine.duck.spiller.files._maps) >= 1
+        assert [tuple(row.values()) for row in found.exported().to_pylist()] == [
+            (k, str(k), None if k == 4500 else k, [k, -k], list(range(k // 4096 + 1)))
+            for k in range(5000)
+        ]
