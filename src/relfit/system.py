@@ -1,5 +1,6 @@
 """What differs between operating systems and containers: cores, folders, flushing and ports."""
 
+import ctypes
 import errno
 import os
 import select
@@ -49,6 +50,12 @@ def keep_freed_memory() -> None:
     import numpy as np
 
     np.empty(31 << 20, np.uint8)
+
+
+def release_freed_memory() -> None:
+    """glibc keeps freed arrays of up to 32 MB, in a heap for each thread, until it is asked."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def cache_folder() -> Path | None:

@@ -3,9 +3,11 @@
 import threading
 from collections.abc import Callable, Set
 
+from relfit import system
 from relfit.runtime.spill import Array, SpilledArray, SpillFile
 
 _POLL_SECONDS = 0.2
+_MAX_FREED_BYTES = 64 << 20
 
 
 class BlockStore:
@@ -15,7 +17,7 @@ class BlockStore:
     """
 
     def __init__(self, budget: float):
-        self._budget, self._held = budget, 0
+        self._budget, self._held, self._freed = budget, 0, 0
         self._memory: dict[int, Array] = {}
         self._disk: dict[int, SpilledArray] = {}
         self._file = SpillFile()
@@ -61,6 +63,9 @@ class BlockStore:
     def _hold(self, key: int, array: Array) -> None:
         self._memory[key] = array
         self._held += array.nbytes
+        if self._held > self._budget and self._freed > _MAX_FREED_BYTES:
+            system.release_freed_memory()
+            self._freed = 0
         while self._held > self._budget:
             oldest = next(iter(self._memory))
             if oldest not in self._disk:
@@ -68,6 +73,7 @@ class BlockStore:
             self._release(oldest)
 
     def _release(self, key: int) -> Array | None:
-        array = self._memory.pop(key, None)
-        self._held -= 0 if array is None else array.nbytes
+        if (array := self._memory.pop(key, None)) is not None:
+            self._held -= array.nbytes
+            self._freed += array.nbytes
         return array
