@@ -106,19 +106,26 @@ def wide():
         assert results[-1] == results[-2]
 
 
-def _epoch(limit):
+def _trained_at_length(model, limit):
     with relfit.connect(memory_limit=limit) as db:
-        define(db, "Word2Vec", 100, copies=10)
-        last = db.sql("SELECT count(*) // 8000 FROM tokens")[0][0].as_py()
-        seconds = train(db, "Word2Vec", last)
-        return seconds, peak(), db.sql(CHECKS["Word2Vec"], {"step": last})[0][0].as_py()
+        define(db, model, 100, copies=10)
+        steps = db.sql("SELECT count(*) // 8000 FROM tokens")[0][0].as_py()
+        last = 2 * lda.SLICES if model == "LDA" else steps
+        return train(db, model, last), peak(), db.sql(CHECKS[model], {"step": last})[0][0].as_py()
 
 
 def long():
-    yield "`memory_limit`", "seconds", "peak MB", "sum of the vectors' squares"
-    for limit in None, "1GB":
-        seconds, most, result = in_new_process(_epoch, limit)
-        yield limit or "none", f"{seconds:.0f}", f"{most:,.0f}", f"{result:,.1f}"
+    yield "job", "`memory_limit`", "seconds", "peak MB", "result"
+    for model, job in ("Word2Vec", "an epoch"), ("LDA", "two sweeps"):
+        for limit in None, "1GB":
+            seconds, most, result = in_new_process(_trained_at_length, model, limit)
+            yield (
+                f"{model}, {job}",
+                limit or "none",
+                f"{seconds:.0f}",
+                f"{most:,.0f}",
+                f"{result:.7g}",
+            )
 
 
 def two_workers():

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import relfit
 from relfit.sql.duck import spilling
+from relfit.tensor.backends.lazy import Scattered
 from tests.sql import text_models
 from tests.sql.programs import Generator
 from tests.sql.test_random_programs import LAST, check, define
@@ -32,7 +33,14 @@ def test_a_text_model_is_the_same_on_any_number_of_shards(db, model):
 
 
 @pytest.mark.parametrize(("model", "table"), [("word2vec", "U"), ("lda", "NW")])
-def test_the_vectors_spill_and_never_come_to_the_driver(model, table):
+def test_the_vectors_spill_and_never_come_to_the_driver(model, table, monkeypatch):
+    computed = Scattered._computed
+
+    def in_batches(store):
+        assert len(store) < WORDS / 4
+        return computed(store)
+
+    monkeypatch.setattr(Scattered, "_computed", in_batches)
     with limited(LIMIT // 4) as db:
         text_models.define(db, model)
         plan = db.sql(f"EXPLAIN ANALYZE SELECT count(*) FROM {table}[3]")[0].to_pylist()
@@ -79,3 +87,11 @@ def test_a_spilled_table_keeps_text_nulls_and_vectors_of_any_length(monkeypatch)
             (k, str(k), None if k == 4500 else k, [k, -k], list(range(k // 4096 + 1)))
             for k in range(5000)
         ]
+
+
+def test_duckdb_has_a_share_of_the_limit():
+    with limited("1GB") as db:
+        assert db.sql("SELECT current_setting('memory_limit')")[0].to_pylist() == ["476.8 MiB"]
+        with pytest.raises(relfit.Error, match="half of the connection's memory_limit"):
+            db.sql("SET memory_limit = '20MB'; SELECT list(k) FROM range(9999999) t(k)")
+        assert db.sql("SELECT 1")[0].to_pylist() == [1]

@@ -34,6 +34,10 @@ Result = TypeVar("Result")
 _BATCH_ROWS, _TENSOR_BATCH_ROWS = 1 << 17, 1 << 11
 # With less, DuckDB has no room for the buffers of a join or a sort that spills.
 _MIN_MEMORY = 256_000_000
+_NO_MEMORY = (
+    "DuckDB is out of memory: {}. It gets half of the connection's memory_limit, if there is one. "
+    "Raise that, or give DuckDB alone more, as with SET memory_limit = '8GB'."
+)
 
 
 class DuckError(Error):
@@ -50,7 +54,9 @@ class DuckError(Error):
         with suppress(ValueError, KeyError):
             found = json.loads(text[text.index("{") :])
             text, details = found["exception_message"], found
-        text = re.split(r"\n\s*(?:LINE \d+:|Candidate functions:)", text)[0]
+        text = re.split(r"\n\s*(?:LINE \d+:|Candidate functions:|Possible solutions:)", text)[0]
+        if isinstance(error, duckdb.OutOfMemoryException):
+            text = _NO_MEMORY.format(text.strip())
         return cls(types.advised(types.readable(text.strip())), details)
 
 

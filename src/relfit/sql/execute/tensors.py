@@ -76,7 +76,7 @@ def scatter_update(
     kind: str, base: Tensors, keys: Numbers, scale: Numbers, sought: Numbers, *columns: Numbers
 ) -> PendingUpdate | None:
     """None unless the base is one of NumPy's arrays, whose rows can be looked up by their keys."""
-    if base.store.is_remote or base.nulls is not None or not len(base):
+    if base.store.is_remote or base.store.is_pending or base.nulls is not None or not len(base):
         return None
     if not isinstance(base.store.data, np.ndarray) or not is_batched([base], len(base)):
         return None
