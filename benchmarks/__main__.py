@@ -42,6 +42,7 @@ BENCHMARKS = {
     "object-store": "sql.object_store:rates",
     "spread-text": "sql.sharded_text:wide",
     "spread-word2vec": "sql.sharded_text:two_workers",
+    "spread-scaling": "sql.scaling:estimates",
     "long-text": "sql.sharded_text:long",
     "wide-text": "sql.wide:text",
     "isgd": "recommend.speed:rates",

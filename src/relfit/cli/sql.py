@@ -25,7 +25,7 @@ def sql(
         Path | None, Option("--output", "-o", help="Write the last result to CSV or Parquet.")
     ] = None,
     seed: Annotated[int, Option(help="Selects the random draws.")] = 0,
-    memory_limit: Annotated[str | None, Option(help="Blocks beyond this spill to disk.")] = None,
+    memory_limit: Annotated[str | None, Option(help="Tables beyond this spill to disk.")] = None,
     device: Annotated[
         str, Option(help="Computes tensors: cpu, cuda, cuda:N or torch-cpu.")
     ] = "cpu",

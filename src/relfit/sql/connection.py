@@ -54,8 +54,9 @@ def connect(
     `seed` selects the random draws, and `threads` is by default one for each core. A statement
     that needs more than `max_versions` versions is refused, as a recursion that may never end.
 
-    Large tables of blocks lie on the workers of `cluster`. Each of those, or else this process,
-    keeps at most `memory_limit` of them in memory, and the rest in its temporary folder.
+    Large tables of tensors lie on the workers of `cluster`. Each of those, or else this process,
+    keeps at most `memory_limit` of them in memory, and the rest in its temporary folder. DuckDB
+    gets half as much for its own tables and queries.
 
     With `device` "cuda" or "cuda:N", PyTorch computes the tensors on that GPU, which must hold
     them all. "torch-cpu" runs the same back end on the processor.

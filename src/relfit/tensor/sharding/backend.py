@@ -80,9 +80,9 @@ class ShardedBackend(Backend):
 
     def spread_from(self, nbytes: int | None) -> None:
         """By default small tensors wait for a larger size, since each of their steps is shorter."""
-        batch_bytes = self.batching.batch_bytes
-        self.threshold = min(_THRESHOLD, batch_bytes) if nbytes is None else nbytes
-        self.batching.threshold = batch_bytes if nbytes is None else nbytes
+        usual = self.batching.usual_threshold
+        self.threshold = min(_THRESHOLD, usual) if nbytes is None else nbytes
+        self.batching.threshold = usual if nbytes is None else nbytes
 
     def launch(
         self, kernel: Kernel, rows: Sequence[Sequence[Any]], shapes: Sequence[Shape], dtype: Any

@@ -33,7 +33,10 @@ class Batching:
     def __init__(self, tasks: TaskGraph, memory_limit: int | None):
         limit = memory_limit or 4 * _BUNDLE_BYTES
         self.tasks, self._bundle_bytes = tasks, min(_BUNDLE_BYTES, -(-limit // 4))
-        self.threshold = self.batch_bytes = min(_BATCH_BYTES, -(-limit // 8))
+        self.batch_bytes = min(_BATCH_BYTES, -(-limit // 8))
+        # In one process, batches gain nothing until memory is short.
+        self.usual_threshold = -(-limit // 8) if tasks.group.is_local else self.batch_bytes
+        self.threshold = self.usual_threshold
         self.uploads: WeakKeyDictionary[Store, Batched] = WeakKeyDictionary()
 
     def wants(self, columns: Sequence[Operand], result_bytes: int = 0) -> bool:
