@@ -198,7 +198,7 @@ def test_batches_give_the_same_bits_on_workers_and_after_a_loss(cluster, monkeyp
                 )
             assert_array_equal(trained(db, model), expected)
             assert shop_of(db).traffic["between workers"]
-    assert shop_of(db).recoveries >= 1
+            assert model != MODELS[-1] or shop_of(db).recoveries >= 1
 
 
 def test_a_replacement_takes_over_and_a_second_loss_is_survived(cluster, expected, monkeypatch):

@@ -15,7 +15,6 @@ from relfit.errors import Error
 Array = NDArray[Any]
 Item = TypeVar("Item")
 
-_ALIGNMENT = 64
 _MIN_MAPPED_BYTES = 2 << 20  # Each mapping holds a file descriptor, so small arrays are copied.
 
 
@@ -31,10 +30,14 @@ class SpilledArray(NamedTuple):
 
 
 class SpillFile:
-    """Arrays in a temporary file. It has no name, so it goes however the process ends."""
+    """Arrays in a temporary file. It has no name, so it goes however the process ends.
 
-    def __init__(self) -> None:
+    Each array starts at a multiple of `alignment` bytes. With 1, they follow each other directly.
+    """
+
+    def __init__(self, alignment: int = 64) -> None:
         self._file: Any = None
+        self._alignment = alignment
         self._gaps: defaultdict[int, list[int]] = defaultdict(list)
 
     def write(self, array: Array) -> SpilledArray:
@@ -42,7 +45,7 @@ class SpillFile:
             self._file = self._file or tempfile.TemporaryFile(prefix="relfit-")  # noqa: SIM115
             gaps = self._gaps[array.nbytes]
             end = self._file.seek(0, 2)
-            position = self._file.seek(gaps.pop() if gaps else end + -end % _ALIGNMENT)
+            position = self._file.seek(gaps.pop() if gaps else end + -end % self._alignment)
             self._file.write(bytes_of(array))
             self._file.flush()
         except OSError as error:

@@ -60,7 +60,7 @@ def limited(
 
 class _ColumnWriter:
     def __init__(self, kind: str):
-        self.file, self._kind = SpillFile(), kind
+        self.file, self._kind = SpillFile(alignment=1), kind
         self._parts: list[Column | SpilledArray] = []
 
     def append(self, array: pa.Array) -> None:
