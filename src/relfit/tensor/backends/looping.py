@@ -8,7 +8,7 @@ import numpy as np
 from relfit.tensor.backends.loops import NO_GROUPS, Loop
 from relfit.tensor.backends.steps import Leaf, Step
 from relfit.tensor.columns.column import Numbers, Store, Tensors, new_stack
-from relfit.tensor.columns.rows import Groups, Rows
+from relfit.tensor.columns.rows import Groups, Rows, is_sorted
 from relfit.tensor.cpu.parallel import WORTH_A_THREAD, in_parallel
 from relfit.tensor.ops import draws
 from relfit.tensor.types import Array, TensorError
@@ -18,6 +18,9 @@ _MAX_SINGLE_TERMS = 16_384
 _MAX_PARTIAL_SUMS = 8
 # Sums with no more elements stay in the cache, in whatever order their rows come.
 _NEAR_ELEMENTS = 1 << 15
+# No more stay in the last level of the cache.
+_CACHED_ELEMENTS = 1 << 21
+_SHORT_VECTOR = 256
 _ELEMENTS_A_ROW = 8
 _MAX_COPIES = 4
 
@@ -42,6 +45,9 @@ def run_loop(
         outs = np.zeros((parts, groups.count, *root.shape), wide)
         _run(Loop(root, "scattered"), _edges(count, parts), groups.ids, list(outs), threads)
         out = outs.sum(0) if parts > 1 else outs[0]
+    elif _is_worth_no_sorting(root, groups):
+        out = np.empty((groups.count, *root.shape), wide)
+        _add_unsorted(Loop(root, "chosen"), groups, out, min(shares, threads))
     else:
         out, starts = np.empty((groups.count, *root.shape), wide), np.append(groups.starts, count)
         edges = np.searchsorted(starts, _edges(count, min(shares, 4 * threads))).tolist()
@@ -51,18 +57,47 @@ def run_loop(
     return out.astype(dtype, copy=False).reshape(groups.count, *shape)
 
 
+def _is_worth_no_sorting(root: Step | Leaf, groups: Groups) -> bool:
+    """Groups that are summed again repay their sorting, and so do long vectors."""
+    is_new, groups.memo["summed"] = "summed" not in groups.memo, True
+    is_short = len(root.shape) == 1 and root.shape[0] <= _SHORT_VECTOR
+    is_cached = is_short and groups.count * root.shape[0] <= _CACHED_ELEMENTS
+    return is_new and is_cached and not is_sorted(groups.ids)
+
+
+def _add_unsorted(loop: Loop, groups: Groups, out: Array, threads: int) -> None:
+    """Each thread finds the rows of its own groups, and so adds them in the same order as one."""
+    from relfit.tensor.cpu.compiled import list_between
+
+    ends, given = groups.sizes.cumsum(), _arguments(loop)
+    edges = [0, *ends.searchsorted(_edges(len(groups), threads)[1:], "right").tolist()]
+
+    def share(k: int) -> None:
+        chosen = np.empty(len(groups) + 1, np.intp)
+        count = list_between(groups.ids, edges[k], edges[k + 1], chosen)
+        out[edges[k] : edges[k + 1]] = 0
+        loop.run(0, count, groups.ids, out, *loop.new_scratch(), *given, chosen)
+
+    in_parallel(share, threads, threads)
+
+
 def _edges(count: int, parts: int) -> list[int]:
     return [count * part // parts for part in range(parts + 1)]
 
 
-def _run(loop: Loop, edges: list[int], groups: Array, outs: list[Array], threads: int) -> None:
-    given, groups = [], np.ascontiguousarray(groups)
+def _arguments(loop: Loop) -> list[Any]:
+    given = []
     for leaf, part in loop.parameters:
         if leaf.origin == "constant":
             value = leaf.column.items()[0]
         else:
             value = leaf.column.rows.index if part == "index" else leaf.source_values()
         given.append(np.ascontiguousarray(value) if isinstance(value, np.ndarray) else value)
+    return given
+
+
+def _run(loop: Loop, edges: list[int], groups: Array, outs: list[Array], threads: int) -> None:
+    given, groups = _arguments(loop), np.ascontiguousarray(groups)
 
     def share(k: int) -> None:
         loop.run(edges[k], edges[k + 1], groups, outs[k], *loop.new_scratch(), *given)

@@ -29,7 +29,7 @@ _LONG_ROW = 2048
 
 _MAX_LOOPS = 256
 
-Sums = Literal["sorted", "scattered"]
+Sums = Literal["sorted", "scattered", "chosen"]
 Part = Literal["values", "index"]
 Parameter = tuple[Leaf, Part]
 
@@ -40,6 +40,7 @@ class Loop:
     `run` takes the first row, the row after the last, each row's group, `out`, an array for each of
     `scratch`, and one for each of `parameters`. For rows that are "sorted" by group, it takes the
     first and the last group instead, and where each group's rows start. It then clears their sums.
+    "chosen" rows are "scattered" ones of a list, which `run` takes last.
     """
 
     def __init__(self, root: Step | Leaf, sums: Sums | None = None):
@@ -84,19 +85,20 @@ class _Writer:
         self._folds: set[str | None] = set()
         self._write_root(root, sums)
         width = root.size if isinstance(root, Step) else prod(root.shape)
-        ahead = f"ahead = min(row + {min(8, 1 + _AHEAD // max(1, width))}, last)"
-        rows = [ahead, *self._lines]
+        turns = "turn", f"min(turn + {min(8, 1 + _AHEAD // max(1, width))}, last)"
+        row, ahead = (f"chosen[{each}]" if sums == "chosen" else each for each in turns)
+        rows = [f"row, ahead = {row}, {ahead}", *self._lines]
         if sums == "sorted":
-            rows = ["for row in range(groups[group], groups[group + 1]):", *_indented(rows)]
+            rows = ["for turn in range(groups[group], groups[group + 1]):", *_indented(rows)]
             lines = [
                 "last = groups[stop] - 1",
                 "for group in range(start, stop):",
                 *_indented(_summed(root.shape, rows)),
             ]
         else:
-            lines = ["last = stop - 1", "for row in range(start, stop):", *_indented(rows)]
+            lines = ["last = stop - 1", "for turn in range(start, stop):", *_indented(rows)]
         names = [f"s{k}" for k in range(len(self.scratch))]
-        names += [f"a{k}" for k in range(len(self.parameters))]
+        names += [f"a{k}" for k in range(len(self.parameters))] + ["chosen"] * (sums == "chosen")
         header = f"def loop(start, stop, groups, out, {', '.join(names)}):"
         # All but a sum over elements must round as NumPy does, or draws would differ.
         contracts = "sum" in self._folds and "draw" not in self._folds
@@ -104,9 +106,13 @@ class _Writer:
 
     def _write_root(self, root: Step | Leaf, sums: str | None) -> None:
         place, assign = ("group", "+=") if sums else ("row", "=")
-        if sums == "scattered":
+        if sums in ("scattered", "chosen"):
             self._lines.append("group = groups[row]")
         nest = _Nest(root.shape)
+        if sums == "chosen":
+            self._lines.append("group_ahead = groups[ahead]")
+            self._lines.append(f"preload(out, group_ahead, {root.shape[0] - 1})")
+            nest.body.append("preload(out, group_ahead, k0)")
         if isinstance(root, Step) and root.call.function.fold == "draw":
             self._write_draw(root)
             return
@@ -130,9 +136,17 @@ class _Writer:
         rooms = room_to_pick(weights.shape[0])
         runs, ends = map(self._new_scratch, rooms, (root.call.dtype, np.float64))
         nest = _Nest(weights.shape, lanes=rooms[0][1])
-        value = f"np.{root.call.dtype.__name__}({self._element(weights, nest.indices, nest)})"
+        kind, hot = f"np.{root.call.dtype.__name__}", _only_one_hot(weights)
+        if hot:
+            self._names[hot] = "0"
+        value = f"{kind}({self._element(weights, nest.indices, nest)})"
         nest.body.append(f"{runs}[0, span(k0.start, k0.step)] = padded({value}, k0, 0)")
         self._lines += nest.lines()
+        if hot:  # Its one element is mended afterwards, which spares the others a comparison.
+            self._names[hot], nest = "1", _Nest(weights.shape)
+            place = self._element(hot.operands[0], (), nest)
+            value = self._element(weights, [place], nest)
+            self._lines += [*nest.body, f"{runs}[0, {place}] = {value}"]
         level = f"np.float64(np.uint64({self._element(state, (), nest)}) >> 11) * {2.0**-53}"
         self._lines.append(f"out[row] = pick({runs}, {ends}, {level})")
         self._folds.add("draw")
@@ -268,6 +282,15 @@ class _Nest:
             indices = f"spans({size}, {self.lanes})" if has_lanes else f"range({size})"
             lines = [f"for k{depth} in {indices}:", *_indented(lines)]
         return lines if outer else [*before, *lines, *after]
+
+
+def _only_one_hot(weights: Step | Leaf) -> Step | None:
+    """The `one_hot` in a long vector that is otherwise computed by element."""
+    if isinstance(weights, Leaf) or weights.shape[0] <= 2 * _LANES:
+        return None
+    steps = (part for part in weights.parts() if isinstance(part, Step))
+    others = [step for step in steps if not step.call.function.is_elementwise]
+    return others[0] if [step.call.name for step in others] == ["one_hot"] else None
 
 
 def _summed(shape: Shape, rows: list[str]) -> list[str]:

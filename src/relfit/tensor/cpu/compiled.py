@@ -67,6 +67,16 @@ def count_groups(groups: Array, sizes: Array, firsts: Array) -> None:
 
 
 @compiled_kernel
+def list_between(values: Array, low: int, high: int, found: Array) -> int:
+    """Puts the rows from `low` to below `high` in `found`, which needs room for one more."""
+    count = 0
+    for row in range(len(values)):
+        found[count] = row
+        count += values[row] >= low and values[row] < high
+    return count
+
+
+@compiled_kernel
 def sort_by_group(groups: Array, starts: Array, order: Array) -> None:
     """A counting sort. It uses up `starts`."""
     for row in range(len(groups)):
