@@ -4,6 +4,7 @@ Each array lies between guards: a read past its end meets NaN, and a write there
 """
 
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,9 +14,10 @@ from relfit.tensor.backends.steps import Leaf, Step
 from relfit.tensor.columns.column import Numbers, Store, Tensors
 from relfit.tensor.columns.rows import Groups, Rows, Runs
 from relfit.tensor.cpu import WORTH_COMPILING, compiled
+from relfit.tensor.cpu.parallel import in_ranges
 from relfit.tensor.ops import draws
 from relfit.tensor.ops.call import built_in
-from relfit.tensor.types import Type
+from relfit.tensor.types import INTEGER, Type
 
 GUARD, MARK = 64, 12345
 WIDTHS = [1, 2, 3, 7, 15, 16, 17, 31, 32, 33, 100]
@@ -78,7 +80,7 @@ def random_step(random, count, width, dtype, depth):
     return Step.of(call, *(part for part, _ in parts)), values
 
 
-def run(root, sums, stop, groups, out):
+def run(root, sums, stop, groups, out, *chosen):
     loop, given = Loop(root, sums), []
     for leaf, part in loop.parameters:
         if leaf.origin == "constant":
@@ -86,7 +88,7 @@ def run(root, sums, stop, groups, out):
         else:
             given.append(leaf.column.rows.index if part == "index" else leaf.source_values())
     for start, end in (0, stop // 2), (stop // 2, stop):
-        loop.run(start, end, groups, out, *loop.new_scratch(), *given)
+        loop.run(start, end, groups, out, *loop.new_scratch(), *given, *chosen)
     assert is_intact(out)
     return out
 
@@ -94,7 +96,7 @@ def run(root, sums, stop, groups, out):
 @pytest.mark.parametrize("seed", range(48))
 def test_a_random_loop_rounds_as_numpy_does(seed):
     random, dtype = np.random.default_rng(seed), (np.float32, np.float64)[seed % 2]
-    sums = (None, "scattered", "sorted")[seed // 2 % 3]
+    sums = (None, "scattered", "sorted", "chosen")[seed // 2 % 4]
     count, width = random.choice([0, 1, 2, 37, 37, 200]), WIDTHS[seed % len(WIDTHS)]
     root, values = random_step(random, count, width, dtype, 3)
     if sums is None:
@@ -103,10 +105,15 @@ def test_a_random_loop_rounds_as_numpy_does(seed):
         return
     ids, expected = random.integers(9, size=count), np.zeros((9, width), dtype)
     ids = np.sort(ids) if sums == "sorted" else ids
+    rows = np.flatnonzero(random.random(count) < (0.5 if sums == "chosen" else 1))
     with np.errstate(all="ignore"):
-        np.add.at(expected, ids, values)
-    if sums == "scattered":
-        found = run(root, sums, count, ids, guarded(np.zeros_like(expected), MARK))
+        np.add.at(expected, ids[rows], values[rows])
+    if sums != "sorted":
+        out, chosen = (
+            guarded(np.zeros_like(expected), MARK),
+            [guarded(rows, 0)] * (sums == "chosen"),
+        )
+        found = run(root, sums, len(rows), ids, out, *chosen)
     else:
         starts = ids.searchsorted(np.arange(10))
         found = run(root, sums, 9, starts, guarded(np.ones_like(expected), MARK))
@@ -141,7 +148,8 @@ def test_rows_and_entries_are_added_in_place(dtype, width):
         compiled.add_rows(target, rows, guarded(source), picks, scales[:count])
         expected[rows] += scales[:count, None] * source[picks]
         places, positions = random.integers(-1, 30, 30), random.integers(width, size=count)
-        compiled.add_entries(target, places, scales, picks, positions, scales[:count])
+        every = guarded(np.arange(count), 0)
+        compiled.add_entries(target, places, scales, picks, positions, scales[:count], every)
         used = places[picks] >= 0
         values = scales[:count] * scales[picks]
         np.add.at(expected, (places[picks][used], positions[used]), values[used])
@@ -166,6 +174,38 @@ def test_groups_know_their_rows(count, kind):
     assert dense.samples.index.tolist() == firsts.tolist()
     assert dense.ids.tolist() == dense.rows.index.tolist() == inverse.tolist()
     assert dense.sorting.index.tolist() == ids.argsort(kind="stable").tolist()
+
+
+@pytest.mark.parametrize("count", [0, 1, 2001])
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_the_rows_of_an_id_go_to_one_thread_in_order(count, threads):
+    ids, lists = np.random.default_rng(count).geometric(0.3, count) - 1, []
+    in_ranges(lists.append, ids, threads)
+    assert np.sort(np.concatenate(lists)).tolist() == list(range(count))
+    assert sum(len(set(ids[rows])) for rows in lists) == len(set(ids))
+    assert all((np.diff(rows) > 0).all() for rows in lists)
+
+
+@pytest.mark.parametrize("width", [2, 32, 33, 100, 300])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_draw_sees_its_one_hot(width, dtype):
+    random, kind = np.random.default_rng(width), Type(1, dtype)
+    counts = random.choice([0, 0, 0, 0, 1, 2], (300, width)).astype(dtype)
+    hot, states = (
+        random.integers(width, size=300),
+        random.integers(2**64, size=300, dtype=np.uint64),
+    )
+    hot[:2] = 0, width - 1
+    call = replace(built_in("one_hot", INTEGER, INTEGER), dtype=dtype)
+    one, weights = Step.of(call, Leaf.of(Numbers(hot)), width), Leaf.of(Tensors(Store(counts)))
+    for name, other in ("+", one), ("*", weights), ("+", one):
+        weights = Step.of(built_in(name, kind, kind), weights, other)
+    root = Step.of(built_in("categorical", kind, INTEGER), weights, Leaf.of(Numbers(states)))
+    ones = np.eye(width)[hot]
+    sums = ((counts + ones) * counts + ones).cumsum(1)
+    expected = (sums <= (states >> 11)[:, None] / 2**53 * sums[:, -1:]).sum(1)
+    found = run(root, None, 300, NO_GROUPS, guarded(np.zeros(300, np.int64), MARK))
+    assert found.tolist() == expected.tolist()
 
 
 def mixed(bits):

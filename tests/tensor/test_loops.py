@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from relfit.tensor.backends import looping
 from relfit.tensor.backends.looping import run_loop
 from relfit.tensor.backends.steps import steps_of
 from relfit.tensor.columns.column import Numbers, Store, Tensors
@@ -54,7 +55,7 @@ def test_a_loop_gives_what_the_kernel_does(number):
 
 
 @pytest.mark.parametrize(("width", "groups"), [(21, 3), (21, 2000), (1100, 40)])
-def test_a_sum_by_group_adds_each_row_once(width, groups):
+def test_a_sum_by_group_adds_each_row_once(monkeypatch, width, groups):
     random = np.random.default_rng(0)
     vectors = random.integers(9, size=(500, width)).astype(np.float32)
     picks, ids = random.integers(500, size=4000), random.integers(groups, size=4000)
@@ -63,9 +64,11 @@ def test_a_sum_by_group_adds_each_row_once(width, groups):
     step = steps_of(CallTree.of(call), [Numbers(scales), Tensors(Store(vectors), Rows(picks))])
     expected = np.zeros((groups, width))
     np.add.at(expected, ids, scales[:, None] * vectors[picks])
+    monkeypatch.setattr(looping, "WORTH_A_THREAD", 1000)
     for threads in 1, 2:
-        found = run_loop(step, 4000, width, np.float32, Groups(ids, groups), threads)
-        np.testing.assert_array_equal(found, expected)
+        for known in [Groups(ids, groups)] * 2:  # Groups are sorted when they come again.
+            found = run_loop(step, 4000, width, np.float32, known, threads)
+            np.testing.assert_array_equal(found, expected)
 
 
 @pytest.mark.parametrize("width", [1, 5, 16, 17, 32, 100, 256, 257, 1000])

@@ -96,4 +96,6 @@ def _grouped(keys: Numbers) -> Groups:
     if not len(values):
         return Groups(values, 0)
     low, high = keys.bounds
-    return Groups(values - low if low else values, high - low + 1).dense
+    if 0 <= low <= high // 2:
+        return keys.as_rows().grouped(high + 1).dense
+    return Groups(values - low, high - low + 1).dense

@@ -105,7 +105,7 @@ def look_up(sought: Numbers, keys: Numbers) -> Rows | None:
     (low, high), (least, most) = keys.bounds, sought.bounds
     is_inside = low <= least and most <= high
     if is_inside and sought.nulls is None and _counts_up(keys):
-        return Rows(sought.values - low if low else sought.values)
+        return Rows(sought.values - low) if low else sought.as_rows()
     if (places := _places(keys, len(sought))) is None:
         return None
     if sought.memo.get("found", (None,))[0] is not places:

@@ -12,8 +12,7 @@ from weakref import WeakValueDictionary
 import pyarrow as pa
 
 from relfit.sql.duck.table import Opaque, Table
-from relfit.tensor.backends.base import Backend
-from relfit.tensor.columns.column import Numbers
+from relfit.tensor.columns.column import Numbers, Tensors
 from relfit.tensor.columns.rows import Groups, Rows
 
 SHORT = 512
@@ -22,6 +21,7 @@ _MAX_RESULTS, _MAX_ROWS = 1024, 200_000
 _MAX_WASTED = 3
 # One rule may take turns at a few large joins, as for the layers of a network.
 _FEW_LARGE = 4
+_LONG = Numbers, Rows, Groups, Opaque, Tensors
 
 _interned: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 
@@ -82,8 +82,8 @@ class Memo(dict[tuple[Any, ...], Any]):
 
 
 def _rows(value: Any) -> int:
-    if isinstance(value, int | Backend):
-        return 0
+    if isinstance(value, _LONG):
+        return len(value)
     if isinstance(value, Table):
         return _MAX_ROWS // 16 + value.count  # It may hold tensors of any size.
-    return 2 * len(value[0]) if isinstance(value, tuple) else len(value)
+    return 2 * len(value[0]) if isinstance(value, tuple) else 0

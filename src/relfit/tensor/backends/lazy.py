@@ -9,7 +9,10 @@ import numpy as np
 from relfit.tensor.backends.blocks import Layout
 from relfit.tensor.columns.column import Block, Store, Tensors
 from relfit.tensor.cpu import WORTH_COMPILING
+from relfit.tensor.cpu.parallel import in_ranges
 from relfit.tensor.types import Array, Shape
+
+_ENTRIES_A_THREAD = 1 << 14
 
 
 class LazyStore(Store, ABC):
@@ -79,17 +82,20 @@ class Scattered(LazyStore):
         """Of its entries."""
         return self.rows.nbytes + sum(each.nbytes for entry in self.entries for each in entry)
 
-    def add(self, target: Array, places: Array, scales: Array) -> None:
-        """Add each vector, times its scale, to its place in `target`, unless that is -1."""
-        for positions, values in self.entries:
-            if len(self.rows) * target.shape[1] < WORTH_COMPILING:
-                used = places[self.rows] >= 0
-                rows = self.rows[used]
-                np.add.at(target, (places[rows], positions[used]), values[used] * scales[rows])
-            else:
-                from relfit.tensor.cpu.compiled import add_entries
+    def add(self, target: Array, places: Array, scales: Array, threads: int = 1) -> None:
+        """Add each vector, times its scale, to its own place in `target`, unless that is -1."""
+        if len(self.rows) * target.shape[1] < WORTH_COMPILING:
+            for rows, positions, values in self.cells(places, scales):
+                np.add.at(target, (rows, positions), values)
+            return
+        from relfit.tensor.cpu.compiled import add_entries
 
-                add_entries(target, places, scales, self.rows, positions, values)
+        def add(chosen: Array) -> None:
+            for positions, values in self.entries:
+                add_entries(target, places, scales, self.rows, positions, values, chosen)
+
+        shares = len(self.rows) * len(self.entries) // _ENTRIES_A_THREAD
+        in_ranges(add, self.rows, min(threads, shares))
 
     def cells(self, places: Array, scales: Array) -> Iterator[tuple[Array, Array, Array]]:
         """For each entry, the rows and the positions to which `add` adds, and the values."""

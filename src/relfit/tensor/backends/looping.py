@@ -9,7 +9,7 @@ from relfit.tensor.backends.loops import NO_GROUPS, Loop
 from relfit.tensor.backends.steps import Leaf, Step
 from relfit.tensor.columns.column import Numbers, Store, Tensors, new_stack
 from relfit.tensor.columns.rows import Groups, Rows, is_sorted
-from relfit.tensor.cpu.parallel import WORTH_A_THREAD, in_parallel
+from relfit.tensor.cpu.parallel import WORTH_A_THREAD, in_parallel, in_ranges
 from relfit.tensor.ops import draws
 from relfit.tensor.types import Array, TensorError
 
@@ -21,7 +21,8 @@ _NEAR_ELEMENTS = 1 << 15
 # No more stay in the last level of the cache.
 _CACHED_ELEMENTS = 1 << 21
 _SHORT_VECTOR = 256
-_ELEMENTS_A_ROW = 8
+# What a row, and the pick of a draw, cost in elements.
+_ELEMENTS_A_ROW, _ELEMENTS_A_DRAW = 8, 64
 _MAX_COPIES = 4
 
 
@@ -30,7 +31,10 @@ def run_loop(
 ) -> Array:
     """The value of each row, or its sum over each group. `size` is the work of a row."""
     shape, root = root.shape, _flattened(root)
-    shares = max(1, count * max(size, _ELEMENTS_A_ROW) // WORTH_A_THREAD)
+    is_draw = isinstance(root, Step) and root.call.function.fold == "draw"
+    shares = max(
+        1, count * max(size + is_draw * _ELEMENTS_A_DRAW, _ELEMENTS_A_ROW) // WORTH_A_THREAD
+    )
     if groups is None:
         out = new_stack((count, *root.shape), dtype)
         stretches = min(shares, 4 * threads)
@@ -46,7 +50,7 @@ def run_loop(
         _run(Loop(root, "scattered"), _edges(count, parts), groups.ids, list(outs), threads)
         out = outs.sum(0) if parts > 1 else outs[0]
     elif _is_worth_no_sorting(root, groups):
-        out = np.empty((groups.count, *root.shape), wide)
+        out = np.zeros((groups.count, *root.shape), wide)
         _add_unsorted(Loop(root, "chosen"), groups, out, min(shares, threads))
     else:
         out, starts = np.empty((groups.count, *root.shape), wide), np.append(groups.starts, count)
@@ -66,19 +70,12 @@ def _is_worth_no_sorting(root: Step | Leaf, groups: Groups) -> bool:
 
 
 def _add_unsorted(loop: Loop, groups: Groups, out: Array, threads: int) -> None:
-    """Each thread finds the rows of its own groups, and so adds them in the same order as one."""
-    from relfit.tensor.cpu.compiled import list_between
+    given = _arguments(loop)
 
-    ends, given = groups.sizes.cumsum(), _arguments(loop)
-    edges = [0, *ends.searchsorted(_edges(len(groups), threads)[1:], "right").tolist()]
+    def add(rows: Array) -> None:
+        loop.run(0, len(rows), groups.ids, out, *loop.new_scratch(), *given, rows)
 
-    def share(k: int) -> None:
-        chosen = np.empty(len(groups) + 1, np.intp)
-        count = list_between(groups.ids, edges[k], edges[k + 1], chosen)
-        out[edges[k] : edges[k + 1]] = 0
-        loop.run(0, count, groups.ids, out, *loop.new_scratch(), *given, chosen)
-
-    in_parallel(share, threads, threads)
+    in_ranges(add, groups.ids, threads)
 
 
 def _edges(count: int, parts: int) -> list[int]:

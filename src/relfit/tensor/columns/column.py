@@ -66,6 +66,13 @@ class Numbers:
             taken.memo["bounds"] = self.memo["bounds"]
         return taken
 
+    def as_rows(self) -> Rows:
+        """Whole numbers from 0, taken for row numbers. A join and a grouping thus share work."""
+        if "as rows" not in self.memo:
+            self.memo["as rows"] = Rows(self.values)
+        rows: Rows = self.memo["as rows"]
+        return rows
+
     @property
     def bounds(self) -> tuple[int, int]:
         """Whole numbers between which all values lie, even those under a NULL."""

@@ -129,7 +129,11 @@ class Rows:
     def grouped(self, count: int) -> "Groups":
         """The new rows, grouped by the `count` old ones. A -1 goes in the first group."""
         if count not in self._groups:
-            self._groups[count] = Groups(self.index.clip(0) if self.outer else self.index, count)
+            groups = Groups(self.index.clip(0) if self.outer else self.index, count)
+            for other in self._groups.values():
+                if "occupied" in vars(other):
+                    groups.take_over(other)
+            self._groups[count] = groups
         return self._groups[count]
 
 
@@ -248,6 +252,12 @@ class Groups:
         if "_counted" in vars(self):
             dense._counted = dense.sizes, self._counted[1][self.occupied.index]
         return dense
+
+    def take_over(self, other: "Groups") -> None:
+        """Reuse the counting of groups that differ only in how many empty ones come last."""
+        used, self.sizes = other.occupied.index, np.zeros(self.count, np.intp)
+        self.sizes[used] = other.sizes[used]
+        self.occupied, self._dense = Rows(used, whole=len(used) == self.count), other.dense
 
     @cached_property
     def labels(self) -> Indices:

@@ -17,11 +17,17 @@ def add_rows(target: Array, rows: Array, source: Array, picks: Array, scales: Ar
 
 @compiled_kernel
 def add_entries(
-    target: Array, places: Array, scales: Array, rows: Array, positions: Array, values: Array
+    target: Array,
+    places: Array,
+    scales: Array,
+    rows: Array,
+    positions: Array,
+    values: Array,
+    chosen: Array,
 ) -> None:
     """See `Scattered.add`. The cells lie so far apart that each must be fetched ahead."""
-    for i in range(len(rows)):
-        ahead = min(i + 24, len(rows) - 1)
+    for turn in range(len(chosen)):
+        i, ahead = chosen[turn], chosen[min(turn + 24, len(chosen) - 1)]
         preload(target, max(places[rows[ahead]], 0), positions[ahead])
         if places[rows[i]] >= 0:
             target[places[rows[i]], positions[i]] += values[i] * scales[rows[i]]
@@ -68,7 +74,7 @@ def count_groups(groups: Array, sizes: Array, firsts: Array) -> None:
 
 @compiled_kernel
 def list_between(values: Array, low: int, high: int, found: Array) -> int:
-    """Puts the rows from `low` to below `high` in `found`, which needs room for one more."""
+    """Lists the rows whose values are from `low` to below `high`. `found` needs one place more."""
     count = 0
     for row in range(len(values)):
         found[count] = row
