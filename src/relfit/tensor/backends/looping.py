@@ -42,7 +42,9 @@ def run_loop(
         if dtype is np.int64 and out.min() < 0:
             raise TensorError(draws.BAD_WEIGHTS)
         return out.reshape(count, *shape)
-    is_long = count > _MAX_SINGLE_TERMS and groups.sizes.max() > _MAX_SINGLE_TERMS
+    is_long = (
+        dtype is np.float32 and count > _MAX_SINGLE_TERMS and groups.sizes.max() > _MAX_SINGLE_TERMS
+    )
     wide = np.float64 if is_long else dtype
     if groups.count * prod(shape) <= _NEAR_ELEMENTS or groups.count < _MAX_PARTIAL_SUMS:
         parts = max(1, min(shares, _MAX_PARTIAL_SUMS, count // (4 * groups.count)))

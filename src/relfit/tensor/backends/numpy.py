@@ -18,6 +18,7 @@ from relfit.tensor.columns.column import (
     Operand,
     Store,
     Tensors,
+    common_length,
     is_small,
 )
 from relfit.tensor.columns.rows import Groups, Rows
@@ -25,9 +26,9 @@ from relfit.tensor.cpu import WORTH_COMPILING
 from relfit.tensor.cpu.parallel import in_stretches
 from relfit.tensor.ops.call import CallTree
 from relfit.tensor.ops.function import Kernel
-from relfit.tensor.types import Array, Shape, Type
+from relfit.tensor.types import NUMBER, Array, Shape, Type
 
-_FEW_NUMBERS = 2048
+_FEW_NUMBERS, _CACHED_NUMBERS, _FEW_CALLS = 2048, 1 << 17, 3
 
 
 def is_batched(columns: Sequence[Operand], count: int) -> bool:
@@ -91,6 +92,9 @@ class NumpyBackend(Backend):
         function = term.call.function
         if term.is_on_numbers and groups is None and count <= _FEW_NUMBERS:
             return Numbers(_on_numbers(term, columns))
+        if term.is_on_numbers and _is_direct(term, columns, count):
+            values = Numbers(_on_numbers(term, columns))
+            return values if groups is None else self._reduce("sum", values, NUMBER, groups)
         if not function.stacks or not is_batched(columns, count):
             return super()._evaluate(term, columns, count, groups)
         try:
@@ -113,6 +117,12 @@ class NumpyBackend(Backend):
         assert isinstance(column, Tensors)
         ordered = column.take(Rows(groups.order)).stack()
         return Tensors(Store(AGGREGATES[name].reduceat(ordered, groups.starts)))
+
+
+def _is_direct(term: CallTree, columns: Sequence[Operand], count: int) -> bool:
+    """A few operations on whole columns that fit the cache gain nothing by pieces or by a loop."""
+    is_whole = all(column.rows is None for column in columns) and common_length(columns) == count
+    return is_whole and FEW_ROWS < count <= _CACHED_NUMBERS and len(term.inner) < _FEW_CALLS
 
 
 def _on_numbers(term: CallTree, columns: Sequence[Any]) -> Array:
