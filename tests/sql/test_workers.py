@@ -193,6 +193,7 @@ def test_batches_give_the_same_bits_on_workers_and_after_a_loss(cluster, monkeyp
         with relfit.connect(cluster=cluster, memory_limit=LIMIT) as db:
             if model == MODELS[-1]:
                 wait_for_all(db)
+                db.sql("SET frames = 'each'")
                 strike_at(
                     monkeypatch, [20], lambda: os.kill(cluster.workers[1].pid, signal.SIGKILL)
                 )
