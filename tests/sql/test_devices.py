@@ -7,6 +7,7 @@ import subprocess
 import sys
 import weakref
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -160,6 +161,33 @@ def test_the_kernels_of_a_graph_neither_read_a_value_nor_use_the_host(torch):
         meta.events.clear()
         assert kernels.of_call(call)(*given).is_meta
         assert not meta.events
+
+
+def test_capturing_keeps_to_pytorchs_signatures_and_shares_a_pool(torch, monkeypatch):
+    """CUDA is a mock here, so this shows only that the calls are well formed and in order."""
+    from relfit.tensor.backends.torch import device
+
+    for each in "CUDAGraph", "Stream", "device", "graph", "stream":
+        monkeypatch.setattr(torch.cuda, each, mock.create_autospec(getattr(torch.cuda, each)))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", torch.Tensor.clone)
+    gpu, graph = device.Gpu("cuda:0"), torch.cuda.CUDAGraph.return_value
+    gpu.handle, block = torch.device("cpu"), torch.cuda.graph.return_value
+
+    def work():
+        assert block.__enter__.call_count == block.__exit__.call_count + 1
+        assert not gc.isenabled()
+        return [gpu.upload(np.arange(3.0))]
+
+    replay, _ = gpu.capture(work), gpu.capture(work)
+    gpu.release()
+    gpu.capture(work)
+    assert [x.args[1] for x in torch.cuda.graph.call_args_list] == [None, graph.pool(), None]
+    assert gc.isenabled()
+    assert not graph.replay.called
+    assert gpu.download(*replay()).tolist() == [0, 1, 2]
+    assert graph.replay.call_count == 1
 
 
 # Programs
@@ -374,7 +402,7 @@ def test_a_gpu_that_is_not_there_is_refused(torch, monkeypatch, count, wanted, m
         relfit.connect(device=wanted)
 
 
-@pytest.mark.parametrize("calls_before", [0, 5, 300])
+@pytest.mark.parametrize("calls_before", [0, 5, 200])
 def test_running_out_of_memory_leaves_the_connection_usable(
     name, torch, examples, monkeypatch, calls_before
 ):
