@@ -1,5 +1,6 @@
 import gc
 import signal
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -21,6 +22,11 @@ def pytest_collection_modifyitems(items):
     Otherwise both processes begin in tests/cli, and each compiles the same kernels.
     """
     items.sort(key=lambda item: not item.nodeid.startswith("tests/r/"))
+
+
+def pytest_runtest_setup(item):
+    if sys.platform == "win32" and "cluster" in item.fixturenames:
+        pytest.skip("a cluster needs Linux or macOS")
 
 
 @pytest.hookimpl(wrapper=True)

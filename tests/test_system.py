@@ -23,6 +23,7 @@ from relfit.store.journal import Journal
 V1 = "/sys/fs/cgroup/cpu/cpu.cfs_{}_us"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="quotas are Linux's")
 @pytest.mark.parametrize(
     ("files", "cores"),
     [

@@ -134,6 +134,7 @@ def test_ctrl_c_inside_duckdb_leaves_the_connection_usable(db):
     assert value(db, "SELECT count(*) FROM T[5]") == 1
 
 
+@pytest.mark.skipif(os.name == "nt", reason="there os.kill ends the process")
 def test_ctrl_c_stops_tensor_functions_on_duckdbs_other_threads():
     with relfit.connect(threads=2) as db:
         db.sql("SET arrays = false; SELECT total(ones(2) * 3)")

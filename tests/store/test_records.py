@@ -228,7 +228,7 @@ import os, signal, sys
 from relfit import store
 with store.replacing(sys.argv[1]) as file:
     file.write(bytes(100_000))
-    os.kill(os.getpid(), signal.SIGKILL)
+    os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
 """
 
 
