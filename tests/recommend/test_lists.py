@@ -11,6 +11,7 @@ import pytest
 from matplotlib import pyplot
 
 import relfit
+from relfit.recommend import changes
 from relfit.recommend.rankers import RANKERS
 from relfit.recommend.state.ids import partition_of
 from relfit.registry import KINDS
@@ -230,7 +231,7 @@ def test_similar_items_share_their_users(options):
 
 
 def test_ids_come_back_as_they_were_first_given(options):
-    names = [7, "8", "007", "-0", "", " 7", "é\0'\"", 2**70, -3, "7.0"]
+    names = [7, "8", "007", "-0", " ", " 7", "é\0'\"", 2**70, -3, "7.0"]
     rec = one_by_one([("ann", name) for name in names], **options)
     for again in ("7", 8, np.int8(7), 7.0, str(2**70), "-3"):
         rec.learn_one("ann", again)
@@ -253,6 +254,26 @@ def test_a_bad_id_is_refused_and_leaves_no_trace(bad):
         with pytest.raises(relfit.Error, match=r"the (user|item)"):
             call()
     assert saved_bytes(rec) == before
+
+
+def test_an_empty_id_is_not_learned_but_an_old_journals_is_kept():
+    rec = one_by_one([(1, 1)])
+    before = saved_bytes(rec)
+    for call in (
+        lambda: rec.learn_one("new", ""),
+        lambda: rec.learn_many([("new", "new"), ("", 1)]),
+        lambda: rec.learn({"user": ["new", ""], "item": [1, 2]}),
+        lambda: rec.merge(1, ""),
+    ):
+        with pytest.raises(relfit.DataError, match=r"the (user|item) is empty"):
+            call()
+    assert saved_bytes(rec) == before
+    assert rec.recommend("") == rec.recommend("a stranger")
+    changes.replay(rec, {"position": 1, "changes": [{"op": "events", "rows": [["", 1]]}]})
+    again = pickle.loads(pickle.dumps(rec))
+    assert [event["item"] for event in again.history("")] == [1]
+    again.forget("")
+    assert again.stats()["users"] == 1
 
 
 @pytest.mark.parametrize(

@@ -38,6 +38,7 @@ def test_an_empty_recommender_learns_as_python_does(tmp_path):
     [
         ({"user": 1}, "the item is missing"),
         ({"userId": 1, "item": 1}, "the user is missing: 'user' is not among ['userId', 'item']"),
+        ({"user": "", "item": 1}, "the user is empty"),
         ({"user": True, "item": 1}, "the user must be text or an integer"),
         ({"user": 1, "item": [1]}, "the item must be text or an integer"),
         ({"user": 1, "item": 1, "time": "noon"}, "the time must be"),

@@ -12,8 +12,9 @@ A change is a JSON object. Its `op` says which keys it has:
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from relfit.recommend.events.batch import Batch
+from relfit.recommend.events.batch import Batch, batch_of_events, checked_events
 from relfit.recommend.recommender import Recommender
+from relfit.recommend.state.ids import checked_id
 from relfit.store.journal import Entry
 
 Change = dict[str, Any]
@@ -29,12 +30,18 @@ def replay(model: Recommender, entry: Entry) -> None:
 
 
 def apply_in_steps(model: Recommender, entry: Entry, rows: int) -> Iterator[None]:
-    """Apply an entry, and yield after every so many `rows`. Their number changes no list."""
+    """Apply an entry, and yield after every so many `rows`. Their number changes no list.
+
+    An empty id is taken, since 0.1.0 acknowledged such events, and its journals hold them.
+    """
+    kinds = model._grid.settings.kinds.weights
     for change in entry["changes"]:
         match change["op"]:
             case "events":
                 for events in _in_whole_baskets(change["rows"], rows):
-                    model.learn_many(events)
+                    model._learn_batch(
+                        batch_of_events(checked_events(events, kinds, checked_id), {})
+                    )
                     yield
                 if "positions" in change:
                     model._learn_batch(Batch([], [], change["positions"], change["rejected"]))
@@ -46,7 +53,8 @@ def apply_in_steps(model: Recommender, entry: Entry, rows: int) -> Iterator[None
                 model.forget(change["user"])
                 yield
             case "merge":
-                model.merge(change["visitor"], change["user"])
+                with model._changing():
+                    model._grid.merge(change["visitor"], change["user"])
                 yield
             case unknown:
                 raise ValueError(f"there is no change {unknown!r}")

@@ -29,7 +29,7 @@ from relfit.recommend.state.catalog import (
     Row,
     filter_of,
 )
-from relfit.recommend.state.ids import Id, IdIndex, checked_id, id_column, key_of
+from relfit.recommend.state.ids import Id, IdIndex, checked_id, id_column, key_of, nonempty_id
 from relfit.recommend.state.popularity import FALLBACK
 from relfit.recommend.state.settings import RecommenderSettings
 from relfit.runtime import Runtime, Threads
@@ -69,6 +69,8 @@ class WorkerGrid:
     def learn_one(self, user_id: Any, item_id: Any, time: float, kind_name: str | None) -> None:
         users, items = self.users, self.items
         code, item = users.find(user_id), items.find(item_id)
+        if code is None or item is None:
+            user_id, item_id = nonempty_id(user_id, "user"), nonempty_id(item_id, "item")
         if code is None:
             code = users.add(user_id)
         if item is None:

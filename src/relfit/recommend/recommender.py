@@ -30,7 +30,7 @@ from relfit.recommend.grid import Listed, WorkerGrid
 from relfit.recommend.rankers import checked_settings
 from relfit.recommend.state import popularity
 from relfit.recommend.state.catalog import NO_FILTER, Conditions, ItemFilter, checked_conditions
-from relfit.recommend.state.ids import Id, checked_id
+from relfit.recommend.state.ids import Id, checked_id, nonempty_id
 from relfit.recommend.state.kinds import checked_kind
 from relfit.runtime import Runtime, Threads
 from relfit.store import FilePath, journal
@@ -311,7 +311,7 @@ class Recommender:
         No event counts twice. The user may be new. An unknown visitor changes nothing.
         """
         with self._changing():
-            self._grid.merge(visitor, user)
+            self._grid.merge(visitor, nonempty_id(user, "user"))
 
     def forget(self, user: Id) -> None:
         """Erase a user's id, history and vectors. What their events taught about items stays."""

@@ -69,7 +69,9 @@ class HistoryQuery(UserQuery):
 
 class MergeQuery(BaseModel):
     visitor: _IdText = Field(description="The id before logging in.", examples=["cookie-17"])
-    user: _IdText = Field(description="The id after it. Known or not.", examples=["ann"])
+    user: _IdText = Field(
+        min_length=1, description="The id after it. Known or not.", examples=["ann"]
+    )
 
 
 class ItemsQuery(BaseModel):

@@ -149,7 +149,9 @@ def test_ids_that_a_spreadsheet_has_rounded_are_refused(tmp_path, role, cell):
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
-@given(st.lists(st.integers() | st.text("07-.e+ ", max_size=3), min_size=1, max_size=12))
+@given(
+    st.lists(st.integers() | st.text("07-.e+ ", min_size=1, max_size=3), min_size=1, max_size=12)
+)
 def test_two_ids_are_one_exactly_when_they_print_alike(names):
     rec = one_by_one([("ann", name) for name in names], model="disgd", splits=2)
     rec.learn({"user": ["bob"] * len(names), "item": list(map(str, names))})

@@ -3,7 +3,7 @@
 import datetime
 import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -16,10 +16,12 @@ import pyarrow as pa
 from relfit.arguments import number
 from relfit.arrays import Floats
 from relfit.errors import DataError, some_of
-from relfit.recommend.state.ids import Id, checked_id
+from relfit.recommend.state.ids import Id, nonempty_id
 from relfit.recommend.state.kinds import checked_kind
 
 _NUMERAL = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
+
+_IdCheck = Callable[[Any, str], Id]
 
 Positions = dict[str, dict[str, int]]
 """For each source, how far a model has read it. Saved files hold these keys."""
@@ -85,7 +87,9 @@ def batch_of_events(events: Sequence[Event], positions: Positions, rejected: int
     return Batch(users, items, positions, rejected, times, kinds)
 
 
-def checked_events(rows: list[Any], kinds: Collection[str]) -> list[Event]:
+def checked_events(
+    rows: Sequence[Any], kinds: Collection[str], check_id: _IdCheck = nonempty_id
+) -> list[Event]:
     events = []
     for place, row in enumerate(rows, 1):
         try:
@@ -94,14 +98,14 @@ def checked_events(rows: list[Any], kinds: Collection[str]) -> list[Event]:
                     f"it must be a pair (user, item), with perhaps a time and then a kind, not "
                     f"{row!r:.80}"
                 )
-            events.append(_checked_event(Event(*row), kinds))
+            events.append(_checked_event(Event(*row), kinds, check_id))
         except DataError as error:
             raise DataError(f"row {place:,}: {error}. None was learned.") from None
     return events
 
 
-def _checked_event(given: Event, kinds: Collection[str]) -> Event:
-    user, item = checked_id(given.user, "user"), checked_id(given.item, "item")
+def _checked_event(given: Event, kinds: Collection[str], check_id: _IdCheck = nonempty_id) -> Event:
+    user, item = check_id(given.user, "user"), check_id(given.item, "item")
     time = None if given.time is None else checked_time(given.time)
     return Event(user, item, time, checked_kind(given.kind, kinds))
 

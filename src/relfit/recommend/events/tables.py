@@ -26,7 +26,7 @@ from relfit.recommend.events.columns import (
     time_candidates,
     with_plain_ids,
 )
-from relfit.recommend.state.ids import EXACT_BELOW, MAX_ID_LENGTH, checked_id
+from relfit.recommend.state.ids import EXACT_BELOW, MAX_ID_LENGTH, nonempty_id
 from relfit.recommend.state.kinds import checked_kind
 
 _WHOLE = r"^(0|-?[1-9][0-9]{0,18})$"
@@ -308,7 +308,8 @@ class IdColumn(_ColumnChecker):
             self._patterns = [own for own in self._patterns if _all_match(texts, own)]
             if not self._patterns and pc.match_substring_regex(texts, _ROUNDED).true_count:
                 self.map(self._refuse_rounded, column.to_pylist(), first)
-            if (pc.max(pc.utf8_length(texts)).as_py() or 0) <= MAX_ID_LENGTH:
+            lengths = pc.min_max(pc.utf8_length(texts)).as_py()
+            if lengths["min"] != 0 and (lengths["max"] or 0) <= MAX_ID_LENGTH:
                 return
             values: Iterable[Any] = column.to_pylist()
         elif pa.types.is_integer(column.type):
@@ -320,7 +321,7 @@ class IdColumn(_ColumnChecker):
                 return
         else:
             values = column.to_pylist()
-        self.map(partial(checked_id, role=self._role), values, first)
+        self.map(partial(nonempty_id, role=self._role), values, first)
 
     def converted(self, column: pa.Array) -> pa.Array:
         column = decoded(column)

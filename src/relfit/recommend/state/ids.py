@@ -50,6 +50,13 @@ def checked_id(given: Any, role: str) -> Id:
     raise DataError(f"the {role} is longer than {MAX_ID_LENGTH:,} characters")
 
 
+def nonempty_id(given: Any, role: str) -> Id:
+    """An id that may be learned. Empty text would make all who lack an id into one."""
+    if (id_ := checked_id(given, role)) == "":
+        raise DataError(f"the {role} is empty")
+    return id_
+
+
 def fits_64_bits(id_: Id) -> bool:
     return isinstance(id_, int) and -(2**63) <= id_ < 2**63
 
