@@ -17,30 +17,6 @@ from relfit.kernels import cache
 from relfit.recommend import Recommender
 from relfit.regression import coxph, glm, glmnet, lm, multinom
 from relfit.regression.matrix.operator import NUMBA_MIN_ROWS
-from relfit.sql import blocks, connect
-
-_PROGRAM = """
-CREATE TABLE pairs AS SELECT id, id % 3000 AS owner, id % 7 AS place FROM range(200000) t(id);
-CREATE TABLE W[0] AS SELECT id AS owner, {kind}(uniform_vector(32, id)) AS w FROM range(3000) t(id);
-CREATE TABLE drawn[i:0...] AS
-SELECT id, owner, categorical(w * w, i, id) AS place, total(w) * random_uniform(i, id) AS score
-FROM pairs JOIN W[i] USING (owner);
-CREATE TABLE W[i:1...] AS
-SELECT owner, coalesce(w + counts + 0.5 * sums, w) AS w FROM W[i-1] LEFT JOIN (
-    SELECT owner, {kind}(SUM(one_hot(place, 32))) AS counts, SUM(w) AS sums
-    FROM drawn[i-1] JOIN W[i-1] USING (owner) GROUP BY owner
-) USING (owner);
-CREATE TABLE C[0] AS SELECT * FROM W[0];
-CREATE TABLE C[i:1...] AS
-SELECT owner, coalesce(w + counts, w) AS w FROM C[i-1] LEFT JOIN (
-    SELECT owner, {kind}(SUM(one_hot(place, 32))) AS counts FROM drawn[i-1] GROUP BY owner
-) USING (owner);
-CREATE TABLE best[i:0...] AS SELECT owner, arg_max(id, score) AS id FROM drawn[i] GROUP BY owner;
-CREATE TABLE few[i:0...] AS SELECT categorical(w, i) AS place FROM W[i] WHERE owner < 3;
-CREATE TABLE P[0] AS SELECT MAT FROM square;
-CREATE TABLE P[i:1...] AS SELECT matmul(MAT, MAT) AS MAT FROM P[i-1];
-MATERIALIZE W[2], C[2], best[1], few[1], P[2];
-"""
 
 
 def precompile() -> None:
@@ -109,18 +85,10 @@ def _fit_panels() -> None:
         coxph(f"Surv({times}) ~ x + a + strata(b)", table, cluster_by="firm").summary()
 
 
-def _run_sql() -> None:
-    for kind in "float32", "float64":
-        with connect() as db:
-            db.register("square", blocks(np.eye(256, dtype=kind), 256, 256))
-            db.sql(_PROGRAM.format(kind=kind))
-
-
 # The longest come first.
 _JOBS: list[Callable[[], None]] = [
     partial(_recommend, "blend"),
     _fit_glms,
     partial(_recommend, "disgd"),
-    _run_sql,
     _fit_panels,
 ]
