@@ -256,6 +256,28 @@ def test_a_bad_id_is_refused_and_leaves_no_trace(bad):
     assert saved_bytes(rec) == before
 
 
+def test_integer_ids_in_columns_are_those_of_single_events():
+    random, chosen = (
+        np.random.default_rng(0),
+        np.array([-1, 0, 2**63 - 1, -(2**63), *range(1, 900)]),
+    )
+    batched, single = relfit.Recommender(model="disgd"), relfit.Recommender(model="disgd")
+    for size in 5, 40, 3000, 20, 3000:
+        stream = {name: random.choice(chosen[:size], size) for name in ("user", "item")}
+        batched.learn(stream)
+        for event in pairs(stream):
+            single.learn_one(*event)
+        for rec in (batched, single) if size == 20 else ():
+            rec.forget(0)
+            rec.learn_one("2000", "-1")
+        assert state(batched) == state(single)
+        assert batched.recommend("a stranger", 50) == single.recommend("a stranger", 50)
+    assert (
+        batched.evaluate(stream, seen=True).summary()
+        == single.evaluate(stream, seen=True).summary()
+    )
+
+
 def test_an_empty_id_is_not_learned_but_an_old_journals_is_kept():
     rec = one_by_one([(1, 1)])
     before = saved_bytes(rec)

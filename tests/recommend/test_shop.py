@@ -163,6 +163,15 @@ def test_the_decayed_baseline_is_the_best_of_its_half_lives():
     assert result.decayed_popularity == recalls[result.half_life] > result.popularity
 
 
+def test_every_baseline_is_exact_on_a_long_stream_of_sessions():
+    """Most tests are settled by a floor, and the counts are scaled down after 102,400 events."""
+    stream = streams.generate(streams.slow, 110_000, users=3000, items=200)
+    stream["user"] = stream["user"][np.arange(110_000) // 4]
+    result = relfit.Recommender(model="disgd", splits=2).evaluate(stream)
+    expected = [streams.decayed_popularity(stream, life) for life in (16384, 2048, 256)]
+    assert (result._baseline_hits[1:] / result.tested).tolist() == expected
+
+
 def test_buy_again_beats_the_users_most_frequent_items():
     counts, hits = defaultdict(Counter), []
     for time in np.unique(GROCERY["time"]):

@@ -54,6 +54,7 @@ class WorkerGrid:
         self.positions: Positions = {}
         self.recent: Outcomes = np.empty((0, 2), np.int8)
         self.charts = popularity.new_popularity(0)
+        self._has_ordered_baselines = True
         self._keys = array("i")
         self._kinds = {kind: code for code, kind in enumerate([*settings.kinds.weights] or [None])}
         self._weights = settings.kinds.scaled_weights()
@@ -77,7 +78,7 @@ class WorkerGrid:
             item = items.add(item_id)
             self.make_room()
         row, user, kind = users.partitions[code], users.local_codes[code], self._kinds[kind_name]
-        _count()(self.charts, item, row, user, kind, self._weight_list[kind])
+        _count()(self.charts, item, row, user, kind, self._weight_list[kind], True)
         self.events += 1
         column, key = items.partitions[item], self._keys[item]
         self._shards.tell(row, UserShard.learn_one, column, user, item, key, kind, time)
@@ -86,7 +87,7 @@ class WorkerGrid:
         events, times = self._route(batch)
         order = np.argsort(events[:, ROW].astype(np.int16), kind="stable")
         by_row = np.split(order, np.flatnonzero(np.diff(events[order, ROW])) + 1)
-        dispatch.count_popular(self.charts, events, self._weights)
+        self._count_popular(events)
         self._advance(batch)
         arguments = {int(events[k[0], ROW]): (events[k], times[k]) for k in by_row if len(k)}
         self._shards.change_each(UserShard.learn, arguments)
@@ -96,6 +97,9 @@ class WorkerGrid:
     ) -> tuple[Codes, Codes, Codes]:
         """Test and learn a batch. Returns its routed events, their ranks, and the items listed."""
         events, times = self._route(batch)
+        if not self._has_ordered_baselines:
+            popularity.heapify(self.charts)
+            self._has_ordered_baselines = True
         rows = np.flatnonzero(np.bincount(events[:, ROW])).tolist()
         in_place = self.is_local and len(rows) == 1
         protocol = protocol._replace(n=min(protocol.n, len(self.items)))
@@ -104,7 +108,7 @@ class WorkerGrid:
             answers = self._shards.change_each(UserShard.evaluate, dict.fromkeys(rows, arguments))
         finally:  # Even if the cluster fails: its log lets the shards catch up.
             if not in_place:
-                dispatch.count_popular(self.charts, events, self._weights)
+                self._count_popular(events)
             self._advance(batch)
         if len(rows) == 1:
             return events, *answers[rows[0]]
@@ -312,6 +316,12 @@ class WorkerGrid:
         local, keys = np.asarray(self.users.local_codes), np.asarray(self._keys)
         return np.stack([rows[users], columns[items], local[users], items, keys[items], kinds], 1)
 
+    def _count_popular(self, events: Codes) -> None:
+        """After a large batch, it is quicker to order the baselines once, if a test needs them."""
+        sifts = 16 * len(events) < len(self.charts.settled)
+        dispatch.count_popular(self.charts, events, self._weights, sifts)
+        self._has_ordered_baselines &= sifts
+
     def _advance(self, batch: Batch) -> None:
         self.events += len(batch.users)
         self.rejected += batch.rejected
@@ -329,5 +339,5 @@ class WorkerGrid:
 
 
 @cache
-def _count() -> Callable[..., None]:
-    return specialized(popularity.count, popularity.new_popularity(0), 0, 0, 0, 0, 0.0)
+def _count() -> Callable[..., bool]:
+    return specialized(popularity.count, popularity.new_popularity(0), 0, 0, 0, 0, 0.0, True)

@@ -42,6 +42,7 @@ class Trials(NamedTuple):
     is_first_line: Mask
     ranks: Codes  # (events, 1 + baselines): from 1, or MISSED, or UNTESTED
     is_listed: Mask  # by item. It may be empty, if coverage is not wanted
+    floors: Floats  # (slots, 1 + baselines): see `_floors_slot`
 
 
 def new_trials(events: Codes, times: Floats, protocol: Protocol, items: int) -> Trials:
@@ -52,7 +53,8 @@ def new_trials(events: Codes, times: Floats, protocol: Protocol, items: int) -> 
         same = (np.diff(events[order, USER]) == 0) & (times[order[1:]] == times[order[:-1]])
         next_lines[order[:-1][same]], is_first[order[1:][same]] = order[1:][same], False
     ranks = np.full((len(events), 1 + protocol.baselines), UNTESTED, np.int32)
-    return Trials(events, times, next_lines, is_first, ranks, np.zeros(items, np.bool_))
+    floors = np.zeros((len(events) // 8 + 1, 1 + protocol.baselines))
+    return Trials(events, times, next_lines, is_first, ranks, np.zeros(items, np.bool_), floors)
 
 
 @no_alloc_kernel
@@ -84,8 +86,28 @@ def evaluate(
                 _test_basket(state, index, top, charts, request, trials, own, is_sampled)
             column, user, item, key, kind, time = event
             dispatch.learn_one(state, index, column, user, item, key, kind, time)
+            floors = trials.floors[_floors_slot(trials, user), 1:]
+            for baseline in range(protocol.baselines):
+                if charts.counts[EVER + baseline, item] >= floors[baseline] or not protocol.merged:
+                    floors[baseline] = 0  # The item may be one of those that reach the floor.
             own += 1
-        dispatch.count_event(charts, events[k], index.kind_weights)
+        if dispatch.count_event(charts, events[k], index.kind_weights, True):
+            for slot in range(len(trials.floors)):
+                trials.floors[slot, 0] = -1
+
+
+@inline_kernel
+def _floors_slot(trials: Trials, user: int) -> int:
+    """The row of a user's floors: for each baseline, a count that n eligible items reach.
+
+    Counts only grow, so an item below it is missed, and most are. Users may share a row, whose
+    first column says who has it.
+    """
+    slot = user % len(trials.floors)
+    if trials.floors[slot, 0] != user:
+        for column in range(trials.floors.shape[1]):
+            trials.floors[slot, column] = 0 if column else user
+    return slot
 
 
 @inline_kernel
@@ -116,6 +138,11 @@ def _test_basket(
             ranks[0] = MISSED
             for rank in range(length):
                 ranks[0] = rank + 1 if top.items[rank] == item else ranks[0]
-            for baseline in range(len(ranks) - 1):
-                ranks[1 + baseline] = popular.rank_of(charts, EVER + baseline, index, request, item)
+            floors = trials.floors[_floors_slot(trials, request.user), 1:]
+            for baseline in range(len(floors)):
+                chart, rank = EVER + baseline, as_int64(MISSED)
+                if charts.counts[chart, item] >= floors[baseline]:
+                    rank, floor = popular.rank_of(charts, chart, index, request, item)
+                    floors[baseline] = max(floors[baseline], floor)
+                ranks[1 + baseline] = rank
         line = as_int64(trials.next_lines[line])

@@ -12,11 +12,17 @@ from relfit.recommend.rankers import RANKERS
 from relfit.recommend.rankers.candidates import ListRequest, TopN, clear, sort
 from relfit.recommend.state import history, popularity
 from relfit.recommend.state.catalog import ItemFilter
-from relfit.recommend.state.interactions import Interaction, InteractionIndex, add_pair
+from relfit.recommend.state.interactions import (
+    Interaction,
+    InteractionIndex,
+    add_pair,
+    prefetch_for,
+)
 from relfit.recommend.state.popularity import Popularity
 
 # The columns of an array of events. USER is the user's local code. Their times lie beside it.
 ROW, COLUMN, USER, ITEM, KEY, KIND = range(6)
+_AHEAD = 8  # events
 
 
 def _dispatched(name: str) -> Callable[..., Any]:
@@ -35,7 +41,7 @@ def _dispatched(name: str) -> Callable[..., Any]:
 
 
 _learn, _adopt = _dispatched("learn"), _dispatched("adopt")
-_score_candidates = _dispatched("score_candidates")
+_score_candidates, _prefetch = _dispatched("score_candidates"), _dispatched("prefetch")
 knows_user, is_outranked = _dispatched("knows_user"), _dispatched("is_outranked")
 
 
@@ -63,6 +69,9 @@ def learn_one(
 @no_alloc_kernel
 def learn(state: Any, index: InteractionIndex, events: Codes, times: Floats) -> None:
     for k in range(len(events)):
+        ahead = event_at(events, times, min(k + _AHEAD, len(events) - 1))
+        prefetch_for(index, ahead)
+        _prefetch(state, ahead)
         column, user, item, key, kind, time = event_at(events, times, k)
         learn_one(state, index, column, user, item, key, kind, time)
 
@@ -77,9 +86,10 @@ def adopt(state: Any, index: InteractionIndex, events: Codes, times: Floats) -> 
 
 
 @no_alloc_kernel
-def count_popular(charts: Popularity, events: Codes, weights: Floats) -> None:
-    for event in events:
-        count_event(charts, event, weights)
+def count_popular(charts: Popularity, events: Codes, weights: Floats, sifts: bool) -> None:
+    for k in range(len(events)):
+        popularity.prefetch(charts, as_int64(events[min(k + _AHEAD, len(events) - 1), ITEM]))
+        count_event(charts, events[k], weights, sifts)
 
 
 @no_alloc_kernel
@@ -100,9 +110,9 @@ def top_n(
 
 
 @inline_kernel
-def count_event(charts: Popularity, event: Codes, weights: Floats) -> None:
+def count_event(charts: Popularity, event: Codes, weights: Floats, sifts: bool) -> bool:
     item, user, kind = as_int64(event[ITEM]), as_int64(event[USER]), as_int64(event[KIND])
-    popularity.count(charts, item, as_int64(event[ROW]), user, kind, weights[kind])
+    return popularity.count(charts, item, as_int64(event[ROW]), user, kind, weights[kind], sifts)
 
 
 @inline_kernel

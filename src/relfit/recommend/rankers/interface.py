@@ -23,9 +23,14 @@ def _never(state: Any, index: InteractionIndex, request: ListRequest, item: int)
     return False
 
 
+@inline_kernel
+def _nothing(state: Any, event: Interaction) -> None:
+    pass
+
+
 @dataclass(frozen=True, kw_only=True)
 class Ranker(Generic[State]):
-    """Functions of one shard's state. The first five are kernels, and allocate nothing."""
+    """Functions of one shard's state. The first six are kernels, and allocate nothing."""
 
     learn: Callable[[State, InteractionIndex, Interaction], None]
     """Learn an event that the index has yet to record, and `assign_slot` to the item."""
@@ -37,6 +42,8 @@ class Ranker(Generic[State]):
     """Whether the worker of a column can score items for a user who has events in its row."""
     is_outranked: Callable[[State, InteractionIndex, ListRequest, int], bool] = _never
     """A shortcut for evaluation: true only if an item is sure to miss the list."""
+    prefetch: Callable[[State, Interaction], None] = _nothing
+    """Start to fetch what `learn` will read, for an event that is a few ahead in a batch."""
     state_type: type[State]
     """A named tuple. Fields declared `Annotated[type, key]` are saved under that key."""
     new_state: Callable[[RecommenderSettings, int, Capacity], State]

@@ -59,14 +59,15 @@ def fill(
 @inline_kernel
 def rank_of(
     charts: Popularity, chart: int, index: InteractionIndex, request: ListRequest, item: int
-) -> int:
-    """An item's rank from 1 in a baseline's list, or `MISSED`."""
+) -> tuple[int, float]:
+    """An item's rank from 1 in a baseline's list, or `MISSED`, and a floor to the list's counts."""
     counts, heap = charts.counts[chart], charts.heaps[chart]
     if counts[item] <= 0 or not is_eligible(index, request, item):
-        return MISSED
-    place, ahead = as_int64(0), 0
+        return MISSED, 0.0
+    place, ahead, least = as_int64(0), 0, np.inf
     while place >= 0 and ahead < request.n:
         is_ahead = outranks(counts, heap[place], item)
-        ahead += is_ahead and is_eligible(index, request, heap[place])
+        if is_ahead and is_eligible(index, request, heap[place]):
+            ahead, least = ahead + 1, min(least, counts[heap[place]])
         place = next_place(place, is_ahead, len(heap))
-    return ahead + 1 if ahead < request.n else MISSED
+    return (ahead + 1, 0.0) if ahead < request.n else (MISSED, least)

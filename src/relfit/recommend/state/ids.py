@@ -13,6 +13,8 @@ import pyarrow as pa
 
 from relfit.arrays import Codes
 from relfit.errors import DataError
+from relfit.recommend.state.code_cache import UNKNOWN, CodeCache
+from relfit.recommend.state.interactions import Counts
 
 Id = int | str
 
@@ -68,6 +70,11 @@ def id_column(ids: list[Id]) -> pa.Array:
     return pa.array([str(id_).encode(errors="replace") for id_ in ids], pa.string())
 
 
+def _int64(column: pa.Array) -> Counts:
+    """A copy, since a kernel would be compiled again for a view that is read-only."""
+    return np.from_dlpack(column).astype(np.int64)
+
+
 def _canonical(id_: Id) -> Id:
     """The dictionary key that `7` and `"7"` share."""
     if isinstance(id_, str):
@@ -101,6 +108,7 @@ class IdIndex:
         self.partitions = array("i")
         self.local_codes = array("i")
         self._codes: dict[Id, int] = {}
+        self._cache: CodeCache | None = None
         self.sizes = [0] * partitions
 
     def restore(self, ids: Iterable[Id | None], partitions: Iterable[int]) -> None:
@@ -136,9 +144,18 @@ class IdIndex:
             known = zip(given, map(self._codes.get, given), strict=True)
             codes = [self.add(id_) if code is None else code for id_, code in known]
             return np.array(codes, np.int32)
-        encoded = given.dictionary_encode()
-        distinct = self.add_all(encoded.dictionary.to_pylist())
-        return distinct.take(np.from_dlpack(encoded.indices).view(np.int32))
+        if not pa.types.is_signed_integer(given.type):
+            _, distinct, places = self._add_distinct(given)
+            return distinct.take(places)
+        cache = self._cache = self._cache or CodeCache()
+        codes = cache.find(numbers := _int64(given))
+        if len(new := numbers[is_missing := codes == UNKNOWN]):
+            # `pa.array` would import pandas.
+            column = pa.Array.from_buffers(pa.int64(), len(new), [None, pa.py_buffer(new)])
+            ids, distinct, places = self._add_distinct(column)
+            cache.add(_int64(ids), distinct)
+            codes[is_missing] = distinct.take(places)
+        return codes
 
     def locate(self, given: Any) -> tuple[int, int]:
         """The partition of an id, and its local code, or -1 if it is unknown."""
@@ -149,6 +166,13 @@ class IdIndex:
     def remove(self, given: Any) -> None:
         """Drop a known id. Its codes are never used again."""
         self.ids[self._codes.pop(_canonical(checked_id(given, self.role)))] = None
+        self._cache = None
+
+    def _add_distinct(self, given: pa.Array) -> tuple[pa.Array, Codes, Codes]:
+        """The distinct ids in order of arrival, their codes, and each row's place among them."""
+        encoded = given.dictionary_encode()
+        codes = self.add_all(encoded.dictionary.to_pylist())
+        return encoded.dictionary, codes, np.from_dlpack(encoded.indices).view(np.int32)
 
     def _append(self, id_: Id | None, partition: int) -> None:
         self.ids.append(id_)

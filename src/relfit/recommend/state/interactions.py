@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relfit.arrays import Codes, Floats, Mask
+from relfit.kernels import simd
 from relfit.kernels.jit import inline_kernel, no_alloc_kernel
 from relfit.recommend.state.settings import Capacity, RecommenderSettings
 
@@ -154,6 +155,17 @@ def add_pair(index: InteractionIndex, event: Interaction) -> None:
     flag = 0 if index.kind_marks_seen[event.kind] else NOT_SEEN
     index.pairs_used[0] += _add_key(index.pairs, event.user << 32 | event.item | flag)
     index.scratch_lookups[event.item] = 0
+
+
+@inline_kernel
+def prefetch_for(index: InteractionIndex, event: Interaction) -> None:
+    """Start to fetch what learning an event will read. A large model's is in no cache."""
+    home = np.int64(hash64(event.user << 32 | event.item)) & len(index.pairs) - 1
+    simd.prefetch(index.pairs, home)
+    simd.prefetch(index.chains, 2 * event.user)
+    simd.prefetch(index.latest, event.user)
+    simd.prefetch(index.user_events, event.user)
+    simd.prefetch(index.locations, 2 * event.item)
 
 
 @inline_kernel

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from relfit.arrays import Codes, Floats
+from relfit.kernels import simd
 from relfit.kernels.jit import as_int64, inline_kernel, no_alloc_kernel
 from relfit.recommend.state.interactions import Counts
 
@@ -79,35 +80,51 @@ def voter_of(row: int, user: int, kind: int) -> np.int32:
 
 
 @no_alloc_kernel
-def count(charts: Popularity, item: int, row: int, user: int, kind: int, weight: float) -> None:
+def count(
+    charts: Popularity, item: int, row: int, user: int, kind: int, weight: float, sifts: bool
+) -> bool:
+    """Count an event, and return whether a chart's counts had to be scaled down.
+
+    Unless it `sifts` the item to its place, the baselines' heaps are out of order until `heapify`.
+    """
     counts, units, voters = charts.counts, charts.units, charts.voters[item]
-    voter, is_repeat = voter_of(row, user, kind), False
+    voter, is_repeat, is_scaled = voter_of(row, user, kind), False, False
     for k in range(_VOTERS):
         is_repeat |= voters[k] == voter
     if not is_repeat:
         for k in range(_VOTERS - 1, 0, -1):
             voters[k] = voters[k - 1]
         voters[0] = voter
-        _set(charts, FALLBACK, item, max(max(counts[FALLBACK, item], 0.0) + weight, 0.0))
+        _set(charts, FALLBACK, item, max(max(counts[FALLBACK, item], 0.0) + weight, 0.0), True)
     for chart in range(EVER, CHARTS if weight > 0 else EVER):
         units[chart] *= _GROWTH[chart]
-        _set(charts, chart, item, counts[chart, item] + units[chart])
+        _set(charts, chart, item, counts[chart, item] + units[chart], sifts)
         if units[chart] > _LARGEST_UNIT:
             for other in range(counts.shape[1]):
                 counts[chart, other] /= _LARGEST_UNIT
-            units[chart] /= _LARGEST_UNIT
+            units[chart], is_scaled = units[chart] / _LARGEST_UNIT, True
     events = charts.clock[EVENTS] = charts.clock[EVENTS] + 1
     if events >= charts.clock[EPOCH_END]:
         charts.clock[EPOCH_END] = events + min(events // 16 + 1, _LONGEST_EPOCH)
         for other in range(counts.shape[1]):
             charts.settled[other] = counts[FALLBACK, other]
+    return is_scaled
+
+
+@inline_kernel
+def prefetch(charts: Popularity, item: int) -> None:
+    """Start to fetch what `count` will read."""
+    simd.prefetch(charts.voters, _VOTERS * item)
+    simd.prefetch(charts.places, item)
+    for chart in range(CHARTS):
+        simd.prefetch(charts.counts, chart * charts.counts.shape[1] + item)
 
 
 @no_alloc_kernel
 def admit(charts: Popularity, items: Codes) -> None:
     """Let items be listed before their first event."""
     for item in items:
-        _set(charts, FALLBACK, as_int64(item), max(charts.counts[FALLBACK, item], 0.0))
+        _set(charts, FALLBACK, as_int64(item), max(charts.counts[FALLBACK, item], 0.0), True)
 
 
 @inline_kernel
@@ -127,11 +144,24 @@ def next_place(place: int, descend: bool, size: int) -> int:
     return node if node > 1 else -1
 
 
+@no_alloc_kernel
+def heapify(charts: Popularity) -> None:
+    for chart in range(EVER, CHARTS):
+        for place in range(charts.heaps.shape[1] // 2 - 1, -1, -1):
+            _sift(charts, chart, as_int64(charts.heaps[chart, place]), True)
+
+
 @inline_kernel
-def _set(charts: Popularity, chart: int, item: int, value: float) -> None:
+def _set(charts: Popularity, chart: int, item: int, value: float, sifts: bool) -> None:
+    falls, charts.counts[chart, item] = value < charts.counts[chart, item], value
+    if sifts:
+        _sift(charts, chart, item, falls)
+
+
+@inline_kernel
+def _sift(charts: Popularity, chart: int, item: int, falls: bool) -> None:
     counts, heap, places = charts.counts[chart], charts.heaps[chart], charts.places[chart]
-    falls, place = value < counts[item], as_int64(places[item])
-    counts[item] = value
+    place = as_int64(places[item])
     while True:
         if falls:
             other = 2 * place + 1

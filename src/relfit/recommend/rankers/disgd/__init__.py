@@ -13,6 +13,7 @@ import numpy as np
 
 from relfit.arguments import choice, number, whole
 from relfit.arrays import Codes, Floats
+from relfit.kernels import simd
 from relfit.kernels.jit import as_int64, inline_kernel
 from relfit.recommend.rankers.disgd import search
 from relfit.recommend.rankers.disgd.state import DisgdState, Vectors, new_state
@@ -41,6 +42,14 @@ def learn(state: DisgdState, index: InteractionIndex, event: Interaction) -> Non
 def adopt(state: DisgdState, index: InteractionIndex, event: Interaction) -> None:
     if index.locations[event.item, 1] >= 0:
         _step(state, index, event, False)
+
+
+@inline_kernel
+def prefetch(state: DisgdState, event: Interaction) -> None:
+    own, factors = event.user * state.users.shape[1] + event.column, state.users.shape[2]
+    simd.prefetch(state.known, own)
+    simd.prefetch(state.users, own * factors)
+    simd.prefetch(state.users, (own + 1) * factors - 1)
 
 
 @inline_kernel
@@ -90,6 +99,7 @@ DISGD = Ranker(
     score_candidates=search.score_candidates,
     knows_user=search.knows_user,
     is_outranked=search.is_outranked,
+    prefetch=prefetch,
     state_type=DisgdState,
     new_state=new_state,
     similar=similar,
