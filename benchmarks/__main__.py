@@ -47,6 +47,7 @@ BENCHMARKS = {
     "wide-text": "sql.wide:text",
     "isgd": "recommend.speed:rates",
     "latency": "recommend.speed:latencies",
+    "recommender-serial": "recommend.speed:serial_shares",
     "recall": "recommend.recall:recalls",
     "shop": "recommend.shop:quality",
     "filters": "recommend.shop:filters",

@@ -5,6 +5,7 @@ The libraries rank items differently, so recall is reported, and not compared be
 
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ import relfit
 from benchmarks import data
 from benchmarks.common import outside, record
 from tests.recommend import streams
+from tests.recommend.helpers import part
 
 REPEATS = 3
 RIVER_SAMPLES = 50
@@ -117,3 +119,35 @@ def latencies():
         for model in MODELS:
             micros = np.percentile(served(stream, model)[1], [50, 99], axis=0).T.ravel() * 1e6
             yield name, f"`{model}`", *(f"{value:.1f}" for value in micros)
+
+
+def serial_shares(events=300_000, splits=16):
+    """The processor's time outside the shards' calls, which alone run side by side."""
+    stream = streams.generate(streams.tastes, events, users=events // 20, items=events // 100)
+    yield "model", "job", "µs an event", "serial share", f"best speed-up on {splits} cores"
+    for model, job in product(MODELS, ("learn", "evaluate")):
+        getattr(relfit.Recommender(model=model, splits=2), job)(part(stream, 0, 100))
+        rec = relfit.Recommender(model=model, splits=splits, threads=1)
+        calls, spent = rec._grid._shards, []
+
+        def timed_apart(function, arguments, each=calls.change_each, spent=spent):
+            answers, seconds = {}, []
+            for row, own in arguments.items():
+                start = time.process_time()
+                answers |= each(function, {row: own})
+                seconds.append(time.process_time() - start)
+            spent.append((sum(seconds), max(seconds)))
+            return answers
+
+        calls.change_each, start = timed_apart, time.process_time()
+        getattr(rec, job)(stream)
+        whole, (shards, slowest) = time.process_time() - start, np.sum(spent, axis=0)
+        serial = whole - shards
+        speed_up = f"{whole / (serial + slowest):.1f}"
+        yield (
+            f"`{model}`",
+            f"`{job}`",
+            f"{whole / events * 1e6:.1f}",
+            f"{serial / whole:.0%}",
+            speed_up,
+        )
