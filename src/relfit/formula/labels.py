@@ -116,9 +116,10 @@ class Vocabulary:
             numbers = arrow.positions(coded.labels, self.labels).copy()
         else:
             numbers = self._find(ids)
+        codes = coded.codes.astype(np.intp)  # Or NumPy would convert them for each use.
         if (numbers < 0).any():
             used = np.zeros(len(numbers) + 1, bool)
-            used[coded.codes] = True
+            used[codes] = True
             new = np.flatnonzero(used[:-1] & (numbers < 0))
             numbers[new] = len(self.labels) + np.arange(len(new))
             self.labels = pa.concat_arrays([self.labels, coded.labels.take(arrow.from_numpy(new))])
@@ -127,7 +128,7 @@ class Vocabulary:
                 at = np.searchsorted(self._ids, ids[new])
                 self._ids = np.insert(self._ids, at, ids[new])
                 self._numbers = np.insert(self._numbers, at, numbers[new])
-        return lookup(numbers, coded.codes, -1)
+        return lookup(numbers, codes, -1)
 
     def _find(self, ids: Indices) -> Codes:
         """The number of each id, or -1."""
@@ -198,7 +199,7 @@ def parse_number(text: str) -> float:
         return math.nan
 
 
-def lookup(table: NDArray[Any], codes: Codes, missing: float) -> NDArray[Any]:
+def lookup(table: NDArray[Any], codes: Codes | Indices, missing: float) -> NDArray[Any]:
     """`table[codes]`, with `missing` for the code -1."""
     return np.append(table, table.dtype.type(missing)).take(codes)
 

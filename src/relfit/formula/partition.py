@@ -181,7 +181,10 @@ class PlacedBlocks(Placed[SpillBuffer[Block]]):
 
     def __init__(self, partitions: Placed[Partition]):
         self._partitions = partitions
-        self.approximates = partitions.approximates
+        self.approximates, self.threads = partitions.approximates, partitions.threads
+
+    def together(self, jobs: Sequence[Callable[[], Result]]) -> list[Result]:
+        return self._partitions.together(jobs)
 
     def sum(self, function: Callable[[SpillBuffer[Block]], Sums], *, exact: bool = True) -> Sums:
         return self._partitions.sum(partial(_on_buffer, function), exact=exact)

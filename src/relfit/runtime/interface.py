@@ -25,6 +25,12 @@ class Placed(ABC, Generic[State]):
 
     approximates: bool = False
     """Whether `sum(..., exact=False)` may differ from the exact sum."""
+    threads = 1
+    """How many jobs `together` runs at once."""
+
+    def together(self, jobs: Sequence[Callable[[], Result]]) -> list[Result]:
+        """Run jobs in this process, on the partitions' threads if it has them."""
+        return [job() for job in jobs]
 
     @abstractmethod
     def sum(self, function: Callable[[State], Sums], *, exact: bool = True) -> Sums:

@@ -72,12 +72,13 @@ class _ThreadPartitions(Placed[State]):
         memory_limit: int,
         threads: int,
     ):
+        self.threads = threads
         self._pool = ThreadPoolExecutor(threads, thread_name_prefix="relfit")
         self._closed = threading.Event()
         self._buffers: list[SpillBuffer[Any]] = [
             SpillBuffer(memory_limit // len(loaders), self._closed.is_set) for _ in loaders
         ]
-        self._states = self._run(list(map(partial, loaders, self._buffers)))
+        self._states = self.together(list(map(partial, loaders, self._buffers)))
 
     def sum(self, function: Callable[[State], Sums], *, exact: bool = True) -> Sums:
         total: Sums = {}
@@ -90,7 +91,7 @@ class _ThreadPartitions(Placed[State]):
         return total
 
     def gather(self, function: Callable[[State], Result]) -> list[Result]:
-        return self._run([partial(function, state) for state in self._states])
+        return self.together([partial(function, state) for state in self._states])
 
     def update(self, function: Callable[[State], None]) -> None:
         self.gather(function)
@@ -102,7 +103,7 @@ class _ThreadPartitions(Placed[State]):
             buffer.close()
         self._states = []
 
-    def _run(self, jobs: Sequence[Callable[[], Result]]) -> list[Result]:
+    def together(self, jobs: Sequence[Callable[[], Result]]) -> list[Result]:
         # BLAS threads inside worker threads fight for the same cores, and run many times slower.
         with blas_threads(1):
             try:
@@ -119,21 +120,30 @@ def blas_threads(count: int) -> Iterator[None]:
     The limit is the whole process's, and blocks on several threads may end in any order. So the
     latest that is still open decides, and the last to end restores what the first found.
     """
-    pools = _thread_pools()
     with _limiting:
+        if not _counts:
+            _restoring.callback(_limit_blas(count).restore_original_limits)
+        elif count != _latest_count():
+            _limit_blas(count)
         _counts[key := object()] = count
-        limiter = pools.limit(limits=count, user_api="blas")
-        if len(_counts) == 1:
-            _restoring.callback(limiter.restore_original_limits)
     try:
         yield
     finally:
         with _limiting:
+            before = _latest_count()
             del _counts[key]
-            if _counts:
-                pools.limit(limits=next(reversed(_counts.values())), user_api="blas")
-            else:
+            if not _counts:
                 _restoring.close()
+            elif _latest_count() != before:
+                _limit_blas(_latest_count())
+
+
+def _latest_count() -> int:
+    return next(reversed(_counts.values()))
+
+
+def _limit_blas(count: int) -> Any:
+    return _thread_pools().limit(limits=count, user_api="blas")
 
 
 @cache

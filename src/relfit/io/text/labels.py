@@ -23,6 +23,8 @@ def plain(label: str) -> str:
     >>> plain("St.  John\u2019s.")
     "st. john's"
     """
+    if label.isascii() and label.isalnum():
+        return label.lower()
     text = unicodedata.normalize("NFKC", label).casefold().translate(_PUNCTUATION)
     return " ".join(_INVISIBLE.sub("", text).split()).removesuffix(".")
 

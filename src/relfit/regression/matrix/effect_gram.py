@@ -11,7 +11,7 @@ and otherwise solved by preconditioned conjugate gradients.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from relfit.arrays import Floats, Mask
 from relfit.errors import FitError
 from relfit.regression.matrix.cholesky import cholesky
 from relfit.regression.matrix.effects import effect_kernels
+from relfit.runtime import Placed
 
 MAX_DENSE_LEVELS = 2_000
 _NULL_TOLERANCE = 1e-13
@@ -109,11 +110,11 @@ class EffectGram(ABC):
 class TabulatedGram(EffectGram):
     """From `upper`: the sparse upper triangle of D'WD, less the largest effect's columns."""
 
-    def __init__(self, diagonal: Floats, free: Mask, size: int, upper: Any):
+    def __init__(self, diagonal: Floats, free: Mask, size: int, upper: Any, placed: Placed[Any]):
         from scipy import sparse
 
         super().__init__(diagonal, free, size)
-        end = upper.indptr[size]
+        self._placed, end = placed, upper.indptr[size]
         parts = upper.data[:end], upper.indices[:end], upper.indptr[: size + 1]
         self._crossed = sparse.csr_array(parts, shape=(size, upper.shape[1]), copy=False)
         self._rest = upper[size:] + upper[size:].T + sparse.diags_array(diagonal[size:])
@@ -150,7 +151,11 @@ class TabulatedGram(EffectGram):
         """R with R'R = S, and the levels that it keeps."""
         schur, crossed, size = self._rest.toarray(), self._crossed, self.size
         entries = crossed.indptr, crossed.indices, crossed.data
-        effect_kernels().subtract_outer_products(schur, *entries, self.inverse_diagonal[:size])
+        subtract = partial(effect_kernels().subtract_outer_products, schur, *entries)
+        # Row i of a triangle has work in proportion to n - i.
+        owners = (self._placed.threads * np.linspace(1, 0, len(schur) + 1)[1:] ** 2).astype(int)
+        scales = self.inverse_diagonal[:size]
+        self._placed.together([partial(subtract, scales, owners == x) for x in np.unique(owners)])
         # A row of the identity for each level that is held at 0 keeps LAPACK's fast path open.
         held = np.flatnonzero(~self.free[size:])
         schur[held], schur[:, held], schur[held, held] = 0, 0, 1

@@ -6,7 +6,7 @@ kernel adds to its first argument in place. Unsigned indices spare Numba a check
 
 import numpy as np
 
-from relfit.arrays import Codes, Floats, Indices
+from relfit.arrays import Codes, Floats, Indices, Mask
 from relfit.kernels.jit import inline_kernel, kernel
 from relfit.kernels.simd import prefetch
 
@@ -80,12 +80,16 @@ def add_pair_weights(sums: Floats, starts: Codes, columns: Codes, levels: Codes,
 
 @kernel
 def subtract_outer_products(
-    upper: Floats, starts: Codes, columns: Codes, entries: Floats, scales: Floats
+    upper: Floats, starts: Codes, columns: Codes, entries: Floats, scales: Floats, own_rows: Mask
 ) -> None:
-    """The upper triangle of `upper` -= N' diag(scales) N, for N in CSR with sorted columns."""
+    """The upper triangle of `upper` -= N' diag(scales) N, for N in CSR with sorted columns.
+
+    Only `own_rows` of it change, so that threads can share the work.
+    """
     for row in range(len(scales)):
         own, values = columns[starts[row] : starts[row + 1]], entries[starts[row] : starts[row + 1]]
         for a in range(len(own)):
-            line, scaled = upper[own[a]], values[a] * scales[row]
-            for b in range(np.uint32(a), np.uint32(len(own))):
-                line[np.uint32(own[b])] -= scaled * values[b]
+            if own_rows[own[a]]:
+                line, scaled = upper[own[a]], values[a] * scales[row]
+                for b in range(np.uint32(a), np.uint32(len(own))):
+                    line[np.uint32(own[b])] -= scaled * values[b]

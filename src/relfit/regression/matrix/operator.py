@@ -16,6 +16,7 @@ from relfit.regression.matrix.rows import with_offset
 
 NUMBA_MIN_ROWS = 50_000
 _BLAS_MIN_COLUMNS = 256
+_MAX_MAPPED_COLUMNS = 1_000
 
 Curvature = Literal["diagonal", "full"] | None
 
@@ -155,6 +156,20 @@ class MatrixOperator:
 
     def unpack_gram(self, gram: Floats) -> Floats:
         """A packed X'WX as a symmetric matrix."""
+        is_picked = all(slot.contrasts is None for slot in self.layout.slots)
+        if not is_picked or not self._cells or self.layout.width > _MAX_MAPPED_COLUMNS:
+            return self._unpack_by_block(gram)
+        return np.append(0, gram).take(self._gram_places)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_gram_places"}
+
+    @cached_property
+    def _gram_places(self) -> Indices:
+        """Where each entry stands in a packed X'WX, from 1; or 0 if it is always zero."""
+        return self._unpack_by_block(np.arange(1.0, self.gram_size + 1)).astype(np.intp)
+
+    def _unpack_by_block(self, gram: Floats) -> Floats:
         dense, mixed, paired = self._split(gram)
         full = np.zeros((self.layout.width, self.layout.width))
 

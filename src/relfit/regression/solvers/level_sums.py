@@ -115,7 +115,8 @@ def level_sums(rows: WorkingRows) -> tuple[EffectGram, Any, Floats]:
     largest = int(effects.codes.starts[1])
     entries = sums["pairs"], effects.pairs.columns - np.int32(largest), effects.pairs.starts
     upper = sparse.csr_array(entries, shape=(size, size - largest))
-    return TabulatedGram(diagonal, effects.free, largest, upper), cross, cross[:, -1].copy()
+    gram = TabulatedGram(diagonal, effects.free, largest, upper, rows.problem.frame.placed)
+    return gram, cross, cross[:, -1].copy()
 
 
 def level_scores(rows: WorkingRows) -> Floats:

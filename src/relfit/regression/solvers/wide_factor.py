@@ -121,7 +121,7 @@ class WideFactor:
         scales = sparse.diags_array(self.whole.scaling.response / self.whole.scaling.columns)
         own, loadings = ((scales @ self.widening @ x).tocsr() for x in (own, loadings))
         shared = shared.tocsr()
-        sources = np.union1d(own.indices, shared.indices)
+        sources = np.flatnonzero(np.bincount(np.append(own.indices, shared.indices)))
         return SparseCovariance(own[:, sources], loadings, mixing, shared[:, sources])
 
     @cached_property

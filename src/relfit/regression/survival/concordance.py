@@ -23,7 +23,7 @@ from relfit.regression.survival import kernels
 from relfit.regression.survival.likelihood import CoxLikelihood
 from relfit.regression.survival.result import Concordance
 from relfit.regression.survival.timeline import Timeline, entry_and_exit
-from relfit.runtime import SpillBuffer, Sums
+from relfit.runtime import Placed, SpillBuffer, Sums
 
 _BYTES_PER_ROW = 160
 _SAMPLES_PER_BAND = 200
@@ -69,7 +69,7 @@ def concordance(rows: ModelRows, cox: CoxLikelihood, packed: Floats) -> Concorda
             if not len(found.eta):
                 continue
             found = found._replace(weights=found.weights / unit)
-            net = _net_within(timeline, found)
+            net = _net_within(timeline, found, frame.placed)
             if len(bands) > 1:
                 net += np.subtract(*net_of(found))
             influence = found.weights * np.array([net, np.add(*pairs_of(found))])
@@ -101,20 +101,24 @@ class _Partners:
         return rows.status * self._survivors.take(rows.exits), outlived
 
 
-def _net_within(timeline: Timeline, rows: _BandRows) -> Floats:
+def _net_within(timeline: Timeline, rows: _BandRows, placed: Placed[Any]) -> Floats:
     """An entry counts as an exit of negative weight. A death comes just before its bin's exits."""
     late, count = np.flatnonzero(rows.entries), len(rows.eta)
     places = np.append(2 * rows.exits - rows.status, 2 * rows.entries[late])
-    order = np.argsort(places)
+    order, ranks = placed.together([partial(np.argsort, places), partial(_ranks, rows.eta)])
     places, owners = places[order], np.append(np.arange(count), late)[order]
     signs, is_death = np.where(order < count, 1.0, -1.0), places % 2 == 1
     strata = timeline.opens.cumsum(dtype=np.int32)[(places + 1) // 2]
-    ranks = (np.unique(rows.eta, return_inverse=True)[1].astype(np.int32) + 1)[owners]
-    weights = signs * rows.weights[owners]
-    earlier = kernels.signed_sums(places, strata, ranks, weights * is_death, np.ones_like(is_death))
-    marks: list[Any] = [places, strata, ranks, weights, is_death]
-    later = kernels.signed_sums(*(x[::-1].copy() for x in marks))
+    ranks, weights = ranks[owners], signs * rows.weights[owners]
+    forwards = places, strata, ranks, weights * is_death, np.ones_like(is_death)
+    backwards = [x[::-1].copy() for x in (places, strata, ranks, weights, is_death)]
+    sweeps = [partial(kernels.signed_sums, *marks) for marks in (forwards, backwards)]
+    earlier, later = placed.together(sweeps)
     return np.bincount(owners, later[::-1] - signs * earlier, count).astype(float, copy=False)
+
+
+def _ranks(values: Floats) -> Any:
+    return np.unique(values, return_inverse=True)[1].astype(np.int32) + 1
 
 
 def _bands(rows: ModelRows, packed: Floats, size: int) -> list[_Band]:

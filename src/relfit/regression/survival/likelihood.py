@@ -185,12 +185,13 @@ class CoxLikelihood(Likelihood):
         own[tied + 1] = np.sqrt(np.maximum(hazard.squares[tied + 1] - following[tied] ** 2, 0))
         own *= hazard.per_risk
         following *= hazard.per_risk
-        matrix = rows.matrix
+        matrix, placed = rows.matrix, rows.frame.placed
         total = np.zeros((matrix.positions, matrix.positions))
         for window in self.timeline.windows(self.table_numbers // matrix.positions):
             factors = own[window.bins], following[window.bins]
             table = risk_set_totals(rows, self.timeline, hazard.point, window, *factors)
-            total += table.T @ table
+            parts = np.array_split(table, placed.threads if len(table) > 100 * len(total) else 1)
+            total += sum(placed.together([partial(np.matmul, x.T, x) for x in parts]))
         return matrix.unpack(matrix.unpack(total).T)
 
 
