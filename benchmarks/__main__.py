@@ -16,6 +16,7 @@ from benchmarks.common import FOLDER, Missing, in_new_process
 BENCHMARKS = {
     "flights": "regression.speed:flights",
     "5M": "regression.speed:five_million",
+    "1M": "regression.speed:one_million",
     "interaction": "regression.speed:interaction",
     "lasso": "regression.paths:lasso",
     "cv": "regression.paths:cross_validated",

@@ -19,18 +19,18 @@ def _peers(path, repeats, tolerances):
         yield f"{name}, {tol:.0e}", measure(peer, path, repeats, solver=solver, tol=tol)
 
 
-def _with_errors(path, repeats):
+def _with_errors(path):
     """The peers that also give standard errors."""
-    yield "pyfixest", measure(contenders.pyfixest_glm, path, repeats)
+    yield "pyfixest", measure(contenders.pyfixest_glm, path, 1)
     response, *names = contenders.columns(path)
-    run = outside("peers", "rustystats_glm.py", path, repeats, response, *map(",".join, names))
+    run = outside("peers", "rustystats_glm.py", path, 1, response, *map(",".join, names))
     yield "rustystats", Run(*run)
 
 
 def flights():
     def peers():
         yield from _peers(path, 3, [1e-4, 1e-6, 1e-5, 1e-6])
-        yield from _with_errors(path, 1)
+        yield from _with_errors(path)
         for name, solver in ("IRLS", "irls"), ("L-BFGS", "lbfgs"):
             run = outside("peers", "spark_glm.py", path, THREADS, solver)
             yield f"Spark MLlib, {name}", Run(*run)
@@ -51,6 +51,12 @@ def five_million():
     fastest = yield from compared(ours, _peers(path, 2, [1e-4, 1e-5, 1e-4, 1e-5]), 1e-6)
     floor = measure(contenders.decoding_and_passes, path, passes=5)
     lead("5M", ours, fastest, "decoding, and memory bandwidth for five passes", floor)
+
+
+def one_million():
+    yield HEADER
+    path = data.table("1M")
+    yield from compared(measure(relfit_glm, path), _with_errors(path), 1e-6)
 
 
 def interaction():
