@@ -22,7 +22,7 @@ from relfit.regression.matrix.rows import prior_weights, with_offset
 from relfit.regression.survival import kernels
 from relfit.regression.survival.likelihood import CoxLikelihood
 from relfit.regression.survival.result import Concordance
-from relfit.regression.survival.timeline import Timeline, entry_and_exit
+from relfit.regression.survival.timeline import BYTES_PER_TIME, Timeline, entry_and_exit
 from relfit.runtime import Placed, SpillBuffer, Sums
 
 _BYTES_PER_ROW = 160
@@ -47,10 +47,13 @@ class _BandRows(NamedTuple):
 
 def concordance(rows: ModelRows, cox: CoxLikelihood, packed: Floats) -> Concordance:
     timeline, frame = cox.timeline, rows.frame
-    size = cox.budget.solver_bytes // (2 * _BYTES_PER_ROW * (1 + timeline.has_entries))
+    allowed = cox.budget.solver_bytes
+    allowed = max(allowed - BYTES_PER_TIME * len(timeline.times), allowed // 3)
+    size = allowed // (2 * _BYTES_PER_ROW * (1 + timeline.has_entries))
     bands, unit = _bands(rows, packed, size), rows.response.weight / rows.response.nobs
     everything = rows.sum(_sum_bins, None, None, len(timeline))["totals"] / unit
-    pairs_of, below = _Partners(timeline, everything), np.zeros_like(everything)
+    pairs_of, balance = _Partners(timeline, everything), np.negative(everything, out=everything)
+    net_of = _Partners(timeline, balance) if len(bands) > 1 else pairs_of
     totals, squares, clusters = (
         np.zeros(2),
         np.zeros((2, 2)),
@@ -58,8 +61,13 @@ def concordance(rows: ModelRows, cox: CoxLikelihood, packed: Floats) -> Concorda
     )
     for band in bands:
         if len(bands) > 1:
-            own = rows.sum(_sum_bins, packed, band, len(timeline))["totals"] / unit
-            net_of, below = _Partners(timeline, 2 * below + own - everything), below + own
+            # `balance` is the weight in lower bands, less that in the others.
+            own = rows.sum(_sum_bins, packed, band, len(timeline))["totals"]
+            own /= unit
+            balance += own
+            net_of.update(balance)
+            balance += own
+            del own
         for piece in range(band.pieces):
             parts = frame.placed.gather(partial(_gather_band, rows.matrix, packed, band, piece))
             found = _BandRows(
@@ -89,9 +97,14 @@ class _Partners:
     """From some rows' weights by bin: (2, bins), of exits less entries, and of deaths."""
 
     def __init__(self, timeline: Timeline, totals: Floats):
-        self._deaths, (self._survivors, self._so_far) = totals[1], totals.copy()
-        kernels.sum_backwards(self._survivors, timeline.opens)
-        kernels.sum_forwards(self._so_far[:, None], timeline.opens)
+        self._opens = timeline.opens
+        self._survivors, self._deaths, self._so_far = np.empty((3, len(timeline)))
+        self.update(totals)
+
+    def update(self, totals: Floats) -> None:
+        self._survivors[:], self._deaths[:], self._so_far[:] = totals[0], totals[1], totals[1]
+        kernels.sum_backwards(self._survivors, self._opens)
+        kernels.sum_forwards(self._so_far[:, None], self._opens)
         self._survivors -= self._deaths
 
     def __call__(self, rows: _BandRows) -> tuple[Floats, Floats]:
