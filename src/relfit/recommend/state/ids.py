@@ -142,8 +142,8 @@ class IdIndex:
         """The codes of ids that have been checked."""
         if isinstance(given, list):
             known = zip(given, map(self._codes.get, given), strict=True)
-            codes = [self.add(id_) if code is None else code for id_, code in known]
-            return np.array(codes, np.int32)
+            found = [self.add(id_) if code is None else code for id_, code in known]
+            return np.array(found, np.int32)
         if not pa.types.is_signed_integer(given.type):
             _, distinct, places = self._add_distinct(given)
             return distinct.take(places)
