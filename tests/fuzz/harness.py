@@ -1,7 +1,6 @@
 """Runs seeded cases under a cap on memory and time, and prints those that misbehave.
 
-`python -m tests.fuzz.formulas SEED COUNT` runs more than the suite does, as does
-`python -m tests.fuzz.saved_files SEED COUNT`.
+`python -m tests.fuzz.formulas SEED COUNT` runs more than the suite does, as do its neighbours.
 """
 
 import faulthandler

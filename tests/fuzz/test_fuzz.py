@@ -12,7 +12,9 @@ import relfit
 from tests.fuzz.formulas import TABLE
 
 
-@pytest.mark.parametrize(("module", "count"), [("formulas", 200), ("saved_files", 300)])
+@pytest.mark.parametrize(
+    ("module", "count"), [("formulas", 200), ("models", 60), ("saved_files", 300), ("journals", 60)]
+)
 def test_seeded_cases(module, count):
     done = subprocess.run(
         [sys.executable, "-m", f"tests.fuzz.{module}", "0", str(count)],

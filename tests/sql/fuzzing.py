@@ -44,6 +44,14 @@ SCRIPTS = [
     "CREATE MODEL g OPTIONS (formula = 'x ~ k', family = 'gaussian') AS FROM T[1]; SELECT k FROM "
     "ML.PREDICT(MODEL g, TABLE T[2], STRUCT('link' AS type)); FROM ML.WEIGHTS(MODEL g); "
     "DROP MODEL IF EXISTS g; FROM ML.MODELS",
+    "CREATE TABLE W[0] AS SELECT k, v AS w, v * 0 AS a, v * 0 AS b FROM S WHERE k < 3; CREATE "
+    "TABLE L[i] AS SELECT SUM(logsumexp(w * x)) AS l FROM W[i] JOIN S USING (k); CREATE TABLE "
+    "W[i:1...] AS SELECT k, unnest(adam(W.w, G.w, W.a, W.b, i, rate := $rate)) FROM W[i-1] JOIN "
+    "GRADIENT(L[i-1], W[i-1]) AS G USING (k); FROM W[3]",
+    "SET check_values = false; CREATE TABLE D[i] AS SELECT max(x) AS top FROM T[i]; "
+    "FROM T[FIRST i IN 1...9 WHERE (SELECT top > 5 FROM D[i])]",
+    "SET spread_from = 0; SELECT k, row_number() OVER (ORDER BY total(v)) AS r FROM UNION "
+    "T[j:0...2] QUALIFY r < 3; FROM UNION T[0...1] BY POSITION",
 ]
 _TOKEN = re.compile(r"'[^']*'|\.\.\.|\|\||//|:=|::|\$?\w+|\S")
 WORDS = sorted({word for script in SCRIPTS for word in _TOKEN.findall(script)})
@@ -55,11 +63,16 @@ GRAMMAR = {
     "{v}[{k}:]; {v} || {v}; round({v}, {k}); softmax({v}); matmul({m}, {v}); solve({m}, {v}); "
     "coalesce({v}, {v}); one_hot({k}, 3); [{x} + e FOR e IN {v}]; list_sort({v}); "
     "CASE WHEN {x} > 1 THEN {v} END; vector([{x}, {k}]); greatest({v}, {x}); argmax({m}); "
-    "flatten({m}); pow({v}, {x}); float32({v}); (SELECT max(v) FROM S); uniform_vector({k}, k)",
+    "flatten({m}); pow({v}, {x}); float32({v}); (SELECT max(v) FROM S); uniform_vector({k}, k); "
+    "{v} > {x}; if_else({v} <= {v}, {x}, {v}); isnan({v}); reshape({m}, 4); gather({m}, {k}); "
+    "gather({v}, {v}); diag({m}); log_softmax({v}); einsum('ij,j->i', {m}, {v}); "
+    "stop_gradient({v})",
     "m": "m; m; identity({k}); t({m}); {m} - {v}; outer_product({v}, {v}); matmul({m}, {m}); "
-    "matrix([{v}, {v}]); [r * {x} FOR r IN {m}]; {m}[{k}:{k}]; zeros(2, {k}); relu({m})",
+    "matrix([{v}, {v}]); [r * {x} FOR r IN {m}]; {m}[{k}:{k}]; zeros(2, {k}); relu({m}); "
+    "diag({v}); inverse({m}); cholesky({m}); reshape({v}, {k}, {k}); "
+    "submatrix({m}, {k}, 2, 1, {k})",
     "x": "x; $rate; {k}; total({v}); norm({m}); {v}[{k}]; inner_product({v}, {v}); {x} / {x}; "
-    "row_max({v}); list_sum({v}); sigmoid({x})",
+    "row_max({v}); list_sum({v}); sigmoid({x}); logdet({m}); logsumexp({v})",
     "k": "k; i; 1; 2; 2; 0; NULL; {k} - {k}; {k} % 2; n_cols({v}); argmin({v}); len({m})",
 }
 QUERIES = (
@@ -67,6 +80,10 @@ QUERIES = (
     "SELECT k % 2 AS g, sum({m}) AS a, avg({v}) AS b FROM UNION T[0...i] GROUP BY ALL",
     "SELECT k, {v} AS a FROM T[i] LEFT JOIN (SELECT k + i AS j FROM S) ON k = j WHERE {x} > 0",
     "SELECT min({v}) AS a, count({m}) AS b FROM T[i] GROUP BY {k}",
+)
+USES = (
+    "EXECUTE (FOR i IN 0...3: FROM G[i])",
+    "CREATE OR REPLACE TABLE L[i] AS SELECT SUM(total(a)) FROM G[i]; FROM GRADIENT(L[2], T[1])",
 )
 
 
@@ -100,7 +117,7 @@ def generated(chance):
         return re.sub(r"\{(\w)\}", expression, form)
 
     query = filled(chance.choice(QUERIES), 0)
-    return f"CREATE TABLE G[i] AS {query}; EXECUTE (FOR i IN 0...3: FROM G[i])"
+    return f"CREATE OR REPLACE TABLE G[i] AS {query}; {chance.choice(USES)}"
 
 
 def outcome(db, script):
@@ -127,12 +144,13 @@ def check(seed, script):
         parse(script)
     except relfit.Error:
         return False  # Nothing would run, and a new database takes far longer than this.
-    with relfit.connect(threads=1, max_versions=200) as db:
+    options = {"memory_limit": "1GB"} if "spread_from" in script else {}
+    with relfit.connect(threads=1, max_versions=200, **options) as db:
         db.register("given", given())
         db.sql(START)
         rows = outcome(db, script)
-        if seed % 8 == 0:
-            other = outcome(db, f"DROP TABLE G; SET arrays = false; {script}")
+        if seed % 8 == 0 and "GRADIENT" not in script:  # A gradient needs arrays.
+            other = outcome(db, f"SET arrays = false; {script}")
             assert rows == other, f"{rows} != {other}"
     return rows is not None
 
