@@ -230,3 +230,12 @@ def test_a_long_sum_becomes_one_loop(db, start):
     db.sql(f"""CREATE TABLE T[0] AS SELECT {start};
         CREATE TABLE T[i:1...] (x) AS SELECT relu({" + ".join(["x"] * 111)}) FROM T[i-1]""")
     assert value(db, "SELECT sum(total(x)) FROM T[4]") == 200 * 200 * 111**4
+
+
+def test_a_step_that_hands_duckdb_a_computed_tensor_repeats(db):
+    found = db.sql("""
+        CREATE TABLE T[0] AS SELECT vector([3, 1, 2]) AS v;
+        CREATE TABLE T[i:1...] AS SELECT vector(list_sort(v * -2)) AS v FROM T[i-1];
+        FROM T[5]
+    """)
+    assert found[0].to_pylist() == [[-96, -64, -32]]

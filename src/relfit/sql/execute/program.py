@@ -53,10 +53,13 @@ class Program:
         self, duck: Duck, plan: Plan, inputs: int, replays: bool, lazy: Set[int] = frozenset()
     ):
         self.plan, self.events = plan, Counter[str]()
-        self._replays = replays
         nodes, outputs = plan.nodes(), plan.outputs
         self.stored, places = _inputs(nodes, inputs)
         kernels = following(nodes, filter(_computes_tensors, nodes))
+        # DuckDB needs the tensors' values, which a trace does not have.
+        self._replays = replays and not any(
+            isinstance(x.op, ops.Sql | ops.Subquery) for x in kernels
+        )
         read = (arg for node in nodes if node in kernels for arg in node.args)
         self._given = given = list(dict.fromkeys(arg for arg in read if arg not in kernels))
         self._computed = [k for k, output in enumerate(outputs) if output in kernels]
