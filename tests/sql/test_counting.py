@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import relfit
-from tests.sql.reading import plan
+from tests.sql.reading import plan, value
 
 UPDATE = """
     CREATE TABLE N[0] AS SELECT k, {precision}(n) + 0 AS n FROM counts;
@@ -43,6 +43,28 @@ def test_counts_go_to_the_rows_that_have_their_keys(db, seed):
     assert ") on N.k = moves.k" in plan(db, "EXPLAIN FROM N[4]")
     assert found["k"].to_pylist() == keys.tolist()
     np.testing.assert_array_equal(found["n"].to_pylist(), expected)
+
+
+@pytest.mark.parametrize("left_out", [0, -1])
+@pytest.mark.parametrize("threads", [1, 2])
+def test_counts_take_only_the_rows_that_a_filter_chose(left_out, threads):
+    """The other rows may have a position that `one_hot` would refuse."""
+    random = np.random.default_rng(0)
+    k, a, b = (random.integers(high, size=60_000) for high in (310, 7, 7))
+    is_kept = random.random(len(k)) < 0.6
+    a[~is_kept] = left_out
+    expected = np.zeros((310, 7))
+    np.add.at(expected, (k[is_kept], a[is_kept]), 1)
+    np.add.at(expected, (k[is_kept], b[is_kept]), -1)
+    change = "SUM(one_hot(a, 7) - one_hot(b, 7)) AS change FROM moves WHERE is_kept"
+    with relfit.connect(threads=threads) as db:
+        db.register("moves", {"k": k, "a": a, "b": b, "is_kept": is_kept})
+        db.register("counts", {"k": np.arange(300), "n": np.zeros((300, 7))})
+        db.sql("CREATE TABLE N[0] AS FROM counts; CREATE TABLE total[0] AS SELECT " + change)
+        found = db.sql(f"""SELECT coalesce(n + change, n)
+            FROM N[0] LEFT JOIN (SELECT k, {change} GROUP BY k) USING (k)""")
+        np.testing.assert_array_equal(found[0].to_pylist(), expected[:300])
+        assert value(db, "FROM total[0]") == expected.sum(0).tolist()
 
 
 def test_a_position_past_the_end_is_refused_though_its_key_matches_nothing(db):

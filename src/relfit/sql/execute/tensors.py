@@ -1,6 +1,6 @@
 """The operators on tensors that are more than one call to the back end."""
 
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +12,13 @@ from relfit.sql.execute.joins import look_up
 from relfit.tensor.backends.base import Backend
 from relfit.tensor.backends.lazy import Products, Scattered
 from relfit.tensor.backends.numpy import is_batched
-from relfit.tensor.columns.column import Numbers, Store, Tensors, either
+from relfit.tensor.columns.column import Numbers, Store, Tensors, common_length, either
 from relfit.tensor.columns.rows import Groups, Rows
 from relfit.tensor.ops.call import CallTree
 from relfit.tensor.types import Array, TensorError
+
+# A column that is no more times as long as a filter's rows is cheap to check whole.
+_MILD_FILTER = 4
 
 
 class PendingUpdate(NamedTuple):
@@ -68,43 +71,60 @@ def _adds_nothing(zeros: Tensors, base: Tensors, scales: Numbers) -> bool:
 def scatter_add(kind: str, groups: Groups, *columns: Numbers) -> Tensors | None:
     """`columns` are a position, a size and a scale for each term. None if any of them is odd."""
     dense = groups.dense
-    sums = _scattered(kind, dense.count, dense.rows.index, columns)
-    return None if sums is None else Tensors(sums).take(groups.places)
+    for chosen, own in _ways_to_read(columns) if dense.count == 1 else [(None, columns)]:
+        rows = dense.rows if chosen is None else Rows.repeated(common_length(own))
+        if (sums := _scattered(kind, dense.count, rows, own, chosen)) is not None:
+            return Tensors(sums).take(groups.places)
+    return None
 
 
 def scatter_update(
-    kind: str, base: Tensors, keys: Numbers, scale: Numbers, sought: Numbers, *columns: Numbers
+    kind: str, base: Tensors, keys: Numbers, scale: Numbers, *columns: Numbers
 ) -> PendingUpdate | None:
-    """None unless the base is one of NumPy's arrays, whose rows can be looked up by their keys."""
-    if base.store.is_remote or base.store.is_pending or base.nulls is not None or not len(base):
+    """None unless the base is one of NumPy's arrays, whose rows can be looked up by their keys.
+
+    The first of `columns` has the keys to look up.
+    """
+    if base.store.is_remote or base.nulls is not None or scale.nulls is not None or not len(base):
         return None
     if not isinstance(base.store.data, np.ndarray) or not is_batched([base], len(base)):
         return None
-    if scale.nulls is not None or (rows := look_up(sought, keys)) is None:
-        return None
-    if rows.outer:
-        # The rows that match nothing must be checked all the same.
-        if _scattered(kind, len(base), rows.index, columns) is None:
+    for chosen, (sought, *terms) in _ways_to_read(columns):
+        if (rows := look_up(sought, keys)) is None:
             return None
-        columns = tuple(x.take(rows.present) if len(x) == len(rows) else x for x in columns)
-        rows = rows.then(rows.present)
-    sums = _scattered(kind, len(base), rows.index, columns)
-    if sums is None or sums.shape != base.shape:
-        return None
-    return PendingUpdate(base, Rows.all(len(base)), Tensors(sums), scale)
+        sums = _scattered(kind, len(base), rows, terms, chosen)
+        if sums is not None and sums.shape == base.shape:
+            return PendingUpdate(base, Rows.all(len(base)), Tensors(sums), scale)
+    return None
 
 
-def _scattered(kind: str, count: int, rows: Array, columns: Sequence[Numbers]) -> Scattered | None:
+def _ways_to_read(columns: Sequence[Numbers]) -> Iterator[tuple[Array | None, Sequence[Numbers]]]:
+    """Columns that a mild filter chose are first offered as their sources and its rows."""
+    long = [column for column in columns if len(column) != 1]
+    rows = long[0].rows if long else None
+    if rows is not None and not rows.outer and all(column.rows is rows for column in long):
+        sizes = {len(column.source) for column in long}
+        if len(sizes) == 1 and len(rows) <= sizes.pop() <= _MILD_FILTER * len(rows):
+            yield rows.index, [x.source if len(x) != 1 else x for x in columns]
+    yield None, columns
+
+
+def _scattered(
+    kind: str, count: int, rows: Rows, columns: Sequence[Numbers], chosen: Array | None
+) -> Scattered | None:
     if not len(rows) or any(column.nulls is not None for column in columns):
         return None
     entries, width = [], int(columns[1].values[0])
     for positions, sizes, scales in zip(*[iter(columns)] * 3, strict=True):
-        is_inside = positions.values.min() >= 0 and positions.values.max() < width
-        if (sizes.values != width).any() or not is_inside or not np.isfinite(scales.values).all():
+        if not positions.lies_in(0, width - 1) or not sizes.lies_in(width, width):
+            return None
+        if not np.isfinite(scales.values).all():
             return None
         both = positions.values, scales.values.astype(TENSORS[kind].dtype)
         entries.append([x if len(x) == len(rows) else np.broadcast_to(x, len(rows)) for x in both])
-    return Scattered(count, width, rows, entries)
+    if rows.outer:
+        chosen = rows.present.index if chosen is None else chosen[rows.index[chosen] >= 0]
+    return Scattered(count, width, rows.index, entries, chosen)
 
 
 def stack(kind: str, backend: Backend, column: Any, groups: Groups) -> Tensors:

@@ -70,12 +70,32 @@ class Products(LazyStore):
 
 
 class Scattered(LazyStore):
-    """Vectors that are zero, but for each entry's values, added at its positions of `rows`."""
+    """Vectors that are zero, but for each entry's values, added at its positions of `rows`.
 
-    def __init__(self, count: int, width: int, rows: Array, entries: Sequence[Sequence[Array]]):
+    With `chosen`, only those items of the arrays count. `add` reads them where they are.
+    """
+
+    def __init__(
+        self,
+        count: int,
+        width: int,
+        rows: Array,
+        entries: Sequence[Sequence[Array]],
+        chosen: Array | None = None,
+    ):
         super().__init__(count)
-        self.shape, self.rows, self.entries = (width,), rows, entries
+        self.shape, self._rows, self._entries, self._chosen = (width,), rows, entries, chosen
         self.dtype = entries[0][1].dtype
+
+    @cached_property
+    def rows(self) -> Array:
+        return self._rows if self._chosen is None else self._rows[self._chosen]
+
+    @cached_property
+    def entries(self) -> Sequence[Sequence[Array]]:
+        if self._chosen is None:
+            return self._entries
+        return [[each[self._chosen] for each in entry] for entry in self._entries]
 
     @property
     def nbytes(self) -> int:
@@ -84,18 +104,19 @@ class Scattered(LazyStore):
 
     def add(self, target: Array, places: Array, scales: Array, threads: int = 1) -> None:
         """Add each vector, times its scale, to its own place in `target`, unless that is -1."""
-        if len(self.rows) * target.shape[1] < WORTH_COMPILING:
+        chosen = np.arange(len(self._rows)) if self._chosen is None else self._chosen
+        if len(chosen) * target.shape[1] < WORTH_COMPILING:
             for rows, positions, values in self.cells(places, scales):
                 np.add.at(target, (rows, positions), values)
             return
         from relfit.tensor.cpu.compiled import add_entries
 
-        def add(chosen: Array) -> None:
-            for positions, values in self.entries:
-                add_entries(target, places, scales, self.rows, positions, values, chosen)
+        def add(own: Array) -> None:
+            for positions, values in self._entries:
+                add_entries(target, places, scales, self._rows, positions, values, own)
 
-        shares = len(self.rows) * len(self.entries) // _ENTRIES_A_THREAD
-        in_ranges(add, self.rows, min(threads, shares))
+        shares = len(chosen) * len(self._entries) // _ENTRIES_A_THREAD
+        in_ranges(add, self._rows, chosen, min(threads, shares))
 
     def cells(self, places: Array, scales: Array) -> Iterator[tuple[Array, Array, Array]]:
         """For each entry, the rows and the positions to which `add` adds, and the values."""

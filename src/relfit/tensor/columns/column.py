@@ -66,6 +66,12 @@ class Numbers:
             taken.memo["bounds"] = self.memo["bounds"]
         return taken
 
+    def lies_in(self, low: int, high: int) -> bool:
+        """Whether all values are from `low` to `high`. Its `bounds` may be wider than they are."""
+        if low <= self.bounds[0] and self.bounds[1] <= high:
+            return True
+        return bool(low <= self.values.min(initial=low) and self.values.max(initial=high) <= high)
+
     def as_rows(self) -> Rows:
         """Whole numbers from 0, taken for row numbers. A join and a grouping thus share work."""
         if "as rows" not in self.memo:
