@@ -122,7 +122,7 @@ def topics():
         own, peer, *likelihoods = compare_lda(count, sweeps)
         yield f"{count:,} ({sweeps})", *_figures(own, peer, *likelihoods, tolerance=0.01)
         bound = {}
-        if count == 1000:  # With fewer topics, joins take most of the time.
+        if count == 1000:  # With fewer topics, the counts stay in the cache.
             part = "memory bandwidth: reading each token's counts by word"
             bound = {"bound": part, "floor": sweeps * reading_counts(count)}
         record(f"lda {count}", ours=own, peer="tomotopy", theirs=peer, **bound)
