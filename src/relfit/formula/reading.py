@@ -12,7 +12,7 @@ from relfit.io.arrow import MAX_BYTES, MAX_ROWS
 from relfit.runtime import Placed, Runtime, SpillBuffer, Threads
 from relfit.runtime.interface import State
 
-_FREE_BYTES = 100_000_000
+_FREE_BYTES = 50_000_000
 """What reading may hold on top of the limit."""
 _BATCHES_IN_HAND = 4  # The last and the next, each as it was decoded and as it is kept.
 
