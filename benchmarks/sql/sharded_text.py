@@ -78,7 +78,7 @@ def _on_workers(model, width, limit, kill_after=None):
 
 def wide():
     yield (
-        *("model", "MB", "limit", "s a step", "largest worker's peak, MB", "driver's"),
+        *("model", "MB", "limit", "largest worker's peak, MB", "driver's"),
         *("MB a step between workers", "to and from the driver", "result"),
     )
     for model, unit, width, limit in (
@@ -95,7 +95,7 @@ def wide():
             by_driver = moved["to workers"] + moved["to the driver"]
             yield (
                 f"{model}, {own:,} {unit}" + ", a worker killed" * is_killed,
-                *(f"{nbytes / 1e6:,.0f}", limit, f"{seconds / STEPS:.1f}"),
+                *(f"{nbytes / 1e6:,.0f}", limit),
                 *(f"{worker:,.0f}", f"{driver:,.0f}"),
                 *(
                     f"{moved['between workers'] / STEPS / 1e6:,.0f}",

@@ -51,7 +51,7 @@ class Loop:
         if (known := _written.get(key)) is None:
             if len(_written) >= _MAX_LOOPS:
                 _written.clear()
-            writer = _Writer(root, sums, far)
+            writer = _LoopWriter(root, sums, far)
             places = [(numbers[leaf], part) for leaf, part in writer.parameters]
             known = _written[key] = writer.run, writer.scratch, places
         self.run, scratch, places = known
@@ -72,7 +72,7 @@ def _structure(part: Step | Leaf, numbers: Mapping[Step | Leaf, int]) -> Hashabl
     return part.call, *(-1 if isinstance(x, int) else numbers[x] for x in part.arguments)
 
 
-class _Writer:
+class _LoopWriter:
     """Writes a loop's text. It fetches the rows of the `far` leaves ahead."""
 
     def __init__(self, root: Step | Leaf, sums: Sums | None, far: Set[Leaf]):

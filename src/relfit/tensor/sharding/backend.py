@@ -21,7 +21,7 @@ from relfit.tensor.ops.call import CallTree
 from relfit.tensor.ops.function import Kernel
 from relfit.tensor.ops.shapes import SIZES
 from relfit.tensor.ops.signature import Role
-from relfit.tensor.sharding.batch_kernels import Operation
+from relfit.tensor.sharding.batch_kernels import BatchOperation
 from relfit.tensor.sharding.batched import Batched
 from relfit.tensor.sharding.batching import Batching, measured_dtype
 from relfit.tensor.sharding.task_graph import BlockRef, TaskGraph
@@ -166,9 +166,11 @@ class ShardedBackend(Backend):
                 return self.batching.evaluate(operation, shape, columns, count, groups)
         return self.local._evaluate(term, list(map(self.batching.fetched, columns)), count, groups)
 
-    def _operation(self, term: CallTree | None, aggregate: str | None, kind: Type) -> Operation:
+    def _operation(
+        self, term: CallTree | None, aggregate: str | None, kind: Type
+    ) -> BatchOperation:
         threads = self.local.threads if self.tasks.group.is_local else 1
-        return Operation(term, aggregate, kind, threads)
+        return BatchOperation(term, aggregate, kind, threads)
 
     def _apply(self, term: CallTree, value: Value) -> Operand:
         """Arithmetic on numbers is not worth a task."""

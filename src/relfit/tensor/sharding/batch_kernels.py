@@ -21,7 +21,7 @@ from relfit.tensor.types import Array, Type
 _NEUTRAL = {"min": np.inf, "max": -np.inf}
 
 
-class Operation(NamedTuple):
+class BatchOperation(NamedTuple):
     """A term, or else the one column as it is, for each row or as an `aggregate` of each group."""
 
     term: CallTree | None
@@ -51,7 +51,7 @@ def fill(
 
 
 def compute(
-    operation: Operation, out: Array | None, size: int, places: Indices, *given: Any
+    operation: BatchOperation, out: Array | None, size: int, places: Indices, *given: Any
 ) -> Array:
     """Some rows' share of a batch of `size` results: `places` has each row's result.
 

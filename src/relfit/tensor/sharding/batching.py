@@ -13,7 +13,7 @@ from relfit.tensor.backends.lazy import Scattered, WithZero
 from relfit.tensor.columns.column import Numbers, Operand, Store, Tensors, concatenated
 from relfit.tensor.columns.rows import Groups, Rows
 from relfit.tensor.sharding import batch_kernels as kernels
-from relfit.tensor.sharding.batch_kernels import Operation
+from relfit.tensor.sharding.batch_kernels import BatchOperation
 from relfit.tensor.sharding.batched import Batched, assembled
 from relfit.tensor.sharding.exchange import shares
 from relfit.tensor.sharding.placement import MIN_BATCHES, Placement, batch_count, members, numbered
@@ -47,7 +47,7 @@ class Batching:
 
     def evaluate(
         self,
-        operation: Operation,
+        operation: BatchOperation,
         shape: Shape,
         columns: Sequence[Operand],
         count: int,
@@ -119,7 +119,7 @@ class Batching:
 
     def _recorded(
         self,
-        operation: Operation,
+        operation: BatchOperation,
         shape: Shape,
         columns: Sequence[Operand],
         count: int,
@@ -149,7 +149,7 @@ class Batching:
 
     def _computed(
         self,
-        operation: Operation,
+        operation: BatchOperation,
         shape: Shape,
         columns: Sequence[Operand],
         placement: Placement,
@@ -272,7 +272,7 @@ class Batching:
 
     def _copied(self, column: Tensors) -> Tensors:
         store = _batched(column)
-        copy = Operation(None, None, store.kind, 1)
+        copy = BatchOperation(None, None, store.kind, 1)
         batches, placement = self._recorded(copy, store.shape, [column], len(column), None)
         return Tensors(Batched(self, batches, placement))
 

@@ -16,8 +16,8 @@ from relfit.tensor.cpu.jit.values import (
     INT,
     INT32,
     ArrayValue,
-    Emitter,
     Span,
+    VectorBuilder,
     element_of,
     lanes_of,
 )
@@ -36,7 +36,7 @@ class Intrinsic:
 
 
 @Intrinsic
-def spans(emit: Emitter, stop: Any, step: int) -> tuple[Any, int]:
+def spans(emit: VectorBuilder, stop: Any, step: int) -> tuple[Any, int]:
     """`for k in spans(100, 16)` takes 16 indices at a time, and then 4, so `x[k]` is a vector.
 
     If `stop` is no constant, the last few are taken one by one.
@@ -45,17 +45,17 @@ def spans(emit: Emitter, stop: Any, step: int) -> tuple[Any, int]:
 
 
 @Intrinsic
-def span(emit: Emitter, start: Any, count: int) -> Span:
+def span(emit: VectorBuilder, start: Any, count: int) -> Span:
     return Span(start, count, count)
 
 
 @Intrinsic
-def broadcast(emit: Emitter, number: Any, lanes: int) -> Any:
+def broadcast(emit: VectorBuilder, number: Any, lanes: int) -> Any:
     return emit.splat(number, lanes)
 
 
 @Intrinsic
-def padded(emit: Emitter, value: Any, indices: Span, filler: float) -> Any:
+def padded(emit: VectorBuilder, value: Any, indices: Span, filler: float) -> Any:
     """The value at these indices, and then `filler` up to a whole step."""
     value, count = emit.splat(value, indices.count), indices.count
     if count == indices.step:
@@ -65,21 +65,21 @@ def padded(emit: Emitter, value: Any, indices: Span, filler: float) -> Any:
 
 
 @Intrinsic
-def cast_like(emit: Emitter, value: Any, other: Any) -> Any:
+def cast_like(emit: VectorBuilder, value: Any, other: Any) -> Any:
     return emit.cast(value, element_of(other))
 
 
 @Intrinsic
-def lane_sum(emit: Emitter, vector: Any) -> Any:
+def lane_sum(emit: VectorBuilder, vector: Any) -> Any:
     return _folded(emit, vector, lambda left, right: emit.arithmetic("+", left, right))
 
 
 @Intrinsic
-def lane_max(emit: Emitter, vector: Any) -> Any:
+def lane_max(emit: VectorBuilder, vector: Any) -> Any:
     return _folded(emit, vector, lambda left, right: _extreme(emit, ">=", left, right))
 
 
-def _folded(emit: Emitter, vector: Any, combined: Callable[[Any, Any], Any]) -> Any:
+def _folded(emit: VectorBuilder, vector: Any, combined: Callable[[Any, Any], Any]) -> Any:
     """The lanes are a power of two."""
     while half := lanes_of(vector) // 2:
         vector = combined(*(emit.shuffle(vector, vector, range(k, k + half)) for k in (0, half)))
@@ -87,7 +87,7 @@ def _folded(emit: Emitter, vector: Any, combined: Callable[[Any, Any], Any]) -> 
 
 
 @Intrinsic
-def running_sum(emit: Emitter, vector: Any) -> Any:
+def running_sum(emit: VectorBuilder, vector: Any) -> Any:
     """Each lane, plus those before it."""
     lanes = lanes_of(vector)
     for bit in range((lanes - 1).bit_length()):
@@ -97,24 +97,24 @@ def running_sum(emit: Emitter, vector: Any) -> Any:
 
 
 @Intrinsic
-def bit_mask(emit: Emitter, tests: Any) -> Any:
+def bit_mask(emit: VectorBuilder, tests: Any) -> Any:
     """A bit for each of up to 64 lanes."""
     bits = emit.builder.bitcast(tests, ir.IntType(lanes_of(tests)))
     return emit.builder.zext(bits, INT)
 
 
 @Intrinsic
-def lowest_bit(emit: Emitter, bits: Any) -> Any:
+def lowest_bit(emit: VectorBuilder, bits: Any) -> Any:
     return emit.builder.cttz(bits, BOOL(0))
 
 
 @Intrinsic
-def highest_bit(emit: Emitter, bits: Any) -> Any:
+def highest_bit(emit: VectorBuilder, bits: Any) -> Any:
     return emit.arithmetic("-", 63, emit.builder.ctlz(bits, BOOL(0)))
 
 
 @Intrinsic
-def preload(emit: Emitter, array: ArrayValue, *index: Any) -> None:
+def preload(emit: VectorBuilder, array: ArrayValue, *index: Any) -> None:
     """Start to fetch `array[index]`. The processor cannot guess a gather's next row."""
     for lane in range(0, lanes_of(index[-1]) or 1, _CACHE_LINE // BYTES[array.element]):
         for_reading, to_keep, as_data = INT32(0), INT32(3), INT32(1)
@@ -122,7 +122,7 @@ def preload(emit: Emitter, array: ArrayValue, *index: Any) -> None:
         emit.call("llvm.prefetch.p0", ir.VoidType(), place, for_reading, to_keep, as_data)
 
 
-def _extreme(emit: Emitter, test: str, left: Any, right: Any) -> Any:
+def _extreme(emit: VectorBuilder, test: str, left: Any, right: Any) -> Any:
     """As in NumPy, a NaN on either side gives NaN."""
     left, right = emit.alike(left, right)
     is_left = emit.arithmetic("|", emit.compare(test, left, right), emit.compare("!=", left, left))
@@ -130,7 +130,7 @@ def _extreme(emit: Emitter, test: str, left: Any, right: Any) -> Any:
 
 
 def _of_floats(name: str) -> Intrinsic:
-    def write(emit: Emitter, value: Any) -> Any:
+    def write(emit: VectorBuilder, value: Any) -> Any:
         vector = f"v{lanes_of(value)}" * bool(lanes_of(value))
         suffix = vector + element_of(value).intrinsic_name
         return emit.call(f"llvm.{name}.{suffix}", value.type, value)

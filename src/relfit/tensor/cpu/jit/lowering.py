@@ -16,7 +16,7 @@ from typing import Any
 from llvmlite import ir
 
 from relfit.tensor.cpu.jit.intrinsics import STANDARD, Intrinsic
-from relfit.tensor.cpu.jit.values import ELEMENTS, INT, ArrayValue, Emitter, Span, element_of
+from relfit.tensor.cpu.jit.values import ELEMENTS, INT, ArrayValue, Span, VectorBuilder, element_of
 
 Kind = tuple[str, tuple[int, ...] | None, bool]
 """NumPy's code for an argument's type, and for an array its sizes after the first, and whether it
@@ -65,19 +65,19 @@ def lowered(
             shape = next(parameters), *sizes
             arguments[-1] = ArrayValue(first, ELEMENTS[code], shape, is_repeated)
     entry, start = function.append_basic_block(), function.append_basic_block()
-    variables, emit = ir.IRBuilder(entry), Emitter(ir.IRBuilder(start), contracts)
-    result = _Scope(emit, variables, definition, arguments).run()
+    variables, emit = ir.IRBuilder(entry), VectorBuilder(ir.IRBuilder(start), contracts)
+    result = _Lowering(emit, variables, definition, arguments).run()
     emit.builder.ret(emit.cast(0 if result is None else result, INT))
     variables.branch(start)
     written = {k for k, x in enumerate(arguments) if isinstance(x, ArrayValue) and x.is_written}
     return str(function.module), written
 
 
-class _Scope:
+class _Lowering:
     """One call of a function. `variables` writes where room is made for them."""
 
     def __init__(
-        self, emit: Emitter, variables: Any, definition: Definition, arguments: Sequence[Any]
+        self, emit: VectorBuilder, variables: Any, definition: Definition, arguments: Sequence[Any]
     ):
         self._emit, self._variables, self._definition = emit, variables, definition
         parameters = [each.arg for each in definition.tree.args.args]
@@ -207,4 +207,4 @@ class _Scope:
     def _call(self, function: Any, arguments: Sequence[Any]) -> Any:
         if isinstance(function := STANDARD.get(function, function), Intrinsic):
             return function.write(self._emit, *arguments)
-        return _Scope(self._emit, self._variables, Definition.of(function), arguments).run()
+        return _Lowering(self._emit, self._variables, Definition.of(function), arguments).run()

@@ -65,7 +65,7 @@ def lanes_of(value: Any) -> int:
     return int(getattr(getattr(value, "type", value), "count", 0))
 
 
-class Emitter:
+class VectorBuilder:
     """Writes operations on values with `builder`."""
 
     def __init__(self, builder: Any, contracts: bool):
