@@ -1,10 +1,13 @@
 """Under a memory limit, tables of small tensors go in batches and large tables of keys on disk."""
 
+import re
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import relfit
+from relfit.runtime.memory import parse_size
 from relfit.sql.duck import spilling
 from relfit.tensor.backends.lazy import Scattered
 from tests.sql import text_models
@@ -95,3 +98,24 @@ def test_duckdb_has_a_share_of_the_limit():
         with pytest.raises(relfit.Error, match="half of the connection's memory_limit"):
             db.sql("SET memory_limit = '20MB'; SELECT list(k) FROM range(9999999) t(k)")
         assert db.sql("SELECT 1")[0].to_pylist() == [1]
+
+
+def test_what_follows_from_a_sparse_gradient_is_spread_evenly():
+    with limited("1MB") as db:
+        db._engine.sharded.tasks.group.size = 4
+        plan = db.sql("""
+            CREATE TABLE A[0] AS
+            SELECT k, normal_vector(32, k) AS w, zeros(32) AS m FROM range(4000) t(k);
+            CREATE TABLE L[i] AS SELECT SUM(total(w * w)) FROM A[i] WHERE k % 20 = i;
+            CREATE TABLE A[i:1...] AS SELECT k, unnest(momentum(A.w, G.w, A.m))
+            FROM A[i-1] JOIN GRADIENT(L[i-1], A[i-1]) AS G USING (k);
+            EXPLAIN ANALYZE SELECT total(SUM(m)) FROM A[3]
+        """)[0].to_pylist()
+    line = next(line for line in plan if line.startswith("  m is hashed"))
+    sizes = [parse_size(size) for size in re.findall(r"(\S+) on worker", line)]
+    assert sizes == pytest.approx([4000 * 32 * 8 / 4] * 4, rel=0.02)
+
+
+def test_a_limit_without_its_unit_is_refused():
+    with pytest.raises(relfit.Error, match="needs a unit, as in '512MB'"):
+        limited("512")

@@ -5,6 +5,7 @@ import re
 from relfit.errors import Error
 
 _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+_MIN_BARE_BYTES = 10_000
 
 
 def parse_size(size: str | int) -> int:
@@ -15,6 +16,8 @@ def parse_size(size: str | int) -> int:
     """
     if match := _SIZE.fullmatch(str(size)):
         number, prefix, binary = match.groups()
+        if isinstance(size, str) and size.strip() == number and float(number) < _MIN_BARE_BYTES:
+            raise Error(f"memory_limit needs a unit, as in '{number}MB' or '{number}GB'")
         power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
         if amount := int(float(number) * (1024 if binary else 1000) ** power):
             return amount

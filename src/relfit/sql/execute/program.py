@@ -136,8 +136,9 @@ class Program:
         results = self._kernels.run(backend, (), (), *given)
         for result in results:
             if isinstance(result, PendingUpdate):
-                is_free = is_spare(result.base.store)
-                self.events["updated in place" if is_free else "updated a copy"] += 1
+                store = result.base.store
+                how = "in place" if is_spare(store) else "a copy"
+                self.events[f"updated {'by tasks' if store.is_remote else how}"] += 1
         results = settle(backend, results, is_spare, passed, self._lazy)
         is_local = all(backlog.takes(x.store) for x in results if isinstance(x, Tensors))
         if key is not None and is_local and key not in self._known:

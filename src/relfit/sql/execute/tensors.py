@@ -85,7 +85,9 @@ def scatter_update(
 
     The first of `columns` has the keys to look up.
     """
-    if base.store.is_remote or base.nulls is not None or scale.nulls is not None or not len(base):
+    if base.store.is_remote or base.store.is_pending:  # Either may be too large for this process.
+        return None
+    if base.nulls is not None or scale.nulls is not None or not len(base):
         return None
     if not isinstance(base.store.data, np.ndarray) or not is_batched([base], len(base)):
         return None

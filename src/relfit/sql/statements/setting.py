@@ -22,6 +22,9 @@ def run(engine: Engine, statement: Query, parameters: Mapping[str, Any]) -> bool
     name = (cursor.next().name or "").lower()
     if name == "errors_as_json":
         raise SqlError(f"relfit needs {name} as it is", statement.place())
+    if name == "device":
+        message = "the device is fixed for a connection: use connect(device=...), or --device"
+        raise SqlError(message, statement.place())
     if name not in NAMES or (verb == "pragma" and not cursor.sees("=")):
         return False
     if verb != "reset" and not (cursor.accept("=") or cursor.accept("to")):

@@ -131,7 +131,10 @@ class Batching:
         anchor, anchor_bytes = self._anchor(columns)
         compute = partial(self._computed, operation, shape)
         if groups is None:
-            return compute(columns, anchor or self._hashed(np.arange(count), row_bytes), None)
+            # Results that outweigh what they read would pile up beside a row that many share.
+            if anchor is None or count * row_bytes > anchor_bytes:
+                anchor = self._hashed(np.arange(count), row_bytes)
+            return compute(columns, anchor, None)
         homes = self._hashed(groups.labels, row_bytes)
         if anchor is None or groups.count * row_bytes > anchor_bytes:
             return compute(columns, homes, groups)
