@@ -15,7 +15,7 @@ test: .venv/with-test
 
 # The files that are ignored choose their own devices, and would only be repeated.
 # PyTorch's threads would spin for a core that the other tests have.
-test-torch: .venv/with-test
+test-torch: .venv/with-test .venv/with-gpu
 	OMP_WAIT_POLICY=passive tests/on-loopback $(BIN)/pytest tests/sql --device torch-cpu \
 		--ignore tests/sql/test_devices.py --ignore tests/sql/test_workers.py
 
@@ -26,7 +26,7 @@ test-oldest test-newest: test-%:
 	build/$*/bin/pip install --quiet $(RESOLUTION) --editable ".[test]"
 	tests/on-loopback build/$*/bin/$(PYTEST)
 
-lint: .venv/with-test
+lint: .venv/with-test .venv/with-gpu
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy

@@ -19,6 +19,8 @@ def examples(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda p: p.name)
 def test_examples_run(page, tmp_path, monkeypatch):
+    if any("torch-cpu" in example for example in examples(page)):
+        pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)
     matplotlib.use("Agg")
     names = {}
