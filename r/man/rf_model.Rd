@@ -11,7 +11,9 @@ These are computed by the engine, on data of any size: \code{print}, \code{summa
 \code{vcov}, \code{confint}, \code{logLik}, \code{AIC}, \code{BIC}, \code{nobs}, \code{deviance},
 \code{formula}, \code{anova}, \code{drop1}, \code{add1}, \code{update} and \code{step};
 \code{tidy} and \code{glance} of \pkg{broom}; \code{vcovHC} and \code{vcovCL} of \pkg{sandwich},
-with the types HC0 to HC3; and \code{coeftest} of \pkg{lmtest}.
+with the types HC0 to HC3; and \code{coeftest} of \pkg{lmtest}. If the coefficients' whole
+covariance does not fit in \code{memory_limit}, the summary still has their standard errors, but
+\code{vcov}, profile intervals, \code{drop1} and those packages' tests need a higher limit.
 
 These bring a value for each row into R: \code{predict}, \code{fitted}, \code{residuals},
 \code{hatvalues}, \code{cooks.distance}, \code{plot} and \code{augment}. Any other function for R's
@@ -37,6 +39,8 @@ SQLite, PostgreSQL, MariaDB and MySQL. It is \code{NULL} for a level that the fi
   counts the offset as explained.
 \item Offsets and weights count everywhere, also where \pkg{MASS} and \pkg{survival} drop them, in
   \code{predict} and \code{anova}.
+\item Rows of weight zero, or with no trials, do not count in robust errors. \pkg{sandwich} counts
+  them as observations.
 \item An empty cell in a file is missing, where \code{read.csv} keeps an empty text as a level.
 \item \code{rf_lm} takes one response, and no \code{keep.order}. A link must be one of R's named ones.
 \item There is a warning whenever an estimate runs off to infinity.

@@ -145,3 +145,8 @@ def with_training_data(
 ) -> Any:
     training = TrainingData(model._result.design.spec, source, memory_limit, threads, None)
     return replace(model, _training=training)
+
+
+def lift(model: Model, **options: Any) -> dict[str, Any]:
+    found = model.lift(**options)
+    return {"table": found.table, "gini": found.gini}

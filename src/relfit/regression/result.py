@@ -155,7 +155,9 @@ class RegressionResult:
         if self.vcov_root is not None:
             return self.vcov_root
         if self.sparse_covariance:
-            widest = max(self.design.terms, key=lambda term: len(term.columns)).label
+            term = max(self.design.terms, key=lambda term: len(term.columns))
+            crossed = f"interaction({', '.join(sorted(term.variables))})"
+            widest = crossed if len(term.variables) > 1 else term.label
             raise FitError(
                 f"this needs the dense covariance of {len(self.beta):,} coefficients, which does "
                 f"not fit in memory_limit. Raise the limit, or absorb the factor: ... | {widest}"

@@ -29,7 +29,7 @@ def prepare(
     for token in query.tokens:
         if token.kind == "parameter" and token.key[1:] not in parameters:
             place = Place(query.script, token.start)
-            raise SqlError(f"{token.text} has no value: give it in params", place)
+            raise SqlError(f"{token.text} has no value: give it in params, or with --param", place)
     if (tree := parsed(duck, query)) is None:
         return None
     _fix_column_names(duck, tree)

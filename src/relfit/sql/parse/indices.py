@@ -215,7 +215,7 @@ def compiled(
 
     def parameter(name: str) -> int:
         if name not in parameters:
-            raise ArithmeticError(f"${name} has no value: give it in params")
+            raise ArithmeticError(f"${name} has no value: give it in params, or with --param")
         value = parameters[name]
         if not isinstance(value, int) or isinstance(value, bool):
             raise ArithmeticError(f"${name} is in an index, so it must be whole, not {value!r}")
