@@ -10,6 +10,9 @@ export BENCHMARK_FOLDER ?= build/benchmarks
 demo: .venv/with-demo
 	@$(BIN)/python examples/flights.py
 
+# Idle BLAS threads would spin for a core that another test has.
+test test-torch: export OPENBLAS_THREAD_TIMEOUT := 4
+
 test: .venv/with-test
 	tests/on-loopback $(BIN)/$(PYTEST)
 
@@ -17,7 +20,7 @@ test: .venv/with-test
 # PyTorch's threads would spin for a core that the other tests have.
 test-torch: .venv/with-test .venv/with-gpu
 	OMP_WAIT_POLICY=passive tests/on-loopback $(BIN)/pytest tests/sql --device torch-cpu \
-		--ignore tests/sql/test_devices.py --ignore tests/sql/test_workers.py
+		$(foreach name,batches devices fuzz workers,--ignore tests/sql/test_$(name).py)
 
 test-oldest: RESOLUTION := --constraint build/oldest.txt
 test-oldest test-newest: test-%:

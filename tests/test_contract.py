@@ -259,10 +259,14 @@ def expected(kind, model):
     return answers
 
 
-def test_the_same_seed_gives_the_same_answers(kind, expected):
+def test_the_same_seed_gives_the_same_answers(kind, model, expected):
     assert kind.answers(kind.fit(kind.rows, threads=2), kind.rows) == expected
-    reseeded = kind.answers(kind.fit(kind.rows, seed=1, threads=2), kind.rows)
-    assert (reseeded != expected) == kind.random
+    reseeded = kind.fit(kind.rows, seed=1, threads=2)
+    if isinstance(model, relfit.LambdaPath):
+        # Other folds give other held-out errors, and yet may choose the same lambda.
+        assert (reseeded.summary() != model.summary()) == kind.random
+    else:
+        assert (kind.answers(reseeded, kind.rows) != expected) == kind.random
 
 
 def test_a_saved_model_gives_the_same_answers(kind, model, expected, tmp_path):
