@@ -54,11 +54,11 @@ FROM examples[i] JOIN U[i] ON U.word = centre JOIN V[i] ON V.word = context;
 -- A common word has many examples in one step, all made with its old vector. Their plain sum
 -- would diverge, so a word moves at most as far as a fixed number of examples would take it.
 CREATE TABLE rateU[i:0...] (word, rate) AS
-SELECT centre, $rate * (1 - i / ($steps * $epochs)) * least(1, 512 / SUM(weight))
+SELECT centre, $rate * (1 - i / ($steps * $epochs)) * least(1, 256 / SUM(weight))
 FROM examples[i] GROUP BY centre;
 
 CREATE TABLE rateV[i:0...] (word, rate) AS
-SELECT context, $rate * (1 - i / ($steps * $epochs)) * least(1, 256 / SUM(weight))
+SELECT context, $rate * (1 - i / ($steps * $epochs)) * least(1, 128 / SUM(weight))
 FROM examples[i] GROUP BY context;
 
 CREATE TABLE U[i:1...] (word, vec) AS

@@ -8,11 +8,11 @@ FROM examples[i] JOIN U[i] ON U.word = centre JOIN V[i] ON V.word = context;
 -- A common word has many examples in one step, all made with its old vector. Their plain sum
 -- would diverge, so a word moves at most as far as a fixed number of examples would take it.
 CREATE TABLE dU[i:0...] (word, change, damping) AS
-SELECT centre, SUM(g * vec), least(1, 512 / SUM(weight))
+SELECT centre, SUM(g * vec), least(1, 256 / SUM(weight))
 FROM G[i] JOIN V[i] ON word = context GROUP BY centre;
 
 CREATE TABLE dV[i:0...] (word, change, damping) AS
-SELECT context, SUM(g * vec), least(1, 256 / SUM(weight))
+SELECT context, SUM(g * vec), least(1, 128 / SUM(weight))
 FROM G[i] JOIN U[i] ON word = centre GROUP BY context;
 
 CREATE OR REPLACE TABLE U[i:1...] (word, vec) AS
