@@ -15,6 +15,8 @@ from relfit.runtime.interface import State
 _FREE_BYTES = 50_000_000
 """What reading may hold on top of the limit."""
 _BATCHES_IN_HAND = 4  # The last and the next, each as it was decoded and as it is kept.
+# A batch keeps its whole row group while the next is decoded, and the allocator lags by another.
+_GROUPS_IN_HAND = 3
 
 
 def place_rows(
@@ -36,7 +38,7 @@ def place_rows(
         batch = min(8 * len(columns) * min(parts[0].rows, MAX_ROWS), MAX_BYTES)
         readers = min(threads, len(parts))
         each = _BATCHES_IN_HAND * batch + max(part.held for part in parts)
-        shared = sorted({x for part in parts for x in part.shared})[-readers:]
+        shared = sorted({x for part in parts for x in part.shared})[-_GROUPS_IN_HAND * readers :]
         if (held := readers * each + sum(size for size, _ in shared)) <= room:
             break
     turns = _Turns(threading.Semaphore(max(1, int(readers * room / held))) if held > room else None)
