@@ -1,14 +1,10 @@
-"""Each main job at its usual size and at ten times that, each run in a process of its own."""
-
-import corpus
+"""Regressions and recommenders, each at its usual size and at ten times that, in a new process."""
 
 import relfit
 from benchmarks import data
 from benchmarks.common import in_new_process, peak, timed
 from benchmarks.regression.contenders import as_csv, relfit_glm, relfit_path
 from benchmarks.regression.paths import LAMBDAS
-from benchmarks.sql.engine import train
-from benchmarks.sql.text import train_topics, train_vectors
 
 
 def _file(name, times):
@@ -30,28 +26,15 @@ def lasso(times):
     return timed(relfit_path, _file("lasso", times), lambdas=LAMBDAS, folds=None)[0]
 
 
-def text(times, model, skip_top, *sizes):
-    with relfit.connect() as db:
-        corpus.load(db, data.speeches(times), min_count=5 * times, skip_top=skip_top)
-        return model(db, *sizes)[0]
-
-
 def recommender(times, model):
     relfit.Recommender(model=model).learn({"user": [1], "item": [1]})
     return timed(relfit.Recommender(model=model).learn, _file("events", times))[0]
-
-
-def network(times):
-    return train(1000 * times)
 
 
 JOBS = {
     "flights, from CSV": (flights,),
     "logistic regression, 5M rows": (logistic,),
     "lasso path, 200,000 rows": (lasso,),
-    "the small network, 1,000 steps": (network,),
-    "Word2Vec, an epoch of 2M tokens": (text, train_vectors, 0, 100, 1),
-    "LDA, 5 sweeps of 2M tokens at 100 topics": (text, train_topics, 50, 100, 5),
     "`disgd` learns 1M events": (recommender, "disgd"),
     "`blend` learns 1M events": (recommender, "blend"),
 }

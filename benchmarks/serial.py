@@ -7,10 +7,15 @@ for s (Karp and Flatt), that counts all that fails to scale, such as Python's lo
 import os
 from functools import partial
 
-from benchmarks import data, scale
+import corpus
+
+import relfit
+from benchmarks import data
 from benchmarks.common import THREADS, Missing, in_new_process, timed
 from benchmarks.regression import classes, contenders, effects, survival
 from benchmarks.regression.paths import LAMBDAS
+from benchmarks.sql.engine import train
+from benchmarks.sql.text import train_topics, train_vectors
 
 CORES = 16
 _MIN_RUNS, _MIN_SECONDS = 2, 3
@@ -20,9 +25,10 @@ def _fit(contender, *table, **options):
     return timed(contender, data.table(*table), **options)[0]
 
 
-def _scaled(name):
-    job, *arguments = scale.JOBS[name]
-    return partial(job, 1, *arguments)
+def _text(model, skip_top, *sizes):
+    with relfit.connect() as db:
+        corpus.load(db, data.speeches(), skip_top=skip_top)
+        return model(db, *sizes)[0]
 
 
 JOBS = {
@@ -37,7 +43,10 @@ JOBS = {
     "Cox model": partial(
         _fit, survival.relfit_cox, "lifetimes-1000000-0", survival.lifetimes, 1_000_000, 0
     ),
-} | {name: _scaled(name) for name in scale.JOBS if name.startswith(("the small", "Word", "LDA"))}
+    "the small network, 1,000 steps": partial(train, 1000),
+    "Word2Vec, an epoch of 2M tokens": partial(_text, train_vectors, 0, 100, 1),
+    "LDA, 5 sweeps of 2M tokens at 100 topics": partial(_text, train_topics, 50, 100, 5),
+}
 
 
 def _best(job):

@@ -12,7 +12,7 @@ from relfit.runtime.block_store import BlockStore
 from relfit.runtime.ray.transport import private_environment
 from relfit.runtime.tolerant.peers import PeerChannel
 
-CAPACITY = 400_000_000
+CAPACITY = 200_000_000
 SIZES = (1 << 14, 1 << 18, 1 << 20, 1 << 22, 1 << 24)
 
 
@@ -84,7 +84,7 @@ def _exchanges(ray):
         ray.get([peer.exchange.remote(other, nbytes, count) for peer, other in pairs])
 
     for nbytes in SIZES:
-        count = min(400, (1 << 28) // nbytes)
+        count = min(200, (1 << 27) // nbytes)
         seconds = [
             min(timed(exchange, others, nbytes, count)[0] for _ in range(3))
             for others in (addresses, peers)

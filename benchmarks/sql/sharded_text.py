@@ -1,5 +1,6 @@
 """examples/word2vec.sql and lda.sql on workers, and under a memory limit."""
 
+import math
 import os
 import signal
 import threading
@@ -79,7 +80,7 @@ def _on_workers(model, width, limit, kill_after=None):
 def wide():
     yield (
         *("model", "MB", "limit", "largest worker's peak, MB", "driver's"),
-        *("MB a step between workers", "to and from the driver", "result"),
+        *("MB a step between workers", "to and from the driver"),
     )
     for model, unit, width, limit in (
         ("Word2Vec", "dimensions", 10_000, "400MB"),
@@ -101,7 +102,6 @@ def wide():
                     f"{moved['between workers'] / STEPS / 1e6:,.0f}",
                     f"{by_driver / STEPS / 1e6:.1f}",
                 ),
-                f"{result:.12g}",
             )
         assert results[-1] == results[-2]
 
@@ -119,6 +119,7 @@ def long():
     for model, job in ("Word2Vec", "an epoch"), ("LDA", "two sweeps"):
         for limit in None, "1GB":
             seconds, most, result = in_new_process(_trained_at_length, model, limit)
+            assert math.isfinite(result)
             yield (
                 f"{model}, {job}",
                 limit or "none",
