@@ -73,22 +73,22 @@ def test_reading_takes_from_the_limit_then_goes_lean_and_then_takes_turns(path, 
     placed(1, alone)
 
 
-def test_a_reader_of_several_row_groups_is_charged_for_three(table, tmp_path):
-    def budget(copies):
-        parquet.write_table(
-            pa.concat_tables([table] * copies), path := tmp_path / f"{copies}.parquet", ROWS
-        )
-        source = relfit.read(path)
-        with reading.place_rows(source, source.names, load, Threads(1), 10**9) as rows:
-            return rows.gather(lambda state: state)[0]
+def test_a_reader_of_several_row_groups_is_charged_for_three(table, tmp_path, monkeypatch):
+    monkeypatch.setattr(reading, "_FREE_BYTES", 0)
+    monkeypatch.setattr(reading, "MAX_ROWS", 300)
 
     def load(index, part, buffer):
         return buffer._budget
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(reading, "_FREE_BYTES", 0)
-        patch.setattr(arrow, "MAX_ROWS", 300)
-        assert budget(3) - budget(9) < 8 * 42 * ROWS < budget(1) - budget(3)
+    def budget(groups):
+        path = tmp_path / f"{groups}.parquet"
+        parquet.write_table(pa.concat_tables([table] * groups), path, ROWS)
+        source = relfit.read(path)
+        with reading.place_rows(source, source.names, load, Threads(1), 10**9) as rows:
+            return rows.gather(lambda state: state)[0]
+
+    assert budget(1) - budget(3) == 2 * 8 * 42 * ROWS
+    assert budget(3) == budget(9)
 
 
 def test_a_lean_fit_is_the_same(path, monkeypatch):
