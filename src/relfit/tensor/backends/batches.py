@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from relfit.tensor.backends.evaluator import StepEvaluator
 from relfit.tensor.backends.looping import run_loop
 from relfit.tensor.backends.steps import Leaf, Step, on_sources
 from relfit.tensor.columns.column import Numbers, Operand, Store, Tensors, new_stack
@@ -28,18 +29,12 @@ _SMALL_PRODUCT, _ROWS_TO_A_CALL = 256, 16
 _SMALL_TENSOR = 256
 
 
-class BatchEvaluator:
+class BatchEvaluator(StepEvaluator):
     """`count` rows. With `compiles` false, only a very large step is worth a loop of its own."""
 
     def __init__(self, count: int, threads: int, compiles: bool = True):
-        self._count, self._threads, self._compiles = count, threads, compiles
-        self._known: dict[Step, Leaf] = {}
-
-    def column(self, part: Step | Leaf) -> Operand:
-        column: Operand = self._leaf(part).column
-        if len(column) == self._count:
-            return column
-        return column.take(Rows.repeated(self._count))
+        super().__init__(count)
+        self._threads, self._compiles = threads, compiles
 
     def sums(self, part: Step | Leaf, groups: Groups) -> Operand:
         if isinstance(part, Step) and part.origin == "own":
@@ -59,13 +54,6 @@ class BatchEvaluator:
         values = self._values(leaf)
         totals = np.add.reduceat(values[groups.order], groups.starts, dtype=np.float64)
         return _column(totals.astype(values.dtype, copy=False))
-
-    def _leaf(self, part: Step | Leaf) -> Leaf:
-        if isinstance(part, Leaf):
-            return part
-        if part not in self._known:
-            self._known[part] = Leaf.of(self._computed(part))
-        return self._known[part]
 
     def _values(self, part: Step | Leaf, rows: Array | None = None) -> Array:
         column = self.column(part) if rows is None else self.column(part).take(Rows(rows))

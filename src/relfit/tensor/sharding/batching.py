@@ -299,7 +299,7 @@ def _nbytes(shape: Shape, dtype: Any) -> int:
 def measured_dtype(store: Store) -> Any:
     """One that has yet to be computed is only measured, and may as well count as 32 bits."""
     if isinstance(store, Scattered):
-        return store.entries[0][1].dtype.type
+        return store.dtype.type
     return np.float32 if store.is_pending else store.data[0].dtype.type
 
 

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from relfit.tensor.backends.evaluator import StepEvaluator
 from relfit.tensor.backends.steps import Leaf, Step, on_sources
 from relfit.tensor.backends.torch.blocks import own_copy
 from relfit.tensor.backends.torch.device import Tensor
 from relfit.tensor.backends.torch.functions import compute, matmul, result_type
 from relfit.tensor.backends.torch.stores import DeviceMemory
 from relfit.tensor.columns.column import Operand, check_room, is_small
-from relfit.tensor.columns.rows import Groups, Rows
+from relfit.tensor.columns.rows import Groups
 from relfit.tensor.ops.linear_algebra import PRODUCTS
 
 # The elements of each value in a piece: enough to fill a GPU, and at most 256 MB.
@@ -24,16 +25,12 @@ _ROWS_TO_A_CALL = 256
 _REDUCTIONS = {"min": "amin", "max": "amax"}
 
 
-class DeviceBatch:
+class DeviceBatch(StepEvaluator):
     """`count` rows."""
 
     def __init__(self, memory: DeviceMemory, count: int):
-        self._memory, self._count = memory, count
-        self._known: dict[Step, Leaf] = {}
-
-    def column(self, part: Step | Leaf) -> Operand:
-        column: Operand = self._leaf(part).column
-        return column if len(column) == self._count else column.take(Rows.repeated(self._count))
+        super().__init__(count)
+        self._memory = memory
 
     def reduce(self, name: str, part: Step | Leaf, groups: Groups) -> Operand:
         """The sum, the least or the greatest of each group."""
@@ -61,13 +58,6 @@ class DeviceBatch:
                 total.scatter_reduce_(0, cells, values.to(wide), _REDUCTIONS[name])
         assert total is not None
         return total.to(values.dtype) if part.shape else total
-
-    def _leaf(self, part: Step | Leaf) -> Leaf:
-        if isinstance(part, Leaf):
-            return part
-        if part not in self._known:
-            self._known[part] = Leaf.of(self._computed(part))
-        return self._known[part]
 
     def _computed(self, step: Step) -> Any:
         """What varies with a shorter column alone is computed on that column."""
