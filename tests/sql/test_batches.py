@@ -119,3 +119,13 @@ def test_what_follows_from_a_sparse_gradient_is_spread_evenly():
 def test_a_limit_without_its_unit_is_refused():
     with pytest.raises(relfit.Error, match="needs a unit, as in '512MB'"):
         limited("512")
+
+
+def test_a_plan_says_that_tasks_update_a_spread_table():
+    with limited("100kB") as db:
+        plan = db.sql("""
+            CREATE TABLE A[0] AS SELECT k, normal_vector(32, k) AS w FROM range(4000) t(k);
+            CREATE TABLE A[i:1...] AS SELECT k, w - 0.5 * (w * w) AS w FROM A[i-1];
+            EXPLAIN ANALYZE SELECT total(SUM(w)) FROM A[3]
+        """)[0].to_pylist()
+    assert re.findall(r"updated [a-z ]+\d+", "\n".join(plan)) == ["updated by tasks 3"]

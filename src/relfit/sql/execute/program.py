@@ -138,7 +138,7 @@ class Program:
             if isinstance(result, PendingUpdate):
                 store = result.base.store
                 how = "in place" if is_spare(store) else "a copy"
-                self.events[f"updated {'by tasks' if store.is_remote else how}"] += 1
+                self.events[f"updated {how if backlog.takes(store) else 'by tasks'}"] += 1
         results = settle(backend, results, is_spare, passed, self._lazy)
         is_local = all(backlog.takes(x.store) for x in results if isinstance(x, Tensors))
         if key is not None and is_local and key not in self._known:
