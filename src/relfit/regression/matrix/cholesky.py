@@ -1,9 +1,10 @@
 """Cholesky factorisation that keeps the columns' order and skips linearly dependent ones."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import lapack
 
 from relfit.arrays import Floats, Mask
 
@@ -41,7 +42,10 @@ def inverse_cholesky(gram: Floats, min_pivots: Floats) -> InverseCholesky:
 
 
 def cholesky(gram: Floats, min_pivots: Floats) -> Floats:
-    """Overwrite `gram` with R, from its upper triangle. Returns the pivots."""
+    """Overwrite `gram` with R, from its upper triangle. Returns the pivots.
+
+    It calls NumPy alone. SciPy has its own BLAS, and the idle threads of each spin for the cores.
+    """
     size = len(gram)
     pivots = np.empty(size)
     for low in range(0, size, _PANEL_COLUMNS):
@@ -52,18 +56,25 @@ def cholesky(gram: Floats, min_pivots: Floats) -> Floats:
             rows[:, low:] -= gram[:low, low:high].T @ gram[:low, low:]
         pivots[low:high] = _factor_panel(rows[:, low:high], min_pivots[low:high])
         if high < size:
-            rest = solve_triangular(rows[:, low:high], rows[:, high:], "T", check_finite=False)
+            rest = _solve_lower(rows[:, low:high].T, rows[:, high:])
             rows[:, high:] = rest * (pivots[low:high] > min_pivots[low:high])[:, None]
     return pivots
 
 
+def _solve_lower(lower: Floats, right: Floats) -> Floats:
+    """Reversed, the matrix is upper triangular, and LU with pivoting is plain substitution."""
+    return np.linalg.solve(lower[::-1, ::-1], right[::-1])[::-1]
+
+
 def _factor_panel(panel: Floats, min_pivots: Floats) -> Floats:
     """Overwrite `panel` with its upper factor; a skipped column gets a row of the identity."""
-    factor, failed = lapack.dpotrf(panel, clean=True)
-    pivots: Floats = np.diag(factor) ** 2
-    if not failed and (pivots > min_pivots).all():
-        panel[:] = factor
-        return pivots
+    pivots = np.empty(len(panel))
+    with suppress(np.linalg.LinAlgError):
+        factor = np.linalg.cholesky(panel, upper=True)
+        pivots[:] = np.diag(factor) ** 2
+        if (pivots > min_pivots).all():
+            panel[:] = factor
+            return pivots
     for j, row in enumerate(panel):
         row[:j] = 0
         row[j:] -= panel[:j, j] @ panel[:j, j:]
