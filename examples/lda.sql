@@ -6,8 +6,11 @@
 -- Tables: tokens (id, doc, word).
 -- Parameters: $topics, $slices, $alpha, $beta, and $words, the size of the vocabulary.
 
+-- Under a memory limit DuckDB deals a long text, so the draws, which are slow there, stand apart.
+CREATE TABLE dealt[s:0...$slices-1] AS SELECT id, doc, word FROM tokens WHERE id % $slices = s;
+
 CREATE TABLE first[s:0...$slices-1] (id, doc, word, topic) AS
-SELECT id, doc, word, random_integer($topics, id) FROM tokens WHERE id % $slices = s;
+SELECT id, doc, word, random_integer($topics, id) FROM dealt[s];
 
 -- How often each topic is used: in each document, for each word, and in all.
 CREATE TABLE ND[0] (doc, n) AS

@@ -85,11 +85,47 @@ def test_a_spilled_table_keeps_text_nulls_and_vectors_of_any_length(monkeypatch)
             SELECT k, k::TEXT, nullif(k, 4500), [k, -k]::DOUBLE[], range(k // 4096 + 1)::DOUBLE[]
             FROM range(5000) t(k)
         """)
-        assert len(db._engine.duck.spiller.files._maps) >= 1
+        assert len(db._engine.duck.spiller.files) >= 1
         assert [tuple(row.values()) for row in found.exported().to_pylist()] == [
             (k, str(k), None if k == 4500 else k, [k, -k], list(range(k // 4096 + 1)))
             for k in range(5000)
         ]
+
+
+@pytest.mark.parametrize("item", ["k", "{'relfit_vector': [k::FLOAT]}"])
+def test_many_smaller_tables_share_the_room_of_one(item, monkeypatch):
+    monkeypatch.setattr(spilling, "MIN_SPILLED_BYTES", 100_000)
+    monkeypatch.setattr(spilling, "_MAX_OPTIONAL_FILES", 4)
+    query = f"SELECT {item} FROM range(3000) t(k)"
+    with limited("100kB") as db:
+        duck, tables, files = db._engine.duck, [], []
+        for _ in range(10):
+            tables.append(duck.query(query))
+            files.append(len(duck.spiller.files))
+        assert files == [0, 0, 0, 0, 1, 2, 3, 4, 4, 4]
+        for table in tables:
+            assert np.ravel(table.exported()[0].to_pylist()).tolist() == list(range(3000))
+        del table
+        tables.clear()
+        tables.append(duck.query(query))
+        assert not len(duck.spiller.files)
+
+
+def test_a_large_union_lies_on_disk(db, monkeypatch):
+    monkeypatch.setattr(spilling, "MIN_SPILLED_BYTES", 0)
+    script = """
+        CREATE TABLE T[i] AS SELECT k, k::TEXT AS name, nullif(k, 7 * i) AS some, k % 2 = 0 AS even,
+            (k / 3)::FLOAT AS x, i AS same, vector([k, i]) AS v
+        FROM range(300) t(k) WHERE i != 1;
+        FROM UNION T[0...49] ORDER BY same, k
+    """
+    written, write = [], spilling.Spiller._joined_on_disk
+    monkeypatch.setattr(
+        spilling.Spiller, "_joined_on_disk", lambda *x: written.append(x[1]) or write(*x)
+    )
+    with limited("1MB") as own:
+        assert own.sql(script).to_pylist() == db.sql(script).to_pylist()
+    assert len(written) == 6
 
 
 def test_duckdb_has_a_share_of_the_limit():

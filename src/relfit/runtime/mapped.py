@@ -20,6 +20,9 @@ class MappedArrays:
         self._maps: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
         self._lock = threading.Lock()
 
+    def __len__(self) -> int:
+        return len(self._maps)
+
     def of(self, file: SpillFile) -> Array:
         """The bytes of a file, which is closed. Its space is freed with the last view of them."""
         mapped = file.mapped()

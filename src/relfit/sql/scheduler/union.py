@@ -39,8 +39,9 @@ class Union:
 
     def rows(self, tables: Sequence[Table]) -> Table:
         runs = groupby(tables, lambda table: table.schema)
+        stack = self._duck.spiller.stacked if self._duck.spiller else stacked
         try:
-            rows = stacked([self._converted(stacked(list(run))) for _, run in runs])
+            rows = stack([self._converted(stack(list(run))) for _, run in runs])
         except Error as error:
             raise within(*self._graph.version(self._versions[0]), error) from None
         if not self._reference or not self._reference.index_columns:
