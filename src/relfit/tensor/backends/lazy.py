@@ -9,10 +9,7 @@ import numpy as np
 from relfit.tensor.backends.blocks import Layout
 from relfit.tensor.columns.column import Block, Store, Tensors
 from relfit.tensor.cpu import WORTH_COMPILING
-from relfit.tensor.cpu.parallel import in_ranges
 from relfit.tensor.types import Array, Shape
-
-_ENTRIES_A_THREAD = 1 << 14
 
 
 class LazyStore(Store, ABC):
@@ -102,7 +99,7 @@ class Scattered(LazyStore):
         """Of its entries."""
         return self.rows.nbytes + sum(each.nbytes for entry in self.entries for each in entry)
 
-    def add(self, target: Array, places: Array, scales: Array, threads: int = 1) -> None:
+    def add(self, target: Array, places: Array, scales: Array) -> None:
         """Add each vector, times its scale, to its own place in `target`, unless that is -1."""
         chosen = np.arange(len(self._rows)) if self._chosen is None else self._chosen
         if len(chosen) * target.shape[1] < WORTH_COMPILING:
@@ -111,12 +108,9 @@ class Scattered(LazyStore):
             return
         from relfit.tensor.cpu.compiled import add_entries
 
-        def add(own: Array) -> None:
-            for positions, values in self._entries:
-                add_entries(target, places, scales, self._rows, positions, values, own)
-
-        shares = len(chosen) * len(self._entries) // _ENTRIES_A_THREAD
-        in_ranges(add, self._rows, chosen, min(threads, shares))
+        # To deal the entries among threads would take as long as to add them.
+        for positions, values in self._entries:
+            add_entries(target, places, scales, self._rows, positions, values, chosen)
 
     def cells(self, places: Array, scales: Array) -> Iterator[tuple[Array, Array, Array]]:
         """For each entry, the rows and the positions to which `add` adds, and the values."""

@@ -140,11 +140,11 @@ def _add(target: Array, rows: Array, change: Tensors, scales: Array, threads: in
         used = np.flatnonzero(picks < len(store.values))
         store, rows, picks, scales = store.values, rows[used], picks[used], scales[used]
     if isinstance(store, Scattered) and store.is_pending and change.rows is None:
-        store.add(target, rows, scales, threads)
+        store.add(target, rows, scales)
     elif isinstance(store, Scattered) and store.is_pending and change.is_distinct:
         places, factors = np.full(len(store), -1), np.zeros(len(store), target.dtype)
         places[picks], factors[picks] = rows, scales
-        store.add(target, places, factors, threads)
+        store.add(target, places, factors)
     elif len(rows):
         source = store.stack().reshape(len(store), -1)
         if len(rows) * target.shape[1] < WORTH_COMPILING:
