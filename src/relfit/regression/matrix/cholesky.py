@@ -63,7 +63,7 @@ def cholesky(gram: Floats, min_pivots: Floats) -> Floats:
 
 def _solve_lower(lower: Floats, right: Floats) -> Floats:
     """Reversed, the matrix is upper triangular, and LU with pivoting is plain substitution."""
-    return np.linalg.solve(lower[::-1, ::-1], right[::-1])[::-1]
+    return np.asarray(np.linalg.solve(lower[::-1, ::-1], right[::-1]), float)[::-1]
 
 
 def _factor_panel(panel: Floats, min_pivots: Floats) -> Floats:
