@@ -146,10 +146,15 @@ def test_a_wide_model_of_two_markets_that_share_no_worker(solver):
 
 
 @pytest.mark.parametrize("seconds", [20, 5_000])
-def test_columns_too_nearly_collinear_to_settle_are_refused(seconds):
+def test_many_nearly_collinear_columns_are_fitted_or_refused(seconds, monkeypatch):
     random = np.random.default_rng(0)
     table = {"g": np.repeat(np.arange(150), 6), "y": random.normal(size=900)}
     table["t"] = 1.7e9 + seconds * random.normal(size=900)
+    t, y = table["t"].reshape(150, 6) - 1.7e9, table["y"].reshape(150, 6)
+    slopes = [np.polyfit(*pair, 1)[0] for pair in zip(t, y, strict=True)]
+    model = relfit.lm("y ~ factor(g) / t", table)
+    assert list(model.coef.values())[150:] == pytest.approx(slopes, rel=1e-4)
+    monkeypatch.setattr("relfit.regression.solvers.basis._SUBSTITUTED_NUMBERS", 0)  # A long table.
     with pytest.raises(relfit.FitError, match=r"nearly collinear.*Centre"):
         relfit.lm("y ~ factor(g) / t", table)
     assert relfit.lm("y ~ factor(g) / I(t - mean(t))", table).df_residual == 600

@@ -136,7 +136,8 @@ def robust_covariance(
     # Few clusters leave the covariance singular, and tests must be able to tell.
     scale = max(np.abs(values).max(initial=0), system.deviance / problem.response.weight)
     sizes = np.abs(values) if len(counts) > 1 else values
-    sizes = np.where(sizes < _ZERO_EIGENVALUE * scale, 0, sizes)
+    noise = scale * (_ZERO_EIGENVALUE + len(values) * np.finfo(float).eps)
+    sizes = np.where(sizes < noise, 0, sizes)
     root = bread @ (vectors * np.sqrt(_hc1_factor(options, nobs, df_residual) * sizes))
     negative = (values < 0) & (sizes > 0)
     return RobustCovariance(

@@ -24,7 +24,8 @@ _UNRESOLVED_PIVOT = 1e-10
 _ZERO_PIVOT = 1e-12
 
 _MAX_AMPLIFICATION = 1e6
-_MAX_SUBSTITUTIONS = 128
+# A substituted column is dense, so a long table gets fewer.
+_SUBSTITUTIONS, _SUBSTITUTED_NUMBERS = (128, 2048), 1 << 24
 _MAX_ROUNDS = 10
 
 
@@ -53,7 +54,8 @@ def find_basis(
 ) -> Basis:
     """Columns in `excluded` count as aliased. `tolerance` may be given for each column."""
     excluded = np.zeros(problem.width, bool) if excluded is None else excluded
-    aliased, remaining, rounds = excluded.copy(), _MAX_SUBSTITUTIONS, 0
+    aliased, rounds = excluded.copy(), 0
+    remaining = int(np.clip(_SUBSTITUTED_NUMBERS // problem.frame.rows, *_SUBSTITUTIONS))
     problem = problem.with_effect_values(None)
     while True:
         start, elimination = _initial_equations(problem), eliminate(problem, None)

@@ -73,7 +73,8 @@ def _of_columns(basis: Basis) -> Estimability | None:
     if names := [problem.design.names[j] for j in columns[members[:, inexact].any(axis=1)]]:
         raise FitError(
             f"too many columns are nearly collinear to be fitted accurately, among {some_of(names)}"
-            ". Centre their numeric variables, as in I(time - mean(time)), or use poly()."
+            ". Centre their numeric variables, as in I(time - mean(time)), use poly(), or drop "
+            "some."
         )
     return _estimability(
         problem, vectors, largest, np.pad(basis.aliased, (0, len(rms) - problem.width)) & (rms == 0)
