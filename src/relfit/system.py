@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import mmap
 import os
 import select
 import socket
@@ -13,6 +14,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+_MAP_FIXED = 0x10
 _REPLACE_PAUSES = (0.01, 0.05, 0.25, 1.0, 2.0)
 _THREAD_VARIABLES = ("MKL_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
@@ -56,6 +58,26 @@ def release_freed_memory() -> None:
     """glibc keeps freed arrays of up to 32 MB, in a heap for each thread, until it is asked."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
+
+
+def map_file(descriptor: int) -> mmap.mmap:
+    """A whole file, to read. The map outlasts the descriptor, and holds no other.
+
+    Python's own map of a file would hold one, and macOS allows a process 256.
+    """
+    if sys.platform == "win32":
+        return mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
+    import numpy as np
+
+    pages = mmap.mmap(-1, os.fstat(descriptor).st_size, mmap.MAP_PRIVATE, mmap.PROT_READ)
+    start = np.frombuffer(pages, np.uint8).ctypes.data
+    place = ctypes.c_void_p(start), ctypes.c_size_t(len(pages))
+    map_over = ctypes.CDLL(None, use_errno=True).mmap
+    map_over.restype = ctypes.c_void_p
+    flags = mmap.MAP_SHARED | _MAP_FIXED
+    if map_over(*place, mmap.PROT_READ, flags, descriptor, ctypes.c_int64(0)) != start:
+        raise OSError(code := ctypes.get_errno(), os.strerror(code))
+    return pages
 
 
 def cache_folder() -> Path | None:

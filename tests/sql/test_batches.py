@@ -1,8 +1,11 @@
 """Under a memory limit, tables of small tensors go in batches and large tables of keys on disk."""
 
 import re
+import tracemalloc
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -73,6 +76,7 @@ def test_random_programs_with_every_tensor_in_batches(seed):
 @pytest.mark.parametrize("model", MODELS)
 def test_a_text_model_with_its_keys_on_disk(db, model, monkeypatch):
     monkeypatch.setattr(spilling, "MIN_SPILLED_BYTES", 0)
+    monkeypatch.setattr(spilling, "_MIN_COUNTED_ROWS", 1)
     expected = trained(db, model)
     with limited() as own:
         assert_allclose(trained(own, model), expected, atol=1e-5 * np.abs(expected).max())
@@ -85,30 +89,49 @@ def test_a_spilled_table_keeps_text_nulls_and_vectors_of_any_length(monkeypatch)
             SELECT k, k::TEXT, nullif(k, 4500), [k, -k]::DOUBLE[], range(k // 4096 + 1)::DOUBLE[]
             FROM range(5000) t(k)
         """)
-        assert len(db._engine.duck.spiller.files) >= 1
+        assert db._engine.duck.spiller.files.has(found.columns[0].values)
         assert [tuple(row.values()) for row in found.exported().to_pylist()] == [
             (k, str(k), None if k == 4500 else k, [k, -k], list(range(k // 4096 + 1)))
             for k in range(5000)
         ]
 
 
-@pytest.mark.parametrize("item", ["k", "{'relfit_vector': [k::FLOAT]}"])
-def test_many_smaller_tables_share_the_room_of_one(item, monkeypatch):
-    monkeypatch.setattr(spilling, "MIN_SPILLED_BYTES", 100_000)
-    monkeypatch.setattr(spilling, "_MAX_OPTIONAL_FILES", 4)
-    query = f"SELECT {item} FROM range(3000) t(k)"
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "SELECT k, k * i AS a FROM range(150000) t(k)",
+        "FROM (SELECT k, k * i AS a FROM range(160000) t(k)) WHERE a < 150000 * i + 1 AND k < 15e4",
+        "SELECT unnest([k])::INTEGER AS k, k * i AS a FROM range(150000) t(k)",
+    ],
+)
+def test_versions_that_add_up_spill(rule, monkeypatch):
+    monkeypatch.setattr(spilling, "MIN_SPILLED_BYTES", 4_000_000)
+    with limited("1MB") as db:
+        db.sql(f"CREATE TABLE T[i] AS {rule}; SELECT count(*) FROM T[30]")
+        arrow = pa.total_allocated_bytes()
+        tracemalloc.start()
+        db.sql("MATERIALIZE T[0...19]")
+        held = tracemalloc.get_traced_memory()[0] + pa.total_allocated_bytes() - arrow
+        tracemalloc.stop()
+        assert held < 8_000_000  # Of 24 MB or more.
+        found = db.sql("EXECUTE (FOR j IN 0...19: SELECT sum(a + k)::BIGINT AS s FROM T[j])")
+        assert found["s"].to_pylist() == [(i + 1) * sum(range(150000)) for i in range(20)]
+
+
+def test_spilled_columns_hold_no_file_open(monkeypatch):
+    resource = pytest.importorskip("resource")
+    monkeypatch.setattr(spilling, "MIN_SPILLED_BYTES", 0)
+    columns = ", ".join(f"k + {j} AS c{j}" for j in range(150))
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     with limited("100kB") as db:
-        duck, tables, files = db._engine.duck, [], []
-        for _ in range(10):
-            tables.append(duck.query(query))
-            files.append(len(duck.spiller.files))
-        assert files == [0, 0, 0, 0, 1, 2, 3, 4, 4, 4]
-        for table in tables:
-            assert np.ravel(table.exported()[0].to_pylist()).tolist() == list(range(3000))
-        del table
-        tables.clear()
-        tables.append(duck.query(query))
-        assert not len(duck.spiller.files)
+        duck, opened = db._engine.duck, list(Path("/dev/fd").iterdir())
+        resource.setrlimit(resource.RLIMIT_NOFILE, (len(opened) + 50, limits[1]))
+        try:
+            table = duck.query(f"SELECT {columns} FROM range(1000) t(k)")
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+        assert all(duck.spiller.files.has(column.values) for column in table.columns)
+        assert_array_equal([x.values for x in table.columns], np.add.outer(range(150), range(1000)))
 
 
 def test_a_large_union_lies_on_disk(db, monkeypatch):
@@ -119,10 +142,8 @@ def test_a_large_union_lies_on_disk(db, monkeypatch):
         FROM range(300) t(k) WHERE i != 1;
         FROM UNION T[0...49] ORDER BY same, k
     """
-    written, write = [], spilling.Spiller._joined_on_disk
-    monkeypatch.setattr(
-        spilling.Spiller, "_joined_on_disk", lambda *x: written.append(x[1]) or write(*x)
-    )
+    written, write = [], spilling.Spiller._joined
+    monkeypatch.setattr(spilling.Spiller, "_joined", lambda *x: written.append(x[1]) or write(*x))
     with limited("1MB") as own:
         assert own.sql(script).to_pylist() == db.sql(script).to_pylist()
     assert len(written) == 6

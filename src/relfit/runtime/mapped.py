@@ -20,16 +20,18 @@ class MappedArrays:
         self._maps: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
         self._lock = threading.Lock()
 
-    def __len__(self) -> int:
-        return len(self._maps)
-
     def of(self, file: SpillFile) -> Array:
-        """The bytes of a file, which is closed. Its space is freed with the last view of them."""
+        """The bytes of a file. Once it is closed, its space is freed with the last view of them."""
         mapped = file.mapped()
-        file.close()
         with self._lock:
             self._maps.add(mapped)
         return np.frombuffer(mapped, np.uint8)
+
+    def has(self, array: Array) -> bool:
+        """Whether an array is a view of one of the files."""
+        while isinstance(array.base, np.ndarray):
+            array = array.base
+        return isinstance(array.base, memoryview) and isinstance(array.base.obj, mmap.mmap)
 
     @contextmanager
     def releasing(self) -> Iterator[None]:

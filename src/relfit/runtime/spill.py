@@ -10,6 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from relfit import system
 from relfit.errors import Error
 
 Array = NDArray[Any]
@@ -63,7 +64,7 @@ class SpillFile:
 
     def mapped(self) -> mmap.mmap:
         """All that has been written. It outlasts `close`."""
-        return mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
+        return system.map_file(self._file.fileno())
 
     def view(self, spilled: SpilledArray) -> Array:
         """As `read`, but only the pages that are used are read. It is valid until `free`."""

@@ -1,8 +1,8 @@
-"""The rows of a query or of a union: in memory if they are few, and else in temporary files."""
+"""Tables' keys and numbers: in memory while they are few, and else in temporary files."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -10,42 +10,36 @@ import pyarrow as pa
 
 from relfit.runtime.mapped import MappedArrays
 from relfit.runtime.spill import SpilledArray, SpillFile
-from relfit.sql.duck.table import Column, Table, joined, stacked
+from relfit.sql.duck.table import Column, Table, from_arrow, joined, stacked
 from relfit.sql.duck.types import TENSORS, Schema
 from relfit.tensor.columns.column import Numbers, Store, Tensors
+from relfit.tensor.columns.rows import Rows
 from relfit.tensor.types import Array, UnsupportedError
 
 MIN_SPILLED_BYTES = 64 << 20
-# A table of under this share of the threshold stays in memory, however many there are.
-_KEPT_SHARE = 8
-# Each holds a file descriptor, and macOS allows a process 256.
-_MAX_OPTIONAL_FILES = 96
+_MIN_COUNTED_ROWS = 1 << 17
 
 
 class Spiller:
-    """Tables past `threshold` bytes in all go to disk, but for columns of text or with NULLs."""
+    """What is past `threshold` bytes goes to disk, but for columns of text or with NULLs."""
 
     def __init__(self, threshold: int):
         self.threshold, self.files = max(threshold, MIN_SPILLED_BYTES), MappedArrays()
-        self._held: WeakKeyDictionary[Column | Store, int] = WeakKeyDictionary()
+        # What has a long array in memory, from the oldest, and the name of that array.
+        self._held: WeakKeyDictionary[Numbers | Rows, str] = WeakKeyDictionary()
 
     def is_large(self, table: Table) -> bool:
         """Whether its keys and numbers, at 8 bytes each, are past the threshold."""
         return _key_bytes(table) > self.threshold
 
     def table(self, schema: Schema, fields: pa.Schema, batches: Iterator[pa.RecordBatch]) -> Table:
-        held, nbytes, room = [], 0, self._room()
+        """A query's rows, as they stream in."""
+        held, nbytes = [], 0
         for batch in batches:
             held.append(batch)
-            if (nbytes := nbytes + batch.nbytes) > room:
-                rest = itertools.chain(_emptying(held), batches)
-                return self._written(schema, (Table(schema, len(x), None, x.columns) for x in rest))
-        table = Table.of(schema, pa.Table.from_batches(held, fields))
-        if nbytes > self.threshold // _KEPT_SHARE:
-            # Later versions keep the columns that they pass on, and not the table.
-            parts = (x.store if isinstance(x, Tensors) else x for x in table.columns)
-            self._held.update(dict.fromkeys(parts, nbytes // len(schema.types)))
-        return table
+            if (nbytes := nbytes + batch.nbytes) > self.threshold:
+                return self._streamed(schema, itertools.chain(_emptying(held), batches))
+        return Table.of(schema, pa.Table.from_batches(held, fields))
 
     def stacked(self, tables: Sequence[Table]) -> Table:
         """The rows of each table in turn. Tensors are left where they are, for they spill apart."""
@@ -53,35 +47,57 @@ class Spiller:
             return stacked(tables)
         schema = tables[0].schema
         columns = [
-            joined(kind, *parts) if kind in TENSORS else self._joined_on_disk(kind, parts)
+            joined(kind, *parts) if kind in TENSORS else self._joined(kind, filter(len, parts))
             for kind, *parts in zip(schema.types, *(x.columns for x in tables), strict=True)
         ]
         return Table(schema, sum(table.count for table in tables), columns)
 
-    def _room(self) -> int:
-        if len(self.files) >= _MAX_OPTIONAL_FILES:
-            return self.threshold
-        return max(self.threshold - sum(self._held.values()), self.threshold // _KEPT_SHARE)
+    def admitted(self, version: Table) -> Table:
+        """The same rows. Their numbers count with other versions', of which the oldest spill.
 
-    def _written(self, schema: Schema, parts: Iterable[Table]) -> Table:
-        with ExitStack() as stack:
-            writers = [stack.enter_context(closing(_ColumnWriter(kind))) for kind in schema.types]
-            count = 0
-            for part in parts:
-                count += part.count
-                for writer, column in zip(writers, part.columns, strict=True):
-                    writer.append(column)
-            return Table(schema, count, [writer.column(self.files) for writer in writers])
+        A column stays the same object when it spills, since joins are remembered by their columns.
+        """
+        if version.count < _MIN_COUNTED_ROWS:
+            return version
+        for owner, name in (each for column in version.columns for each in _arrays_of(column)):
+            array = getattr(owner, name)
+            if len(array) >= _MIN_COUNTED_ROWS and array.strides[0] and not self.files.has(array):
+                self._held.setdefault(owner, name)
+        held = list(self._held.items())
+        excess = sum(getattr(*each).nbytes for each in held) - self.threshold
+        for owner, name in held:
+            if excess <= 0:
+                break
+            excess -= (array := getattr(owner, name)).nbytes
+            with closing(SpillFile()) as file:
+                file.write(array)
+                setattr(owner, name, self.files.of(file).view(array.dtype))
+            del self._held[owner]
+        # Arrow's form of the columns would keep their memory.
+        return Table(version.schema, version.count, version.columns, saved=version.saved)
 
-    def _joined_on_disk(self, kind: str, parts: Iterable[Column]) -> Column:
-        with closing(_ColumnWriter(kind)) as writer:
-            for part in filter(len, parts):
-                writer.append(part)
-            return writer.column(self.files)
+    def _streamed(self, schema: Schema, batches: Iterable[pa.RecordBatch]) -> Table:
+        """All goes to one file first: a wide table could not have one open for each column."""
+        with closing(SpillFile()) as file:
+            rows, count = [], 0
+            for batch in batches:
+                count += len(batch)
+                parts = map(from_arrow, batch.columns, schema.types)
+                rows.append([_written(file, part) for part in parts])
+            columns = [
+                self._joined(kind, (_read(file, part) for part in parts))
+                for kind, *parts in zip(schema.types, *rows, strict=True)
+            ]
+        return Table(schema, count, columns)
 
-
-def _key_bytes(table: Table) -> int:
-    return 8 * table.count * sum(kind not in TENSORS for kind in table.schema.types)
+    def _joined(self, kind: str, columns: Iterable[Column]) -> Column:
+        """As `joined`, but in a file if all the columns are plain and alike."""
+        with closing(SpillFile(alignment=1)) as file:
+            parts = [_written(file, column) for column in columns]
+            forms = {isinstance(x, SpilledArray) and (x.dtype, x.shape[1:]) for x in parts}
+            if len(forms) > 1 or not (form := forms.pop()):
+                return joined(kind, *(_read(file, part) for part in parts))
+            return _column(self.files.of(file).view(form[0]).reshape(-1, *form[1]))
 
 
 def limited(
@@ -95,42 +111,30 @@ def limited(
         yield batch
 
 
-class _ColumnWriter:
-    def __init__(self, kind: str):
-        self._file, self._kind = SpillFile(alignment=1), kind
-        self._parts: list[Column | SpilledArray] = []
-
-    def append(self, part: Column) -> None:
-        values = _plain(part)
-        self._parts.append(part if values is None else self._file.write(values))
-
-    def close(self) -> None:
-        self._file.close()
-
-    def column(self, files: MappedArrays) -> Column:
-        written = [part for part in self._parts if isinstance(part, SpilledArray)]
-        if not written:
-            return joined(self._kind, *self._parts)
-        data, first = files.of(self._file), written[0]
-        is_alike = len({(x.dtype, x.shape[1:]) for x in written}) == 1
-        if len(written) == len(self._parts) and is_alike:
-            return _column(data.view(first.dtype).reshape(-1, *first.shape[1:]))
-
-        def read(part: Any) -> Column:
-            if not isinstance(part, SpilledArray):
-                return part  # type: ignore[no-any-return]
-            own = data[part.position : part.position + part.nbytes]
-            return _column(own.view(part.dtype).reshape(part.shape))
-
-        return joined(self._kind, *map(read, self._parts))
+def _key_bytes(table: Table) -> int:
+    return 8 * table.count * sum(kind not in TENSORS for kind in table.schema.types)
 
 
-def _plain(column: Column) -> Array | None:
-    """The column as one array, if it is no more than that."""
+def _arrays_of(column: Column) -> Iterator[tuple[Any, str]]:
+    if not isinstance(column, Numbers):
+        return
+    if column.rows is not None:
+        yield column.rows, "index"
+        yield from _arrays_of(column.source)
+    if column.rows is None or "values" in vars(column):
+        yield column, "values"
+
+
+def _written(file: SpillFile, column: Column) -> Column | SpilledArray:
+    """A column goes to the file if it is no more than one array."""
     if not isinstance(column, Numbers | Tensors) or column.nulls is not None:
-        return None
+        return column
     values = column.values if isinstance(column, Numbers) else column.store.data
-    return None if isinstance(values, list) or not values.size else values
+    return column if isinstance(values, list) or not values.size else file.write(values)
+
+
+def _read(file: SpillFile, part: Column | SpilledArray) -> Column:
+    return _column(file.read(part)) if isinstance(part, SpilledArray) else part
 
 
 def _column(values: Array) -> Column:

@@ -197,7 +197,10 @@ class FrameRunner:
                 tally.refusal = str(reason)
             except Error as failure:
                 raise self.describer.blame(version, failure) from failure.__cause__
-        self._live[version] = self._query(version, variant, tables) if table is None else table
+        if table is None:
+            table = self._query(version, variant, tables)
+        spiller = self._engine.duck.spiller
+        self._live[version] = spiller.admitted(table) if spiller else table
         tally.versions += 1
         tally.seconds += time.perf_counter() - started
 
