@@ -198,6 +198,7 @@ def test_a_frame_on_duckdb_is_one_query(db):
         "SELECT total(v), (SELECT sum(x) FROM UNION Loss[0...{0}]) FROM T[{0}]",
         "FROM Running[{0}]",
         "EXECUTE (FOR i IN 0...{0}: SELECT total(v) FROM Batch[i])",
+        "SELECT sum(x) FROM UNION Mean[0...{0}]",
     ],
 )
 def test_memory_does_not_grow_with_the_steps(db, query):
@@ -206,6 +207,8 @@ def test_memory_does_not_grow_with_the_steps(db, query):
         CREATE TABLE T[i:1...] (v) AS SELECT tanh(a.v + b.v) FROM Batch[i] b, T[i-1] a;
         CREATE TABLE Miss[i:0...] (v) AS SELECT a.v - b.v FROM T[i] a, Batch[i] b;
         CREATE TABLE Loss[i:0...] (x) AS SELECT total(v) FROM Miss[i];
+        CREATE TABLE Recent[i:0...] (v) AS SELECT sum(v) FROM UNION Batch[i...i+3];
+        CREATE TABLE Mean[i:0...] (x) AS SELECT total(v) / 4 FROM Recent[i];
         CREATE TABLE Running[0] (x) AS SELECT 0e0;
         CREATE TABLE Running[i:1...] (x) AS SELECT a.x + b.x FROM Running[i-1] a, Loss[i] b""")
     db.sql(query.format(5))

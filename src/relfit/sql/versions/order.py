@@ -18,6 +18,7 @@ def order(graph: VersionGraph) -> "array[int]":
 
     That alone would leave every step's loss until the end, and keep all the activations for it.
     So each version is followed by the other readers of its inputs that are no deeper than itself.
+    Before those comes its only reader, if that reads nothing else, and so takes its place.
     """
     depth = _depths(graph)
     readers, starts = _readers(graph)
@@ -36,15 +37,19 @@ def order(graph: VersionGraph) -> "array[int]":
             continue
         state[stack.pop()] = _DONE
         result.append(version)
-        level, first = depth[version], starts[version]
-        if starts[version + 1] == first + 1:
-            reader = readers[first]
-            if state[reader] == _NEW and depth[reader] == level + 1:
-                stack.append(reader)
+        level = depth[version]
+        while starts[version + 1] == starts[version] + 1:
+            reader = readers[starts[version]]
+            if graph.input_starts[reader + 1] > graph.input_starts[reader] + 1:
+                if state[reader] == _NEW and depth[reader] == depth[version] + 1:
+                    stack.append(reader)
+                break
+            state[version := reader] = _DONE
+            result.append(version)
         for each in inputs:
             first, last = starts[each], starts[each + 1]
             if first + 1 < last <= first + _FEW_READERS:
-                for reader in readers[first:last]:
+                for reader in reversed(readers[first:last]):
                     if state[reader] == _NEW and depth[reader] <= level:
                         stack.append(reader)
     return result
