@@ -180,9 +180,9 @@ def test_groups_know_their_rows(count, kind):
 @pytest.mark.parametrize("threads", [1, 2, 5])
 def test_the_rows_of_an_id_go_to_one_thread_in_order(count, threads):
     ids, lists = np.random.default_rng(count).geometric(0.3, count) - 1, []
-    in_ranges(lists.append, ids, np.arange(0, count, 2), threads)
-    assert np.sort(np.concatenate(lists)).tolist() == list(range(0, count, 2))
-    assert sum(len(set(ids[rows])) for rows in lists) == len(set(ids[::2]))
+    in_ranges(lists.append, ids, threads)
+    assert np.sort(np.concatenate(lists)).tolist() == list(range(count))
+    assert sum(len(set(ids[rows])) for rows in lists) == len(set(ids))
     assert all((np.diff(rows) > 0).all() for rows in lists)
 
 

@@ -4,7 +4,7 @@ import mmap
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import numpy as np
 
@@ -26,6 +26,12 @@ class MappedArrays:
         with self._lock:
             self._maps.add(mapped)
         return np.frombuffer(mapped, np.uint8)
+
+    def copy_of(self, vector: Array) -> Array:
+        """The same values, in a file of their own."""
+        with closing(SpillFile()) as file:
+            file.write(vector)
+            return self.of(file).view(vector.dtype)
 
     def has(self, array: Array) -> bool:
         """Whether an array is a view of one of the files."""

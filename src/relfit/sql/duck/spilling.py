@@ -69,9 +69,7 @@ class Spiller:
             if excess <= 0:
                 break
             excess -= (array := getattr(owner, name)).nbytes
-            with closing(SpillFile()) as file:
-                file.write(array)
-                setattr(owner, name, self.files.of(file).view(array.dtype))
+            setattr(owner, name, self.files.copy_of(array))
             del self._held[owner]
         # Arrow's form of the columns would keep their memory.
         return Table(version.schema, version.count, version.columns, saved=version.saved)

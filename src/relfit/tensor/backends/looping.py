@@ -77,7 +77,7 @@ def _add_unsorted(loop: Loop, groups: Groups, out: Array, threads: int) -> None:
     def add(rows: Array) -> None:
         loop.run(0, len(rows), groups.ids, out, *loop.new_scratch(), *given, rows)
 
-    in_ranges(add, groups.ids, Rows.all(len(groups)).index, threads)
+    in_ranges(add, groups.ids, threads)
 
 
 def _edges(count: int, parts: int) -> list[int]:

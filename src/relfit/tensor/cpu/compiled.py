@@ -73,11 +73,10 @@ def count_groups(groups: Array, sizes: Array, firsts: Array) -> None:
 
 
 @compiled_kernel
-def list_between(values: Array, rows: Array, low: int, high: int, found: Array) -> int:
+def list_between(values: Array, low: int, high: int, found: Array) -> int:
     """Lists the rows whose values are from `low` to below `high`. `found` needs one place more."""
     count = 0
-    for k in range(len(rows)):
-        row = rows[k]
+    for row in range(len(values)):
         found[count] = row
         count += values[row] >= low and values[row] < high
     return count

@@ -25,21 +25,21 @@ def in_stretches(task: Callable[[slice], None], count: int, size: int, threads: 
     in_parallel(lambda k: task(slice(count * k // parts, count * (k + 1) // parts)), parts, threads)
 
 
-def in_ranges(task: Callable[[Indices], None], ids: Indices, rows: Indices, threads: int) -> None:
-    """Call `task` on parts of `rows`. Those of one id are in one part, and keep their order.
+def in_ranges(task: Callable[[Indices], None], ids: Indices, threads: int) -> None:
+    """Call `task` on lists of rows. Those of one id are in one part, and keep their order.
 
     So threads may add to the places that the ids name, with no lock and no change in rounding.
     """
     from relfit.tensor.cpu.compiled import list_between
 
-    if threads < 2 or not len(rows):
-        return task(rows)
-    sample = np.sort(ids[rows[:: 1 + len(rows) // _SAMPLED]])
+    if threads < 2 or not len(ids):
+        return task(np.arange(len(ids)))
+    sample = np.sort(ids[:: 1 + len(ids) // _SAMPLED])
     edges = [0, *(int(sample[len(sample) * k // threads]) for k in range(1, threads)), 2**62]
 
     def share(k: int) -> None:
-        own = np.empty(len(rows) + 1, np.intp)
-        task(own[: list_between(ids, rows, edges[k], edges[k + 1], own)])
+        own = np.empty(len(ids) + 1, np.intp)
+        task(own[: list_between(ids, edges[k], edges[k + 1], own)])
 
     return in_parallel(share, threads, threads)
 
