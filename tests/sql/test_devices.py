@@ -19,6 +19,7 @@ from relfit.tensor.ops.linear_algebra import einsum
 from relfit.tensor.ops.shapes import SIZES, vector_of
 from relfit.tensor.ops.signature import Role
 from relfit.tensor.types import INTEGER, Type
+from tests.sql.reading import plan
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -425,3 +426,10 @@ def test_running_out_of_memory_leaves_the_connection_usable(
         assert kept
         assert not any(product() is not None for product in made)
         assert db.sql(query) == expected
+
+
+def test_explain_names_the_device(name):
+    with relfit.connect(device=name) as db:
+        for statement in ("EXPLAIN", "EXPLAIN ANALYZE"):
+            text = plan(db, f"{statement} SELECT zeros(2) + 1")
+            assert f"\ndevice: PyTorch's {name.removeprefix('torch-')}" in text

@@ -177,6 +177,16 @@ def test_explain_prints_each_rules_tree(db):
     assert re.search(r"100 versions, on arrays, [\d.]+ ms", plan(db, "EXPLAIN ANALYZE FROM T[100]"))
 
 
+@pytest.mark.parametrize("statement", ["EXPLAIN", "EXPLAIN ANALYZE"])
+def test_explain_says_what_spills(db, statement):
+    script = f"{START.format(3)} {statement} FROM T[0]"
+    assert "spill" not in plan(db, script)
+    with relfit.connect(memory_limit="800MB") as limited:
+        text = plan(limited, script)
+    assert "sharded tensors beyond 800MB" in text
+    assert "keys and numbers beyond 100MB" in text
+
+
 def test_a_frame_on_duckdb_is_one_query(db):
     db.sql(
         "CREATE TABLE T[0] AS SELECT 'a' AS s;"

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from relfit.runtime import format_size
 from relfit.sql.compiler import Variant
+from relfit.sql.engine import Engine
 from relfit.sql.plan.printing import printed
 from relfit.sql.scheduler.describe import Describer
 from relfit.sql.scheduler.runner import ExecutionStats, FrameRunner
@@ -23,6 +24,7 @@ _VERSIONS_SHOWN = 6
 def explain(describer: Describer) -> Iterator[str]:
     counts = Counter(variant for _, variant in describer.variants())
     yield from _frames(describer)
+    yield from _resources(describer.engine)
     for heading, variant in _variants(describer, counts):
         yield f"{heading}: {_some(counts[variant], 'version')}, {_engine(variant)}"
         yield from _tree(variant)
@@ -46,6 +48,7 @@ def _moved(tasks: TaskGraph) -> str:
 
 def analyze(scheduler: FrameRunner, seconds: float) -> Iterator[str]:
     yield from _frames(scheduler.describer)
+    yield from _resources(scheduler.describer.engine)
     yield from outcomes(scheduler, seconds)
 
 
@@ -75,6 +78,15 @@ def _frames(describer: Describer) -> Iterator[str]:
     yield from lines
     if count > _FRAMES_SHOWN:
         yield f"... and {_some(count - _FRAMES_SHOWN, 'more frame')}"
+
+
+def _resources(engine: Engine) -> Iterator[str]:
+    if engine.on_device:
+        yield f"device: PyTorch's {engine.on_device.device.handle}, for the rules on arrays"
+    if engine.memory_limit:
+        yield f"may spill to disk: sharded tensors beyond {format_size(engine.memory_limit)}"
+    if spiller := engine.duck.spiller:
+        yield f"may spill to disk: keys and numbers beyond {format_size(spiller.threshold)}"
 
 
 def _listed(graph: VersionGraph, frame: Sequence[int]) -> str:
