@@ -48,7 +48,7 @@ SELECT word, float32((uniform_vector($dimensions, word) * 2 - 1) / $dimensions) 
 CREATE TABLE V[0] (word, vec) AS SELECT word, float32(zeros($dimensions)) FROM vocabulary;
 
 CREATE TABLE loss[i:0...] (cross_entropy) AS
-SELECT -SUM(weight * ln(sigmoid((2 * label - 1) * inner_product(U.vec, V.vec))))
+SELECT -SUM(weight * log_sigmoid((2 * label - 1) * inner_product(U.vec, V.vec)))
 FROM examples[i] JOIN U[i] ON U.word = centre JOIN V[i] ON V.word = context;
 
 -- A common word has many examples in one step, all made with its old vector. Their plain sum

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 from torch import linalg
+from torch.nn.functional import logsigmoid
 
 
 def positive(m):
@@ -33,6 +34,9 @@ EXPRESSIONS = {
     ),
     "tan(sigmoid(u)) + cot(sigmoid(x) + 1) + atan(v) + atan2(u, x)": lambda x, u, v, m: (
         u.sigmoid().tan() + 1 / (x.sigmoid() + 1).tan() + v.atan() + u.atan2(x)
+    ),
+    "log_sigmoid(u) + log_sigmoid(x) + log_sigmoid(v * 2000) / 2000": lambda x, u, v, m: (
+        logsigmoid(u) + logsigmoid(x) + logsigmoid(v * 2000) / 2000
     ),
     "asin(tanh(u) / 2) + acos(tanh(x) / 2) + atanh(sin(v) / 2)": lambda x, u, v, m: (
         (u.tanh() / 2).asin() + (x.tanh() / 2).acos() + (v.sin() / 2).atanh()

@@ -26,6 +26,9 @@ FUNCTIONS = {
     "tanh(a) + sigmoid(b * 1000) + sigmoid(x)": lambda a, b, x, **_: (
         np.tanh(a) + special.expit(b * 1000) + special.expit(x)
     ),
+    "log_sigmoid(a) + log_sigmoid(b * 1000) + log_sigmoid(x)": lambda a, b, x, **_: (
+        special.log_expit(a) + special.log_expit(b * 1000) + special.log_expit(x)
+    ),
     "ceil(u) + ceiling(v) + round(u * 9) + round(v, 1) + a % 0.7": lambda u, v, a, **_: (
         np.ceil(u) + np.ceil(v) + np.round(u * 9) + np.round(v, 1) + np.fmod(a, 0.7)
     ),

@@ -30,7 +30,10 @@ _CHOOSING = (
     *("_item", "_slice", "submatrix", "gather"),
 )
 # These have a finite value and slope at any number of ordinary size.
-_BOUNDED = ("+", "-", "*", "abs", "relu", "sigmoid", "tanh", "sin", "cos", "atan", *_CHOOSING)
+_BOUNDED = (
+    *("+", "-", "*", "abs", "relu", "sigmoid", "log_sigmoid", "tanh", "sin", "cos", "atan"),
+    *_CHOOSING,
+)
 
 
 class NoDerivativeError(Exception):

@@ -21,6 +21,10 @@ def _round(x: Array) -> Any:
     return whole + np.sign(x) * (np.abs(x - whole) >= 0.5)
 
 
+def _log_sigmoid(x: Array) -> Any:
+    return np.minimum(x, 0) - np.log1p(np.exp(-np.abs(x)))
+
+
 def _special(name: str) -> Kernel:
     def kernel(*arguments: Any) -> Any:
         from scipy import special
@@ -98,6 +102,7 @@ ELEMENTWISE = [
     each("_digamma", 1, _special("digamma"), "g * _zeta(2, a)"),
     each("_zeta", 2, _special("zeta"), "0; -g * a * _zeta(a + 1, b)"),
     each("sigmoid", 1, lambda x: 1 / (1 + np.exp(-x)), "g * y * (1 - y)"),
+    each("log_sigmoid", 1, _log_sigmoid, "g * sigmoid(-a)"),
     each(
         "relu",
         1,

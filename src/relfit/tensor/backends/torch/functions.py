@@ -115,6 +115,7 @@ _ELEMENTWISE: dict[str, Kernel] = {
     "cbrt": _cbrt,
     "ln": torch.log,
     "log": lambda a, b=None: a.log10() if b is None else b.log10() / a.log10(),
+    "log_sigmoid": torch.nn.functional.logsigmoid,
     "cot": lambda x: 1 / x.tan(),
     "degrees": torch.rad2deg,
     "radians": torch.deg2rad,
