@@ -3,7 +3,7 @@
 import itertools
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import pyarrow as pa
@@ -13,6 +13,7 @@ from relfit.errors import DataError
 from relfit.io.arrow import batch_of, strings
 from relfit.io.options import Options
 from relfit.io.storage.files import File
+from relfit.io.text.parallel import in_order
 from relfit.io.text.sheet import Chunk, ParseHints, Sheet
 from relfit.io.text.stream import TextStream, after_last_line
 
@@ -38,7 +39,8 @@ class JsonLines(Sheet):
         self._decimal = options.decimal or "."
         self.size = self._stream.size
         # Any line may bring a new key.
-        rows = dict.fromkeys(keys for chunk in self.chunks() for keys in self._keys(chunk))
+        found = in_order(partial(self._keys, chunk) for chunk in self.chunks())
+        rows = dict.fromkeys(itertools.chain.from_iterable(found))
         self.names = list(dict.fromkeys(key for keys in rows for key in keys))
         self._respelled = _respelled(self.names, rows)
         if not self.names:

@@ -1,11 +1,9 @@
 """Text files as a source: one pass over the cells infers the types, and later ones convert."""
 
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
 
 import pyarrow as pa
 
@@ -16,12 +14,10 @@ from relfit.io.options import Options
 from relfit.io.source import RowReader, Segment, Source, all_names
 from relfit.io.text.convert import converted
 from relfit.io.text.kinds import ColumnFormat, TypeInference
+from relfit.io.text.parallel import in_order
 from relfit.io.text.profile import FEW, ColumnProfile, profile_of
 from relfit.io.text.shapes import COMMA, NUMBERS, POINT, WHOLE, shape_of
 from relfit.io.text.sheet import Chunk, ParseHints, Sheet
-
-Result = TypeVar("Result")
-_MAX_THREADS = 8
 
 
 class TextSource(Source):
@@ -102,7 +98,7 @@ class TextSource(Source):
                     partial(_scan_chunk, sheet, chunk, columns, self._scan_hints(sheet, own))
                     for chunk in sheet.chunks()
                 )
-                for chunk, more in _in_order(jobs):
+                for chunk, more in in_order(jobs):
                     chunks.append(chunk)
                     for name, profile in more.items():
                         own[name].add(profile)
@@ -172,21 +168,6 @@ def _scan_chunk(
     for name in bare | (sheet.unquoted(chunk, doubtful) if doubtful else set()):
         profiles[name].flags.add("bare")
     return chunk.without_content(), profiles
-
-
-def _in_order(jobs: Iterable[Callable[[], Result]]) -> Iterator[Result]:
-    """The jobs' results. The first runs alone, and then only a few are in hand at a time."""
-    jobs = iter(jobs)
-    if first := next(jobs, None):
-        yield first()
-    threads = min(pa.cpu_count(), _MAX_THREADS)
-    with ThreadPoolExecutor(threads, thread_name_prefix="relfit") as pool:
-        running: deque[Future[Result]] = deque()
-        for job in jobs:
-            running.append(pool.submit(job))
-            if len(running) > threads:
-                yield running.popleft().result()
-        yield from (future.result() for future in running)
 
 
 @dataclass(frozen=True)
