@@ -9,6 +9,7 @@ import pytest
 from pyarrow import parquet
 
 import relfit
+from relfit import system
 from relfit.formula import reading
 from relfit.io import arrow
 from relfit.io.parquet.bundles import SharedBundles
@@ -95,3 +96,11 @@ def test_a_lean_fit_is_the_same(path, monkeypatch):
     expected = relfit.lm("x0 ~ .", path).coef
     monkeypatch.setattr(reading, "_FREE_BYTES", 0)
     assert relfit.lm("x0 ~ .", path, memory_limit=1).coef == pytest.approx(expected, rel=1e-10)
+
+
+@pytest.mark.parametrize(("limit", "is_short"), [(1, True), ("1GB", False)])
+def test_freed_memory_is_given_back_only_once_rows_spill(path, monkeypatch, limit, is_short):
+    calls = []
+    monkeypatch.setattr(system, "release_freed_memory", lambda: calls.append(1))
+    relfit.lm("x0 ~ x1", path, memory_limit=limit)
+    assert bool(calls) == is_short

@@ -41,6 +41,10 @@ class SpillFile:
         self._alignment = alignment
         self._gaps: defaultdict[int, list[int]] = defaultdict(list)
 
+    @property
+    def is_empty(self) -> bool:
+        return self._file is None
+
     def write(self, array: Array) -> SpilledArray:
         try:
             self._file = self._file or tempfile.TemporaryFile(prefix="relfit-")  # noqa: SIM115
@@ -153,6 +157,10 @@ class SpillBuffer(Generic[Item]):
 
     def __len__(self) -> int:
         return len(self._items)
+
+    @property
+    def has_spilled(self) -> bool:
+        return not self._file.is_empty
 
     def check(self) -> None:
         """Raise `Cancelled` if the work on this buffer should stop."""

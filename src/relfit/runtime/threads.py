@@ -102,6 +102,7 @@ class _ThreadPartitions(Placed[State]):
         for buffer in self._buffers:
             buffer.close()
         self._states = []
+        self._release_memory_if_short()
 
     def together(self, jobs: Sequence[Callable[[], Result]]) -> list[Result]:
         # BLAS threads inside worker threads fight for the same cores, and run many times slower.
@@ -111,6 +112,13 @@ class _ThreadPartitions(Placed[State]):
             except BaseException:
                 self.close()
                 raise
+            finally:
+                self._release_memory_if_short()
+
+    def _release_memory_if_short(self) -> None:
+        """What a pass frees would otherwise stay on top of the limit."""
+        if any(buffer.has_spilled for buffer in self._buffers):
+            system.release_freed_memory()
 
 
 @contextmanager
