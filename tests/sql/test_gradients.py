@@ -252,6 +252,8 @@ def test_an_update_of_an_embedding_touches_the_rows_that_were_read(db, monkeypat
         ("SELECT (x^::DECIMAL)::DOUBLE FROM W[0]", "a cast to DECIMAL"),
         ("SELECT ^plain(x) FROM W[0]", "plain, which was given no derivative"),
         ("SELECT x * ^d FROM W[0]", "the DECIMAL.* column d"),
+        ("SELECT ^list_product(x * ones(2)) FROM W[0]", "through list_product,"),
+        ("SELECT coalesce(x, ^list_product(x * ones(2))) FROM W[0]", "through list_product,"),
     ],
 )
 def test_what_has_no_derivative_is_refused_by_name_and_position(db, loss, message):
@@ -261,6 +263,36 @@ def test_what_has_no_derivative_is_refused_by_name_and_position(db, loss, messag
     with pytest.raises(relfit.SqlError, match=message) as caught:
         db.sql(script.replace("^", ""))
     assert caught.value.position == script.index("^")
+
+
+@pytest.mark.parametrize(
+    ("start", "loss"),
+    [
+        ("[1e0, 2e0]", "b + total(vector(w)) FROM W[0]"),
+        ("[[0.5]]", "b + total(matrix(w)) FROM W[0]"),
+        ("[1, 2]::FLOAT[2]", "b + w[1] FROM W[0]"),
+        ("[ones(2)]", "b + total(w[1]) FROM W[0]"),
+        ("{a: ones(2)}", "b + total(X.w.a) FROM X[0]"),
+        ("MAP {'a': 1e0}", "b + w['a'] FROM W[0]"),
+        ("0.5", "w FROM X[0]"),
+        ("0.5", "SUM(w * w) FROM UNION W[0...1]"),
+    ],
+)
+def test_real_numbers_with_no_gradient_do_not_pass_as_a_key(db, start, loss):
+    db.sql(f"""CREATE TABLE W[0] AS SELECT {start} AS w, 0e0 AS b;
+        CREATE TABLE W[1] AS SELECT b AS w, b FROM W[0]; CREATE TABLE X[0] AS FROM W[0];
+        CREATE TABLE L[0] AS SELECT {loss}; CREATE TABLE L[1] AS SELECT 3 * b FROM X[0]""")
+    with pytest.raises(relfit.SqlError, match=r"GRADIENT.* cannot .* column w: "):
+        db.sql("FROM GRADIENT(L[0], W[0])")
+    assert db.sql("FROM GRADIENT(L[1], W[0])")["b"].to_pylist() == [3]
+
+
+def test_a_list_of_whole_numbers_cannot_start_a_tensor(db):
+    with pytest.raises(relfit.SqlError, match="column w for a key, but it is a VECTOR later on"):
+        db.sql("""CREATE TABLE W[0] AS SELECT [1, 2] AS w, 0e0 AS b;
+            CREATE TABLE L[i] AS SELECT b + norm(vector(w)) FROM W[i];
+            CREATE TABLE W[i:1...] AS SELECT vector(W.w) - vector(G.w) AS w, W.b
+            FROM W[i-1], GRADIENT(L[i-1], W[i-1]) AS G; FROM W[2]""")
 
 
 @pytest.mark.parametrize(

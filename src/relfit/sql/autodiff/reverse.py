@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from functools import partial, reduce
 
 from relfit.sql.autodiff.formulas import derivative, formula_of
-from relfit.sql.duck.types import WHOLE
+from relfit.sql.duck.types import WHOLE, is_decimal, readable
 from relfit.sql.plan import operators as ops
 from relfit.sql.plan.building import (
     call,
@@ -37,8 +37,10 @@ _BOUNDED = (
 
 
 class NoDerivativeError(Exception):
-    def __init__(self, node: Node | None, name: str):
-        self.node, self.name = node, name
+    """`advice` is for a cause that stop_gradient does not remove."""
+
+    def __init__(self, node: Node | None, name: str, advice: str = ""):
+        self.node, self.name, self.advice = node, name, advice
 
 
 def is_key(kind: str) -> bool:
@@ -140,7 +142,7 @@ def _backward(
 def _of_argument(node: Node, k: int, g: Node, is_guarded: bool) -> Node | None:
     x, args = node.args[k], node.args
     if not x.is_real:  # A list or a decimal cannot carry a gradient. Name what made it.
-        raise _refusal(x)
+        raise _refusal(node if _is_unwrapped(x) else x)
     match node.op:
         case ops.Application(forward) if forward.function.derivatives is not None:
             if not (formula := formula_of(forward, k)):
@@ -238,8 +240,29 @@ def _as_double(column: Node) -> Node:
     return column if column.rank else converted(column, "DOUBLE") or column
 
 
+def _is_unwrapped(node: Node) -> bool:
+    """Whether it is the list that the binder makes of a tensor, for a function of DuckDB's."""
+    while isinstance(node.op, ops.Guard | ops.Broadcast):
+        node = node.args[0]
+    is_field = isinstance(node.op, ops.Sql) and node.op.name == "struct_extract"
+    return is_field and bool(node.args[0].rank)
+
+
+def unfit_column(name: str, kind: str) -> str:
+    """What to say of a column that has numbers, but cannot have their gradient."""
+    if is_decimal(kind):
+        advice = "make it a DOUBLE, as 0.5e0 is, or a tensor"
+    elif kind.endswith("]"):
+        advice = "make it a tensor, with vector(...) or matrix(...), in the rule that gives it"
+    else:
+        advice = "give each of its numbers and tensors a column of its own"
+    return f"the {readable(kind)} column {name}: {advice}"
+
+
 def _refusal(node: Node) -> NoDerivativeError:
     match node:
+        case Node(ops.Sql(name=name), (x,)) if name.startswith("a cast") and not x.is_real:
+            return _refusal(x)
         case Node(ops.Sql(name=name)):
             return NoDerivativeError(node, f"{name}, which has no derivative here")
         case Node(ops.Application(forward)):
@@ -247,6 +270,5 @@ def _refusal(node: Node) -> NoDerivativeError:
         case Node(ops.Subquery(reason=reason)):
             return NoDerivativeError(node, reason)
         case Node(ops.Field(_, name), (Node(ops.Version()),)):
-            advice = "make it a DOUBLE, as 0.5e0 is, or a tensor"
-            return NoDerivativeError(node, f"the {node.type} column {name}: {advice}")
+            return NoDerivativeError(node, unfit_column(name, node.type))
     return _refusal(node.args[0 if not isinstance(node.op, ops.Case) else 1])

@@ -72,6 +72,12 @@ def is_number(name: str) -> bool:
     return name in WHOLE or name in FLOATS or is_decimal(name)
 
 
+def holds_reals(name: str) -> bool:
+    """Whether a value may have a fractional number in it, however deep."""
+    unquoted = re.sub(r""""[^"]*"|'[^']*'""", "", name)
+    return bool(re.search(r"\b(FLOAT|DOUBLE|DECIMAL|JSON|VARIANT)(?=$|[(,)\[])", unquoted))
+
+
 def item_of(name: str) -> str | None:
     """The type of a list's items, or of an array's."""
     return name[: name.rindex("[")] if name.endswith("]") else None

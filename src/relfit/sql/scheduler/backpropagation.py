@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 from relfit.errors import SqlError
 from relfit.sql.autodiff import rules
-from relfit.sql.autodiff.reverse import NoDerivativeError, is_key
+from relfit.sql.autodiff.reverse import NoDerivativeError, is_key, unfit_column
 from relfit.sql.autodiff.rules import NO_COLUMNS, Columns, PlannedRule, Terms
 from relfit.sql.compiler import Compiled, Variant
 from relfit.sql.duck import types
@@ -241,6 +241,9 @@ class Backpropagation:
         width, table = len(schema.types), self._graph.rule(variable).table
         self._check_start(*self._first_schemas.setdefault(table, (gradient, schema)), schema)
         terms = tuple([tuple([x for x in own if x[0] < width]) for _, own in sources])
+        for k in {column for own in terms for column, _ in own}:
+            if (kind := schema.types[k]) not in TENSORS and kind not in FLOATS:
+                raise self._error(gradient, f"cannot give {unfit_column(schema.names[k], kind)}")
         key = "result", table, schema, terms
         self._planned[gradient] = self._cached(key, rules.result_rule, table, schema, terms)
         self._rewired[gradient] = [variable, *(source for source, _ in sources)]
@@ -251,9 +254,11 @@ class Backpropagation:
         if first is later or first.names != later.names:
             return
         for name, old, new in zip(first.names, first.types, later.types, strict=True):
-            if is_key(old) and (new in FLOATS or types.is_decimal(new)):
-                problem = f"takes the whole number {name} for a key, but it is a {new} later on"
-                raise self._error(gradient, f"{problem}: start it from a DOUBLE, such as 1e0")
+            if not types.holds_reals(old) and types.holds_reals(new):
+                what = "whole number" if is_key(old) else f"{old} column"
+                problem = f"takes the {what} {name} for a key, but it is a {types.readable(new)}"
+                start = "a tensor" if new in TENSORS else "a DOUBLE, such as 1e0"
+                raise self._error(gradient, f"{problem} later on: start it from {start}")
 
     def _cached(self, key: Hashable, make: Callable[..., Any], *arguments: Any) -> Any:
         if (known := self._engine.derived.get(key)) is None:
@@ -301,9 +306,5 @@ def _not_keys(schema: Schema) -> Columns:
 
 
 def _variable_columns(schema: Schema) -> Columns:
-    """A DECIMAL counts, so that a loss which depends on one is refused, and not taken for flat."""
-    return frozenset(
-        k
-        for k, kind in enumerate(schema.types)
-        if kind in TENSORS or kind in FLOATS or types.is_decimal(kind)
-    )
+    """Decimals, lists and structs count, so that a loss which depends on one is refused."""
+    return frozenset(k for k, kind in enumerate(schema.types) if types.holds_reals(kind))
