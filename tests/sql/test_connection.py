@@ -62,6 +62,21 @@ def test_a_rule_sees_each_change_to_a_table(db):
 def test_a_collation_is_respected(db):
     db.sql("CREATE TABLE S (s TEXT COLLATE NOCASE); INSERT INTO S VALUES ('a'), ('A')")
     assert rows(db, "SELECT sum(ones(1)) FROM S GROUP BY s") == [([2],)]
+    db.sql("""CREATE MACRO folded(x) AS x::TEXT COLLATE NOCASE; CREATE TABLE P AS
+        FROM (VALUES ('a'), ('A')) t(p); CREATE VIEW V AS SELECT folded(p) AS s FROM P""")
+    for source in (
+        "V",
+        "(FROM S)",
+        "(SELECT folded(p) AS s FROM P)",
+        "(SELECT unnest([s]) s FROM S)",
+    ):
+        assert rows(db, f"SELECT sum(ones(1)) FROM {source} GROUP BY s") == [([2],)]
+
+
+def test_a_version_has_no_collation_in_any_frame(db):
+    db.sql("""CREATE TABLE S (s TEXT COLLATE NOCASE); INSERT INTO S VALUES ('a'), ('A');
+        CREATE TABLE T[i] AS FROM S; CREATE TABLE N[i] AS SELECT count(DISTINCT s) FROM T[i]""")
+    assert rows(db, "FROM UNION N[0...3]") == [(2,)] * 4
 
 
 def test_a_file_keeps_plain_tables_with_their_tensors(tmp_path):

@@ -287,6 +287,31 @@ def test_real_numbers_with_no_gradient_do_not_pass_as_a_key(db, start, loss):
     assert db.sql("FROM GRADIENT(L[1], W[0])")["b"].to_pylist() == [3]
 
 
+def test_only_a_collation_that_is_read_stops_a_gradient(db):
+    db.sql("""CREATE TABLE K (id TEXT, name TEXT COLLATE NOCASE); INSERT INTO K VALUES ('a', 'A');
+        CREATE VIEW V AS FROM K; CREATE TABLE W[0] AS SELECT id, 3e0 AS x FROM K;
+        CREATE TABLE L[0] AS SELECT SUM(x * x) FROM (FROM W[0] JOIN V USING (id));
+        CREATE TABLE L[1] AS SELECT SUM(x * x) FROM W[0] JOIN V ON W.id = name;
+        CREATE TABLE F[0] AS SELECT lower(name) AS id FROM V;
+        CREATE TABLE L[2] AS SELECT SUM(x * x) FROM W[0] JOIN F[0] USING (id)""")
+    for k in 0, 2:
+        assert rows(db, f"FROM GRADIENT(L[{k}], W[0])") == [("a", 6)]
+    with pytest.raises(relfit.SqlError, match=r"collation of the column name of V\. Read it in"):
+        db.sql("FROM GRADIENT(L[1], W[0])")
+
+
+def test_a_setting_that_stops_a_gradient_can_be_reset(db):
+    db.sql("""CREATE TABLE W[0] AS SELECT 3e0 AS x; CREATE TABLE L[0] AS SELECT x * x FROM W[0];
+        SET default_collation = 'nocase'; SET default_null_order = 'nulls_first';
+        SET default_order = 'desc'; SET ieee_floating_point_ops = false;
+        SET integer_division = true""")
+    with pytest.raises(relfit.SqlError, match="write RESET") as caught:
+        db.sql("FROM GRADIENT(L[0], W[0])")
+    assert "stop_gradient" not in caught.value.message
+    db.sql(caught.value.message.partition("write ")[2])
+    assert value(db, "FROM GRADIENT(L[0], W[0])") == 6
+
+
 def test_a_list_of_whole_numbers_cannot_start_a_tensor(db):
     with pytest.raises(relfit.SqlError, match="column w for a key, but it is a VECTOR later on"):
         db.sql("""CREATE TABLE W[0] AS SELECT [1, 2] AS w, 0e0 AS b;

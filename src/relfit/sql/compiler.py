@@ -40,6 +40,7 @@ class Variant:
     schema: Schema
     program: Program | None = None
     reason: str = ""
+    advice: str = ""
     is_planned: bool = False
     runs_alone: bool = False
     last_bytes: int | None = None
@@ -97,6 +98,11 @@ class Compiled:
         is_fragile = tuple(map(types.carried, schema.types)) != schema.types
         # pyarrow aborts the process when it flattens a struct that holds a union.
         is_fragile = is_fragile or any("UNION(" in kind for kind in schema.types)
+        # Or it could keep a collation, which a version does not.
+        if self.rule.ranges and any("VARCHAR" in kind for kind in schema.types):
+            sql = syntax.filled(bound.template, list(map(types.selection, inputs)), indices)
+            found = self.overloads.duck.catalog.collations(sql)
+            is_fragile = is_fragile or found is None or any(found)
         return Variant(
             bound, schema, runs_alone=is_ordered or is_fragile, example=(inputs, indices)
         )
@@ -134,11 +140,13 @@ class Compiled:
         assert variant.bound is not None
         duck = self.overloads.duck
         try:
-            if duck.catalog.changed_meanings:
-                raise UnsupportedError(f"the setting {duck.catalog.changed_meanings[0]}")
+            if changed := duck.catalog.changed_meanings:
+                resets = "; ".join(f"RESET {name}" for name in changed)
+                advice = f"Only DuckDB follows it, and takes no gradients: write {resets}"
+                raise UnsupportedError(f"the setting {changed[0]}", advice=advice)
             return plan(duck, self.query, variant.bound, *variant.example, is_differentiated)
         except UnsupportedError as reason:
-            variant.reason = str(reason)
+            variant.reason, variant.advice = str(reason), reason.advice
             return None
 
     def names(self, given: tuple[str, ...]) -> tuple[str, ...]:

@@ -170,4 +170,4 @@ class Engine:
         self._compiled.clear()
         self.derived.clear()
         vars(self).pop("definitions", None)
-        self.duck.catalog.forget("list_tables", "described", "has_collations", "changed_meanings")
+        self.duck.catalog.forget("list_tables", "described", "changed_meanings")

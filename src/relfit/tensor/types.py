@@ -36,4 +36,11 @@ def described(shape: Shape) -> str:
 
 
 class UnsupportedError(Exception):
-    """The array engine has no way to do this, or to be sure of DuckDB's answer. DuckDB will."""
+    """The array engine has no way to do this, or to be sure of DuckDB's answer. DuckDB will.
+
+    `advice` says how to do without it, for a gradient, which cannot go to DuckDB.
+    """
+
+    def __init__(self, reason: str, advice: str = ""):
+        super().__init__(reason)
+        self.advice = advice

@@ -1,5 +1,7 @@
 """What a database holds and how it is set. Each fact is kept until it is forgotten."""
 
+import json
+import re
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -38,7 +40,7 @@ class Macro(NamedTuple):
 class Catalog:
     """One that `is_pristine` has no functions but DuckDB's own."""
 
-    def __init__(self, rows: Callable[[str], list[Any]], is_pristine: bool):
+    def __init__(self, rows: Callable[..., list[Any]], is_pristine: bool):
         self._rows, self._is_pristine = rows, is_pristine
 
     @cached_property
@@ -115,11 +117,17 @@ class Catalog:
             WHERE NOT internal AND regexp_matches(data_type, '(FLOAT|DOUBLE|\\d\\))\\[')"""
         return {table for (table,) in self._rows(listed)}
 
-    @cached_property
-    def has_collations(self) -> bool:
-        """No result's type tells of a collation, so tables' definitions are searched for one."""
-        definitions = "SELECT sql FROM duckdb_tables() UNION ALL SELECT sql FROM duckdb_views()"
-        return bool(self._rows(f"FROM ({definitions}) WHERE sql LIKE '% COLLATE %' LIMIT 1"))
+    def collations(self, query: str) -> list[bool] | None:
+        """Whether each of a query's columns has a collation. None if DuckDB does not say.
+
+        Only a bound plan tells of one, and with LIMIT 0 the optimiser leaves just its types.
+        """
+        empty = f"FROM ({query}) LIMIT 0"
+        [(text,)] = self._rows("SELECT json_serialize_plan(?, optimize := true)", empty)
+        plan = json.loads(text).get("plans", [{}])[0]
+        if plan.get("type") != "LOGICAL_EMPTY_RESULT":
+            return None
+        return [bool(re.search('"collation": "[^"]', json.dumps(x))) for x in plan["return_types"]]
 
     def forget(self, *facts: str) -> None:
         for fact in facts:

@@ -14,6 +14,7 @@ from relfit.sql.parse.query import Query
 from relfit.sql.plan import operators as ops
 from relfit.sql.plan.aggregates import AggregatePlanner, sorting
 from relfit.sql.plan.building import conjunction, every_row, gather, number
+from relfit.sql.plan.collations import Collations
 from relfit.sql.plan.expressions import ExpressionPlanner
 from relfit.sql.plan.joins import JoinPlanner, as_outer, conjuncts, has_match, reads
 from relfit.sql.plan.nodes import Node, Plan
@@ -38,6 +39,7 @@ def plan(
     columns = tuple(rows.full(rows.columns[each]) for each in bound.tree["outputs"])
     if tuple(column.type for column in columns) != bound.schema.types:
         raise UnsupportedError("types that only DuckDB can reconcile")
+    planner.collations.check([*columns, rows.count])
     return Plan(columns, rows.count, planner.places)
 
 
@@ -60,6 +62,7 @@ class _QueryPlanner:
         self._value, self.places = self._expressions.plan, self._expressions.places
         self._joins = JoinPlanner(self._table, self._value)
         self._ctes: dict[int, Relation] = {}
+        self.collations = Collations(duck.catalog)
 
     def query(self, tree: Tree, outer: Relation | None) -> Relation:
         aggregates = AggregatePlanner(
@@ -222,7 +225,11 @@ class _QueryPlanner:
             if query is None or source["type"] not in ("BASE_TABLE", "SUBQUERY"):
                 raise UnsupportedError(f"a {source['type'].lower().replace('_', ' ')}")
             if before or id(query) not in self._ctes:
-                self._ctes[id(query)] = self.query(query, before)
+                rows = self.query(query, before)
+                # Text that it only passes on matters if the query round it reads that.
+                others = (x for x in rows.columns.values() if "VARCHAR" not in x.type)
+                self.collations.check([*others, rows.count])
+                self._ctes[id(query)] = rows
             rows = self._ctes[id(query)]
         except MissingColumnError:
             raise
@@ -243,9 +250,9 @@ class _QueryPlanner:
             return self._version(k), self._inputs[k]
         if (schema := source["stored"]) is None:
             raise UnsupportedError("a table that DuckDB cannot describe alone")
-        if "VARCHAR" in schema.types and self._duck.catalog.has_collations:
-            raise UnsupportedError("text that may have a collation")
-        return ops.Stored(path)(), schema
+        table = ops.Stored(path)()
+        self.collations.queries[table] = f"FROM {'.'.join(map(types.quoted, path))}"
+        return table, schema
 
     def _version(self, k: int) -> Node:
         return ops.Version(k, self._query.references[k].table)()
@@ -269,8 +276,9 @@ class _QueryPlanner:
             is_pure &= not part.get("sample")
         (template,) = self._duck.print(syntax.select([syntax.star()], source))
         empty = [types.selection(self._inputs[k]) for k in versions]
+        sql = syntax.filled(template, empty, self._indices)
         try:
-            schema = self._duck.describe(syntax.filled(template, empty, self._indices))
+            schema = self._duck.describe(sql)
         except Error:
             raise MissingColumnError from None
         names = self._query.variables if syntax.PRIVATE + "_value" in template else ()
@@ -279,7 +287,9 @@ class _QueryPlanner:
             *(ops.Index(k, str(x))() for k, x in enumerate(names)),
         ]
         place = source.get("query_location", 0)
-        return ops.Subquery(template, schema, is_pure, reads_tables, place, reason)(*args), schema
+        table = ops.Subquery(template, schema, is_pure, reads_tables, place, reason)(*args)
+        self.collations.queries[table] = sql
+        return table, schema
 
 
 _MODIFIERS = ("DISTINCT_MODIFIER", "ORDER_MODIFIER", "LIMIT_MODIFIER")

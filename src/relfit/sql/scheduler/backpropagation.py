@@ -186,7 +186,8 @@ class Backpropagation:
     ) -> Iterator[tuple[int, Source]]:
         """Adds a version's backward version. Gives its inputs, each with its part of that."""
         if (rule := self._forward(version)) is None:
-            raise NoDerivativeError(None, self._variants[version].reason)
+            variant = self._variants[version]
+            raise NoDerivativeError(None, variant.reason, variant.advice)
         inputs, unions = list(self._inputs(version)), self._unions.get(version)
         if unions is not None:
             inputs = [unions[k][1][0] if k in unions else -1 for k in range(len(active))]
@@ -284,7 +285,7 @@ class Backpropagation:
             place = place if offset is None else self._types.rule(version).query.place(offset)
         problem = f"in {graph.label(version)}: {graph.label(gradient)} cannot go through"
         advice = "To treat it as a constant, put stop_gradient(...) round what it reads"
-        return SqlError(f"{problem} {error.name}. {advice}", place)
+        return SqlError(f"{problem} {error.name}. {error.advice or advice}", place)
 
     def _error(self, gradient: int, problem: str) -> SqlError:
         return SqlError(
