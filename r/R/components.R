@@ -114,7 +114,8 @@ by_row <- function(x, name) {
 # A method of the engine's model, on the rows that were fitted.
 on_training_rows <- function(x, method, ...) {
   rows <- training_rows(x)
-  as_rows(invoke(trained_handle(x), method, ...), rows$complete, rows$names)
+  handle <- engine("relfit.r.rows:scoring_every_row", trained_handle(x))
+  as_rows(invoke(handle, method, ...), rows$complete, rows$names)
 }
 
 # The engine's values for the rows that were fitted, and where those stand in the data.

@@ -17,10 +17,10 @@ logLik.rf_model <- function(object, REML = FALSE, ...) {
   }
   about <- object$engine$about
   counts <- list(nobs = stats::nobs(object))
-  # Here, and nowhere else, R counts the rows of weight zero.
-  may_differ <- inherits(object, "lm") && (about$has_weights || about$has_counts)
-  rows <- if (may_differ && has_rows(object)) length(object$residuals) else counts$nobs
-  counts[[if (inherits(object, "rf_lm")) "nall" else "nobs"]] <- rows
+  if (inherits(object, "rf_lm")) counts$nall <- counts$nobs
+  # Here R counts a glm's rows of weight zero.
+  may_differ <- inherits(object, "glm") && (about$has_weights || about$has_counts)
+  if (may_differ && has_rows(object)) counts$nobs <- length(object$residuals)
   `attributes<-`(about$log_likelihood, c(counts, df = about$parameters, class = "logLik"))
 }
 

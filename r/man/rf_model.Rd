@@ -32,15 +32,17 @@ SQLite, PostgreSQL, MariaDB and MySQL. It is \code{NULL} for a level that the fi
 \item The fit iterates further than R's default, so the last digits differ. So do profile
   intervals, which R interpolates and the engine solves for.
 \item A prediction that the data do not determine, as in an empty cell of an interaction, is
-  \code{NA}. R gives an arbitrary number, and a warning.
+  \code{NA} for \code{newdata}. R gives an arbitrary number, and a warning. The training rows of a
+  level whose weights are all zero have R's numbers, which take aliased coefficients for zero.
 \item \code{mean}, \code{sd} and their like in a formula keep their training values in
   \code{predict}. R computes them again from the new rows.
 \item With an offset, R-squared and F compare the model with the offset and the intercept. R 4.2
   counts the offset as explained.
 \item Offsets and weights count everywhere, also where \pkg{MASS} and \pkg{survival} drop them, in
   \code{predict} and \code{anova}.
-\item Rows of weight zero, or with no trials, do not count in robust errors. \pkg{sandwich} counts
-  them as observations.
+\item Rows of weight zero, or with no trials, do not count in the robust errors that the engine
+  computes, nor in the AIC and the chi-square tests by which \code{drop1}, \code{add1} and
+  \code{step} compare linear models. \pkg{sandwich} and R count them as observations.
 \item An empty cell in a file is missing, where \code{read.csv} keeps an empty text as a level.
 \item \code{rf_lm} takes one response, and no \code{keep.order}. A link must be one of R's named ones.
 \item There is a warning whenever an estimate runs off to infinity.

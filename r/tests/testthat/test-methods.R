@@ -117,3 +117,25 @@ test_that("MASS adds terms, and effects have R's names", {
   expect_same(both(lm(mpg ~ wt + hp, mtcars)), effects)
   expect_error(rf_lm(terms(mpg ~ wt:hp + qsec, keep.order = TRUE), mtcars), "keep.order")
 })
+
+test_that("the rows of a level or a cell without weight have R's values", {
+  for (package in c("broom", "sandwich")) skip_if_not_installed(package)
+  cars <- transform(mtcars, cyl = factor(cyl), w = gear * (cyl != 6), n = cyl != 8 | am == 0)
+  cars$wt[3] <- NA
+  for (pair in list(both(lm(mpg ~ cyl + wt, cars, weights = w)),
+                    both(glm(carb ~ wt + cyl, poisson, cars, weights = w)),
+                    both(glm(cbind(carb, gear) * n ~ cyl * am, binomial, cars)))) {
+    expect_same(pair, fitted, residuals, predict, weights, na.action, logLik, hatvalues, rstandard)
+    expect_same(pair, sandwich::sandwich, function(m) predict(m, type = "terms"))
+    # broom fails on R's own glm if any weight is zero.
+    if (!inherits(pair$ours, "glm")) expect_same(pair, broom::augment)
+    expect_same(pair, function(m) anova(update(m, . ~ . - cyl:am - cyl), m))
+  }
+  pair <- list(ours = rf_lm(mpg ~ wt | cyl, cars, weights = w),
+               theirs = lm(mpg ~ wt + cyl, cars, weights = w))
+  expect_same(pair, fitted, predict)
+  for (fit in c(rf_multinom, rf_polr)) {
+    model <- fit(factor(seq_len(32) %% 3) ~ cyl, cars, weights = w)
+    expect_equal(rowSums(fitted(model)), setNames(rep(1, 32), rownames(cars)))
+  }
+})

@@ -1,6 +1,7 @@
 """A model's values for each of its training rows, for R's components such as `fitted.values`."""
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,26 @@ from relfit.regression.result import FitResult
 from relfit.regression.survival.result import CoxResult
 
 
+def scoring_every_row(model: Regression[Any]) -> Regression[Any]:
+    """The model with 0 for each aliased coefficient, as R scores its training rows.
+
+    The engine's own gives NaN in a level or cell whose rows all have a weight of 0. A fit that
+    dropped absorbed levels, as their effects would be infinite, has no value for their rows.
+    """
+    fit = model._result
+    if fit.info.infinite_rows:
+        return model
+    if fit.effects is not None:
+        # As with a factor, a level without an estimate has the first level's effect.
+        parts = [fit.effects[span] for span in fit.design.effects.values()]
+        filled = [np.nan_to_num(part, nan=part[~np.isnan(part)][0]) for part in parts]
+        fit = replace(fit, effects=np.concatenate(filled))
+    return model._with(replace(fit, estimability=None))
+
+
 def training_rows(model: Regression[Any]) -> dict[str, Any]:
     """Which of the source's rows are `selected` and `complete`, and the latter's `values`."""
-    fit = model._result
+    fit = scoring_every_row(model)._result
     parts: defaultdict[str, list[Any]] = defaultdict(list)
     for rows in linear_batches(fit, model._rows(None), response=True):
         found = {"complete": rows.mask, "selected": fit.design.variables.selected(rows.batch)}
