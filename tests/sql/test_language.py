@@ -152,6 +152,29 @@ def test_a_value_passes_unchanged_from_version_to_version(either_db, literal):
     assert value(either_db, f"{rules} SELECT x = {literal} FROM T[6]")
 
 
+def test_a_uhugeint_keeps_its_value(either_db):
+    ids = [9, 10, 2**128 - 1]
+    either_db.sql(f"""CREATE TABLE K AS SELECT unnest({list(map(str, ids))}::UHUGEINT[]) AS id;
+        CREATE TABLE W[0] AS SELECT id, ones(1) AS w FROM K; CREATE TABLE W[i:1...] AS FROM W[i-1];
+        CREATE TABLE L[0] AS SELECT SUM(3 * total(w)) FROM W[4] JOIN K USING (id)""")
+    nested = "id, {a: [id], b: '1', c: ones(1)}, MAP {id: [id]::UHUGEINT[1]}"
+    either_db.register("again", either_db.sql("FROM K"))
+    for source in "K", "W[4]", "again":
+        assert rows(either_db, f"SELECT id FROM {source} ORDER BY id") == [(x,) for x in ids]
+        found = rows(either_db, f"SELECT {nested} FROM {source} ORDER BY id DESC LIMIT 1")[0]
+        assert found == (x := ids[-1], {"a": [x], "b": "1", "c": [1]}, [(x, [x])])
+    assert rows(either_db, "FROM GRADIENT(L[0], W[0]) ORDER BY id") == [(x, [3]) for x in ids]
+
+
+def test_a_tensor_function_takes_a_whole_number_of_128_bits(either_db):
+    for number in str(2**63), f"{2**63}::UBIGINT", f"{2**63}::UHUGEINT", f"SUM({2**63})":
+        assert value(either_db, f"SELECT ones(1) * {number}") == [2**63]
+    keys = f"unnest([NULL, 0, 1, {2**63}, {2**64}, -{2**64}]) t(k)"
+    draws = either_db.sql(f"SELECT random_uniform(k), ones(1) FROM {keys}")[0].to_pylist()
+    assert draws[:3] == [None, *rows(either_db, "SELECT random_uniform(0), random_uniform(1)")[0]]
+    assert len(set(draws)) == 6
+
+
 def test_an_index_variable_is_a_value(db):
     db.sql("CREATE TABLE S AS FROM range(4) t(i)")
     db.sql(

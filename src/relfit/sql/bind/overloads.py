@@ -4,6 +4,7 @@ The rewritten call keeps what it means under the key `call`, `aggregate` or `wra
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -22,6 +23,8 @@ from relfit.tensor.columns.rows import Groups
 from relfit.tensor.ops.call import CallTree, resolve
 from relfit.tensor.ops.function import Function
 from relfit.tensor.ops.functions import BUILT_IN
+from relfit.tensor.ops.signature import Role
+from relfit.tensor.types import NUMBER
 
 CONSTRUCTORS = {"vector": 1, "matrix": 2}
 WHERE_TENSORS_WORK = (
@@ -75,11 +78,17 @@ class Overloads:
         for k in range(len(signature.parameters) - 1, len(given)) if signature.is_random else ():
             if given[k] not in (*types.WHOLE, types.NULL):
                 arguments[k], actual[k] = _hashed(arguments[k]), "BIGINT"
+            elif given[k] == "HUGEINT":
+                arguments[k], actual[k] = _narrowed(arguments[k]), "BIGINT"
         kinds = [kind for each in actual if (kind := types.operand(each))]
         adaptable = [bool(argument.get("adapts")) for argument in arguments]
         call = resolve(functions, kinds, adaptable, self.seed) if len(kinds) == len(given) else None
         if call is None:
             raise SqlError(_refusal(functions, given))
+        for k, role in enumerate(call.roles):
+            if role is Role.NUMBER and actual[k] in types.WIDE:
+                kinds[k] = NUMBER
+        call = replace(call, arguments=tuple(kinds))
         wanted = [SPELLING[kind] for kind in kinds]
         for k, (has, wants) in enumerate(zip(actual, wanted, strict=True)):
             if has != wants:
@@ -153,6 +162,15 @@ def _hashed(key: Tree) -> Tree:
     hashed = typed(syntax.call("hash", key), "UBIGINT")
     halved = typed(syntax.call(">>", hashed, syntax.constant("INTEGER", "1")), None)
     return typed(syntax.cast(halved, "BIGINT"), "BIGINT")
+
+
+def _narrowed(key: Tree) -> Tree:
+    """A draw's key of 128 bits is itself if it fits in 64, and is hashed otherwise."""
+    exact = typed(syntax.cast(syntax.copied(key), "BIGINT") | {"try_cast": True}, "BIGINT")
+    sign = typed(syntax.call("sign", syntax.copied(key)), "TINYINT")  # It keeps a NULL so.
+    hashed = typed(syntax.call("*", _hashed(key), sign), "BIGINT")
+    choice = {"class": "OPERATOR", "type": "OPERATOR_COALESCE", "alias": ""}
+    return typed(choice | {"children": [exact, hashed]}, "BIGINT")
 
 
 def _called(term: CallTree, *arrays: pa.Array) -> pa.Array:

@@ -24,7 +24,7 @@ from relfit.sql.duck import syntax, types
 from relfit.sql.duck.catalog import Catalog
 from relfit.sql.duck.spilling import Spiller, limited
 from relfit.sql.duck.syntax import PRIVATE, Tree
-from relfit.sql.duck.table import Table, whole
+from relfit.sql.duck.table import UHUGEINT, Table, whole
 from relfit.sql.duck.types import Schema
 from relfit.tensor.types import Type
 
@@ -75,6 +75,32 @@ def _repaired(
                     raise
 
     return call
+
+
+def _carrying(relation: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
+    """The same rows, in types that Arrow can hold."""
+    kinds = list(map(str, relation.types))
+    if (carried := list(map(types.carried, kinds))) == kinds:
+        return relation
+    return relation.project(", ".join(types.cast(f"#{k}", x) for k, x in enumerate(carried, 1)))
+
+
+def _with_decimals(carried: pa.DataType, kind: Any) -> pa.DataType:
+    """Arrow's type for one of DuckDB's, with a decimal in the place of each UHUGEINT."""
+
+    def field(old: pa.Field, k: int) -> pa.Field:
+        return old.with_type(_with_decimals(old.type, kind.children[k][1]))
+
+    match kind.id:
+        case "uhugeint":
+            return UHUGEINT
+        case "list" | "array":
+            return pa.list_(field(carried.value_field, 0), getattr(carried, "list_size", -1))
+        case "map":
+            return pa.map_(field(carried.key_field, 0), field(carried.item_field, 1))
+        case "struct" | "tuple" if "UHUGEINT" in str(kind):
+            return pa.struct([field(old, k) for k, old in enumerate(carried)])
+    return carried
 
 
 class Duck:
@@ -165,7 +191,22 @@ class Duck:
     def run(self, sql: str, parameters: Mapping[str, object] | None = None) -> pa.Table | None:
         with self._translating():
             relation = self._db.sql(sql, params=parameters or None)
-            return None if relation is None else relation.to_arrow_table()
+            if relation is None:
+                return None
+            kinds = list(map(str, relation.types))
+            if not any("UHUGEINT" in kind for kind in kinds):
+                return relation.to_arrow_table()
+            rows = _carrying(relation).to_arrow_table().rename_columns(relation.columns)
+        return self.with_numbers(rows, kinds)
+
+    def with_numbers(self, rows: pa.Table, kinds: Sequence[str]) -> pa.Table:
+        """A result in which each UHUGEINT, which left DuckDB as text, is a decimal of 39 digits."""
+        for k, kind in enumerate(kinds):
+            if "UHUGEINT" in kind:
+                parsed = self._db.sqltype(kind.replace(types.NULL, "BIGINT"))
+                column = rows[k].cast(_with_decimals(rows[k].type, parsed))
+                rows = rows.set_column(k, rows.column_names[k], column)
+        return rows
 
     def parse(self, sql: str) -> Tree | None:
         """None for a query that has no tree, as a PIVOT has none until its values are known."""
@@ -204,9 +245,7 @@ class Duck:
         with self._translating():
             relation = self._db.sql(sql)
             schema = types.schema(tuple(relation.columns), tuple(map(str, relation.types)))
-            if (carried := tuple(map(types.carried, schema.types))) != schema.types:
-                casts = (types.cast(f"#{k}", kind) for k, kind in enumerate(carried, 1))
-                relation = relation.project(", ".join(casts))
+            relation = _carrying(relation)
             if most_bytes is None and self.spiller is None:
                 return Table.of(schema, relation.to_arrow_table())
             tensors = {k for k, kind in enumerate(schema.types) if kind in types.TENSORS}

@@ -5,6 +5,7 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from relfit.sql.duck import types
 from relfit.sql.duck.types import FIELDS, FLOATS, TENSORS, WHOLE, Schema
@@ -22,6 +23,8 @@ _ARROW = {
     "USMALLINT": pa.uint16(),
     "UINTEGER": pa.uint32(),
 }
+UHUGEINT = pa.decimal256(39, 0)
+"""The type that a result gives to one. DuckDB does not read it."""
 
 
 class Opaque:
@@ -204,11 +207,22 @@ def _unwrapped(array: pa.Array) -> pa.Array:
     return array
 
 
+def _as_uhugeint(decimals: pa.Array) -> pa.Array:
+    """The low half of each, as DuckDB's own type, unless some value needs more."""
+    halves = decimals.view(pa.binary(32))
+    low, high = pc.binary_slice(halves, 0, 16), pc.binary_slice(halves, 16, 32)
+    if pc.any(pc.not_equal(high, pa.scalar(bytes(16), high.type))).as_py():
+        return decimals
+    return pa.opaque(low.type, "uhugeint", "DuckDB").wrap_array(low)
+
+
 def imported(table: pa.Table) -> pa.Table:
     """The reverse of `exported`. It also widens 16-bit floats, which DuckDB refuses."""
     for k, field in enumerate(table.schema):
         if field.type == pa.float16():
             table = table.set_column(k, field.name, table.column(k).cast(pa.float32()))
+        elif field.type == UHUGEINT:
+            table = table.set_column(k, field.name, _as_uhugeint(whole(table.column(k))))
         elif arrow.MARK.items() <= (field.metadata or {}).items():
             rank, item = 0, field.type
             while hasattr(item, "value_type"):

@@ -27,6 +27,8 @@ WHOLE = {
     "USMALLINT": (0, 2**16 - 1),
     "UINTEGER": (0, 2**32 - 1),
 }
+# The whole numbers that may not fit in 64 bits with a sign.
+WIDE = ("HUGEINT", "UBIGINT", "UHUGEINT")
 NULL = '"NULL"'
 
 TENSORS = {
@@ -59,7 +61,7 @@ schema = lru_cache(maxsize=4096)(Schema)
 
 def operand(name: str) -> Type | None:
     """What a value of this type is to a tensor function."""
-    if name in WHOLE or name in ("UBIGINT", "UHUGEINT", NULL):
+    if name in WHOLE or name in (*WIDE, NULL):
         return INTEGER
     return NUMBER if name in FLOATS or is_decimal(name) else TENSORS.get(name)
 
@@ -119,8 +121,8 @@ def advised(text: str) -> str:
 
 
 def carried(name: str) -> str:
-    """The type in which a value leaves DuckDB. Arrow has none that can stand for these two."""
-    return re.sub(r"\b(BIT|TIME WITH TIME ZONE)(?=$|[,)\[])", "VARCHAR", name)
+    """The type in which a value leaves DuckDB. Arrow has none that can stand for these three."""
+    return re.sub(r"\b(BIT|TIME WITH TIME ZONE|UHUGEINT)(?=$|[,)\[])", "VARCHAR", name)
 
 
 def quoted(name: str) -> str:

@@ -57,7 +57,7 @@ class Relation:
         """The rows that have the same keys, and in a correlated subquery the same outer row."""
         keys = list(map(self.full, keys))
         plain = [key for key in keys if not key.is_real]
-        if not all(is_key(key.type) or key.type == "BOOLEAN" for key in plain):
+        if not all(_can_equate(key.type) or key.type == "BOOLEAN" for key in plain):
             raise UnsupportedError("grouping by other than numbers, text, dates and tensors")
         if self.outer and outer_count:
             if not keys:
@@ -70,9 +70,14 @@ class Relation:
 
 
 def is_key(kind: str) -> bool:
-    return kind in WHOLE or kind in ("VARCHAR", "DATE", "TIMESTAMP")
+    return kind in WHOLE or kind in ("VARCHAR", "DATE", "TIMESTAMP", "UBIGINT")
+
+
+def _can_equate(kind: str) -> bool:
+    """A UHUGEINT is carried as text, which tells equal numbers but not their order."""
+    return is_key(kind) or kind == "UHUGEINT"
 
 
 def can_match(first: Node, second: Node) -> bool:
     both = {first.type, second.type}
-    return both <= WHOLE.keys() or (len(both) == 1 and is_key(first.type))
+    return both <= WHOLE.keys() or (len(both) == 1 and _can_equate(first.type))

@@ -87,7 +87,8 @@ class Computation:
         if self._references:
             self._materialize()
             return pa.table({})
-        return self.rows().exported()
+        rows = self.rows()
+        return self._engine.duck.with_numbers(rows.exported(), rows.schema.types)
 
     def tables(self) -> list[Table]:
         """The rows of each query."""
