@@ -90,7 +90,8 @@ class Compiled:
             bound = Bound(None, template_without_tree(query, self.parameters), types.schema((), ()))
             empty = list(map(types.selection, inputs))
             check_unparsed(self.overloads, syntax.filled(bound.template, empty, indices), query)
-            return Variant(bound, bound.schema, None, "its columns depend on its data", True, True)
+            reason = "its columns depend on its data"
+            return Variant(bound, bound.schema, reason=reason, is_planned=True, runs_alone=True)
         bound = bind(self.overloads, query, tree, inputs, indices)
         schema = types.schema(self.names(bound.schema.names), bound.schema.types)
         # As one of several CTEs, it could lose the order of its rows, or part of a value.
