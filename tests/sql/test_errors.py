@@ -116,6 +116,12 @@ CASES = [
     (RULE + "SELECT 1; CREATE VIEW v AS FROM ^T[0]", "a version can be read by"),
     (RULE + "SELECT 1; CREATE TABLE t2 (a INT); UPDATE t2 SET a = x + ^b FROM T[0]", '"b" not'),
     (RULE + "^WITH d AS (DELETE FROM s RETURNING *) FROM d", "cannot change a table"),
+    (RULE + "SELECT ones(2); SELECT ^X.m FROM T[0] X", "X has no column m. Its columns are 'x'"),
+    (RULE + "SELECT 1; SELECT ^X.m FROM T[0] X, T[1]", "X has no column m"),
+    (RULE + "SELECT 1; EXPLAIN (FORMAT JSON) FROM ^T[0]", "shown only as text"),
+    (RULE + "SELECT 1; FROM T[(^SELECT 0)]", "an index cannot be a subquery"),
+    ("^SELECT argmax(zeros(0))", "argmax has no element to choose in a vector of 0"),
+    ("^SELECT row_max(zeros(2, 0))", "row_max has no element to choose in a 2 x 0 matrix"),
     ("FROM (^EXECUTE (FOR i IN 0...1: SELECT 1))", "keep its rows first"),
 ]
 
@@ -133,6 +139,19 @@ def test_an_error_shows_its_line(db):
         db.sql("SELECT 1;\nCREATE TABLE T[0] AS\n  SELECT nope;\nFROM T[0]")
     assert (caught.value.line, caught.value.column) == (3, 10)
     assert str(caught.value).endswith("line 3, column 10:\n    SELECT nope;\n           ^")
+
+
+def test_a_field_of_a_column_named_as_its_table_is_read(db):
+    assert value(db, "CREATE TABLE W[0] AS SELECT {m: 3} AS w; SELECT W.m FROM W[0]") == 3
+
+
+@pytest.mark.parametrize("reader", ["norm(w)", "n_cols(w), w + 1"])
+def test_a_sharded_failure_names_the_version_that_asked_for_it(reader):
+    with relfit.connect(memory_limit="1MB") as db, pytest.raises(relfit.Error) as caught:
+        db.sql(f"""SET spread_from = 1; CREATE TABLE W[0] AS SELECT ones(3) AS w;
+            CREATE TABLE W[1] AS SELECT solve(outer_product(0 * w, w), w) AS w FROM W[0];
+            CREATE TABLE L[0] AS SELECT {reader} FROM W[1]; FROM L[0]""")
+    assert caught.value.message == "in W[1]: solve cannot take a singular matrix"
 
 
 def test_an_overflow_names_its_version(either_db):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from relfit.errors import SqlError
+from relfit.errors import SqlError, some_of
 from relfit.sql.bind import macros
 from relfit.sql.bind.inference import ExpressionTypes
 from relfit.sql.bind.optimizers import OPTIMIZERS
@@ -23,6 +23,7 @@ from relfit.sql.parse.query import Query
 _MAX_EXPANDED_NODES = 200_000
 _MAX_MACRO_DEPTH = 100
 _WITH_ACCUMULATOR = ("list_reduce", "array_reduce", "reduce")
+_HIDDEN_COLUMNS = ("rowid", "filename", "file_index", "file_row_number")
 _ORDER_SENSITIVE = ("min", "max", "least", "greatest", "median", *ORDERINGS)
 
 
@@ -97,6 +98,19 @@ class ExpressionBinder:
             node.update(binding=attribute, fields=tuple(fields), is_position=attribute.is_position)
             if attribute.has_tensors:
                 node["has_tensors"] = types.has_tensors(self._inference.of(node) or "")
+            if fields:
+                self._check_field(node, scope)
+
+    def _check_field(self, node: Tree, scope: NameScope) -> None:
+        """Where the table W has a column w and none named m, DuckDB takes `W.m` for a field."""
+        table, name = node["column_names"][:2]
+        columns = next(filter(None, (x.source.table(table) for x in scope.outwards())), ())
+        names = [each.name for each in columns]
+        if not names or name.lower() in (*map(str.lower, names), *_HIDDEN_COLUMNS):
+            return
+        if node["binding"].type and not self._inference.of(node):
+            message = f"{table} has no column {name}. Its columns are {some_of(names, 12)}"
+            raise SqlError(message, self._query.place(node.get("query_location")))
 
     @staticmethod
     def _qualified(node: Tree, scope: NameScope) -> tuple[Attribute, tuple[str, ...]]:

@@ -145,6 +145,9 @@ class _IndexParser:
             return f"parameter({cursor.next().key[1:]!r})"
         if starts_search(cursor):
             return self._search()
+        if token.key in ("select", "from", "with") and token.key not in self._scope:
+            advice = "pass its value as a $parameter, or write FIRST i IN 0...99 WHERE condition"
+            raise SqlError(f"an index cannot be a subquery: {advice}", place)
         name = cursor.name("a whole number, an index variable or a $parameter").lower()
         return self._call(name, place) if cursor.accept("(") else self._variable(name, place)
 

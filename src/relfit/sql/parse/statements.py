@@ -124,11 +124,12 @@ def _statement(cursor: Cursor) -> Statement:
 
 
 def _explain(cursor: Cursor) -> Explain | None:
-    if not cursor.accept("explain") or cursor.sees("(", "format") or cursor.sees("(", "analyze"):
+    if not cursor.accept("explain"):
         return None
     analyze = cursor.accept("analyze") or cursor.accept("analyse")
     analyze = analyze or cursor.accept("(", "analyze", ")")
-    if (statement := _computation(cursor)) is None:
+    has_options = cursor.sees("(", "format") or cursor.sees("(", "analyze")
+    if has_options or (statement := _computation(cursor)) is None:
         return None
     kept, calls = fold_calls(cursor.script, cursor.tokens)
     whole = Query(cursor.script, cursor.tokens, kept, (), (), calls)

@@ -22,6 +22,7 @@ from relfit.sql.versions.frames import Outline, frames
 from relfit.sql.versions.graph import VersionGraph, within
 from relfit.sql.versions.order import by_depth, order
 from relfit.sql.versions.rules import Rule
+from relfit.tensor.sharding.tasks import TaskError
 
 _DERIVED = Outline(2, True, ())
 
@@ -110,6 +111,8 @@ class Describer:
         return self.engine.duck.apply(template, tables, self.graph.indices(version))
 
     def blame(self, version: int, error: Exception) -> SqlError:
+        if isinstance(error, TaskError) and error.origin is not None:
+            version = error.origin
         return within(self.graph.rule(version), self.graph.indices(version), error)
 
     def groups(self, version: int) -> Iterator[tuple[Reference, Sequence[int]]]:

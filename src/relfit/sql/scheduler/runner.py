@@ -155,8 +155,7 @@ class FrameRunner:
             try:
                 sharded.tasks.end_frame()
             except TensorError as error:
-                first, last = (self._graph.label(version) for version in (frame[0], frame[-1]))
-                raise SqlError(f"in the frame from {first} to {last}: {error}") from error
+                raise self.describer.blame(frame[-1], error) from error.__cause__
 
     def _variant(self, version: int, tables: Sequence[Table]) -> Variant:
         return self.describer.variant(version, tuple(table.schema for table in tables))
@@ -172,6 +171,8 @@ class FrameRunner:
         indices = self._graph.indices(version)
         dying = self._release(version)
         table = None
+        if self._engine.sharded:
+            self._engine.sharded.tasks.origin = version
         if variant.program and tally.refusals < _MAX_REFUSALS:
             try:
                 stored = self._stored.read(variant, tables)

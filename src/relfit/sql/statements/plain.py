@@ -32,6 +32,10 @@ _WHERE_VERSIONS_WORK = (
     "a version can be read by a query, a rule, CREATE TABLE AS, INSERT, UPDATE, DELETE, "
     "COPY (...) or SET VARIABLE name = (...) only"
 )
+_HOW_TO_EXPLAIN = (
+    "a plan with versions is shown only as text, and only for a query, EXECUTE or MATERIALIZE: "
+    "write EXPLAIN or EXPLAIN ANALYZE before one, with no other options"
+)
 
 
 def ends_transaction(statement: Other) -> bool:
@@ -127,7 +131,8 @@ def _as_sql(
         references = whole.references or (select.query.references if select else ())
         if not select:
             parsed(engine.duck, whole)
-        raise SqlError(_WHERE_VERSIONS_WORK, references[0].place if references else whole.place())
+        message = _HOW_TO_EXPLAIN if whole.tokens[0].key == "explain" else _WHERE_VERSIONS_WORK
+        raise SqlError(message, references[0].place if references else whole.place())
     if statement.is_macro:
         return nullcontext(macros.with_bound_defaults(engine, whole))
     if select is None:

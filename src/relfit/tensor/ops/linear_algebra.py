@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from relfit.tensor.ops.function import Function, Kernel, shaped
-from relfit.tensor.types import Array, TensorError
+from relfit.tensor.types import Array, Shape, TensorError, described
 
 PRODUCTS = ("matmul", "outer_product")
 # The square root of a 32-bit float's precision: rounding explains no larger difference.
@@ -73,9 +73,19 @@ def _lower_half(a: Array) -> Any:
     return np.tril(a) - a * (np.eye(a.shape[-1], dtype=a.dtype) / 2)
 
 
+def _of_each_row(name: str, shape: Shape) -> Shape:
+    if not shape[-1]:
+        raise TensorError(f"{name} has no element to choose in {described(shape)}")
+    return shape[:-1]
+
+
+def _choosing(name: str, *definition: Any, **options: Any) -> Function:
+    return shaped(name, *definition, shape=partial(_of_each_row, name), **options)
+
+
 _product = partial(shaped, loop="{0} * {1}", fold="sum")
 _sum = partial(shaped, loop="{0}", fold="sum")
-_maximum = partial(shaped, "row_max", loop="{0}", fold="max")
+_maximum = partial(_choosing, "row_max", loop="{0}", fold="max")
 _factor = partial(shaped, may_fail=True)
 _solving: Callable[[Kernel], Kernel] = partial(_refusing, "solve cannot take a singular matrix")
 _OF_CHOLESKY = "solve(t(y), t(solve(t(y), _lower_half(matmul(t(y), g)))))"
@@ -132,8 +142,8 @@ LINEAR_ALGEBRA = [
         lambda x: x.max(-1),
         "_as_columns(g, n_cols(a)) * one_hot(argmax(a), n_cols(a))",
     ),
-    shaped("argmax", "(n)->int | (m,n)->(m)", lambda x: x.argmax(-1), "0"),
-    shaped("argmin", "(n)->int | (m,n)->(m)", lambda x: x.argmin(-1), "0"),
+    _choosing("argmax", "(n)->int | (m,n)->(m)", lambda x: x.argmax(-1), "0"),
+    _choosing("argmin", "(n)->int | (m,n)->(m)", lambda x: x.argmin(-1), "0"),
     shaped("softmax", "(n)->(n)", _softmax, "y * (g - inner_product(g, y))"),
     shaped(
         "softmax", "(m,n)->(m,n)", _softmax, "y * (g - _as_columns(row_sums(g * y), n_cols(y)))"

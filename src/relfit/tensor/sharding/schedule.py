@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from relfit.runtime.group import Rank
-from relfit.tensor.sharding.tasks import Input, Lineage
-from relfit.tensor.types import Array
+from relfit.tensor.sharding.tasks import Input, Lineage, TaskError
+from relfit.tensor.types import Array, TensorError
 
 
 class Compute(NamedTuple):
@@ -129,4 +129,9 @@ def _computed(task: Compute, rank: Rank) -> Array:
     given = [rank.get(x.key) if type(x) is Input else x for x in task.arguments]
     if task.overwrites and type(first := task.arguments[0]) is Input:
         rank.blocks.drop(first.key)
-    return task.function(*given)
+    try:
+        return task.function(*given)
+    except TensorError as error:
+        failure = TaskError(str(error))
+        failure.key = task.key
+        raise failure from error.__cause__

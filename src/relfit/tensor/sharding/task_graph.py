@@ -16,7 +16,7 @@ from relfit.errors import ClusterError
 from relfit.runtime.group import Rank, RankLost, WorkerGroup
 from relfit.tensor.sharding import schedule
 from relfit.tensor.sharding.schedule import Await, Fetch, Instruction, Send
-from relfit.tensor.sharding.tasks import Input, Lineage, Task
+from relfit.tensor.sharding.tasks import Input, Lineage, Task, TaskError
 from relfit.tensor.types import Array, Shape
 
 WAYS = ("to workers", "between workers", "to the driver", "to checkpoints")
@@ -42,12 +42,16 @@ class BlockRef:
 
 
 class TaskGraph:
-    """`traffic` counts the bytes that have gone each of the `WAYS`."""
+    """`traffic` counts the bytes that have gone each of the `WAYS`.
+
+    A task notes the `origin` under which it is recorded, and gives that back if it fails.
+    """
 
     def __init__(self, group: WorkerGroup):
         self.group = group
         self.traffic: Counter[str] = Counter()
         self.recoveries = 0
+        self.origin: int | None = None
         self._keys = itertools.count(1)
         self._lineage = Lineage()
         self._live: weakref.WeakValueDictionary[int, BlockRef] = weakref.WeakValueDictionary()
@@ -71,6 +75,7 @@ class TaskGraph:
         block = BlockRef(next(self._keys), shape, dtype)
         given = tuple(Input(x.key) if isinstance(x, BlockRef) else x for x in arguments)
         self._lineage[block.key] = Task(function, given, block.nbytes, fallback % self.group.size)
+        self._lineage[block.key].origin = self.origin
         if shard is None:
             self._lineage.place(block.key, shared)
         else:
@@ -143,6 +148,9 @@ class TaskGraph:
                 if saving:
                     self._save(wanted, live)
                 return fetched
+            except TaskError as error:
+                error.origin = self._lineage[error.key].origin
+                raise
             except RankLost as error:
                 loss, saving = error, True
                 self.recoveries += 1

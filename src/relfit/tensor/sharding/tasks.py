@@ -4,6 +4,15 @@ from collections.abc import Callable, Iterable, Iterator, Set
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from relfit.tensor.types import TensorError
+
+
+class TaskError(TensorError):
+    """The task `key` failed. It runs after it was recorded, so `origin` says for whom that was."""
+
+    key: int
+    origin: int | None = None
+
 
 class Input(NamedTuple):
     """Stands for a block among a task's arguments. Its spare copy has the key negated."""
@@ -27,6 +36,7 @@ class Task:
     shard: int | None = None
     is_pinned: bool = False
     overwrites: bool = False
+    origin: int | None = None
 
     @property
     def inputs(self) -> Iterator[int]:
