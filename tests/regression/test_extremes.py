@@ -1,4 +1,4 @@
-"""Columns of extreme size, and factors with extremely many levels."""
+"""Columns of extreme size, heavy tails, and factors with extremely many levels."""
 
 import math
 
@@ -143,3 +143,15 @@ def test_reading_stops_once_the_levels_cannot_fit(monkeypatch, kind, threads, re
     with pytest.raises(relfit.FitError, match=r"factor\(x\) has more than [\d,]+ levels"):
         relfit.lm("y ~ factor(x)", table, memory_limit="64MB", threads=threads)
     assert len(blocks) == read
+
+
+@pytest.mark.parametrize("formula", ["y ~ factor(g)", "y ~ 1 | g"])
+@pytest.mark.parametrize("family", ["Gamma", "inverse.gaussian"])
+@pytest.mark.parametrize("spread", [1.5, 3])
+def test_heavy_tails_under_the_log_link_give_each_groups_mean(formula, family, spread):
+    random = np.random.default_rng(1)
+    g, y = random.integers(30, size=3000), random.lognormal(7, spread, 3000)
+    g[:2], y[:2] = 30, [1e3, 1e9]
+    model = relfit.glm(formula, {"g": g, "y": y}, family=family, link="log")
+    assert model.converged
+    assert_allclose(model.predict(), (np.bincount(g, y) / np.bincount(g))[g], rtol=1e-6)

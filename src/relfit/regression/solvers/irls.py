@@ -18,6 +18,7 @@ from relfit.regression.matrix.cholesky import InverseCholesky, inverse_cholesky
 from relfit.regression.matrix.effects import Effects
 from relfit.regression.solvers.basis import Basis, find_basis
 from relfit.regression.solvers.elimination import Elimination, eliminate
+from relfit.regression.solvers.overshoot import can_overshoot, safe_share
 from relfit.regression.solvers.problem import FitProblem, Solution
 
 MAX_ITERATIONS = 100
@@ -58,6 +59,7 @@ def irls(basis: Basis, start: Floats | None = None) -> Solution:
         beta, system = _valid_start(problem, beta)
     previous: _NewtonStep | None = None
     drifted = np.zeros(len(beta) - problem.size, bool)
+    is_far = can_overshoot(problem)
     with progress.task("Fitting") as advance:
         for iteration in range(2, MAX_ITERATIONS + 1):
             elimination = eliminate(problem, beta)
@@ -85,7 +87,9 @@ def irls(basis: Basis, start: Floats | None = None) -> Solution:
             del cholesky, elimination
             before, previous = system.deviance, newton if flat else None
             taken = None if flat else _log_step(problem, beta, system, newton.step)
-            beta, system, hit_boundary = taken or _halve_step(problem, beta, system, newton.step)
+            share = safe_share(problem, newton.step) if is_far else 1
+            step, is_far = share * newton.step, share < 1
+            beta, system, hit_boundary = taken or _halve_step(problem, beta, system, step)
             met_boundary |= hit_boundary
             advance(1)
             if hit_boundary and before - system.deviance <= 1e-12 * before:
