@@ -117,3 +117,24 @@ def test_fifty_thousand_levels_have_their_errors_and_a_short_summary():
     assert model.tidy()["std_error"].to_numpy()[2:] == pytest.approx(np.sqrt(variances))
     assert len(model.summary().splitlines()) < 25
     assert "49,996 more of factor(firm): see tidy()" in model.summary()
+
+
+@pytest.mark.parametrize("right", ["x + firm + g", "0 + firm + x * g", "x + left * right + w"])
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_terms_are_tested_as_in_the_dense_fit(table, fit_wide, right, family):
+    number = table["firm"].str[1:].astype(int)
+    table = table.assign(left=(number % 15).astype(str), right=(number // 15).astype(str))
+
+    def tables(fit):
+        small, large = (fit(f"y ~ {right}{x}", table, family=family) for x in ("", " + year"))
+        return relfit.anova(large), relfit.anova(small, large), large.drop1()
+
+    for ours, theirs in zip(tables(fit_wide), tables(relfit.glm), strict=True):
+        pd.testing.assert_frame_equal(ours.to_pandas(), theirs.to_pandas(), rtol=1e-6, atol=1e-7)
+
+
+def test_a_reference_level_with_no_weight_gives_the_dense_fits_coefficients(table, fit_wide):
+    table["w"] *= table["firm"] != "f000"
+    model, dense = (fit("y ~ firm + x", table, weights="w") for fit in (fit_wide, relfit.glm))
+    assert [name for name, value in model.coef.items() if np.isnan(value)] == ["firmf299"]
+    assert_same(model, dense, table)

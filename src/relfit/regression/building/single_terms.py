@@ -14,7 +14,7 @@ from relfit.formula import Term
 from relfit.regression.building import terms as scopes
 from relfit.regression.building.refitter import Refitter
 from relfit.regression.building.scope import Scope, open_scope
-from relfit.regression.inference.refits import Submodel, refit, reload
+from relfit.regression.inference.refits import Submodel, refit, refit_wide, reload, require_refits
 from relfit.regression.inference.wald import NO_TEST, Hypothesis, chi_square_test, uses_f
 from relfit.regression.result import FitResult, RegressionResult
 from relfit.regression.solvers.basis import find_basis
@@ -33,6 +33,7 @@ def drop1(model: Refitter, scope: object, test: str | None, k: float) -> pa.Tabl
 def add1(model: Refitter, scope: object, test: str | None, k: float) -> pa.Table:
     """The table of `Regression.add1`."""
     fit, models = model.fit, []
+    fit.require_vcov_root()
     use_f, terms = _check(fit, test, k), scopes.named_terms(fit.design, scope)
     terms = scopes.addable(fit.design, terms) if scopes.is_formula(scope) else terms
     if not terms:
@@ -75,7 +76,7 @@ def check_k(k: float) -> None:
 
 def _check(fit: RegressionResult, test: str | None, k: float) -> bool:
     """Returns whether the test is F."""
-    fit.require_vcov_root()
+    require_refits(fit)
     check_k(k)
     if test == "F" and not isinstance(fit, FitResult):
         raise FitError("the F test is for lm and glm. Use test='Chisq'.")
@@ -122,9 +123,12 @@ def _drop_each(model: Refitter, terms: list[Term]) -> list[Submodel]:
         null_vectors = _null_vectors(problem) if fit.info.robust and fit.aliased.any() else {}
         for term in terms:
             omitted = np.isin(np.arange(problem.width), term.columns)
-            smaller, solution = refit(problem, term.label, omitted, model.maximise)
-            if fit.info.robust:
-                smaller = smaller._replace(wald=_wald(fit, solution.aliased, null_vectors))
+            if fit.sparse_covariance:
+                smaller = refit_wide(problem, term.label, omitted, model.training)
+            else:
+                smaller, solution = refit(problem, term.label, omitted, model.maximise)
+                if fit.info.robust:
+                    smaller = smaller._replace(wald=_wald(fit, solution.aliased, null_vectors))
             models.append(smaller)
             advance(1)
     return models

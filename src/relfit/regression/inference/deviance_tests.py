@@ -10,7 +10,14 @@ import pyarrow as pa
 
 from relfit.errors import FitError
 from relfit.regression.inference.nesting import nesting_hypothesis
-from relfit.regression.inference.refits import Submodel, refit, reload, robust_wald
+from relfit.regression.inference.refits import (
+    Submodel,
+    refit,
+    refit_wide,
+    reload,
+    require_refits,
+    robust_wald,
+)
 from relfit.regression.inference.wald import NO_TEST, Hypothesis, chi_square_test, uses_f
 from relfit.regression.likelihoods.base import Family
 from relfit.regression.likelihoods.response import response_of
@@ -81,7 +88,9 @@ def _add_terms_in_order(fit: FitResult, training: TrainingData | None) -> list[S
     with reload(fit, training) as problem:
         for label, (start, end) in zip(labels, bounds, strict=True):
             added = (start <= columns) & (columns < end) & ~fit.aliased
-            if end < len(columns):
+            if end < len(columns) and fit.sparse_covariance:
+                model, wald = refit_wide(problem, label, columns >= end, training), None
+            elif end < len(columns):
                 model, solution = refit(problem, label, columns >= end)
                 wald = robust_wald(solution, added, options) if options else None
             else:
@@ -99,7 +108,7 @@ def _submodel(fit: FitResult, label: str, wald: float | None = None) -> Submodel
 
 def _check_comparable(fits: Sequence[FitResult]) -> None:
     for fit in fits:
-        fit.require_vcov_root()
+        require_refits(fit)
     traits: dict[str, list[object]] = {
         "numbers of rows (a missing value drops a row)": [fit.nobs for fit in fits],
         "responses": [response_of(fit.design).label for fit in fits],

@@ -16,6 +16,7 @@ from relfit.regression.result import RegressionResult, RobustOptions
 from relfit.regression.solvers.basis import Basis, find_basis
 from relfit.regression.solvers.irls import irls
 from relfit.regression.solvers.problem import FitProblem, Solution
+from relfit.regression.solvers.wide_factor import WideFactor
 from relfit.regression.training_data import TrainingData, require_training
 
 Maximiser = Callable[[Basis], Solution]
@@ -35,9 +36,16 @@ def reload(fit: RegressionResult, training: TrainingData | None) -> Iterator[Fit
     """The fit's rows, and any clusters, ready for refits."""
     training = require_training(training)
     with training.reload(fit, fit.cluster_columns) as rows:
-        training.budget.reserve(rows, "irls", penalised=False)
-        rows.count_duplicates()
+        if not fit.sparse_covariance:
+            training.budget.reserve(rows, "irls", penalised=False)
+            rows.count_duplicates()
         yield rows
+
+
+def require_refits(fit: RegressionResult) -> None:
+    """Raise unless `fit` can be tested against fits to fewer of its terms."""
+    if fit.info.robust or not fit.sparse_covariance:
+        fit.require_vcov_root()
 
 
 def refit(
@@ -54,6 +62,17 @@ def refit(
         deviance = solution.problem.evaluate(solution.beta, None).deviance
         deviance += problem.likelihood.saturated_deviance
     return Submodel(label, rank + problem.absorbed_rank, deviance), solution
+
+
+def refit_wide(
+    problem: FitProblem, label: str, omitted: Mask, training: TrainingData | None
+) -> Submodel:
+    """As `refit`, where X'WX of all the columns does not fit in memory."""
+    problem, budget = problem.only(np.flatnonzero(~omitted)), require_training(training).budget
+    if wide := WideFactor.find(problem, budget):
+        return refit(wide.narrow, label)[0]
+    budget.reserve(problem, "irls", penalised=False)
+    return refit(problem, label)[0]
 
 
 def robust_wald(solution: Solution, columns: Mask, options: RobustOptions) -> float:

@@ -32,15 +32,19 @@ class CellCoding:
     """L, sparse (k, cells), with L T = I."""
 
     @classmethod
-    def of(cls, design: Design, layout: BlockLayout, slot: Slot) -> Self:
-        """Of a slot with its margins, if that makes a column for each cell; or else alone."""
+    def of(cls, design: Design, layout: BlockLayout, slot: Slot, present: Mask) -> Self:
+        """Of a slot with its margins, if that makes a column for each cell; or else alone.
+
+        A single factor needs the intercept only if its reference level is not among the `present`.
+        """
         from scipy import sparse
 
         margins = _margins(design, layout, slot)
         intercept = np.full(slot.cells, layout.dense[0])
         columns, to_cells = _indicators([slot.columns, intercept, *margins])
         firsts = to_cells.indices[to_cells.indptr[:-1]]
-        if not margins or not np.array_equal(np.sort(firsts), np.arange(slot.cells)):
+        is_plain = not margins and present[slot.columns < 0].all()
+        if is_plain or not np.array_equal(np.sort(firsts), np.arange(slot.cells)):
             columns, to_cells = _indicators([slot.columns])
             return cls(columns, to_cells, to_cells.T.tocsr())
         # With each column beside its first cell, T is I + E for a strictly triangular E. So its

@@ -132,6 +132,12 @@ class FitProblem:
         problem = replace(self.with_effect_values(None), effects=None, absorbed_rank=0)
         return replace(problem, matrix=matrix, scaling=scaling, substitutions=())
 
+    def only(self, columns: Indices) -> Self:
+        """The problem on some of the columns, of a single predictor. They make whole terms."""
+        matrix = MatrixOperator(self.matrix.layout.only(columns), rows=self.frame.rows)
+        scaling = replace(self.scaling, columns=self.scaling.columns[columns])
+        return replace(self, matrix=matrix, scaling=scaling)
+
     def indicator_columns(self) -> Mask:
         """Which columns hold only zeros and ones, by construction."""
         indicator = np.zeros(self.width + 1, bool)

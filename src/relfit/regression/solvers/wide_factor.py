@@ -14,7 +14,6 @@ from relfit.arrays import Floats, Indices
 from relfit.regression.likelihoods.glm import GlmLikelihood
 from relfit.regression.matrix.cell_coding import CellCoding
 from relfit.regression.matrix.effects import EffectCodes, Effects, EffectView
-from relfit.regression.matrix.operator import MatrixOperator
 from relfit.regression.matrix.rows import prior_weights
 from relfit.regression.matrix.sparse_covariance import SparseCovariance
 from relfit.regression.solvers.elimination import Elimination, eliminate
@@ -46,15 +45,12 @@ class WideFactor:
         if not slots or not is_glm or budget.gram_bytes(problem) <= budget.solver_bytes:
             return None
         slot = max(slots, key=lambda slot: (slot.cells, np.count_nonzero(slot.columns >= 0)))
-        coding = CellCoding.of(problem.design, layout, slot)
+        codes = EffectCodes.of([slot.code], [slot.cells])
+        present = problem.sum(_count_rows, codes)["counts"].round() > 0
+        coding = CellCoding.of(problem.design, layout, slot, present)
         others = np.setdiff1d(np.arange(layout.width), coding.columns, assume_unique=True)
-        codes, narrow_layout = EffectCodes.of([slot.code], [slot.cells]), layout.only(others)
-        narrow = replace(
-            problem,
-            matrix=MatrixOperator(narrow_layout, rows=problem.frame.rows),
-            scaling=replace(problem.scaling, columns=problem.scaling.columns[others]),
-            view=EffectView(codes),
-        )
+        narrow = replace(problem.only(others), view=EffectView(codes))
+        narrow_layout = narrow.matrix.layout
         room = budget.solver_bytes - 2 * budget.gram_bytes(narrow)
         crossed = (min(problem.frame.rows, slot.cells * x.cells) for x in narrow_layout.slots)
         sparse_bytes = BYTES_PER_ENTRY * (slot.cells * (len(layout.dense) + 1) + sum(crossed))
@@ -64,7 +60,6 @@ class WideFactor:
         if (spare := room - (sparse_bytes if is_sparse else dense_bytes)) < 0:
             return None
         budget.spill(problem, budget.solver_bytes - spare)
-        present = narrow.sum(_count_rows, codes)["counts"].round() > 0
         free = present & coding.has_column
         effects = Effects(codes, codes.beside(narrow_layout), present, free, numbers)
         effects = replace(effects, is_sparse=is_sparse, design_columns=others)
