@@ -39,8 +39,7 @@ anova.rf_glm <- function(object, ..., dispersion = NULL, test = NULL) {
 }
 
 sequential <- function(object) {
-  table <- engine("relfit:anova", trained_handle(object))
-  table[is.na(table)] <- NA
+  table <- nan_as_na(engine("relfit:anova", trained_handle(object)))
   table$term <- c("NULL", names(object$engine$about$terms))
   table
 }
@@ -120,7 +119,8 @@ single_terms <- function(object, table, scope, test, what) {
     if (!inherits(object, "rf_lm")) result[[heading]] <- table$statistic
     result[["Pr(>Chi)"]] <- table$p_value
   }
-  as_anova(result, paste("Single term", what), "\nModel:", deparse(stats::formula(object)))
+  heading <- c(paste("Single term", what), "\nModel:", deparse(stats::formula(object)))
+  as_anova(nan_as_na(result), heading)
 }
 
 as_anova <- function(table, ...) {

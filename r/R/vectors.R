@@ -65,6 +65,9 @@ from_engine <- function(x) {
   value
 }
 
+# R prints NA as a blank in its tables, and NaN as it is.
+nan_as_na <- function(x) replace(x, is.na(x), NA)
+
 as_data_frame <- function(columns) {
   rows <- if (length(columns)) NROW(columns[[1]]) else 0L
   structure(columns, class = "data.frame", row.names = .set_row_names(rows))
