@@ -74,6 +74,7 @@ linear_on_demand <- list(
   data = function(x) x$engine$table,
   x = function(x) stats::model.matrix(x),
   qr = function(x) {
+    refuse_dense(x)
     matrix <- stats::model.matrix(x)
     weights <- if (is.null(x$weights)) rep(1, nrow(matrix)) else x$weights
     decomposed <- qr((matrix * sqrt(weights))[weights > 0, , drop = FALSE], tol = 1e-11)
@@ -102,6 +103,18 @@ require_rows <- function(x) {
     abort(
       "this would bring ", format(x$engine$about$rows, big.mark = ",", scientific = FALSE),
       " rows into R's memory. If there is room, raise options(relfit.max_rows = )."
+    )
+  }
+}
+
+# With a column for each level of an eliminated term, R's own algebra would take minutes or hours.
+refuse_dense <- function(x) {
+  if (isTRUE(x$engine$about$is_eliminated)) {
+    abort(
+      "this needs a dense matrix of ", format(length(x$coefficients), big.mark = ","),
+      " columns, which does not fit in memory_limit. Raise the limit, or use what needs none: ",
+      "rf_robust() for robust errors, and rstandard(), rstudent(), hatvalues(), cooks.distance() ",
+      "or influence(do.coef = FALSE) for diagnostics."
     )
   }
 }

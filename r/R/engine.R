@@ -61,7 +61,7 @@ invoke <- function(.target, .name, ...) {
     .target, .name, unname(arguments[!named]), if (length(options)) options,
     function(texts) order(texts), isTRUE(getOption("relfit.progress", TRUE))
   )
-  for (text in outcome$warnings) warning(warningCondition(text, class = "relfit_warning"))
+  for (text in outcome$warnings) warn(text)
   if (!is.null(outcome$interrupted)) {
     signalCondition(structure(list(), class = c("interrupt", "condition")))
     invokeRestart("abort")
@@ -76,6 +76,8 @@ invoke <- function(.target, .name, ...) {
 abort <- function(..., class = NULL) {
   stop(errorCondition(paste0(...), class = c(class, "relfit_error")))
 }
+
+warn <- function(text) warning(warningCondition(text, class = "relfit_warning"))
 
 # An object of the engine does not survive saveRDS.
 is_live <- function(handle) !is.null(handle) && !reticulate::py_is_null_xptr(handle)

@@ -49,13 +49,17 @@ without_aliased <- function(covariance, object) {
   covariance[kept, kept, drop = FALSE]
 }
 
-confint.rf_model <- function(object, parm, level = 0.95, ...) {
+confint.rf_model <- function(object, parm, level = 0.95, method = c("profile", "wald"), ...) {
   if (inherits(object, c("multinom", "coxph"))) {
     return(NextMethod())
   }
+  is_profiled <- match.arg(method) == "profile" && !inherits(object, "rf_lm")
+  if (is_profiled && missing(method) && isTRUE(object$engine$about$is_eliminated)) {
+    is_profiled <- FALSE
+    warn("these are Wald intervals, as with method = \"wald\". To profile, raise memory_limit.")
+  }
   names <- names(object$coefficients)
   parm <- if (missing(parm)) names else if (is.numeric(parm)) names[parm] else parm
-  is_profiled <- !inherits(object, "rf_lm")
   known <- parm[parm %in% names]
   terms <- as.list(object$engine$about$tidy$term[match(known, object$engine$about$names)])
   table <- if (is_profiled) {
@@ -64,7 +68,7 @@ confint.rf_model <- function(object, parm, level = 0.95, ...) {
     invoke(model_handle(object), "confint", level, "wald", terms)
   }
   percents <- format(100 * (1 + c(-level, level)) / 2, trim = TRUE, scientific = FALSE, digits = 3)
-  limits <- cbind(table$lower, table$upper)[match(parm, known), , drop = FALSE]
+  limits <- nan_as_na(cbind(table$lower, table$upper))[match(parm, known), , drop = FALSE]
   dimnames(limits) <- list(parm, paste(percents, "%"))
   if (is_profiled) drop(limits) else limits
 }
@@ -118,7 +122,7 @@ linear_summary <- function(object, letter, correlation, symbolic.cor) {
     aliased = aliased, df = c(sum(!aliased), object$df.residual, length(aliased))
   )
   result$na.action <- object$na.action
-  if (correlation || length(aliased) <= max_covariance_columns) {
+  if (correlation || (!isFALSE(about$has_vcov) && length(aliased) <= max_covariance_columns)) {
     result$cov.unscaled <- stats::vcov(object, complete = FALSE) / about$dispersion
   }
   if (correlation) {

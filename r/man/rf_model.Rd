@@ -11,15 +11,24 @@ These are computed by the engine, on data of any size: \code{print}, \code{summa
 \code{vcov}, \code{confint}, \code{logLik}, \code{AIC}, \code{BIC}, \code{nobs}, \code{deviance},
 \code{formula}, \code{anova}, \code{drop1}, \code{add1}, \code{update} and \code{step};
 \code{tidy} and \code{glance} of \pkg{broom}; \code{vcovHC} and \code{vcovCL} of \pkg{sandwich},
-with the types HC0 to HC3; and \code{coeftest} of \pkg{lmtest}. If the coefficients' whole
-covariance does not fit in \code{memory_limit}, the summary still has their standard errors, but
-\code{vcov}, profile intervals, \code{drop1} and those packages' tests need a higher limit.
+with the types HC0 to HC3; and \code{coeftest} of \pkg{lmtest}. \code{confint} profiles the
+likelihood of a glm or an ordinal model, unless it is given \code{method = "wald"}.
 
 These bring a value for each row into R: \code{predict}, \code{fitted}, \code{residuals},
-\code{hatvalues}, \code{cooks.distance}, \code{plot} and \code{augment}. Any other function for R's
+\code{hatvalues}, \code{cooks.distance}, \code{rstandard}, \code{rstudent},
+\code{influence(do.coef = FALSE)}, \code{plot} and \code{augment}. Any other function for R's
 models gets the components that it asks for, and may need the whole model matrix. The option
 \code{relfit.max_rows} guards R's memory against them. Above it, a summary leaves out the
 quantiles of the residuals.
+}
+\section{One wide factor}{
+If the coefficients' whole covariance does not fit in \code{memory_limit}, the engine eliminates the
+widest factor or interaction. The summary still has every standard error, and
+\code{\link{rf_robust}} gives robust ones. \code{confint} and \code{tidy} give Wald intervals, for
+a glm with a warning unless \code{confint} has \code{method = "wald"}. The functions above that
+bring a value for each row all work. These need a higher limit: \code{vcov}, profile intervals,
+\code{add1}, \pkg{sandwich}, \code{coeftest}, and whatever decomposes the model matrix, such as
+\code{dfbeta} and \code{predict(type = "terms")}.
 }
 \section{Predicting}{
 \code{newdata} may be anything that \code{data} may. For a lazy table, the result is a lazy table
@@ -49,7 +58,7 @@ SQLite, PostgreSQL, MariaDB and MySQL. It is \code{NULL} for a level that the fi
 \item A model with absorbed effects has no model matrix, so functions that need one refuse it.
 }
 }
-\seealso{\code{\link{rf_save}}}
+\seealso{\code{\link{rf_robust}}, \code{\link{rf_save}}}
 \examples{
 \dontshow{if (relfit:::has_engine()) withAutoprint(\{}
 fit <- rf_glm(am ~ wt + qsec, binomial, mtcars)

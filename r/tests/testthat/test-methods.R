@@ -34,6 +34,7 @@ for (name in names(pairs)) {
     }
     # R loses the names of excluded rows in Cook's distance.
     expect_same(pair, hatvalues, function(m) unname(cooks.distance(m)), rstudent, dfbetas)
+    expect_same(pair, rstandard, function(m) Filter(length, influence(m, do.coef = FALSE)))
     expect_same(pair, model.matrix)
     pdf(NULL)
     on.exit(dev.off())
@@ -48,7 +49,7 @@ for (name in names(pairs)) {
       expect_same(pair, quietly(function(m) add1(m, ~ .^2, test = test)))
       expect_same(pair, quietly(function(m) anova(update(m, . ~ 1), m, test = test)))
     }
-    expect_same(pair, anova, drop1)
+    expect_same(pair, anova, drop1, quietly(function(m) printed(drop1(m, test = "Chisq"))))
   })
 
   test_that(paste("broom, sandwich and lmtest take", name), {
@@ -138,4 +139,38 @@ test_that("the rows of a level or a cell without weight have R's values", {
     model <- fit(factor(seq_len(32) %% 3) ~ cyl, cars, weights = w)
     expect_equal(rowSums(fitted(model)), setNames(rep(1, 32), rownames(cars)))
   }
+})
+
+test_that("a fit with an eliminated term has intervals, robust errors and diagnostics", {
+  for (package in c("broom", "lmtest", "sandwich")) skip_if_not_installed(package)
+  # The solvers' least memory would hold any model that R fits quickly.
+  memory <- reticulate::import("relfit.regression.solvers.memory")
+  least <- memory$MIN_SOLVER_BYTES
+  on.exit(memory$MIN_SOLVER_BYTES <- least)
+  memory$MIN_SOLVER_BYTES <- 1L
+  set.seed(1)
+  d <- data.frame(z = gl(120, 3), x = rnorm(360), k = sample(9, 360, TRUE), y = rpois(360, 9))
+  wide <- list(
+    list(ours = rf_lm(y ~ z + x, d, memory_limit = "200KB"), theirs = lm(y ~ z + x, d)),
+    list(ours = rf_glm(y ~ z + x, poisson, d, memory_limit = "200KB"),
+         theirs = glm(y ~ z + x, poisson, d, epsilon = 1e-14))
+  )
+  for (pair in wide) {
+    expect_error(vcov(pair$ours), "In R, .* rf_robust")
+    for (f in c(sandwich::vcovHC, sandwich::sandwich, dfbeta)) expect_error(f(pair$ours), "dense")
+    expect_same(pair, function(m) coef(summary(m)), rstandard, rstudent, broom::augment)
+    for (cluster in c(list(NULL), ~k)) {
+      covariance <- sandwich::vcovCL(pair$theirs, cluster, "HC1")
+      expected <- cbind(lmtest::coeftest(pair$theirs, covariance),
+                        lmtest::coefci(pair$theirs, level = 0.9, vcov. = covariance))
+      table <- rf_robust(pair$ours, cluster = cluster, level = 0.9)
+      expect_close(unname(as.matrix(table[-1])), unname(expected))
+      expect_equal(table$term, rownames(expected))
+    }
+  }
+  wald <- confint.default(pair$theirs)
+  expect_close(confint(pair$ours, "x", method = "wald"), wald["x", , drop = FALSE])
+  expect_warning(table <- broom::tidy(pair$ours, conf.int = TRUE), "Wald")
+  expect_close(table$conf.low, unname(wald[, 1]))
+  expect_error(confint(pair$ours, method = "profile"), "dense")
 })

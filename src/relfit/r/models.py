@@ -44,6 +44,8 @@ def describe(model: Regression[Any], aliases: Aliases | None) -> dict[str, Any]:
         "saved": _to_bytes(model),
         "tidy": model.tidy(),
         "converged": fit.converged,
+        "has_vcov": fit.vcov_root is not None,
+        "is_eliminated": fit.sparse_covariance is not None,
         "rank": fit.rank,
         "parameters": fit.rank,
         "dropped": fit.info.dropped,
