@@ -7,12 +7,12 @@ rf_relativities <- function(object, at = NULL, base = NULL, level = 0.95) {
          base = if (length(base)) as.list(base), level = level)
 }
 
-rf_lift <- function(object, newdata = NULL, exposure = NULL, bins = 10) {
+rf_lift <- function(object, newdata = NULL, exposure = NULL, bins = 10, in_subset = NULL) {
   require_glm(object)
   handle <- if (is.null(newdata)) trained_handle(object) else portable_handle(object)
   source <- if (!is.null(newdata)) open_source(as_table(newdata))
   do.call(engine, c("relfit.r.models:lift", with_whole_numbers(
-    list(model = handle, data = source, exposure = exposure, bins = bins)
+    list(model = handle, data = source, exposure = exposure, bins = bins, in_subset = in_subset)
   )))
 }
 

@@ -9,7 +9,7 @@ actual and expected totals in bins of equal exposure, in order of the predicted 
 \usage{
 rf_relativities(object, at = NULL, base = NULL, level = 0.95)
 
-rf_lift(object, newdata = NULL, exposure = NULL, bins = 10)
+rf_lift(object, newdata = NULL, exposure = NULL, bins = 10, in_subset = NULL)
 }
 \arguments{
 \item{object}{a model from \code{\link{rf_glm}}.}
@@ -21,6 +21,8 @@ rf_lift(object, newdata = NULL, exposure = NULL, bins = 10)
 \item{exposure}{a column or an expression, as text. The default is the exponential of the offset
   under a log link, and otherwise the prior weight.}
 \item{bins}{how many.}
+\item{in_subset}{whether only the rows of \code{newdata} that meet the fit's \code{subset} count. It
+  must be given if some do and some do not.}
 }
 \value{
 \code{rf_relativities} returns a data frame of \code{term}, \code{level}, \code{relativity},

@@ -10,6 +10,19 @@ test_that("errors and warnings are R's conditions", {
   expect_warning(rf_glm(I(wt > 3) ~ wt, binomial, mtcars), "separation", class = "relfit_warning")
 })
 
+test_that("advice comes in R's words, and works", {
+  path <- csv_of(data.frame(x = c(1:30, "#N/A"), y = 1:31 %% 7))
+  writeLines(gsub('"', "", readLines(path)), path)
+  error <- expect_error(rf_lm(y ~ x, path), 'rf_read(path, types = c("x" = "text"))', fixed = TRUE)
+  advice <- sub(".*In R, that is (.*?) or .*", "\\1", conditionMessage(error))
+  expect_equal(nobs(rf_lm(y ~ x, eval(str2lang(advice)))), 30)
+  expect_error(rf_robust(rf_lm(mpg ~ factor(carb), mtcars), "HC3"), 'type = "HC1"')
+  expect_warning(rf_glm(I(wt > 3) ~ wt, binomial, mtcars), "rf_glmnet")
+  model <- rf_glm(carb ~ wt, poisson, csv_of(mtcars), subset = am == 1)
+  expect_error(rf_lift(model, mtcars), "in_subset = TRUE")
+  expect_close(rf_lift(model, mtcars, in_subset = TRUE), rf_lift(model))
+})
+
 test_that("without an engine, the first call says how to get one", {
   for (python in c("", "/no/python")) {
     env <- paste0(c("RETICULATE_PYTHON=", "R_USER_DATA_DIR="), c(python, tempfile()))

@@ -13,6 +13,7 @@ from typing import Any
 
 from relfit import collation, progress
 from relfit.errors import Error, FitWarning
+from relfit.r.hints import with_r_hints
 from relfit.r.vectors import to_r
 
 _SECONDS_BETWEEN_LINES = 3
@@ -48,10 +49,11 @@ def run(
         except KeyboardInterrupt:
             outcome = {"interrupted": True}
         except Error as error:
-            outcome = {"error": str(error), "class": type(error).__name__}
+            outcome = {"error": with_r_hints(error), "class": type(error).__name__}
         except Exception as error:
             outcome = {"error": f"{error} ({type(error).__name__})", "class": "Error"}
-    return outcome | {"warnings": [str(w.message) for w in caught if w.category is FitWarning]}
+    texts = [with_r_hints(w.message) for w in caught if w.category is FitWarning]
+    return outcome | {"warnings": texts}
 
 
 @contextmanager
