@@ -34,6 +34,8 @@ QUERIES = [
     "SELECT u - avg(u) OVER () + min(v) OVER (PARTITION BY k) FROM W",
     "SELECT sum(u) OVER (ORDER BY id) * lag(x) OVER (ORDER BY id) FROM W",
     "SELECT sum(x * x) OVER (PARTITION BY k ORDER BY id) FROM W",
+    "SELECT max(u) OVER (ORDER BY x ROWS 11 PRECEDING) + avg(v) OVER (ORDER BY k) FROM W",
+    "SELECT min(x) FILTER (k > 0) OVER (ORDER BY id // 2) FROM W",
     "SELECT u * x FROM W QUALIFY row_number() OVER (PARTITION BY k ORDER BY x) = 1",
     "SELECT arg_max(u, x) FROM W GROUP BY k",
     "SELECT u FROM W ORDER BY x LIMIT 2",

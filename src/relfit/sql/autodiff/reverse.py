@@ -23,7 +23,10 @@ from relfit.sql.plan.nodes import Node, following, ordered
 from relfit.tensor.ops.linear_algebra import PRODUCTS
 
 # These are flat, wherever they have a slope at all.
-_STEP_FUNCTIONS = ("round", "even", "round_even", "trunc", "floor", "ceil", "ceiling", "sign")
+_STEP_FUNCTIONS = (
+    *("round", "even", "round_even", "trunc", "floor", "ceil", "ceiling", "sign"),
+    "frames",
+)
 # These give a gradient of 0 to the elements that they pass over.
 _CHOOSING = (
     *("if_else", "greatest", "least", "row_max"),
@@ -73,7 +76,7 @@ def _differentiable(node: Node) -> Sequence[Node]:
             return ()
         case ops.Seed():
             return ()
-        case ops.ZeroFill():
+        case ops.ZeroFill() | ops.FrameSum():
             return node.args[:1]
     return node.args
 
@@ -111,7 +114,7 @@ def _by_element(node: Node) -> bool:
 
 def _chooses(node: Node) -> bool:
     is_extreme = isinstance(node.op, ops.Aggregate) and node.op.name in ("min", "max")
-    return is_extreme or name_of(node) in _CHOOSING
+    return is_extreme or isinstance(node.op, ops.FrameExtreme) or name_of(node) in _CHOOSING
 
 
 def _added(terms: Sequence[tuple[Node, Node]]) -> tuple[Node, Node]:
@@ -163,19 +166,30 @@ def _of_argument(node: Node, k: int, g: Node, is_guarded: bool) -> Node | None:
         case ops.Case():
             return ops.Guard()(g, args[0] if k == 1 else is_not_true(args[0]))
         case ops.AddPresent():
-            return ops.Guard()(g, ops.Logic("NOT")(ops.IsNull()(x)))
+            return _where_present(g, x)
         case ops.ZeroFill():
-            return None if k else ops.Guard()(g, ops.Logic("NOT")(ops.IsNull()(x)))
+            return None if k else _where_present(g, x)
         case ops.Extreme():
             ties = (ops.Case()(ops.Predicate("=")(y, node), number(1.0), number(0.0)) for y in args)
             share = call("/", _as_double(g), call("+", *ties))
             return ops.Guard()(share, ops.Predicate("=")(x, node))
         case ops.Aggregate(name):
             return _of_aggregate(name, node, g)
+        case ops.FrameSum(is_transposed, where):
+            spread = ops.FrameSum(not is_transposed, where)(g, *args[1:])
+            return None if k else _where_present(spread, x)
+        case ops.FrameExtreme(name):
+            # Rows that tie for the extreme share its gradient.
+            counts = ops.FrameSum(False, name)(call(">=", x, x), args[1], x)
+            return ops.FrameSum(True, name)(call("/", g, counts), args[1], x)
         case ops.Collect():
             place = ops.RowNumber()(args[1], every_row(count_of(x)))
             return call("_item", gather(g, ops.Members()(args[1])), place)
     raise _refusal(node)
+
+
+def _where_present(g: Node, x: Node) -> Node:
+    return ops.Guard()(g, ops.Logic("NOT")(ops.IsNull()(x)))
 
 
 def _of_aggregate(name: str, node: Node, g: Node) -> Node:
@@ -215,6 +229,8 @@ def count_of(node: Node) -> Node:
             return count
         case Node(ops.Aggregate() | ops.Collect(), (_, groups)):
             return ops.GroupCount()(groups)
+        case Node(ops.FrameSum() | ops.FrameExtreme(), (_, bounds, *_)):
+            return ops.Length()(bounds)
         case Node(ops.Concatenate(), parts):
             return ops.Total()(*map(count_of, parts))
         case Node(op, args) if op.is_rowwise:

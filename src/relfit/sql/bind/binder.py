@@ -1,12 +1,14 @@
 """Binds a statement's tree, and has DuckDB check the SQL that results."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from relfit.errors import SqlError
 from relfit.sql.bind.overloads import Overloads
 from relfit.sql.bind.queries import QueryBinder
 from relfit.sql.bind.scope import NameScope
+from relfit.sql.bind.windows import with_shared_frames
 from relfit.sql.duck import syntax, types
 from relfit.sql.duck.session import Duck, DuckError
 from relfit.sql.duck.syntax import Tree
@@ -57,6 +59,13 @@ def bind(
         )
     if any(map(types.mixes_ranks, schema.types)):
         raise SqlError("mismatched shapes: a column mixes vectors and matrices", query.place())
+    if split := with_shared_frames(duck, tree):
+        (quicker,) = duck.print(split)
+        sql = syntax.filled(quicker, list(map(types.selection, inputs)), values)
+        # Where DuckDB reads a name otherwise than the binder did, it lists each frame instead.
+        with suppress(DuckError):
+            if (duck.check(sql) if is_change else duck.describe(sql)) == schema:
+                template = quicker
     return Bound(tree, template, schema, binder.expressions.rewrites > 0)
 
 

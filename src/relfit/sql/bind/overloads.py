@@ -62,7 +62,7 @@ class Overloads:
         function = self.duck.define(
             (name, kind), partial(_reduced, name, kind), [kind + "[]"], kind
         )
-        gathered = syntax.inner(node) | {"sql_type": kind + "[]"}
+        gathered = syntax.inner(node) | {"sql_type": kind + "[]", "constancy": None}
         syntax.rename(gathered, "list")
         syntax.replace(node, typed(syntax.call(function, gathered), kind) | {"aggregate": name})
 

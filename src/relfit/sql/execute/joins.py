@@ -203,10 +203,3 @@ def is_in(sought: Any, known: Any) -> Numbers:
     found = np.isin(left.values, present)
     nulls = either(left.nulls, ~found if len(present) < len(right) else None)
     return Numbers(found, nulls if len(right) else None)
-
-
-def unnest(lists: Opaque) -> Pairs:
-    items = lists.array.flatten()
-    owners = np.arange(len(lists)).repeat(lists.array.value_lengths().fill_null(0).to_numpy())
-    _check_size(len(items))
-    return Rows(owners), Rows.checked(items.fill_null(-1).to_numpy())

@@ -10,7 +10,16 @@ import numpy as np
 from relfit.sql.duck import types
 from relfit.sql.duck.session import Duck
 from relfit.sql.duck.table import joined
-from relfit.sql.execute import foreign, grouping, joins, ordering, relational, scalars, tensors
+from relfit.sql.execute import (
+    foreign,
+    grouping,
+    joins,
+    ordering,
+    relational,
+    scalars,
+    tensors,
+    windows,
+)
 from relfit.sql.plan import operators as ops
 from relfit.sql.plan.nodes import TABLE, Node
 from relfit.tensor.columns.column import Numbers
@@ -37,7 +46,6 @@ _PLAIN: dict[type, Callable[..., Any]] = {
     ops.AsRows: relational.as_rows,
     ops.Cross: joins.cross,
     ops.KeepUnmatched: joins.keep_unmatched,
-    ops.Unnest: joins.unnest,
     ops.Group: grouping.group,
     ops.Refine: grouping.refine,
     ops.OneGroup: grouping.one_group,
@@ -125,6 +133,10 @@ def _on_backend(node: Node) -> Callable[..., Any] | None:
             return lambda backend, *given: backend.evaluate(term, given[:-1], given[-1], averages)
         case ops.Aggregate(name) if node.rank or (name in ("sum", "avg") and node.args[0].is_real):
             return lambda backend, column, groups: backend.reduce(name, column, kind, groups)
+        case ops.FrameSum() as op:
+            return partial(windows.frame_sum, op, node.type)
+        case ops.FrameExtreme(name):
+            return partial(windows.frame_extreme, name, node.type)
         case ops.AddPresent():
             return partial(tensors.add_present, CallTree.of(built_in("+", kind, kind)), node.type)
         case ops.Collect(collected):

@@ -6,8 +6,9 @@ from relfit.sql.bind.scope import Attribute
 from relfit.sql.duck import syntax, types
 from relfit.sql.duck.syntax import Tree
 from relfit.sql.duck.types import FLOATS, TENSORS, WHOLE
+from relfit.sql.plan import building
 from relfit.sql.plan import operators as ops
-from relfit.sql.plan.building import converted, every_row, gather
+from relfit.sql.plan.building import converted, every_row, gather, negation, number
 from relfit.sql.plan.expressions import ExpressionPlanner
 from relfit.sql.plan.nodes import Node
 from relfit.sql.plan.relation import Relation, is_key
@@ -77,16 +78,27 @@ class AggregatePlanner:
         if self._is_differentiated and name in ("sum", "avg", "min", "max"):
             is_real = self._expressions.type_of(tree) == "DOUBLE" and len(call["arguments"]) == 1
             if is_real and plan(syntax.arguments(call)[0], rows).type == "DOUBLE":
-                aggregate, call = name, dict(call)
-                syntax.rename(call, "list")
+                aggregate = name
         if aggregate is None:
             return self._by_duckdb(call, rows, "window", numbers)
         if call.get("distinct"):
             raise UnsupportedError("DISTINCT over a window of tensors")
-        value, frames = self._on_row_numbers(call, rows, "window", numbers)
-        pairs = ops.Unnest()(frames)
-        groups = ops.GroupsOf()(ops.Side(0)(pairs), rows.count)
-        return ops.Aggregate(aggregate, value.type)(gather(value, ops.Side(1)(pairs)), groups)
+        return self._over_frames(aggregate, call, rows, numbers)
+
+    def _over_frames(self, name: str, window: Tree, rows: Relation, numbers: Node) -> Node:
+        expressions = self._expressions
+        value = rows.full(expressions.plan(syntax.arguments(window)[0], rows))
+        if condition := window.get("filter_expr"):
+            test = expressions.cast(expressions.plan(condition, rows), "BOOLEAN")
+            value = ops.Guard()(value, test)
+        frames = expressions.frames(window, rows, numbers)
+        if name in ("min", "max"):
+            return ops.FrameExtreme(name)(value, frames)
+        sums = ops.FrameSum()(value, frames)
+        if name == "sum":
+            return sums
+        ones = ops.Guard()(rows.full(number(1.0)), negation(ops.IsNull()(value)))
+        return building.call("/", sums, ops.FrameSum()(ones, frames))
 
     def order(self, orders: Sequence[Tree], rows: Relation) -> Node:
         keys = [self._expressions.plan(order["expression"], rows) for order in orders]

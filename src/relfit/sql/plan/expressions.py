@@ -8,7 +8,7 @@ import numpy as np
 
 from relfit.errors import Error
 from relfit.sql.bind.inference import ExpressionTypes, Fragment, placeholder, placeholders
-from relfit.sql.duck import syntax, types
+from relfit.sql.duck import syntax, types, windows
 from relfit.sql.duck.session import Duck
 from relfit.sql.duck.syntax import Tree
 from relfit.sql.duck.types import FLOATS, NULL, TENSORS, WHOLE
@@ -284,6 +284,12 @@ class ExpressionPlanner:
         if kind != "expression":
             args = list(map(rows.full, args))
         return self._sql(fragment, args, tree, kind, last)
+
+    def frames(self, window: Tree, rows: Relation, numbers: Node) -> Node:
+        """The bounds of each row's frame, which DuckDB finds."""
+        fragment, operands = Fragment.of(windows.frame_of(window), keeps_variables=False)
+        args = [rows.full(self.plan(operand, rows)) for operand in operands]
+        return self._sql(windows.bounds(fragment), args, syntax.call("frames"), "window", [numbers])
 
     def _sql(
         self,

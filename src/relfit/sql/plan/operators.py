@@ -209,13 +209,6 @@ class KeepUnmatched(Operator):
 
 
 @dataclass(frozen=True)
-class Unnest(Operator):
-    """A column of lists of row numbers. Each list's row, paired with each that it names."""
-
-    takes, gives = (COLUMN,), PAIRS
-
-
-@dataclass(frozen=True)
 class Side(Operator):
     """Pairs. The rows of the left side (0) or of the right (1)."""
 
@@ -444,6 +437,27 @@ class Aggregate(Operator):
     name: str
     type: str
     takes = (COLUMN, GROUPS)
+
+
+@dataclass(frozen=True)
+class FrameExtreme(Operator):
+    """A column, and the bounds of a window's frames. The min or the max of each row's frame."""
+
+    name: str
+    takes, gives = (COLUMN, COLUMN), 0
+
+
+@dataclass(frozen=True)
+class FrameSum(Operator):
+    """A column, and the bounds of a window's frames. The sum of each row's frame.
+
+    If it `is_transposed`, each row gets the sum over the rows in whose frames it is. With `where`,
+    a third column follows, and an element counts only where that one's is the frame's min or max.
+    """
+
+    is_transposed: bool = False
+    where: str = ""
+    takes, gives = (COLUMN, COLUMN, "..."), 0
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,8 @@ _KERNELS = (
     ops.ScatterAdd,
     ops.ScatterUpdate,
     ops.Aggregate,
+    ops.FrameSum,
+    ops.FrameExtreme,
     ops.Collect,
     ops.Sql,
     ops.Subquery,
@@ -120,6 +122,11 @@ def _text(node: Node, args: Sequence[str]) -> str:
             return f"DuckDB: {name}({listed})"
         case ops.Aggregate(name):
             return f"{name} by {args[1]} of {args[0]}"
+        case ops.FrameExtreme(name):
+            return f"{name} over {args[1]} of {args[0]}"
+        case ops.FrameSum(is_transposed, where):
+            ties = f" at the {where} of {args[-1]}" * bool(where)
+            return f"{'transposed ' * is_transposed}sum over {args[1]} of {args[0]}{ties}"
         case ops.Fused(term, aggregate):
             return f"fused {f'{aggregate} by {args[-1]} of ' * bool(aggregate)}{_term(term, args)}"
         case ops.Update():

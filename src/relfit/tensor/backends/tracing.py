@@ -43,7 +43,7 @@ class Symbol:
     def __array__(self, *given: object, **named: object) -> NoReturn:
         raise UntraceableError
 
-    __int__ = __array__
+    __int__ = __getitem__ = __array__
 
 
 class Symbols(Numbers):
