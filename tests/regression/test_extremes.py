@@ -155,3 +155,14 @@ def test_heavy_tails_under_the_log_link_give_each_groups_mean(formula, family, s
     model = relfit.glm(formula, {"g": g, "y": y}, family=family, link="log")
     assert model.converged
     assert_allclose(model.predict(), (np.bincount(g, y) / np.bincount(g))[g], rtol=1e-6)
+
+
+@pytest.mark.parametrize("solver", ["irls", "lbfgs"])
+def test_a_rare_level_with_a_huge_claim_does_not_derail_a_penalised_fit(solver):
+    random = np.random.default_rng(0)
+    g, y = random.integers(20, size=3000), random.lognormal(7, 1.3, 3000)
+    g[:2], y[:2] = [20, 21], [2e6, 1e7]
+    options = {"family": "Gamma", "link": "log", "lambda_": 1e-9, "solver": solver}
+    model = relfit.glm("y ~ factor(g)", {"g": g, "y": y}, **options)
+    assert model.converged
+    assert_allclose(model.predict(), (np.bincount(g, y) / np.bincount(g))[g], rtol=1e-4)

@@ -52,6 +52,11 @@ class Family(ABC):
     def least_squares(self) -> bool:
         return self.name == "gaussian" and self.link.name == "identity"
 
+    @property
+    def can_overshoot(self) -> bool:
+        """Whether a step far past the optimum may still lower the deviance. See `overshoot`."""
+        return self.link.name == "log" != self.canonical
+
     @abstractmethod
     def variance(self, mu: Floats) -> Floats: ...
 

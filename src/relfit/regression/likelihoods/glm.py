@@ -69,7 +69,11 @@ class GlmLikelihood(RowLikelihood):
         self, block: Block, weights: Floats | None, eta: Floats, extras: Floats
     ) -> RowDerivatives:
         working = self.working(block.response[0], weights, eta[0])
-        return RowDerivatives(working.deviance, working.scores[None], working.weights[None])
+        rows = RowDerivatives(working.deviance, working.scores[None], working.weights[None])
+        if not self.family.can_overshoot:
+            return rows
+        mu = self.family.link.inverse(eta[0])
+        return rows._replace(mu_total=float(mu.sum() if weights is None else mu @ weights))
 
     def eta_square(self, rows: RowDerivatives, eta: Floats) -> float:
         return float((rows.curvature[0] * eta[0]) @ eta[0])

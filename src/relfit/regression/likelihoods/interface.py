@@ -65,6 +65,8 @@ class LossAtPoint(NamedTuple):
     """eta' W eta, where that sets the level of rounding noise."""
     total_weight: float = 0.0
     """The curvature along a shift of eta, where a step can be measured against that."""
+    mu_total: float = 0.0
+    """The weighted sum of the means, in a family whose steps can overshoot."""
 
 
 class HeldOutLoss(NamedTuple):

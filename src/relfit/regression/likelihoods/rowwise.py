@@ -32,6 +32,7 @@ from relfit.runtime import Sums
 _MAX_CHUNK_NUMBERS = 1 << 21
 _HELD_OUT_CHUNK_NUMBERS = 1 << 18
 _NO_EXTRAS = np.empty((0, 1))
+_SCALES = "eta_square", "mu_total"
 
 
 class RowDerivatives(NamedTuple):
@@ -44,6 +45,8 @@ class RowDerivatives(NamedTuple):
     """What `add_curvature` needs of each row, (any, n)."""
     extra_scores: Floats = _NO_EXTRAS
     """The derivative by each extra parameter, (e, n)."""
+    mu_total: float = 0.0
+    """As in `LossAtPoint`."""
 
 
 class RowLikelihood(Likelihood):
@@ -84,7 +87,7 @@ class RowLikelihood(Likelihood):
         return [
             self.to_evaluation(
                 rows.matrix,
-                {name: sums[name][i] for name in ("deviance", "score", "extra", "eta_square")}
+                {name: sums[name][i] for name in ("deviance", "score", "extra", *_SCALES)}
                 | {"curvature": sums[f"curvature {i}"]},
             )
             for i in range(len(requests))
@@ -107,8 +110,8 @@ class RowLikelihood(Likelihood):
         """From sums whose score is still packed, (k, positions), and apart from the extras'."""
         score, curvature = np.append(matrix.unpack(sums["score"]), sums["extra"]), sums["curvature"]
         weight = float(curvature.flat[0]) if curvature.size else 0.0
-        deviance, eta_square = float(sums["deviance"]), float(sums.get("eta_square", 0))
-        return LossAtPoint(deviance, score, curvature, eta_square, weight)
+        eta_square, mu_total = (float(sums.get(name, 0)) for name in _SCALES)
+        return LossAtPoint(float(sums["deviance"]), score, curvature, eta_square, weight, mu_total)
 
     def chunk_rows(self, fits: int = 1) -> int:
         """How many rows to work on at once."""
@@ -124,7 +127,7 @@ class RowLikelihood(Likelihood):
         batch: tuple[int, int] | None,
     ) -> Sums:
         matrix, stacked = local.matrix, packed.reshape(-1, packed.shape[-1])
-        deviance, eta_square = np.zeros((2, len(packed)))
+        deviance, eta_square, mu_total = np.zeros((3, len(packed)))
         score, extra = np.zeros_like(stacked), np.zeros_like(extras)
         curvatures = [self.zero_curvature(matrix, kind) for _, kind in wanted]
         blocks = local.blocks
@@ -139,6 +142,7 @@ class RowLikelihood(Likelihood):
                     weights = prior_weights(block) * (block.groups != held_out)
                 rows = self.derivatives(block, weights, per_row[i], extras[i])
                 deviance[i] += rows.deviance
+                mu_total[i] += rows.mu_total
                 extra[i] += rows.extra_scores.sum(axis=1)
                 eta_square[i] += self.eta_square(rows, per_row[i]) if kind == "full" else 0
                 product = self.add_curvature(matrix, kind, curvatures[i], block, rows)
@@ -146,8 +150,8 @@ class RowLikelihood(Likelihood):
             if product is None or len(wanted) > 1:
                 product = matrix.transpose_matvec(block, per_row.reshape(-1, len(block)))
             score += product
-        sums = {"deviance": deviance, "eta_square": eta_square, "extra": extra}
-        sums["score"] = score.reshape(packed.shape)
+        sums = {"deviance": deviance, "eta_square": eta_square, "mu_total": mu_total}
+        sums |= {"extra": extra, "score": score.reshape(packed.shape)}
         return sums | {f"curvature {i}": curvature for i, curvature in enumerate(curvatures)}
 
     def _sum_held_out(self, local: PartitionRows, fits: list[tuple[Floats, Floats]]) -> Sums:

@@ -38,6 +38,7 @@ class Iterate:
     """The expected Hessian or its diagonal, maybe from a point nearby; or empty."""
     iterations: int = 0
     converged: bool = True
+    mu_total: float = 0.0
 
 
 SolverRun = Generator[EvaluationRequest, Iterate, Outcome]
@@ -90,7 +91,8 @@ class Objective:
             for part in parts:
                 centred[part] += centres * (centres * first[part][:1] - 2 * first[part])
             curvature = np.maximum(centred, 1e-14 * second) / (scales**2 * weight)
-        return Iterate(request.theta, found.deviance / (2 * weight), gradient, curvature)
+        loss = found.deviance / (2 * weight)
+        return Iterate(request.theta, loss, gradient, curvature, mu_total=found.mu_total)
 
 
 def run_solvers(

@@ -13,14 +13,16 @@ from relfit.arrays import Floats
 from relfit.regression.likelihoods.glm import GlmLikelihood
 from relfit.regression.matrix.effects import EffectCodes
 from relfit.regression.matrix.rows import distinct_rows, prior_weights
+from relfit.regression.solvers.objective import Iterate
 from relfit.regression.solvers.problem import FitProblem, LocalProblem
 
 _MAX_RISE = 3  # This overshoots by 1.6, which two iterations undo.
+_MAX_GROWTH = math.exp(_MAX_RISE)
 
 
 def can_overshoot(problem: FitProblem) -> bool:
     glm = problem.likelihood
-    return isinstance(glm, GlmLikelihood) and glm.family.link.name == "log" != glm.family.canonical
+    return isinstance(glm, GlmLikelihood) and glm.family.can_overshoot
 
 
 def safe_share(problem: FitProblem, step: Floats) -> float:
@@ -29,6 +31,14 @@ def safe_share(problem: FitProblem, step: Floats) -> float:
     by_level = (problem.effects.codes, effects[:, None]) if problem.effects else None
     rise = max(problem.gather(_largest_rise, problem.matrix.pack(slopes[None]), by_level))
     return math.log1p(rise) / rise if _MAX_RISE < rise < math.inf else 1
+
+
+def has_overshot(point: Iterate, trial: Iterate) -> bool:
+    """A test that needs no pass, for solvers that start from the null model.
+
+    From there only a mean far above the others can overshoot, and then the total shows it.
+    """
+    return trial.mu_total > _MAX_GROWTH * point.mu_total
 
 
 def _largest_rise(

@@ -7,6 +7,7 @@ import numpy as np
 from relfit.arrays import Floats
 from relfit.regression.solvers.coordinate_descent import minimise_quadratic
 from relfit.regression.solvers.objective import EvaluationRequest, Iterate, SolverRun
+from relfit.regression.solvers.overshoot import has_overshot
 from relfit.regression.solvers.penalty import Penalty
 
 _MAX_ITERATIONS = 200
@@ -30,13 +31,15 @@ def proximal_newton(
         if quadratic or size <= tolerance * np.abs(target).max(initial=0):
             change = point.curvature @ step
             loss = point.loss + float(step @ (point.gradient + change / 2))
-            return Iterate(target, loss, point.gradient + change, point.curvature, iteration)
+            gradient = point.gradient + change
+            return Iterate(target, loss, gradient, point.curvature, iteration, True, point.mu_total)
 
         stale, previous_size = size > previous_size / 3, size
         value = point.loss + penalty(point.theta)
         for _ in range(_MAX_HALVINGS):
             trial = yield EvaluationRequest(target, "full" if stale else None)
-            if trial.loss + penalty(target) <= value + 1e-12 * abs(value):
+            is_lower = trial.loss + penalty(target) <= value + 1e-12 * abs(value)
+            if is_lower and not has_overshot(point, trial):
                 break
             target, stale = (point.theta + target) / 2, True
         else:

@@ -161,7 +161,7 @@ def _sum_folds(local: LocalProblem, null: EvaluationRequest, shift: float, folds
         "moments": np.zeros((count, 2, positions)),
     }
     if isinstance(likelihood, RowLikelihood):
-        sums["deviance"] = np.zeros(count)
+        sums["deviance"], sums["mu_total"] = np.zeros((2, count))
         sums["score"] = np.zeros((count, likelihood.predictors, positions))
         sums["extra"] = np.zeros((count, likelihood.extras))
         sums["curvature"] = np.array([likelihood.zero_curvature(matrix, kind)] * count)
@@ -200,6 +200,7 @@ def _add_null_loss(
         rows = likelihood.derivatives(block, block.weights, eta, extras)
         score = likelihood.add_curvature(matrix, null.curvature, curvature, block, rows)
         sums["deviance"][fold] += rows.deviance
+        sums["mu_total"][fold] += rows.mu_total
         sums["extra"][fold] += rows.extra_scores.sum(axis=1)
         sums["score"][fold] += (
             matrix.transpose_matvec(block, rows.scores) if score is None else score
