@@ -4,6 +4,7 @@ import bz2
 import csv
 import gzip
 import io
+import json
 import lzma
 import math
 import random
@@ -351,6 +352,12 @@ def test_a_zip_archive_holds_one_table_of_any_text_format(write, values):
     assert values(write(zipped('{"x": 1}', "rows.jsonl"), "rows.zip")) == {"x": [1]}
     with pytest.raises(DataError, match=r"2 files \('a.csv', 'b.csv'\).*Unpack"):
         values(write(zipped(TEXT, "a.csv", "b.csv"), "both.zip"))
+
+
+def test_half_of_an_emoji_in_json_is_the_replacement_character(write, values):
+    notes = ["cut \ud83d", "\ude00 cut", "whole \U0001f600", "a \\ud83d path"]
+    path = write("".join(json.dumps({"note": note}) + "\n" for note in notes), "notes.jsonl")
+    assert values(path) == {"note": ["cut \ufffd", "\ufffd cut", *notes[2:]]}
 
 
 def test_footer_leaves_out_the_last_lines(write, values, tiny_chunks):

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any
@@ -26,6 +27,8 @@ _KEYS = rf"""
     WHERE regexp_matches(line, '\S') GROUP BY keys ORDER BY first
 """
 _LIST_OF_NUMBERS = r"^\[(?:(?:[-+.\deE]+|null|NaN|-?Infinity),?)*\]$"
+# An escaped backslash, a surrogate pair, or half of one, as where an emoji was cut in two.
+_ESCAPES = re.compile(r"\\(?:(\\|ud[89ab]\w\w\\ud[c-f]\w\w)|ud[89a-f]\w\w)", re.IGNORECASE)
 
 
 class JsonLines(Sheet):
@@ -161,6 +164,7 @@ def _lines(chunk: Chunk) -> Iterator[tuple[int, bytes]]:
 
 def _query(sql: str, chunk: Chunk, *more: object) -> list[pa.ChunkedArray]:
     text = chunk.content.replace(b"\r", b"\n").decode()
+    text = _ESCAPES.sub(lambda found: found[0] if found[1] else "\N{REPLACEMENT CHARACTER}", text)
     with _database().cursor() as cursor:
         return list(cursor.sql(sql, params=[text, *more]).to_arrow_table().columns)
 
