@@ -118,6 +118,13 @@ CASES = [
     (RULE + "^WITH d AS (DELETE FROM s RETURNING *) FROM d", "cannot change a table"),
     (RULE + "SELECT ones(2); SELECT ^X.m FROM T[0] X", "X has no column m. Its columns are 'x'"),
     (RULE + "SELECT 1; SELECT ^X.m FROM T[0] X, T[1]", "X has no column m"),
+    (RULE + "SELECT 1; SELECT ^T.m FROM T[0]", "T has no column m. Its columns are 'x'"),
+    ("CREATE TABLE s AS SELECT 1 s; SELECT s.rowid, ones(1), ^y FROM s", 'column "y" not found'),
+    (
+        RULE + "SELECT 1e0; CREATE TABLE L[0] AS SELECT ^SUM(DISTINCT x) FROM T[0];"
+        "FROM GRADIENT(L[0], T[0])",
+        r"cannot go through sum\(DISTINCT",
+    ),
     (RULE + "SELECT 1; EXPLAIN (FORMAT JSON) FROM ^T[0]", "shown only as text"),
     (RULE + "SELECT 1; FROM T[(^SELECT 0)]", "an index cannot be a subquery"),
     ("^SELECT argmax(zeros(0))", "argmax has no element to choose in a vector of 0"),

@@ -47,6 +47,9 @@ def bind(
     try:
         schema = duck.check(sql) if is_change else duck.describe(sql)
     except DuckError as error:
+        for (table, name), missing in binder.expressions.missing.items():
+            if _is_about(error, table, name):
+                raise missing from None
         culprit = _culprit(duck, tree, sql, error)
         place = query.place(culprit.get("query_location") if culprit else None)
         if not untyped or "STRUCT(" not in str(error):
@@ -67,6 +70,12 @@ def bind(
             if (duck.check(sql) if is_change else duck.describe(sql)) == schema:
                 template = quicker
     return Bound(tree, template, schema, binder.expressions.rewrites > 0)
+
+
+def _is_about(error: DuckError, table: str, column: str) -> bool:
+    text = str(error).lower().replace("'", '"')
+    is_ambiguous = text.startswith("ambiguous") and f'"{table.lower()}"' in text
+    return is_ambiguous or f'"{column.lower()}"' in text
 
 
 def _reworded(overloads: Overloads, error: DuckError) -> str:

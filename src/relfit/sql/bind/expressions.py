@@ -23,7 +23,6 @@ from relfit.sql.parse.query import Query
 _MAX_EXPANDED_NODES = 200_000
 _MAX_MACRO_DEPTH = 100
 _WITH_ACCUMULATOR = ("list_reduce", "array_reduce", "reduce")
-_HIDDEN_COLUMNS = ("rowid", "filename", "file_index", "file_row_number")
 _ORDER_SENSITIVE = ("min", "max", "least", "greatest", "median", *ORDERINGS)
 
 
@@ -44,6 +43,8 @@ class ExpressionBinder:
         self.rewrites = 0
         self.has_met_tensors = False
         self.untyped: list[Tree] = []
+        self.missing: dict[tuple[str, str], SqlError] = {}
+        """By table and column. DuckDB may yet find one, as it does a rowid."""
         self._overloads, self._duck, self._inference = overloads, overloads.duck, inference
         self.meanings = TensorMeanings(overloads, inference)
         self._query, self._bind_query = query, bind_query
@@ -98,19 +99,22 @@ class ExpressionBinder:
             node.update(binding=attribute, fields=tuple(fields), is_position=attribute.is_position)
             if attribute.has_tensors:
                 node["has_tensors"] = types.has_tensors(self._inference.of(node) or "")
-            if fields:
-                self._check_field(node, scope)
+        if node.get("column_names", ())[1:] and not (found and self._is_known(node)):
+            self._note_missing(node, scope)
 
-    def _check_field(self, node: Tree, scope: NameScope) -> None:
-        """Where the table W has a column w and none named m, DuckDB takes `W.m` for a field."""
+    def _is_known(self, node: Tree) -> bool:
+        return not node["fields"] or self._inference.of(node) is not None
+
+    def _note_missing(self, node: Tree, scope: NameScope) -> None:
+        """DuckDB calls a version a values list, and takes `W.m` for a field of a column w."""
         table, name = node["column_names"][:2]
         columns = next(filter(None, (x.source.table(table) for x in scope.outwards())), ())
         names = [each.name for each in columns]
-        if not names or name.lower() in (*map(str.lower, names), *_HIDDEN_COLUMNS):
-            return
-        if node["binding"].type and not self._inference.of(node):
+        if names and name.lower() not in map(str.lower, names):
             message = f"{table} has no column {name}. Its columns are {some_of(names, 12)}"
-            raise SqlError(message, self._query.place(node.get("query_location")))
+            self.missing[table, name] = SqlError(
+                message, self._query.place(node.get("query_location"))
+            )
 
     @staticmethod
     def _qualified(node: Tree, scope: NameScope) -> tuple[Attribute, tuple[str, ...]]:

@@ -312,6 +312,7 @@ class ExpressionPlanner:
         (result,) = described[sql, given].types
         name = syntax.name_of(tree) if syntax.is_call(tree) else tree["type"].lower()
         name = f"a cast to {types.readable(result)}" if tree["class"] == "CAST" else name
+        name = f"{name}(DISTINCT ...)" if tree.get("distinct") else name
         return ops.Sql(sql, given, result, name, kind)(*args, *last)
 
 
