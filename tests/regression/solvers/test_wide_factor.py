@@ -133,6 +133,20 @@ def test_terms_are_tested_as_in_the_dense_fit(table, fit_wide, right, family):
         pd.testing.assert_frame_equal(ours.to_pandas(), theirs.to_pandas(), rtol=1e-6, atol=1e-7)
 
 
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+@pytest.mark.parametrize("start", ["y ~ g", "y ~ g + firm"])
+def test_a_search_may_add_and_keep_the_factor(table, fit_wide, family, start):
+    table, scope = pd.concat([table] * 2), "~ . + firm + x + year"
+    small, dense = (relfit.glm(start, table, family=family, memory_limit=x) for x in ("1MB", "1GB"))
+    ours, theirs = (model.add1(scope).to_pandas() for model in (small, dense))
+    pd.testing.assert_frame_equal(ours, theirs, rtol=1e-6, atol=1e-7)
+    ours, theirs = small.step(scope), dense.step(scope)
+    assert ours.formula == theirs.formula
+    assert_same(ours, theirs, table)
+    with pytest.raises(relfit.Error, match="dense covariance"):
+        ours.vcov()
+
+
 def test_a_reference_level_with_no_weight_gives_the_dense_fits_coefficients(table, fit_wide):
     table["w"] *= table["firm"] != "f000"
     model, dense = (fit("y ~ firm + x", table, weights="w") for fit in (fit_wide, relfit.glm))

@@ -23,6 +23,7 @@ from relfit.regression.result import RegressionResult
 from relfit.regression.solvers.basis import find_basis
 from relfit.regression.solvers.irls import irls
 from relfit.regression.solvers.problem import FitProblem
+from relfit.regression.solvers.wide_factor import WideFactor
 from relfit.regression.training_data import TrainingData, require_training
 from relfit.runtime import Placed, SpillBuffer, Sums
 from relfit.runtime.interface import Result
@@ -67,6 +68,8 @@ class Scope:
             rest = qr(chosen, mode="r")[0][len(columns) :, -1]
             deviance = factors.deviance + float(problem.scaling.deviance(rest @ rest))
             return Submodel(label, len(columns) + problem.absorbed_rank, deviance)
+        if wide := WideFactor.find(problem, self._training.budget):
+            return refit(wide.narrow, label)[0]
         self._reserve(problem)
         return refit(problem, label, maximise=self._model.maximise)[0]
 

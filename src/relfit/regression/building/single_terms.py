@@ -33,7 +33,6 @@ def drop1(model: Refitter, scope: object, test: str | None, k: float) -> pa.Tabl
 def add1(model: Refitter, scope: object, test: str | None, k: float) -> pa.Table:
     """The table of `Regression.add1`."""
     fit, models = model.fit, []
-    fit.require_vcov_root()
     use_f, terms = _check(fit, test, k), scopes.named_terms(fit.design, scope)
     terms = scopes.addable(fit.design, terms) if scopes.is_formula(scope) else terms
     if not terms:

@@ -14,6 +14,7 @@ from relfit.regression.building import terms as scopes
 from relfit.regression.building.refitter import Refitter
 from relfit.regression.building.scope import Scope, open_scope
 from relfit.regression.building.single_terms import check_k, criterion
+from relfit.regression.inference.refits import require_refits
 from relfit.regression.result import RegressionResult
 
 _PATH = pa.schema(
@@ -68,7 +69,7 @@ def plan_search(
 def step(model: Refitter, search: Search) -> tuple[RegressionResult, pa.Table]:
     """The last fit, and the path to it."""
     fit = model.fit
-    fit.require_vcov_root()
+    require_refits(fit)
     if not math.isfinite(criterion(fit, search.k)) or not fit.deviance:
         raise FitError(
             "step needs a finite AIC. Quasi families, Tweedie and exact fits have none, nor has a "
