@@ -24,7 +24,7 @@ from relfit.sql.duck.session import Duck
 from relfit.sql.duck.syntax import Tree
 from relfit.sql.duck.table import from_arrow, joined, to_arrow
 from relfit.sql.duck.types import TENSORS
-from relfit.sql.duck.windows import BOUNDS, bounds, frame_of, reductions
+from relfit.sql.duck.windows import BOUNDS, bounds, frame_of, rank_of_partition, reductions
 from relfit.tensor.backends.numpy import NumpyBackend
 from relfit.tensor.columns.column import Numbers
 from relfit.tensor.columns.ranges import Reduction, fold
@@ -32,6 +32,7 @@ from relfit.tensor.ops.call import CallTree, built_in
 from relfit.tensor.types import NUMBER, UnsupportedError
 
 _LEAVES = ("COLUMN_REF", "POSITIONAL_REFERENCE", "SUBQUERY")
+_LIMITS = ("LIMIT_MODIFIER", "LIMIT_PERCENT_MODIFIER")
 _NEAR_ROWS = 8
 _BACKEND = NumpyBackend()
 
@@ -76,14 +77,15 @@ class _Splitter:
         self._unnested: list[Tree] = []
         self._lowered: dict[Attribute, Tree] = {}
         self._late: set[Attribute] = set()
-        self._keys: dict[str, Tree] = {}
-        self._frames: dict[int, set[str]] = {}
-        """The keys of each frame in `_windowed`, which has yet to be turned into its bounds."""
+        self._operands: dict[str, Tree] = {}
+        self._frames: list[int] = []
+        """The places in `_windowed` of frames that have yet to be turned into their bounds."""
 
     def split(self) -> Tree:
         select = self._select
         clauses = [*self._items, *filter(None, [select.get("qualify")])]
-        clauses += [x for modifier in select["modifiers"] for x in syntax.operands(modifier)]
+        sorts = [each for each in select["modifiers"] if each["type"] not in _LIMITS]
+        clauses += [x for modifier in sorts for x in syntax.operands(modifier)]
         has_window = any(_is_wide_window(x) for each in clauses for x in syntax.within(each))
         groups_by_all = select["aggregate_handling"] == "FORCE_AGGREGATES"
         if not has_window or groups_by_all or len(self._items) < len(self._outputs):
@@ -111,10 +113,14 @@ class _Splitter:
 
     def _source(self) -> Tree:
         """The keys that all windows share cut the lists, so that DuckDB need not hold them all."""
-        shared = set(self._keys).intersection(*self._frames.values())
-        for k, own in self._frames.items():
-            self._windowed[k] = bounds(self._windowed[k], is_grouped=own == shared)
-        keys = [_added(self._windowed, self._keys[text]) for text in sorted(shared)]
+        frames = [self._windowed[k] for k in self._frames]
+        partitions = [set(map(syntax.bare_name, x["partitions"])) - {""} for x in frames]
+        shared = set.intersection(*partitions)
+        for k, frame, own in zip(self._frames, frames, partitions, strict=True):
+            self._windowed[k] = (
+                bounds(frame) if own == shared else bounds(frame, rank_of_partition(frame))
+            )
+        keys = [_added(self._windowed, syntax.column(name)) for name in sorted(shared)]
         grouping = {"group_expressions": keys, "group_sets": [[*range(len(keys))]] * bool(keys)}
         early = {"select_list": self._early, "qualify": None, "modifiers": [], "outputs": ()}
         rows: Tree = self._select | early | {"cte_map": {"map": []}}
@@ -140,7 +146,7 @@ class _Splitter:
             return [self._lower(each, parameters) for each in node]
         if not isinstance(node, dict) or node.get("class") in ("TYPE", "STAR", "CONSTANT"):
             return node
-        if node.get("type") in ("LIMIT_MODIFIER", "LIMIT_PERCENT_MODIFIER"):
+        if node.get("type") in _LIMITS:
             return node
         if node.get("class") == "LAMBDA" and node["syntax_type"] == "LAMBDA_KEYWORD":
             if "parameters" not in node:
@@ -168,19 +174,15 @@ class _Splitter:
         return self._carried(_added(self._early, node)) if self._is_leaf(node) else None
 
     def _on_early(self, window: Tree) -> Tree:
-        """Each operand is computed once, however often the window is repeated."""
+        """Equal operands become one column, so windows share a sort, and the order of its ties."""
         copy: Tree = syntax.copied(window)
         for operand in syntax.operands(copy):
             if not operand.get("constancy") and operand["class"] != "STAR":
-                syntax.replace(operand, _added(self._early, dict(operand)))
+                (text,) = self._duck.print(syntax.select([operand]))
+                if text not in self._operands:
+                    self._operands[text] = _added(self._early, operand)
+                syntax.replace(operand, self._operands[text])
         return copy
-
-    def _partition_keys(self, keys: Sequence[Tree]) -> dict[str, Tree]:
-        texts = self._duck.print(*(syntax.select([key]) for key in keys)) if keys else []
-        for text, key in zip(texts, keys, strict=True):
-            if text not in self._keys:
-                self._keys[text] = _added(self._early, key)
-        return {text: self._keys[text] for text in texts}
 
     def _carried(self, value: Tree) -> Tree:
         return _added(self._unnested, syntax.call("unnest", self._listed(value)))
@@ -190,10 +192,7 @@ class _Splitter:
 
     def _aggregated(self, node: Tree) -> Tree:
         name, kind = node["aggregate"], node["sql_type"]
-        given = syntax.arguments(node)[0]
-        keys = self._partition_keys(given["partitions"])
-        window = self._on_early(given | {"partitions": []})
-        window["partitions"] = list(keys.values())
+        window = self._on_early(syntax.arguments(node)[0])
         (value,) = syntax.arguments(window)
         if condition := window.get("filter_expr"):
             value = syntax.call("if", syntax.cast(condition, "BOOLEAN"), value, syntax.NULL)
@@ -201,7 +200,7 @@ class _Splitter:
         kernel = partial(_over_frames, name, kind)
         function = self._duck.define(("frames", name, kind), kernel, kinds, kinds[0])
         results = syntax.call(function, *map(self._listed, (value, frame_of(window))))
-        self._frames[len(self._windowed) - 1] = set(keys)
+        self._frames.append(len(self._windowed) - 1)
         return _added(self._unnested, syntax.call("unnest", results))
 
 

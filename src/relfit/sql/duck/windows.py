@@ -26,29 +26,34 @@ def frame_of(window: Tree) -> Tree:
     return counted
 
 
-def bounds(frame: Tree, is_grouped: bool = False) -> Tree:
-    """A list for each row: its partition, and then a stop and a size for each of some ranges.
+def bounds(frame: Tree, partition: Tree = _ZERO) -> Tree:
+    """A list for each row: its `partition`, and then a stop and a size for each of some ranges.
 
     Those are the row itself, its frame, and what EXCLUDE leaves out. Stops count within the
-    partition. For EXCLUDE TIES the first is given again, since that row stays. If the rows will
-    be grouped by partition, that is given as 0, which saves a sort.
+    partition. For EXCLUDE TIES the first is given again, since that row stays.
     """
     exclusion, frame = frame["exclude_clause"], frame | {"exclude_clause": "NO_OTHER"}
     own, peers = frame | _OWN_ONLY, frame | _PEERS_ONLY
     gaps = {"NO_OTHER": [], "CURRENT_ROW": [own], "GROUP": [peers], "TIES": [peers, own]}
     ranges = [own, frame | _TO_OWN if frame["end"] == "CURRENT_ROW_ROWS" else frame]
     counts = [x for each in ranges + gaps[exclusion] for x in (each | _FROM_FIRST, each)]
-    return syntax.call("list_value", _ZERO if is_grouped else _partition(frame), *counts)
+    return syntax.call("list_value", partition, *counts)
 
 
-def _partition(frame: Tree) -> Tree:
-    if not frame["partitions"]:
-        return _ZERO
+def first_of_partition(frame: Tree, numbers: Tree) -> Tree:
+    """A number for each partition, from one for each row."""
+    first = frame | _FROM_FIRST | _TO_OWN | {"exclude_clause": "NO_OTHER"}
+    syntax.rename(first, "first_value")
+    return first | {"arguments": [{"name": "", "expression": numbers}]}
+
+
+def rank_of_partition(frame: Tree) -> Tree:
+    """A number for each partition, which takes a sort of its own."""
     order = {"type": "ASCENDING", "null_order": "NULLS LAST"}
     orders = [order | {"expression": key} for key in frame["partitions"]]
     rank = frame | _PEERS_ONLY | _FROM_FIRST | {"partitions": [], "orders": orders}
     syntax.rename(rank, "dense_rank")
-    return rank
+    return rank | {"exclude_clause": "NO_OTHER"}
 
 
 def reductions(lists: pa.Array, runs: Indices | int = 0) -> list[Reduction]:

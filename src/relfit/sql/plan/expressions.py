@@ -289,7 +289,9 @@ class ExpressionPlanner:
         """The bounds of each row's frame, which DuckDB finds."""
         fragment, operands = Fragment.of(windows.frame_of(window), keeps_variables=False)
         args = [rows.full(self.plan(operand, rows)) for operand in operands]
-        return self._sql(windows.bounds(fragment), args, syntax.call("frames"), "window", [numbers])
+        partition = windows.first_of_partition(fragment, syntax.column(placeholder(len(args))))
+        bounds = windows.bounds(fragment, partition)
+        return self._sql(bounds, args, syntax.call("frames"), "window", [numbers])
 
     def _sql(
         self,
