@@ -71,11 +71,19 @@ def _plain(node: Tree) -> Tree:
 
 
 def _stays(node: Tree, parameters: frozenset[Attribute], keeps_variables: bool) -> bool:
-    if node["class"] == "STAR":
+    if node["class"] == "STAR" or _is_tensor_as_list(node):
         return True
     if parameters and any(part.get("binding") in parameters for part in syntax.walk(node)):
         return bool(node["class"] != "SUBQUERY")
     return node.get("constancy", "literal") in ("literal", *["variable"] * keeps_variables)
+
+
+def _is_tensor_as_list(node: Tree) -> bool:
+    """As an operation of its own, it would make a copy of the whole column."""
+    if node["class"] == "CAST":
+        return _is_tensor_as_list(node["child"])
+    is_field = node["class"] == "FUNCTION" and syntax.name_of(node) == "struct_extract"
+    return is_field and syntax.arguments(node)[0].get("sql_type") in types.TENSORS
 
 
 class ExpressionTypes:

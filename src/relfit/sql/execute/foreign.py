@@ -2,12 +2,16 @@
 
 from typing import Any
 
+import numpy as np
+
 from relfit.sql.duck.session import Duck, DuckError
-from relfit.sql.duck.table import Column, Table
+from relfit.sql.duck.table import Column, Table, joined
 from relfit.sql.duck.types import quoted
 from relfit.sql.execute.relational import broadcast
 from relfit.sql.plan import operators as ops
 from relfit.tensor.columns.column import Numbers, common_length
+from relfit.tensor.columns.rows import Rows
+from relfit.tensor.sharding.pieces import pieces
 from relfit.tensor.types import UnsupportedError
 
 # The most that the array engine takes from DuckDB, which can stream a larger table.
@@ -24,9 +28,23 @@ def operation(duck: Duck, op: ops.Sql, *values: Any) -> Column:
         columns[-1] = Numbers(groups.ids)
         template += f" GROUP BY {last} ORDER BY {last}" * (groups.count != 1)
     count = common_length(columns)
-    table = Table(op.given, count, [broadcast(column, count) for column in columns])
+    columns = [broadcast(column, count) for column in columns]
+    if op.kind != "expression":
+        return _applied(duck, template, Table(op.given, count, columns))
+    # DuckDB gets a copy of each row's tensors, even of one that all rows share.
+    order, parts = [], []
+    for rows, own in pieces(columns, count):
+        order.append(rows)
+        parts.append(_applied(duck, template, Table(op.given, len(rows), own)))
+    if len(parts) == 1:
+        return parts[0]
+    back = Rows(np.concatenate([rows.index for rows in order])).undone(count)
+    return joined(op.type, *parts).take(back)
+
+
+def _applied(duck: Duck, template: str, table: Table) -> Column:
     try:
-        return duck.apply(template, [table] if columns else []).columns[0]
+        return duck.apply(template, [table] if table.columns else []).columns[0]
     except DuckError as error:
         # In the whole query it might have skipped the row, as by moving a filter before this.
         raise UnsupportedError(str(error)) from None

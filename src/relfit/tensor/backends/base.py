@@ -182,10 +182,8 @@ class Backend(ABC):
             for part in parts:
                 check_alike("matrix", [row.shape for row in part])
             return Tensors(Store([np.array(part, dtype) for part in parts]))
-        values = (ordered.stack() if isinstance(ordered, Tensors) else ordered.values).astype(dtype)
-        if (groups.sizes == groups.sizes[0]).all():
-            return Tensors(Store(values.reshape(groups.count, -1, *values.shape[1:])))
-        return Tensors(Store(np.split(values, groups.starts[1:])))
+        values = ordered.stack() if isinstance(ordered, Tensors) else ordered.values
+        return cut(values.astype(dtype, copy=False), groups)
 
     def _evaluate(
         self, term: CallTree, columns: Sequence[Operand], count: int, groups: Groups | None
@@ -295,6 +293,13 @@ def keyed(call: Call, arguments: list[Any]) -> list[Any]:
     first = len(call.roles) - 1
     keys = [column.values for column in arguments[first:]]
     return [*arguments[:first], Numbers(draws.states(call.seed, call.name, keys))]
+
+
+def cut(values: Array, groups: Groups) -> Tensors:
+    """A tensor for each group, in the memory of `values`, which has the rows of each in turn."""
+    if (groups.sizes == groups.sizes[0]).all():
+        return Tensors(Store(values.reshape(groups.count, groups.sizes[0], *values.shape[1:])))
+    return Tensors(Store(np.split(values, groups.starts[1:])))
 
 
 def check_alike(name: str, shapes: Sequence[Shape]) -> Shape:

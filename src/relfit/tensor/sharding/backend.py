@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from relfit.tensor.backends import blocks as kernels
-from relfit.tensor.backends.base import Backend, OutOfRangeError, Value, check_alike
+from relfit.tensor.backends.base import Backend, OutOfRangeError, Value, check_alike, cut
 from relfit.tensor.backends.lazy import Products
 from relfit.tensor.backends.numpy import NumpyBackend
 from relfit.tensor.backends.steps import UnevenError, steps_of
@@ -135,6 +135,15 @@ class ShardedBackend(Backend):
         if isinstance(column.store, Batched) and column.shape == like.shape:
             return self.batching.zero_filled(column)
         return self.local.zero_filled(self.batching.fetched(column), like, kind)
+
+    def collect(self, column: Operand, groups: Groups, dtype: Any) -> Tensors:
+        if not isinstance(column, Tensors) or not isinstance(store := column.store, Batched):
+            return super().collect(column, groups, dtype)
+        sizes = groups.sizes
+        is_small = sizes[0] * store.row_bytes <= self.batching.batch_bytes
+        if is_small and (sizes == sizes[0]).all() and store.dtype is dtype:
+            return self.batching.collect(column, groups, dtype)
+        return cut(store.read(column.index[groups.order]).astype(dtype, copy=False), groups)
 
     def wants(self, columns: Sequence[Any], results: Sequence[_Extent] = ()) -> bool:
         """Whether to record an operation on these columns as a task for each block."""

@@ -92,6 +92,11 @@ def add(out: Array, places: Indices, scales: Array, change: Array | Store, picks
     return NumpyBackend().update(base, Rows(places), rows, Numbers(scales), True).stack()
 
 
+def stacked(batch: Array, size: int) -> Array:
+    """A matrix of each `size` vectors in turn."""
+    return batch.reshape(len(batch) // size, size, batch.shape[1]).copy()
+
+
 def dense(scattered: Scattered) -> Array:
     return copy(scattered).stack()
 

@@ -7,7 +7,9 @@ from typing import Protocol
 
 import numpy as np
 
+from relfit.arrays import Indices
 from relfit.tensor.columns.column import Store, Tensors
+from relfit.tensor.columns.rows import Groups
 from relfit.tensor.sharding.placement import Placement, members
 from relfit.tensor.sharding.task_graph import BlockRef, TaskGraph
 from relfit.tensor.types import Array, Shape, Type
@@ -52,6 +54,14 @@ class Batched(Store):
 
     def joined(self, columns: Sequence[Tensors]) -> Tensors:
         return self.owner.joined(columns)
+
+    def read(self, index: Indices) -> Array:
+        """These rows. It fetches one batch at a time, and keeps none."""
+        stack, placement = np.empty((len(index), *self.shape), self.dtype), self.placement
+        for k, rows in members(Groups(placement.batches.ids[index], len(self.batches))):
+            (batch,) = self.owner.tasks.fetch([self.batches[k]])
+            stack[rows] = batch[placement.slots[index[rows]]]
+        return stack
 
 
 def assembled(batches: Sequence[Array], placement: Placement) -> Array:

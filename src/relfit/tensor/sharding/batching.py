@@ -115,6 +115,30 @@ class Batching:
         own = self._trimmed(column.take(present))
         return Tensors(Store(own.store.data, False), own.rows).take(present.undone(len(column)))
 
+    def dealt(self, column: Tensors, placement: Placement) -> Tensors:
+        """A copy of the column in these batches."""
+        store, present = _batched(column), _present(column)
+        own = Placement.of(placement.batches.ids[present.index], placement.shards)
+        copy = BatchOperation(None, None, store.kind, 1)
+        batches, own = self._computed(copy, store.shape, [column.take(present)], own, None)
+        return Tensors(Batched(self, batches, own)).take(present.undone(len(column)))
+
+    def collect(self, column: Tensors, groups: Groups, dtype: Any) -> Tensors:
+        """Each group's vectors as a matrix. The groups have one size."""
+        column, size = self._batched(column), int(groups.sizes[0])
+        shape = size, *_batched(column).shape
+        row_bytes = _nbytes(shape, _batched(column).dtype)
+        homes = self._hashed(groups.labels, row_bytes).capped(max(1, self.batch_bytes // row_bytes))
+        rows = Placement.of(homes.batches.ids.repeat(size), homes.shards)
+        parts = _batched(self.dealt(column.take(groups.sorting), rows)).batches
+        batches = [
+            self.tasks.pinned(kernels.stacked, [part, size], (count, *shape), dtype, shard)
+            for part, count, shard in zip(
+                parts, homes.batches.sizes.tolist(), homes.shards.tolist(), strict=True
+            )
+        ]
+        return Tensors(Batched(self, batches, homes))
+
     # Planning
 
     def _recorded(
