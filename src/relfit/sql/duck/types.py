@@ -74,6 +74,7 @@ def is_number(name: str) -> bool:
     return name in WHOLE or name in FLOATS or is_decimal(name)
 
 
+@lru_cache(maxsize=4096)
 def holds_reals(name: str) -> bool:
     """Whether a value may have a fractional number in it, however deep."""
     unquoted = re.sub(r""""[^"]*"|'[^']*'""", "", name)
