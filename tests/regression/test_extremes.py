@@ -166,3 +166,29 @@ def test_a_rare_level_with_a_huge_claim_does_not_derail_a_penalised_fit(solver):
     model = relfit.glm("y ~ factor(g)", {"g": g, "y": y}, **options)
     assert model.converged
     assert_allclose(model.predict(), (np.bincount(g, y) / np.bincount(g))[g], rtol=1e-4)
+
+
+def heavy_claims(seed, spread):
+    random, rows = np.random.default_rng(seed), 1500
+    x, z, g = random.normal(size=rows), random.lognormal(size=rows), random.integers(30, size=rows)
+    y = 1000 * random.lognormal(0, spread, rows) * np.exp(0.4 * x + 0.05 * z)
+    return {"y": y, "x": x, "z": z, "g": g}
+
+
+def test_fisher_scoring_does_not_swing_for_ever_on_heavy_tails():
+    for seed in range(30):
+        claims = heavy_claims(seed, 3)
+        model = relfit.glm("y ~ x + z + factor(g)", claims, family="Gamma", link="log", threads=1)
+        columns = np.column_stack([claims["x"], claims["z"], np.eye(30)[claims["g"]]])
+        assert model.converged
+        assert_allclose((claims["y"] / model.predict() - 1) @ columns, 0, atol=1e-3)
+
+
+def test_a_path_on_heavy_tails_converges_to_the_other_solvers():
+    options = {"family": "Gamma", "link": "log", "folds": None, "lambdas": [0.3, 0.1, 0.01, 0.001]}
+    ours, theirs = (
+        relfit.glmnet("y ~ x + factor(g)", heavy_claims(0, 3), solver=solver, **options)
+        for solver in ("irls", "lbfgs")
+    )
+    for lambda_ in options["lambdas"]:
+        assert ours.model(lambda_).coef == pytest.approx(theirs.model(lambda_).coef, abs=1e-5)

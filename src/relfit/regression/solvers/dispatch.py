@@ -93,8 +93,10 @@ class Solver:
         # Imported here because it loads Numba, which unpenalised small fits do without.
         from relfit.regression.solvers.proximal_newton import proximal_newton
 
-        quadratic = problem.likelihood.least_squares
-        return proximal_newton(point, penalty, tolerance=tolerance, quadratic=quadratic)
+        quadratic, exact = problem.likelihood.least_squares, problem.likelihood.has_exact_hessian
+        return proximal_newton(
+            point, penalty, tolerance=tolerance, quadratic=quadratic, exact=exact
+        )
 
 
 def _estimates_theta(problem: FitProblem) -> bool:

@@ -26,6 +26,7 @@ _MAX_HALVINGS = 40
 _DEVIANCE_TOLERANCE = 1e-8  # R's default
 _STEP_TOLERANCE = 1e-8
 _STEP_TOLERANCE_WHEN_SEPARATED = 1e-6
+_MIN_GAIN = 0.4  # Of the fall that a step predicts. With less, it swings across the optimum.
 _MIN_DRIFT = 0.01
 _MIN_PIVOT = 1e-14  # As a share of the diagonal.
 _UNCHECKED_STEP_MIN_ROWS = 250_000
@@ -89,7 +90,8 @@ def irls(basis: Basis, start: Floats | None = None) -> Solution:
             taken = None if flat else _log_step(problem, beta, system, newton.step)
             share = safe_share(problem, newton.step) if is_far else 1
             step, is_far = share * newton.step, share < 1
-            beta, system, hit_boundary = taken or _halve_step(problem, beta, system, step)
+            gain = _MIN_GAIN * float(score @ step) if can_overshoot(problem) and not flat else 0
+            beta, system, hit_boundary = taken or _halve_step(problem, beta, system, step, gain)
             met_boundary |= hit_boundary
             advance(1)
             if hit_boundary and before - system.deviance <= 1e-12 * before:
@@ -220,17 +222,20 @@ def _log_step(
 
 
 def _halve_step(
-    problem: FitProblem, beta: Floats, system: LossAtPoint, step: Floats
+    problem: FitProblem, beta: Floats, system: LossAtPoint, step: Floats, gain: float = 0
 ) -> tuple[Floats, LossAtPoint, bool]:
-    """Halve the step until the deviance does not rise. The flag: a trial's means were invalid."""
+    """Halve `step` and `gain` until the deviance falls by `gain`.
+
+    The flag: a trial's means were invalid.
+    """
     noise = 1e-11 * abs(system.deviance) + 1e-15 * (system.eta_square + problem.response.weight)
     hit_boundary = False
     for _ in range(_MAX_HALVINGS):
         trial = problem.evaluate(beta + step)
-        if trial.deviance <= system.deviance + noise:
+        if trial.deviance <= system.deviance - gain + noise:
             return beta + step, trial, hit_boundary
         hit_boundary |= not np.isfinite(trial.deviance)
-        step = step / 2
+        step, gain = step / 2, gain / 2
     return beta, system, True
 
 

@@ -12,16 +12,18 @@ from relfit.regression.solvers.penalty import Penalty
 
 _MAX_ITERATIONS = 200
 _MAX_HALVINGS = 40
+_NEAR = 0.01
 
 
 def proximal_newton(
-    point: Iterate, penalty: Penalty, *, tolerance: float, quadratic: bool
+    point: Iterate, penalty: Penalty, *, tolerance: float, quadratic: bool, exact: bool
 ) -> SolverRun[Iterate]:
     """Stop at a step below `tolerance` times the largest coefficient.
 
     The gradient alone decides where the optimum is. So the Hessian is reused, from one lambda to
     the next too, and is summed again only when the steps stop shrinking quickly.
-    A `quadratic` loss equals its model, and needs no pass at all.
+    A `quadratic` loss equals its model, and needs no pass at all. Unless the Hessian is `exact`, it
+    is only the expected one, so near the optimum its corrections are worth more than a new sum.
     """
     previous_size = np.inf
     for iteration in range(1, _MAX_ITERATIONS + 1):
@@ -34,14 +36,15 @@ def proximal_newton(
             gradient = point.gradient + change
             return Iterate(target, loss, gradient, point.curvature, iteration, True, point.mu_total)
 
-        stale, previous_size = size > previous_size / 3, size
+        may_renew = exact or size > _NEAR
+        stale, previous_size = may_renew and size > previous_size / 3, size
         value = point.loss + penalty(point.theta)
         for _ in range(_MAX_HALVINGS):
             trial = yield EvaluationRequest(target, "full" if stale else None)
             is_lower = trial.loss + penalty(target) <= value + 1e-12 * abs(value)
             if is_lower and not has_overshot(point, trial):
                 break
-            target, stale = (point.theta + target) / 2, True
+            target, stale = (point.theta + target) / 2, may_renew
         else:
             break
         point = trial if stale else replace(trial, curvature=_bfgs_update(point, trial))
