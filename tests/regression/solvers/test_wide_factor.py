@@ -147,6 +147,17 @@ def test_a_search_may_add_and_keep_the_factor(table, fit_wide, family, start):
         ours.vcov()
 
 
+def test_nesting_that_names_do_not_show_is_refused_with_a_way_out(table, fit_wide):
+    with pytest.raises(relfit.FitError, match="Absorb a factor that both have"):
+        relfit.anova(*(fit_wide(f"y ~ {x} + firm", table) for x in ("x", "poly(x, 2)")))
+    absorbed = (
+        relfit.lm(f"y ~ {x} | firm", table, memory_limit="1MB") for x in ("x", "poly(x, 2)")
+    )
+    dense = (relfit.lm(f"y ~ {x} + firm", table) for x in ("x", "poly(x, 2)"))
+    ours, theirs = (relfit.anova(*models)["p_value"][1].as_py() for models in (absorbed, dense))
+    assert ours == pytest.approx(theirs)
+
+
 def test_a_reference_level_with_no_weight_gives_the_dense_fits_coefficients(table, fit_wide):
     table["w"] *= table["firm"] != "f000"
     model, dense = (fit("y ~ firm + x", table, weights="w") for fit in (fit_wide, relfit.glm))

@@ -99,6 +99,11 @@ def _by_rows(
             "their terms or their rows differ, and a loaded model has no data in which to check "
             "that one is a special case of the other. Fit the larger one again"
         )
+    if large.sparse_covariance:
+        raise _IncomparableError(
+            "the second lacks a term of the first, and is too wide to check that it implies it. "
+            "Absorb a factor that both have, as in y ~ x | firm, or raise memory_limit"
+        )
     offsets = [(fit.design, fit.design.variables.terms.offsets) for fit in (small, large)]
     has_matrix = any(x.variables.expressions[y].width > 1 for x, labels in offsets for y in labels)
     if has_matrix and offsets[0][1] != offsets[1][1]:
