@@ -82,7 +82,7 @@ def _frames(describer: Describer) -> Iterator[str]:
 
 def _resources(engine: Engine) -> Iterator[str]:
     if engine.on_device:
-        yield f"device: PyTorch's {engine.on_device.device.handle}, for the rules on arrays"
+        yield f"device: PyTorch's {engine.on_device.device.handle}"
     if engine.memory_limit:
         yield f"may spill to disk: sharded tensors beyond {format_size(engine.memory_limit)}"
     if spiller := engine.duck.spiller:
