@@ -101,7 +101,8 @@ def _by_rows(
         )
     if large.sparse_covariance:
         raise _IncomparableError(
-            "the second lacks a term of the first, and is too wide to check that it implies it. "
+            "their terms or their rows differ, and the second is too wide to check that the first "
+            "is a special case of it. "
             "Absorb a factor that both have, as in y ~ x | firm, or raise memory_limit"
         )
     offsets = [(fit.design, fit.design.variables.terms.offsets) for fit in (small, large)]
