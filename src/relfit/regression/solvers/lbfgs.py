@@ -8,7 +8,7 @@ import numpy as np
 
 from relfit.arrays import Floats, Mask
 from relfit.regression.solvers.objective import EvaluationRequest, Iterate, SolverRun
-from relfit.regression.solvers.overshoot import has_overshot
+from relfit.regression.solvers.overshoot import means_have_jumped
 from relfit.regression.solvers.penalty import Penalty
 
 HISTORY_SIZE = 20
@@ -46,7 +46,7 @@ def lbfgs(point: Iterate, penalty: Penalty, *, tolerance: float) -> SolverRun[It
             curvature = (trial.gradient - point.gradient) @ (target - theta)
             is_flat = abs(value - values[-1]) <= 1e-13 * scale
             accepted = curvature < -2 * slope if is_flat else value <= values[-1] + 1e-4 * slope
-            if slope < 0 and accepted and not has_overshot(point, trial):
+            if slope < 0 and accepted and not means_have_jumped(point, trial):
                 break
             direction /= 2
         else:

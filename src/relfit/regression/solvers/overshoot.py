@@ -33,7 +33,7 @@ def safe_share(problem: FitProblem, step: Floats) -> float:
     return math.log1p(rise) / rise if _MAX_RISE < rise < math.inf else 1
 
 
-def has_overshot(point: Iterate, trial: Iterate) -> bool:
+def means_have_jumped(point: Iterate, trial: Iterate) -> bool:
     """A test that needs no pass, for solvers that start from the null model.
 
     From there only a mean far above the others can overshoot, and then the total shows it.

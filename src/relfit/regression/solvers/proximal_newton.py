@@ -7,7 +7,7 @@ import numpy as np
 from relfit.arrays import Floats
 from relfit.regression.solvers.coordinate_descent import minimise_quadratic
 from relfit.regression.solvers.objective import EvaluationRequest, Iterate, SolverRun
-from relfit.regression.solvers.overshoot import has_overshot
+from relfit.regression.solvers.overshoot import means_have_jumped
 from relfit.regression.solvers.penalty import Penalty
 
 _MAX_ITERATIONS = 200
@@ -42,7 +42,7 @@ def proximal_newton(
         for _ in range(_MAX_HALVINGS):
             trial = yield EvaluationRequest(target, "full" if stale else None)
             is_lower = trial.loss + penalty(target) <= value + 1e-12 * abs(value)
-            if is_lower and not has_overshot(point, trial):
+            if is_lower and not means_have_jumped(point, trial):
                 break
             target, stale = (point.theta + target) / 2, may_renew
         else:

@@ -17,6 +17,7 @@ from relfit.sql.plan.building import (
     gather,
     is_not_true,
     name_of,
+    negation,
     number,
 )
 from relfit.sql.plan.nodes import Node, following, ordered
@@ -189,7 +190,7 @@ def _of_argument(node: Node, k: int, g: Node, is_guarded: bool) -> Node | None:
 
 
 def _where_present(g: Node, x: Node) -> Node:
-    return ops.Guard()(g, ops.Logic("NOT")(ops.IsNull()(x)))
+    return ops.Guard()(g, negation(ops.IsNull()(x)))
 
 
 def _of_aggregate(name: str, node: Node, g: Node) -> Node:

@@ -74,8 +74,8 @@ class TaskGraph:
         """The block that `function` will make of blocks and plain values. It must be repeatable."""
         block = BlockRef(next(self._keys), shape, dtype)
         given = tuple(Input(x.key) if isinstance(x, BlockRef) else x for x in arguments)
-        self._lineage[block.key] = Task(function, given, block.nbytes, fallback % self.group.size)
-        self._lineage[block.key].origin = self.origin
+        fallback %= self.group.size
+        self._lineage[block.key] = Task(function, given, block.nbytes, fallback, origin=self.origin)
         if shard is None:
             self._lineage.place(block.key, shared)
         else:
